@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FOLDERS := proto ops transforms net
+
+.PHONY: demo test lint format clean
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+lint: $(VENV)/.lint build/src/netbrew
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf $(VENV) build *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra of pyproject.toml, so that the demo doesn't wait for the test tools.
+$(VENV)/.%: pyproject.toml | $(BIN)/python build/src/netbrew
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@
+
+# mypy and editors can't follow the package-dir mapping, so they read these links.
+build/src/netbrew:
+	mkdir -p $@
+	for folder in $(FOLDERS); do ln -s ../../../$$folder $@/$$folder; done
