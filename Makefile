@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test lint format clean
+.PHONY: demo test lint format schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -19,6 +19,13 @@ lint: $(VENV)/.lint build/src/netbrew
 format: $(VENV)/.lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# The generated code is committed. This protoc is the newest whose output protobuf 4.25 loads.
+schema: | build/src/netbrew
+	$(PYTHON) -m venv build/protoc
+	build/protoc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.62.3 setuptools
+	cd build/src && ../protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. netbrew/proto/_schema/*.proto
+	for stub in proto/_schema/*.pyi; do echo '# mypy: disable-error-code="type-arg"' >> $$stub; done
 
 clean:
 	rm -rf $(VENV) build *.egg-info
