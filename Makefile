@@ -20,7 +20,7 @@ format: $(VENV)/.lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# The generated code is committed. This protoc is the newest whose output protobuf 4.25 loads.
+# The generated code is committed. This protoc is old enough for protobuf 4.25 to load its output.
 schema: | build/src/netbrew
 	$(PYTHON) -m venv build/protoc
 	build/protoc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.62.3 setuptools

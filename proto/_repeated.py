@@ -1,6 +1,6 @@
-"""Long repeated fields to and from arrays, without a list of Python numbers between them."""
+"""Long repeated fields to and from arrays, without a full list of Python numbers between them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, MutableSequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 _LENGTH_DELIMITED = 2
+_BLOCK = 1 << 16
 
 
 def extend_floats(message: Message, name: str, values: NDArray[Any]) -> None:
@@ -19,6 +20,13 @@ def extend_floats(message: Message, name: str, values: NDArray[Any]) -> None:
         packed = np.ascontiguousarray(values, "<f8" if field.type == FieldDescriptor.TYPE_DOUBLE else "<f4")
     header = _varint(field.number << 3 | _LENGTH_DELIMITED) + _varint(packed.nbytes)
     message.MergeFromString(header + packed.reshape(-1).data)
+
+
+def extend_integers(field: MutableSequence[int], values: NDArray[Any]) -> None:
+    """Append to an integer field, a block at a time."""
+    flat = values.reshape(-1)
+    for start in range(0, flat.size, _BLOCK):
+        field.extend(flat[start : start + _BLOCK].tolist())
 
 
 def to_array(values: Collection[float], dtype: type[_Scalar]) -> NDArray[_Scalar]:
