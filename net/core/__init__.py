@@ -1,0 +1,38 @@
+"""Building nets, under the names of `caffe2.python.core`."""
+
+from netbrew.net.core._blob import BlobReference, ScopedBlobReference, ScopedName
+from netbrew.net.core._constants import DataType
+from netbrew.net.core._device import DeviceOption, IsGPUDeviceType, device_option_equal
+from netbrew.net.core._net import Net
+from netbrew.net.core._operator import CreateOperator, IsOperator
+from netbrew.net.core._ssa import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs
+from netbrew.net.scope import DeviceScope, NameScope
+from netbrew.transforms.autodiff import GradientSlice
+
+__all__ = [
+    "BlobReference",
+    "CreateOperator",
+    "DataType",
+    "DeviceOption",
+    "DeviceScope",
+    "GlobalInit",
+    "GradientSlice",
+    "IsGPUDeviceType",
+    "IsOperator",
+    "NameScope",
+    "Net",
+    "ScopedBlobReference",
+    "ScopedName",
+    "device_option_equal",
+    "get_op_ids_in_path",
+    "get_output_producers",
+    "get_ssa",
+    "get_undefined_blobs",
+]
+
+
+def GlobalInit(args: list[str]) -> None:
+    """The same as `workspace.GlobalInit`."""
+    from netbrew.net import workspace  # only now: building a net doesn't need the runtime
+
+    workspace.GlobalInit(args)
