@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from netbrew import ops
@@ -96,6 +96,10 @@ def as_list(blobs: Blobs | None) -> list[Blob]:
     if blobs is None:
         return []
     return [blobs] if isinstance(blobs, str | bytes) or not isinstance(blobs, Iterable) else list(blobs)
+
+
+def renames_by_name(renames: Mapping[Any, Blob] | None) -> dict[str, str]:
+    return {name_of(old): name_of(new) for old, new in (renames or {}).items()}
 
 
 def scoped_names(blobs: Blobs | None) -> list[str]:

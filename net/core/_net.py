@@ -11,7 +11,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netbrew import ops
 from netbrew.net.core import _cloning
-from netbrew.net.core._blob import Blob, BlobReference, Blobs, ScopedName, as_list, name_of, require_operator
+from netbrew.net.core._blob import (
+    Blob,
+    BlobReference,
+    Blobs,
+    ScopedName,
+    as_list,
+    name_of,
+    renames_by_name,
+    require_operator,
+)
 from netbrew.net.core._constants import constant_fill
 from netbrew.net.core._device import DeviceOption
 from netbrew.net.core._index import BlobIndex
@@ -72,6 +81,11 @@ class Net:
     def _adopt(self, proto: caffe2_pb2.NetDef, shared: bool) -> None:
         self._proto = proto
         self._index = BlobIndex(proto, shared)
+
+    def _overwrite(self, proto: caffe2_pb2.NetDef) -> None:
+        """Take another NetDef's contents, so that handles to this one stay good."""
+        self._proto.CopyFrom(proto)
+        self._index.rescan()
 
     def _has_seen(self, name: str) -> bool:
         return self._index.has_seen(name)
@@ -252,8 +266,7 @@ class Net:
         `update_external_list` declares inputs and outputs anew. Nets here have no schema, so there is none to keep.
         """
         self._index.settle()
-        renames = {name_of(old): name_of(new) for old, new in (blob_remap or {}).items()}
-        copy = _cloning.clone(self._proto, name, renames, op_id_mask, remap_funcs)
+        copy = _cloning.clone(self._proto, name, renames_by_name(blob_remap), op_id_mask, remap_funcs)
         if update_external_list:
             _cloning.derive_external_lists(copy)
         return self._offspring(copy)
@@ -271,7 +284,7 @@ class Net:
             if isinstance(inputs, Mapping)
             else [blob if isinstance(blob, tuple) else (blob, blob) for blob in inputs]
         )
-        renames = {name_of(old): name_of(new) for old, new in pairs}
+        renames = renames_by_name(dict(pairs))
         wanted = [name_of(blob) for blob in as_list(outputs)]
         part = self._offspring(_cloning.clone_between(self._proto, name, renames, wanted, remap_funcs))
         return part, part.external_outputs

@@ -1,0 +1,75 @@
+"""Cutting the inference net out of a training net."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from netbrew.net import core
+from netbrew.net.core._blob import Blob, Blobs, as_list, name_of, renames_by_name
+from netbrew.net.core._cloning import clone
+from netbrew.net.core._ssa import NetLike, free_inputs, proto_of
+from netbrew.ops import BlobError
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms import sites
+
+
+def ExtractPredictorNet(
+    net_proto: NetLike,
+    input_blobs: Blobs,
+    output_blobs: Blobs,
+    device: caffe2_pb2.DeviceOption | None = None,
+    renames: Mapping[Any, Blob] | None = None,
+    disabled_inputs: Blobs | None = None,
+) -> tuple[core.Net, list[str]]:
+    """A net of the operators that compute the outputs from the inputs, and the other blobs that it reads.
+
+    Those are the parameters to export with it. The outputs must not depend on `disabled_inputs`.
+    """
+    source = proto_of(net_proto)
+    inputs, outputs, disabled = (
+        [name_of(blob) for blob in as_list(blobs)] for blobs in (input_blobs, output_blobs, disabled_inputs)
+    )
+    operators = _operators_between(source, inputs, outputs)
+    _check(source.name, operators, inputs, outputs, disabled)
+
+    parameters = [name for name in free_inputs(operators) if name not in inputs]
+    cut = caffe2_pb2.NetDef(op=operators, external_input=inputs + parameters, external_output=outputs)
+    if device is not None:
+        for op in cut.op:
+            op.device_option.device_type, op.device_option.device_id = device.device_type, device.device_id
+    net = core.Net(clone(cut, source.name + "_predict", renames_by_name(renames)))
+    sites.inherit(net.Name(), source.name)
+    return net, [str(blob) for blob in net.external_inputs[len(inputs) :]]
+
+
+def _operators_between(net: caffe2_pb2.NetDef, inputs: list[str], outputs: list[str]) -> list[caffe2_pb2.OperatorDef]:
+    """Walk back from the outputs. The caller replaces whatever makes an input, but not what edits it in place."""
+    needed = set(outputs)
+    operators = []
+    for op in reversed(net.op):
+        if op.is_gradient_op or needed.isdisjoint(op.output):
+            continue
+        needed.difference_update(op.output)
+        if not any(name in inputs and name not in op.input for name in op.output):
+            operators.append(op)
+            needed.update(op.input)
+    return operators[::-1]
+
+
+def _check(
+    net_name: str, operators: list[caffe2_pb2.OperatorDef], inputs: list[str], outputs: list[str], disabled: list[str]
+) -> None:
+    refusal = f'Cannot extract a predictor from net "{net_name}"'
+    read = {name for op in operators for name in op.input}
+    written = {name for op in operators for name in op.output}
+    if missing := [name for name in outputs if name not in written]:
+        raise BlobError(f'{refusal}: no operator writes the output "{missing[0]}"')
+    if read.isdisjoint(inputs):
+        raise BlobError(f"{refusal}: the outputs depend on none of the inputs {inputs}")
+    if forbidden := [name for name in disabled if name in read]:
+        raise BlobError(f'{refusal}: the outputs depend on the disabled input "{forbidden[0]}"')
+    for op in operators:
+        if any(arg.name == "is_test" and not arg.i for arg in op.arg):
+            raise ValueError(
+                f'{refusal}: the {op.type} that writes "{op.output[0]}" has is_test=0.'
+                " Build the model again with is_test=1, and extract from that."
+            )

@@ -1,0 +1,1 @@
+"""Parameters: how they start, what is known of them, and how scopes share them."""
