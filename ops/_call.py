@@ -1,0 +1,222 @@
+"""One OperatorDef, checked against its operator's definition and ready to be inferred, lowered or differentiated."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from netbrew.ops import _arguments
+from netbrew.ops._errors import ArgumentWarning, GradientError, NetError, OperatorError, ShapeError, did_you_mean
+from netbrew.ops._frames import user_frame
+from netbrew.ops._gradient import Backward, GradientOp, Ref, Slices
+from netbrew.ops._native.memory import require_fit
+from netbrew.ops._operator import find_operator
+from netbrew.ops._slots import Slots, call_by_name, parameters
+from netbrew.ops._spec import STRING, Spec, Types, type_name
+from netbrew.ops._steps import Steps
+from netbrew.ops._tensor import Tensor, layout_matters
+from netbrew.proto import caffe2_pb2
+
+MAX_RANK = 32
+_warned: set[tuple[str, str]] = set()
+
+
+class Call:
+    """It copies what it needs, so later edits of the OperatorDef don't reach it. Its errors don't say where it is."""
+
+    def __init__(self, op_def: caffe2_pb2.OperatorDef) -> None:
+        self.operator = operator = find_operator(op_def.type)
+        self.inputs: list[str] = list(op_def.input)
+        self.outputs: list[str] = list(op_def.output)
+        operator.inputs.require(len(self.inputs), "input")
+        given = _arguments.by_name(op_def)
+        self.arguments = {parameter.name: parameter.read(given) for parameter in operator.arguments}
+        self._named = {**self.arguments, "num_outputs": len(self.outputs)}
+        if operator.host or "op" in parameters(operator.rule):
+            self._named["op"] = caffe2_pb2.OperatorDef()
+            self._named["op"].CopyFrom(op_def)
+        outputs = operator.outputs
+        self.output_slots = Slots.parse(outputs if isinstance(outputs, str) else call_by_name(outputs, self._named))
+        self.output_slots.require(len(self.outputs), "output")
+        if not op_def.is_gradient_op:  # those inherit arguments that they have no use for
+            self._warn_unknown(given)
+
+    @property
+    def uses_workspace(self) -> bool:
+        """Whether it may read and write blobs that it doesn't name."""
+        return self.operator.host is not None and "workspace" in parameters(self.operator.host)
+
+    def check_types(self, inputs: Sequence[Spec]) -> list[Spec]:
+        """Refuse element types that the operator doesn't take. Returns the specs, labelled for messages."""
+        types, slots = self.operator.types, self.operator.inputs
+        labelled = self._labelled(inputs, slots, self.inputs)
+        if isinstance(types, Mapping):
+            for names, allowed in types.items():
+                _check_group([labelled[index] for index in slots.select(names, len(inputs))], allowed)
+        else:
+            _check_group(labelled, types)
+        return labelled
+
+    def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
+        """The outputs' specs, followed by those of any optional outputs that the OperatorDef leaves out."""
+        labelled = self.check_types(inputs)
+        result = call_by_name(self.operator.rule, self._named | self.operator.inputs.bind(labelled))
+        specs = [result] if isinstance(result, Spec) else list(result or ())
+        if len(specs) < len(self.outputs):
+            raise OperatorError(f"has {len(self.outputs)} outputs, but gives {len(specs)} for these inputs")
+        specs = self._labelled(specs, self.output_slots, self.outputs)
+        for spec in specs:
+            if spec.ndim > MAX_RANK or min(spec.shape, default=0) < 0 or max(spec.shape, default=0) >= 2**48:
+                raise ShapeError(f"{spec} isn't a possible shape (the limits are {MAX_RANK} axes, of 0 to 2^48)")
+        return specs
+
+    def layouts(
+        self, inputs: Sequence[Spec], outputs: Sequence[Spec], channels_last: Sequence[bool]
+    ) -> tuple[list[bool], list[bool]]:
+        """Which inputs and outputs it wants channels-last, given which inputs already are."""
+        operator = self.operator
+        if operator.images and self._order() == "NCHW":
+            last_in = operator.inputs.select(operator.images, len(inputs))
+            last_out = self.output_slots.select(operator.images, len(outputs))
+            return (
+                [index in last_in and spec.ndim > 2 for index, spec in enumerate(inputs)],
+                [index in last_out and spec.ndim > 2 for index, spec in enumerate(outputs)],
+            )
+        rank = outputs[0].ndim if operator.any_layout and outputs else 0
+        pairs = zip(inputs, channels_last, strict=True)
+        follow = any(last and spec.ndim == rank and layout_matters(spec.shape) for spec, last in pairs)
+        return [follow and spec.ndim == rank for spec in inputs], [follow and spec.ndim == rank for spec in outputs]
+
+    def may_overwrite(self, output: int) -> list[int]:
+        """The inputs whose memory the kernels allow this output to take."""
+        names = self.operator.inplace.get(self.output_slots.label(output), "")
+        return self.operator.inputs.select(names, len(self.inputs)) if names else []
+
+    def lower(self, steps: Steps, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """Record the kernel calls for tensors with the specs of `infer` and the layouts of `layouts`."""
+        operator = self.operator
+        for index, tensor in enumerate(inputs):
+            tensor.label = _label(operator.inputs, self.inputs, index)
+        for tensor in outputs:
+            require_fit(tensor.nbytes, tensor)
+        named = self._named | operator.inputs.bind(inputs) | self.output_slots.bind(outputs)
+        if operator.lower:
+            call_by_name(operator.lower, named, steps)
+        elif operator.kernel:
+            if missing := operator.kernel.parameters.keys() - named.keys():
+                raise OperatorError(f"its kernel asks for {', '.join(sorted(missing))}, which the operator lacks")
+            steps.run(operator.kernel, *(named[name] for name in operator.kernel.parameters))
+        else:
+            raise OperatorError("has no kernel")
+
+    def apply(self, function: Callable[..., Any], inputs: Sequence[Any], **more: Any) -> list[Any]:
+        """The results of a host function or a reference, for the inputs' contents."""
+        result = call_by_name(function, self._named | self.operator.inputs.bind(inputs) | more)
+        return list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
+
+    def differentiate(
+        self, g: Backward, inputs: Sequence[Ref], outputs: Sequence[Ref], gradients: Sequence[Ref | Slices | None]
+    ) -> list[Ref | Slices | None]:
+        """Emit the backward operators, and return each input's gradient."""
+        operator, slots = self.operator, self.output_slots
+        constants = slots.select(operator.constants, len(outputs))
+        gradients = [None if index in constants else gradient for index, gradient in enumerate(gradients)]
+        if all(gradient is None for gradient in gradients):
+            return [None] * len(inputs)
+        if (rule := operator.gradient) is None:
+            if operator.name.endswith("Gradient"):
+                raise GradientError(f"{operator.name.removesuffix('Gradient')} has first-order gradients only")
+            raise GradientError("has no gradient", "Put a StopGradient after it, if none is needed there.")
+
+        asked = dict.fromkeys(rule.reads.split(), True) if isinstance(rule, GradientOp) else _required(rule)
+        for index, (output, gradient) in enumerate(zip(outputs, gradients, strict=True)):
+            name = "d" + slots.label(index).partition("[")[0]
+            if gradient is None:
+                gradients[index] = g.filled(output, 0) if asked.get(name) and index not in constants else None
+            elif name in asked:
+                gradients[index] = gradient if operator.takes_slices else g.dense(gradient, output)
+            elif len(asked) > 1:  # a rule that asks for nothing stops every gradient on purpose
+                raise GradientError(f"has no gradient through its output {_label(slots, self.outputs, index)}")
+        named = operator.inputs.bind(inputs) | slots.bind(outputs)
+        named |= {f"d{name}": gradient for name, gradient in slots.bind(gradients).items()}
+
+        if isinstance(rule, GradientOp):
+            return self._emit_gradient_op(g, rule, named)
+        result = call_by_name(rule, self._named | named, g)
+        found = list(result) if isinstance(result, tuple | list) and not isinstance(result, Slices) else [result]
+        return (found + [None] * len(inputs))[: len(inputs)]
+
+    def _emit_gradient_op(self, g: Backward, rule: GradientOp, named: Mapping[str, Any]) -> list[Ref | None]:
+        slots, count = self.operator.inputs, len(self.inputs)
+        reads = [ref for name in rule.reads.split() for ref in _as_list(named[name])]
+        writes = [index for name in rule.writes.split() for index in slots.select(name[1:], count)]
+        results = g.emit(rule.type or f"{self.operator.name}Gradient", *reads, outputs=len(writes), inherit=True)
+        found = dict(zip(writes, _as_list(results), strict=True))
+        return [found.get(index) for index in range(count)]
+
+    def _order(self) -> str:
+        holders = (value for value in self.arguments.values() if hasattr(value, "order"))
+        return str(self.arguments.get("order") or next((holder.order for holder in holders), "NCHW"))
+
+    def _labelled(self, specs: Sequence[Spec], slots: Slots, blobs: list[str]) -> list[Spec]:
+        return [Spec(spec.shape, spec.dtype, spec.value, _label(slots, blobs, i)) for i, spec in enumerate(specs)]
+
+    def _warn_unknown(self, given: Mapping[str, object]) -> None:
+        operator = self.operator
+        for name in sorted(given.keys() - operator.argument_names - _arguments.HINTS - set(operator.ignores.split())):
+            if (operator.name, name) not in _warned:
+                _warned.add((operator.name, name))
+                guess = did_you_mean(name, operator.argument_names)
+                message = f'{operator.name} has no argument "{name}", so it is ignored. {guess}'
+                warnings.warn(message.rstrip(), ArgumentWarning, stacklevel=user_frame()[1])
+
+
+def check(op_def: caffe2_pb2.OperatorDef) -> None:
+    """Raise if the operator is unknown, or its inputs, outputs or arguments don't fit its definition."""
+    try:
+        Call(op_def)
+    except NetError as error:
+        raise error.at(headline(op_def)) from None
+
+
+def default_output_count(type: str, input_count: int) -> int | None:
+    """How many outputs to name for a caller who names none, or None if only the caller can know."""
+    outputs = find_operator(type).outputs
+    if not isinstance(outputs, str):
+        return None
+    slots = Slots.parse(outputs)
+    return None if slots.rest else slots.least
+
+
+def headline(op_def: caffe2_pb2.OperatorDef) -> str:
+    """How errors name an operator that isn't in a net."""
+    return f'{op_def.type} (output "{op_def.output[0]}")' if op_def.output else op_def.type
+
+
+def _label(slots: Slots, blobs: list[str], index: int) -> str:
+    return f'{slots.label(index)} "{blobs[index]}"' if index < len(blobs) else slots.label(index)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _required(function: Callable[..., Any]) -> dict[str, bool]:
+    """The function's parameters, and whether each must have a value. One that defaults to None needn't."""
+    return {name: parameter.default is not None for name, parameter in parameters(function).items()}
+
+
+def _check_group(specs: list[Spec], allowed: Types) -> None:
+    for spec in specs:
+        if spec.dtype not in allowed:
+            names = " or ".join(map(type_name, allowed))
+            cause = f"{spec} is {type_name(spec.dtype)}, but must be {names}"
+            convertible = spec.dtype.kind in "biuf" and allowed[0] != STRING and allowed[0].kind != "V"
+            raise ShapeError(cause, f"Feed it with .astype(np.{allowed[0]}), or add a Cast." if convertible else "")
+        if spec.dtype != specs[0].dtype:
+            first = specs[0]
+            odd = min(first, spec, key=lambda each: -allowed.index(each.dtype))
+            usual = (spec if odd is first else first).dtype
+            cause = f"{first} is {type_name(first.dtype)}, but {spec} is {type_name(spec.dtype)}"
+            raise ShapeError(cause, f"Feed {odd.label} with .astype(np.{usual}), or add a Cast.")

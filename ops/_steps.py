@@ -1,0 +1,151 @@
+"""The kernel calls that make up one operator for given input shapes, recorded as rows of words."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netbrew.ops._errors import DataError, NetError, OperatorError
+from netbrew.ops._native.kernel import FAULTED, Kernel, Rank, float_word
+from netbrew.ops._native.memory import require_fit
+from netbrew.ops._native.walker import HEADER
+from netbrew.ops._spec import Array, DType, Shape, Spec
+from netbrew.ops._tensor import Buffer, Tensor
+
+# Costs count the elements that a vectorised loop touches. A part below this isn't worth waking a thread for.
+PART_COST = 16_000
+
+
+@dataclass(slots=True)
+class Step:
+    kernel: Kernel
+    arguments: dict[str, Any]
+    position: int
+    note: str
+
+    def failure(self, status: int, numbers: list[int]) -> NetError:
+        if status == FAULTED:
+            return DataError(
+                (self.kernel.fault or "bad data ({0}, {1})").format(*numbers, note=self.note, **self.arguments)
+            )
+        return OperatorError(f"kernel {self.kernel.name} raised an exception")
+
+
+@dataclass(slots=True)
+class Code:
+    """Rows for the walker. Where a word is listed in `links`, it is an offset that still lacks its buffer's address."""
+
+    words: list[int] = field(default_factory=list)
+    links: list[tuple[int, Buffer]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    scratch: list[Buffer] = field(default_factory=list)
+    cost: int = 0
+
+    def fingerprint(self) -> Hashable:
+        """Equal for two lowerings of one operator that do the same work."""
+        return tuple((step.kernel, *map(_fingerprint, step.arguments.values())) for step in self.steps)
+
+
+class Steps:
+    """What a lowering writes to. Nothing runs here, and no tensor has contents yet."""
+
+    def __init__(self, threads: int, seed: int = 0) -> None:
+        self.threads = threads
+        self.seed = seed
+        self.each_run = Code()
+        self.preparation = Code()  # runs again only when a steady input has changed
+        self.turn_buffer: Buffer | None = None
+        self._code = self.each_run
+
+    def run(self, kernel: Kernel, *values: Any, cost: int | None = None, note: str = "") -> None:
+        """Call the kernel with these arguments, all but `start`, `stop` and `part`.
+
+        For a tensor parameter pass a Tensor, a constant (an array or a tuple of ints), or None, which the kernel
+        sees as empty. `cost` decides how many threads share the call; by default it is the elements passed.
+        `note` fills `{note}` in the kernel's fault message.
+        """
+        arguments = dict(zip(kernel.parameters, values, strict=True))
+        code = self._code
+        position = len(code.words)
+        words: list[int] = []
+        links: list[tuple[int, Buffer]] = []
+        dtypes: list[DType] = []
+        work, elements = 1, 0
+        for (name, kind), value in zip(kernel.parameters.items(), values, strict=True):
+            if isinstance(kind, Rank):
+                if isinstance(value, Tensor):
+                    links.append((position + HEADER + len(words), value.buffer))
+                    address, shape = value.offset, value.stored.shape
+                else:
+                    value = arguments[name] = _constant(value, dtypes)  # the step keeps it alive
+                    address, shape = value.ctypes.data, value.shape
+                dtypes.append(np.dtype(np.uint16) if value.dtype == np.float16 else value.dtype)
+                shape = _with_rank(shape, kind.axes)
+                words += address, *shape
+                elements += value.size
+                value = shape[0]
+            elif kind in (int, bool):
+                words.append(int(value))
+            elif hasattr(kind, "_fields"):
+                words += map(int, kind(*value))
+            else:
+                words.append(float_word(value))
+            if name == kernel.split:
+                work = int(value)
+        if work > 0:
+            cost = elements if cost is None else cost
+            parts = min(self.parts(cost), work)
+            code.words += kernel.address(tuple(dtypes)), work, parts, HEADER + len(words), *words
+            code.links += links
+            code.steps.append(Step(kernel, arguments, position, note))
+            code.cost += cost
+
+    def parts(self, cost: int) -> int:
+        """How many threads a call of this cost is worth."""
+        return max(1, min(self.threads, cost // PART_COST))
+
+    def scratch(self, shape: Shape, dtype: DTypeLike) -> Tensor:
+        """Uninitialised memory for the length of this operator."""
+        spec = Spec(shape, dtype)
+        require_fit(spec.nbytes, f"a working buffer of shape {spec.shape}")
+        self._code.scratch.append(Buffer(spec.nbytes, steady=self._code is self.preparation))
+        return Tensor(spec, self._code.scratch[-1])
+
+    @contextlib.contextmanager
+    def derived_from(self, *sources: Tensor | None) -> Iterator[None]:
+        """The block turns `sources` into scratch tensors. If they are all steady, it runs only when one changes."""
+        outer = self._code
+        self._code = self.preparation if all(source is None or source.steady for source in sources) else self.each_run
+        try:
+            yield
+        finally:
+            self._code = outer
+
+    def turn(self) -> Tensor:
+        """One int64 that differs from run to run. With `seed`, it decides a random operator's numbers."""
+        self.turn_buffer = self.turn_buffer or Buffer(8)
+        return Tensor(Spec((1,), np.int64), self.turn_buffer)
+
+
+def _constant(value: Any, earlier: list[DType]) -> Array:
+    if value is None:
+        return np.empty(0, earlier[0] if earlier else np.float32)
+    return np.require(value, None if isinstance(value, np.ndarray) else np.int64, "CA")
+
+
+def _with_rank(shape: Shape, axes: int) -> Shape:
+    if len(shape) < axes:
+        return (*shape, *[1] * (axes - len(shape)))
+    return (*shape[: axes - 1], math.prod(shape[axes - 1 :]))
+
+
+def _fingerprint(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.label, value.shape, value.dtype, value.offset, value.channels_last
+    return value.tobytes() if isinstance(value, np.ndarray) else repr(value)

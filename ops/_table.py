@@ -1,0 +1,89 @@
+"""A table of steps: the code of many operators, linked to addresses and walked natively."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from netbrew.ops._errors import NetError
+from netbrew.ops._native import walker
+from netbrew.ops._native.pool import pool
+from netbrew.ops._native.words import WORD
+from netbrew.ops._steps import Code
+from netbrew.ops._tensor import Buffer
+
+# Python sees Ctrl-C only between native stretches. This much work takes about 100 ms.
+STRETCH_COST = 500_000_000
+
+Place = tuple[int, int]  # a region of memory, by its number, and an offset in it
+
+
+class Table:
+    """Pieces of code in the order in which they run, each with the places of its buffers."""
+
+    def __init__(self, pieces: Sequence[tuple[Code, Mapping[Buffer, Place]]]) -> None:
+        self._codes = [code for code, _ in pieces]
+        self._starts: list[int] = []
+        self._stretches = [0]
+        words: list[int] = []
+        links: list[tuple[int, int, int]] = []
+        cost = 0
+        for code, places in pieces:
+            if cost > STRETCH_COST:
+                self._stretches.append(len(words))
+                cost = 0
+            self._starts.append(len(words))
+            links += [(len(words) + position, *places[buffer]) for position, buffer in code.links]
+            words += code.words
+            cost += code.cost
+        self._stretches.append(len(words))
+        self._words = np.array(words, np.int64)
+        self._positions, self._regions, offsets = np.array(links, np.int64).reshape(-1, 3).T
+        self._words[self._positions] += offsets
+        self._shared = any(code.words[step.position + walker.PARTS] > 1 for code in self._codes for step in code.steps)
+
+    def link(self, addresses: Sequence[int]) -> LinkedTable:
+        """A runnable copy for regions at these addresses. The caller keeps that memory alive."""
+        return LinkedTable(self, addresses)
+
+
+class LinkedTable:
+    """One thread at a time may run it. After `run` has raised, `finished` counts the pieces that ran to their end."""
+
+    def __init__(self, table: Table, addresses: Sequence[int]) -> None:
+        self.finished = 0
+        self._table = table
+        self._words = table._words.copy()
+        self._words[table._positions] += np.array(addresses, np.int64)[table._regions]
+        self._address = self._words.ctypes.data
+        self._requests = np.zeros((len(table._stretches) - 1, walker.REQUEST_WORDS), np.int64)
+        bounds = [self._address + position * WORD for position in table._stretches]
+        self._requests[:, walker.BEGIN], self._requests[:, walker.END] = bounds[:-1], bounds[1:]
+        self._stretches = [(request.ctypes.data, request) for request in self._requests]
+        self._walk = walker.walk_function()
+        self._shared = table._shared
+
+    def run(self) -> None:
+        board = pool.borrow() if self._shared else 0
+        request = self._stretches[0][1]
+        try:
+            for address, request in self._stretches:
+                if self._shared:
+                    request[walker.BOARD] = board
+                if failed := self._walk(address):
+                    raise self._failure(failed, request.tolist())
+        except KeyboardInterrupt:  # delivered as the walk returns
+            self.finished = bisect.bisect_left(self._table._starts, (request[walker.END] - self._address) // WORD)
+            raise
+        finally:
+            if board:
+                pool.give_back()
+
+    def _failure(self, address: int, request: list[int]) -> NetError:
+        position = (address - self._address) // WORD
+        self.finished = bisect.bisect_right(self._table._starts, position) - 1
+        position -= self._table._starts[self.finished]
+        step = next(step for step in self._table._codes[self.finished].steps if step.position == position)
+        return step.failure(request[walker.STATUS], request[walker.REPORT :])

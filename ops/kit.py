@@ -1,0 +1,85 @@
+"""All that it takes to define an operator. netbrew's own operators come through this door too."""
+
+from netbrew.ops._arguments import FloatArray
+from netbrew.ops._checks import check_indices, check_lengths
+from netbrew.ops._derived import gradient_operator
+from netbrew.ops._errors import DataError, GradientError, OperatorError, ShapeError
+from netbrew.ops._gradient import Backward, GradientOp, Ref, Slices, no_gradient
+from netbrew.ops._native.jit import generic, inline
+from netbrew.ops._native.kernel import Cube, Double, Fault, Flat, Kernel, Rank4, Rank5, Rows, kernel
+from netbrew.ops._operator import Operator, Options, operator
+from netbrew.ops._samples import Draw, Refused, Sample, integers, positive, uniform
+from netbrew.ops._spec import (
+    ANY,
+    BOOLS,
+    FLOATS,
+    INDICES,
+    NUMBERS,
+    OPAQUE,
+    PLAIN,
+    STRING,
+    Array,
+    DType,
+    Shape,
+    Spec,
+    Types,
+    ValuesNeeded,
+    dtypes,
+    same_shape,
+)
+from netbrew.ops._steps import Steps
+from netbrew.ops._tensor import Tensor
+
+__all__ = [
+    "ANY",
+    "BOOLS",
+    "FLOATS",
+    "INDICES",
+    "NUMBERS",
+    "OPAQUE",
+    "PLAIN",
+    "STRING",
+    "Array",
+    "Backward",
+    "Cube",
+    "DType",
+    "DataError",
+    "Double",
+    "Draw",
+    "Fault",
+    "Flat",
+    "FloatArray",
+    "GradientError",
+    "GradientOp",
+    "Kernel",
+    "Operator",
+    "OperatorError",
+    "Options",
+    "Rank4",
+    "Rank5",
+    "Ref",
+    "Refused",
+    "Rows",
+    "Sample",
+    "Shape",
+    "ShapeError",
+    "Slices",
+    "Spec",
+    "Steps",
+    "Tensor",
+    "Types",
+    "ValuesNeeded",
+    "check_indices",
+    "check_lengths",
+    "dtypes",
+    "generic",
+    "gradient_operator",
+    "inline",
+    "integers",
+    "kernel",
+    "no_gradient",
+    "operator",
+    "positive",
+    "same_shape",
+    "uniform",
+]

@@ -1,0 +1,1 @@
+"""Vectors for kernel authors: `simd` has the type and its primitives, and `vmath` the functions built on them."""

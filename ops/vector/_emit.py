@@ -1,0 +1,83 @@
+"""LLVM instructions on vectors, shared by the vector type and the tile."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from netbrew.ops._native.jit import FEATURES
+
+LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx2" in FEATURES else 4
+I32 = ir.IntType(32)
+
+
+def llvm_type(dtype: Any) -> Any:
+    if isinstance(dtype, types.Float):
+        return ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
+    return ir.IntType(1 if dtype == types.boolean else dtype.bitwidth)
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def spread(builder: Any, scalar: Any) -> Any:
+    """The scalar in every lane."""
+    blank = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(blank, scalar, I32(0)), blank, ir.VectorType(I32, LANES)(None))
+
+
+def load_all(builder: Any, pointer: Any) -> Any:
+    return builder.load(_vector_pointer(builder, pointer), align=1)
+
+
+def store_all(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, _vector_pointer(builder, pointer), align=1)
+
+
+def load_some(builder: Any, pointer: Any, count: Any) -> Any:
+    """Touches no memory past `count` elements."""
+    kind = ir.VectorType(pointer.type.pointee, LANES)
+    name = f"llvm.masked.load.v{LANES}{kind.element.intrinsic_name}.p0"
+    return call(builder, name, kind, _vector_pointer(builder, pointer), I32(1), _first(builder, count), kind(None))
+
+
+def store_some(builder: Any, pointer: Any, value: Any, count: Any) -> None:
+    name = f"llvm.masked.store.v{LANES}{value.type.element.intrinsic_name}.p0"
+    call(builder, name, ir.VoidType(), value, _vector_pointer(builder, pointer), I32(1), _first(builder, count))
+
+
+def load_lanes(builder: Any, pointer: Any, count: Any) -> Any:
+    """Masked moves are slow on some CPUs, so only a short tail pays for one."""
+    result = cgutils.alloca_once(builder, ir.VectorType(pointer.type.pointee, LANES))
+    with builder.if_else(_is_full(builder, count), likely=True) as (full, partial):
+        with full:
+            builder.store(load_all(builder, pointer), result)
+        with partial:
+            builder.store(load_some(builder, pointer, count), result)
+    return builder.load(result)
+
+
+def store_lanes(builder: Any, pointer: Any, value: Any, count: Any) -> None:
+    with builder.if_else(_is_full(builder, count), likely=True) as (full, partial):
+        with full:
+            store_all(builder, pointer, value)
+        with partial:
+            store_some(builder, pointer, value, count)
+
+
+def _vector_pointer(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, LANES).as_pointer())
+
+
+def _is_full(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed(">=", count, count.type(LANES))
+
+
+def _first(builder: Any, count: Any) -> Any:
+    numbers = ir.VectorType(I32, LANES)(list(range(LANES)))
+    return builder.icmp_signed("<", numbers, spread(builder, builder.trunc(count, I32)))
