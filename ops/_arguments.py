@@ -55,7 +55,7 @@ class Parameter:
                 raise OperatorError(f"the argument {self.argument} is required")
             return self.default
         argument = given[self.argument]
-        if self.hint == FloatArray and argument.floats:
+        if argument.floats and FloatArray in (self.hint, *typing.get_args(self.hint)):
             return argument_floats(argument)
         value = argument_value(argument)
         try:

@@ -99,7 +99,7 @@ class _StringCodes:
         return np.array(codes, np.int64).reshape(value.shape)
 
     def encode_spec(self, spec: Spec) -> Spec:
-        return Spec(spec.shape, np.int64, label=spec.label) if spec.dtype == STRING else spec
+        return Spec(spec.shape, np.int64, self.encode(spec.value), spec.label) if spec.dtype == STRING else spec
 
     def decode(self, array: Array, spec: Spec) -> Array:
         return np.array(list(self._codes), STRING)[array.ravel()].reshape(spec.shape) if spec.dtype == STRING else array

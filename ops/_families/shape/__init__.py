@@ -1,0 +1,1 @@
+"""Operators that copy, reshape, rearrange, cut and join tensors."""
