@@ -1,0 +1,1 @@
+"""What users import. It stands where `caffe2.python` stood."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -47,15 +48,19 @@ class Call:
         """Whether it may read and write blobs that it doesn't name."""
         return self.operator.host is not None and "workspace" in parameters(self.operator.host)
 
+    @functools.cached_property
+    def type_groups(self) -> list[tuple[list[int], Types]]:
+        """The inputs that must share an element type, and the types that each such group may have."""
+        types, count = self.operator.types, len(self.inputs)
+        if isinstance(types, Mapping):
+            return [(self.operator.inputs.select(names, count), allowed) for names, allowed in types.items()]
+        return [(list(range(count)), types)]
+
     def check_types(self, inputs: Sequence[Spec]) -> list[Spec]:
         """Refuse element types that the operator doesn't take. Returns the specs, labelled for messages."""
-        types, slots = self.operator.types, self.operator.inputs
-        labelled = self._labelled(inputs, slots, self.inputs)
-        if isinstance(types, Mapping):
-            for names, allowed in types.items():
-                _check_group([labelled[index] for index in slots.select(names, len(inputs))], allowed)
-        else:
-            _check_group(labelled, types)
+        labelled = self._labelled(inputs, self.operator.inputs, self.inputs)
+        for members, allowed in self.type_groups:
+            _check_group([labelled[index] for index in members], allowed)
         return labelled
 
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from netbrew.ops._errors import NetError
 from netbrew.ops._native import walker
 from netbrew.ops._native.pool import pool
 from netbrew.ops._native.words import WORD
+from netbrew.ops._spec import Array
 from netbrew.ops._steps import Code
 from netbrew.ops._tensor import Buffer
 
@@ -58,18 +60,34 @@ class LinkedTable:
         self._words = table._words.copy()
         self._words[table._positions] += np.array(addresses, np.int64)[table._regions]
         self._address = self._words.ctypes.data
-        self._requests = np.zeros((len(table._stretches) - 1, walker.REQUEST_WORDS), np.int64)
-        bounds = [self._address + position * WORD for position in table._stretches]
-        self._requests[:, walker.BEGIN], self._requests[:, walker.END] = bounds[:-1], bounds[1:]
-        self._stretches = [(request.ctypes.data, request) for request in self._requests]
+        self._stretches = self._requests(table._stretches)
         self._walk = walker.walk_function()
         self._shared = table._shared
 
     def run(self) -> None:
+        self._run(self._stretches)
+
+    def run_timed(self) -> list[float]:
+        """Run the pieces one by one, and return each one's seconds."""
+        seconds = []
+        for stretch in self._requests([*self._table._starts, len(self._words)]):
+            started = time.perf_counter()
+            self._run([stretch])
+            seconds.append(time.perf_counter() - started)
+        return seconds
+
+    def _requests(self, positions: list[int]) -> list[tuple[int, Array]]:
+        """A request for the rows between each two positions, with its address."""
+        requests = np.zeros((len(positions) - 1, walker.REQUEST_WORDS), np.int64)
+        bounds = [self._address + position * WORD for position in positions]
+        requests[:, walker.BEGIN], requests[:, walker.END] = bounds[:-1], bounds[1:]
+        return [(request.ctypes.data, request) for request in requests]
+
+    def _run(self, stretches: list[tuple[int, Array]]) -> None:
+        request = stretches[0][1]
         board = pool.borrow() if self._shared else 0
-        request = self._stretches[0][1]
         try:
-            for address, request in self._stretches:
+            for address, request in stretches:
                 if self._shared:
                     request[walker.BOARD] = board
                 if failed := self._walk(address):

@@ -1,0 +1,183 @@
+"""A run of operators, for given input forms, as one table of steps. It has places for buffers but no addresses."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from netbrew.net._runtime.blob import Form
+from netbrew.net._runtime.operation import Lowered, Operation, lower_move, needs_relayout
+from netbrew.net._runtime.placement import Span, place
+from netbrew.ops._machine import Buffer, Place, Table
+
+# The table's regions: these two, then the blobs of `Plan.sizes`, then what the pieces of `Plan.preparing` prepare.
+ARENA, TURN, FIRST_BLOB = range(3)
+
+
+@dataclass(eq=False, slots=True)
+class _Value:
+    """One version of a blob, in one layout."""
+
+    name: str | None
+    form: Form
+    span: Span
+    born: int
+    dies: int
+    twin: _Value | None = None  # the same in the other layout
+
+
+@dataclass(slots=True)
+class Piece:
+    """An operator's steps, or a move that the operator needs."""
+
+    operation: Operation
+    lowered: Lowered
+    inputs: list[_Value]
+    outputs: list[_Value]
+    is_move: bool = False
+    scratch: dict[Buffer, Span] = field(default_factory=dict)
+
+
+class Plan:
+    """Call `add` for each operator, and then `finish`."""
+
+    def __init__(self, form_of: Callable[[str], Form], threads: int) -> None:
+        self.threads = threads
+        self.pieces: list[Piece] = []
+        self.inputs: dict[str, _Value] = {}
+        self.results: dict[str, Form] = {}  # what the run leaves in blobs
+        self._form_of = form_of
+        self._latest: dict[str, _Value] = {}
+
+    def add(self, operation: Operation) -> None:
+        """If this raises, the plan is as it was."""
+        names = operation.call.inputs
+        forms = tuple(self._latest[name].form if name in self._latest else self._form_of(name) for name in names)
+        lowered = operation.lower(forms, self.threads)
+        inputs = []
+        for name, form, tensor in zip(names, forms, lowered.inputs, strict=True):
+            if name not in self._latest:
+                span = Span(tensor.nbytes, -1, -1, home=name)
+                self.inputs[name] = self._latest[name] = _Value(name, form, span, -1, -1)
+            value = self._latest[name]
+            if needs_relayout(form, tensor.channels_last):
+                value.twin = value.twin or self._move(operation, value, tensor.channels_last)
+                value = value.twin
+            inputs.append(value)
+        outputs = self._append(operation, lowered, inputs)
+        for name, value in zip(operation.call.outputs, outputs, strict=False):
+            value.name = name
+            self._latest[name] = value
+
+    def finish(self, is_stored: Callable[[str], bool]) -> None:
+        """Place every value. Those that are last written under a name for which `is_stored` holds go in that blob."""
+        stored = {name: value for name, value in self._latest.items() if value.born >= 0 and is_stored(name)}
+        for value in (*stored.values(), *(v for name, v in self._latest.items() if name in self.inputs and v.born < 0)):
+            value.dies = value.span.dies = len(self.pieces)
+        for time, piece in enumerate(self.pieces):
+            _work_in_place(piece, time)
+        for name, value in stored.items():
+            self._store(name, value)
+
+        spans = {span: None for piece in self.pieces for span in _spans(piece)}
+        self.arena_bytes = place(span for span in spans if span.home is None)
+        self.sizes = dict.fromkeys([*self.inputs, *stored], 0)
+        for span in spans:
+            if span.home is not None:
+                self.sizes[span.home] = max(self.sizes[span.home], span.nbytes)
+        self.preparing = [piece for piece in self.pieces if piece.lowered.steps.preparation.scratch]
+        self.table = Table(list(zip((p.lowered.steps.each_run for p in self.pieces), self._places(), strict=True)))
+
+    def left_behind(self, failed: int) -> dict[str, Form | None]:
+        """What the written blobs hold if piece `failed` stops the run: None where that is nothing of use."""
+        forms: dict[str, Form | None] = {}
+        for time, piece in enumerate(self.pieces[: failed + 1]):
+            for value in piece.outputs:
+                if (home := value.span.home) is None:
+                    continue
+                if time < failed:
+                    forms[home] = _as_stored(value.form) if value.name == home else None
+                elif value.span.born == time:  # an update in place checks its data before it writes
+                    forms[home] = None
+        return forms
+
+    def _append(self, operation: Operation, lowered: Lowered, inputs: list[_Value], move: bool = False) -> list[_Value]:
+        time = len(self.pieces)
+        for value in inputs:
+            value.dies = value.span.dies = time
+        code = lowered.steps.each_run
+        linked = {buffer for _, buffer in code.links}
+        outputs = [
+            _Value(
+                None,
+                form,
+                Span(tensor.nbytes if tensor.wanted or tensor.buffer in linked else 0, time, time),
+                time,
+                time,
+            )
+            for tensor, form in zip(lowered.outputs, lowered.forms, strict=True)
+        ]
+        scratch = {buffer: Span(buffer.nbytes, time, time) for buffer in code.scratch}
+        self.pieces.append(Piece(operation, lowered, inputs, outputs, move, scratch))
+        return outputs
+
+    def _move(self, operation: Operation, value: _Value, channels_last: bool) -> _Value:
+        return self._append(operation, lower_move(value.form, channels_last, self.threads), [value], move=True)[0]
+
+    def _store(self, name: str, value: _Value) -> None:
+        old = self.inputs.get(name)
+        if old and old.span is not value.span and old.span.dies >= value.span.born:
+            # The blob's old value is read while the new one is written, so the new one moves in at the end.
+            value = self._move(self.pieces[value.born].operation, value, value.form.channels_last)
+            value.name = name
+        value.span.home = name
+        self.results[name] = _as_stored(value.form)
+
+    def _places(self) -> Iterator[dict[Buffer, Place]]:
+        regions = {name: region for region, name in enumerate(self.sizes, FIRST_BLOB)}
+        prepared_regions = itertools.count(FIRST_BLOB + len(regions))
+        for piece in self.pieces:
+            lowered = piece.lowered
+            buffers = [*(tensor.buffer for tensor in (*lowered.inputs, *lowered.outputs)), *piece.scratch]
+            places = {
+                buffer: (ARENA, span.offset) if span.home is None else (regions[span.home], 0)
+                for buffer, span in zip(buffers, _spans(piece), strict=True)
+            }
+            if lowered.steps.preparation.scratch:
+                region = next(prepared_regions)
+                places |= {buffer: (region, offset) for buffer, offset in lowered.prepared_offsets[0].items()}
+            if lowered.steps.turn_buffer:
+                places[lowered.steps.turn_buffer] = TURN, 0
+            yield places
+
+
+def _work_in_place(piece: Piece, time: int) -> None:
+    """Give outputs the memory of inputs that die here, where the kernels allow that."""
+    if piece.is_move:
+        return
+    taken: set[_Value] = set()
+    for index, output in enumerate(piece.outputs):
+        allowed = piece.operation.call.may_overwrite(index)
+        barred = taken.union(value for slot, value in enumerate(piece.inputs) if slot not in allowed) if allowed else ()
+        free = [
+            value
+            for value in (piece.inputs[slot] for slot in allowed)
+            if value.dies == time
+            and value not in barred
+            and (value.span.nbytes, value.form.dtype.itemsize) == (output.span.nbytes, output.form.dtype.itemsize)
+            and value.span.home in (None, output.name)  # a blob's memory is only for later versions of that blob
+        ]
+        if free:
+            value = max(free, key=lambda value: value.name == output.name)
+            taken.add(value)
+            output.span = value.span
+            output.span.dies = output.dies
+
+
+def _spans(piece: Piece) -> list[Span]:
+    return [*(value.span for value in (*piece.inputs, *piece.outputs)), *piece.scratch.values()]
+
+
+def _as_stored(form: Form) -> Form:
+    return Form(form.shape, form.dtype, form.channels_last)

@@ -1,0 +1,77 @@
+"""The runtime's private form of a net. It holds no blob, so several workspaces can run it at once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import TypeVar
+
+from netbrew.net._runtime.operation import Operation
+from netbrew.ops import BlobError, NetError
+from netbrew.ops._machine import Call, did_you_mean, seed_for
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms import sites
+
+E = TypeVar("E", bound=NetError)
+
+
+class Program:
+    """With `keep`, a run promises only those blobs, the external outputs, and what it both reads and writes.
+
+    `once` says that there will be one run, so that nothing is worth preparing for later ones.
+    """
+
+    def __init__(self, net_def: caffe2_pb2.NetDef, keep: Iterable[str] | None = None, once: bool = False) -> None:
+        self.name = net_def.name
+        self.once = once
+        self.length = len(net_def.op)
+        self._outline = sites.outline(net_def)
+        calls = [self._check(op_def, index) for index, op_def in enumerate(net_def.op)]
+
+        self.inputs: dict[str, int] = {}  # each with its first reader
+        self.written: dict[str, None] = {}
+        for index, call in enumerate(calls):
+            for name in call.inputs:
+                if name not in self.written:
+                    self.inputs.setdefault(name, index)
+            self.written.update(dict.fromkeys(call.outputs))
+        self.state = self.written.keys() & self.inputs.keys()
+        self.uses_workspace = any(call.uses_workspace for call in calls)
+        self.private = set() if keep is None else self._unpromised([*keep], net_def.external_output)
+
+        self.operations = self._needed(net_def, calls)
+        self.last_read = {name: at for at, operation in enumerate(self.operations) for name in operation.call.inputs}
+
+        self.is_random = any(not call.operator.pure and not call.operator.host for call in calls)
+        # Random operators follow the net's iteration counter if it has one, so a resumed run repeats their numbers.
+        self.counter = next((call.outputs[0] for call in calls if call.operator.name in ("Iter", "AtomicIter")), None)
+        self.turns = itertools.count()
+
+    def explain(self, error: E, index: int) -> E:
+        return sites.explain(error, self._outline, index)
+
+    def _check(self, op_def: caffe2_pb2.OperatorDef, index: int) -> Call:
+        try:
+            return Call(op_def)
+        except NetError as error:
+            raise self.explain(error, index) from None
+
+    def _unpromised(self, keep: list[str], outputs: Iterable[str]) -> set[str]:
+        for name in keep:
+            if name not in self.written and name not in self.inputs:
+                cause = f'keep names "{name}", but net "{self.name}" has no such blob'
+                raise BlobError(cause, did_you_mean(name, self.written))
+        return self.written.keys() - self.state - {*keep, *outputs}
+
+    def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
+        """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
+        seeds = [0 if call.operator.pure else seed_for(net_def.op[at], net_def, at) for at, call in enumerate(calls)]
+        live = self.written.keys() - self.private
+        operations = []
+        for index, call in reversed(list(enumerate(calls))):
+            wanted = [name in live for name in call.outputs]
+            if any(wanted) or not wanted or not call.operator.pure or not self.private.issuperset(call.outputs):
+                operations.append(Operation(call, index, seeds[index], wanted))
+                live.difference_update(call.outputs)
+                live.update(call.inputs)
+        return operations[::-1]

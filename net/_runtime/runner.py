@@ -1,0 +1,241 @@
+"""A program bound to blobs. It runs as native stretches, with host steps between them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+import numpy as np
+
+from netbrew.net._runtime.blob import Blob, Form, generation
+from netbrew.net._runtime.operation import CACHED_SHAPES, Prepared
+from netbrew.net._runtime.plan import Plan
+from netbrew.net._runtime.program import Program
+from netbrew.net._runtime.store import Store
+from netbrew.ops import NetError
+from netbrew.ops._machine import LinkedTable, Memory, pool, run_call
+from netbrew.ops.kit import ValuesNeeded
+
+
+class Runner:
+    """Between two stages, each value that is still needed lies in the blob of its name, as it would in Caffe2."""
+
+    def __init__(self, program: Program, store: Store, workspace: object) -> None:
+        self.program = program
+        self.workspace = workspace  # for host operators
+        self.arena = Memory(0)
+        self.turn = Memory(8)
+        self.turn_cell = self.turn.array((), np.dtype(np.int64))
+        self.timings: list[float] | None = None  # by operator, while profiling
+        self._store = store
+        self._private = Store()
+        self._stages: dict[int, _Stretch | _HostStep] = {}
+        self._lock = threading.RLock()
+        self._generation: object = None
+
+    def run(self) -> None:
+        with self._lock:
+            if self.program.is_random:
+                self.turn_cell[...] = self._next_turn()
+            if self._generation is not generation.now:
+                self._withhold_private()
+            at, end = 0, len(self.program.operations)
+            while at < end:
+                at = (self._stages.get(at) or self._new_stage(at)).run()
+
+    def profile(self, runs: int) -> list[float]:
+        """Run the net, and return the mean seconds of each of its operators, the moves that it needs included."""
+        seconds = [0.0] * self.program.length
+        with self._lock:
+            self.timings = seconds
+            try:
+                for _ in range(runs):
+                    self.run()
+            finally:
+                self.timings = None
+        return [total / runs for total in seconds]
+
+    def check_inputs(self) -> None:
+        """Refuse a missing input now, and create the outputs, so that nets which read those can be created too."""
+        program = self.program
+        for name, index in program.inputs.items() if not program.uses_workspace else ():
+            try:
+                self._store.find(name)
+            except NetError as error:
+                raise program.explain(error, index) from None
+        for name in program.written:
+            if name not in program.state:
+                self._store.create(name)
+
+    def read(self, name: str) -> Blob:
+        if name in self.program.private:
+            return self._private.find(name)
+        return self._store.adopt(name) if name in self.program.state else self._store.find(name)
+
+    def write(self, name: str) -> Blob:
+        return (self._private if name in self.program.private else self._store).create(name)
+
+    def run_on_host(self, at: int) -> int:
+        """From now on, the operator at this position is a host step."""
+        self._stages[at] = _HostStep(self, at)
+        return self._stages[at].run()
+
+    def _new_stage(self, at: int) -> _Stretch | _HostStep:
+        self._stages[at] = (_HostStep if self.program.operations[at].call.operator.host else _Stretch)(self, at)
+        return self._stages[at]
+
+    def _next_turn(self) -> int:
+        counter = self._store.visible.get(self.program.counter or "")
+        if counter and counter.form and counter.form.dtype == np.int64 and counter.peek().size == 1:
+            return int(counter.peek().item())
+        return next(self.program.turns)
+
+    def _withhold_private(self) -> None:
+        """An older value under such a name would pass for this run's."""
+        self._generation = generation.now
+        absence = f'isn\'t kept by net "{self.program.name}"\nAdd it to keep=[...] in CreateNet.'
+        for name in self.program.private:
+            self._store.create(name).clear(absence)
+
+
+class _HostStep:
+    """One operator that runs through Python: it handles files, strings or objects, or its shapes depend on data."""
+
+    def __init__(self, runner: Runner, at: int) -> None:
+        self._runner = runner
+        self._at = at
+
+    def run(self) -> int:
+        runner = self._runner
+        operation, started = runner.program.operations[self._at], time.perf_counter()
+        try:
+            inputs = [runner.read(name).peek() for name in operation.call.inputs]
+            results = run_call(operation.call, inputs, operation.seed, int(runner.turn_cell), runner.workspace)
+        except Exception as problem:
+            if isinstance(problem, NetError):
+                raise runner.program.explain(problem, operation.index) from problem.__cause__
+            error = NetError(f"{type(problem).__name__}: {problem}")
+            raise runner.program.explain(error, operation.index) from problem
+        # A read-only result is a view of an input, which an earlier output may be about to overwrite.
+        results = [
+            item.copy() if isinstance(item, np.ndarray) and not item.flags.writeable else item for item in results
+        ]
+        for name, result in zip(operation.call.outputs, results, strict=False):
+            if result is None:
+                runner.write(name).clear(f"was emptied by {operation.call.operator.name}")
+            else:
+                runner.write(name).set(result)
+        if runner.timings is not None:
+            runner.timings[operation.index] += time.perf_counter() - started
+        return self._at + 1
+
+
+class _Stretch:
+    """Operators that run natively. Its first plan finds out how far it reaches."""
+
+    def __init__(self, runner: Runner, start: int) -> None:
+        self._runner = runner
+        self._start = start
+        self._stop = len(runner.program.operations)
+        self._inputs: list[str] = []
+        self._plans: dict[tuple[Any, ...], tuple[Plan, list[Prepared]]] = {}
+        self._generation: object = None
+        self._plan: Plan
+        self._table: LinkedTable
+        self._written: dict[str, Blob] = {}
+        self._memories: list[Memory] = []  # the table has their addresses
+
+    def run(self) -> int:
+        rebound = self._generation is not generation.now or self._plan.threads != pool.threads
+        if rebound and not self._bind():
+            return self._runner.run_on_host(self._start)
+        try:
+            if (timings := self._runner.timings) is None:
+                self._table.run()
+            else:
+                for piece, seconds in zip(self._plan.pieces, self._table.run_timed(), strict=True):
+                    timings[piece.operation.index] += seconds
+        except BaseException as error:
+            self._declare(self._plan.left_behind(self._table.finished))
+            if isinstance(error, NetError):
+                index = self._plan.pieces[self._table.finished].operation.index
+                raise self._runner.program.explain(error, index) from None
+            raise
+        finally:
+            for blob in self._written.values():
+                blob.touch()
+        if rebound:
+            self._declare(self._plan.results)
+        return self._stop
+
+    def _bind(self) -> bool:
+        """Pick the plan for the inputs as they now are, and link it. False if the first operator can't be planned."""
+        runner = self._runner
+        self._generation, now = None, generation.now  # whatever changes from here on brings the next run back here
+        plan, prepared = self._plans.pop(self._key(), None) or (self._make_plan(), [])
+        if not plan.pieces:
+            return False
+        blobs = {name: runner.read(name) for name in plan.inputs}
+        self._written = {name: runner.write(name) for name in plan.results}
+        blobs |= self._written
+        for name, blob in self._written.items():
+            blob.reserve(plan.sizes[name])
+        if plan.arena_bytes > len(runner.arena.bytes):
+            runner.arena = Memory(plan.arena_bytes)
+        prepared = self._prepare(plan, blobs, prepared)
+
+        self._plans[self._key()] = plan, prepared
+        if len(self._plans) > CACHED_SHAPES:
+            del self._plans[next(iter(self._plans))]
+        self._memories = [runner.arena, runner.turn, *(blobs[name].memory for name in plan.sizes)]
+        self._memories += [item.memory for item in prepared]
+        self._plan, self._table = plan, plan.table.link([memory.address for memory in self._memories])
+        self._generation = now
+        return True
+
+    def _key(self) -> tuple[Any, ...]:
+        try:
+            return pool.threads, *(self._runner.read(name).form for name in self._inputs)
+        except NetError:  # planning meets the same fault, and knows the operator to blame
+            return ()
+
+    def _make_plan(self) -> Plan:
+        program = self._runner.program
+        plan, stop = Plan(self._form_of, pool.threads), self._start
+        while stop < self._stop and not (operation := program.operations[stop]).call.operator.host:
+            try:
+                plan.add(operation)
+            except ValuesNeeded:
+                break
+            except NetError as error:
+                raise program.explain(error, operation.index) from error.__cause__
+            stop += 1
+        if stop != self._stop:
+            self._stop, self._plans = stop, {}
+        self._inputs = list(plan.inputs)
+        plan.finish(lambda name: name not in program.private or program.last_read.get(name, -1) >= stop)
+        return plan
+
+    def _form_of(self, name: str) -> Form:
+        program = self._runner.program
+        return self._runner.read(name).require()._replace(steady=not program.once and name not in program.written)
+
+    def _prepare(self, plan: Plan, blobs: dict[str, Blob], earlier: list[Prepared]) -> list[Prepared]:
+        prepared = []
+        for number, piece in enumerate(plan.preparing):
+            sources = tuple(blobs[piece.operation.call.inputs[index]] for index in piece.lowered.sources)
+            known = earlier and earlier[number].sources == sources
+            prepared.append(earlier[number] if known else piece.operation.prepared(piece.lowered, sources))
+            try:
+                prepared[-1].refresh()
+            except NetError as error:
+                raise self._runner.program.explain(error, piece.operation.index) from None
+        return prepared
+
+    def _declare(self, forms: dict[str, Form | None] | dict[str, Form]) -> None:
+        for name, blob in self._written.items():
+            if form := forms.get(name):
+                blob.declare(form)
+            elif name in forms:
+                blob.clear(f'has no value, because the last run of net "{self._runner.program.name}" failed')

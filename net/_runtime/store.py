@@ -1,0 +1,45 @@
+"""Blobs by name."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+
+from netbrew.net._runtime.blob import Blob, generation
+from netbrew.ops import BlobError
+from netbrew.ops._machine import did_you_mean
+
+
+class Store:
+    """Reads fall through to the parent's blobs. Writes never do."""
+
+    def __init__(self, parent: Store | None = None) -> None:
+        self.own: dict[str, Blob] = {}
+        self.visible: ChainMap[str, Blob] = parent.visible.new_child(self.own) if parent else ChainMap(self.own)
+
+    def find(self, name: str) -> Blob:
+        if blob := self.own.get(name) or self.visible.get(name):
+            return blob
+        hint = did_you_mean(name, self.visible) or "Feed it, or first run the net that makes it, such as the init net."
+        raise BlobError(f'there is no blob "{name}" in the workspace', hint)
+
+    def create(self, name: str) -> Blob:
+        """The blob to write to."""
+        return self.own.get(name) or self.add(Blob(name))
+
+    def add(self, blob: Blob) -> Blob:
+        blob = self.own.setdefault(blob.name, blob)
+        generation.advance()  # it may hide one of the parent's
+        return blob
+
+    def adopt(self, name: str) -> Blob:
+        """The blob to read and then write: one of the parent's is copied first."""
+        blob = self.find(name)
+        if name not in self.own:
+            value = blob.peek()
+            blob = self.create(name)
+            blob.set(value)
+        return blob
+
+    def remove(self, name: str) -> None:
+        self.own.pop(name, None)
+        generation.advance()

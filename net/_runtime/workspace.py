@@ -1,0 +1,110 @@
+"""Workspaces: blobs, and the nets that were created over them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from netbrew.net._runtime.blob import Blob
+from netbrew.net._runtime.program import Program
+from netbrew.net._runtime.runner import Runner
+from netbrew.net._runtime.store import Store
+from netbrew.ops import BlobError
+from netbrew.ops._machine import did_you_mean
+from netbrew.proto import caffe2_pb2, parse_net, tensor_to_numpy
+
+
+class Workspace:
+    """Threads that each use their own workspace don't meet. One with a `parent` can also read that one's blobs."""
+
+    current: ClassVar[Workspace]  # the one that the `workspace` module's functions work on
+
+    def __init__(self, parent: Workspace | None = None, root_folder: str = ".") -> None:
+        self.root_folder = root_folder  # where relative database paths start
+        self.nets: dict[str, Runner] = {}
+        self._store: Store = Store(parent._store if parent else None)
+
+    @property
+    def blobs(self) -> Mapping[str, Blob]:
+        return self._store.visible
+
+    def create_blob(self, name: object) -> Blob:
+        return self._store.create(blob_name(name))
+
+    def has_blob(self, name: object) -> bool:
+        return blob_name(name) in self._store.visible
+
+    def remove_blob(self, name: object) -> None:
+        self._store.remove(blob_name(name))
+
+    def feed_blob(self, name: object, value: Any, device_option: object = None) -> bool:
+        """Store a copy of an array, a TensorProto or a string. Every device is the CPU."""
+        name = name if type(name) is str else blob_name(name)
+        if type(value) is caffe2_pb2.TensorProto:
+            value = tensor_to_numpy(value)
+        if blob := self._store.own.get(name):
+            return blob.feed(value)
+        blob = Blob(name)
+        blob.feed(value)  # before it is listed, so that a refused value leaves nothing behind
+        self._store.add(blob)
+        return True
+
+    def fetch_blob(self, name: object) -> Any:
+        """A copy of the blob's value."""
+        return self._store.find(name if type(name) is str else blob_name(name)).fetch()
+
+    def create_net(self, net: object, overwrite: bool = False, keep: Iterable[object] | None = None) -> Runner:
+        """Check a net and make it ready for `run_net`. Later edits of the net don't reach it.
+
+        With `keep`, a run leaves only those blobs, the external outputs, and the state that the net carries from run to
+        run. The rest share memory, and needn't be computed if nothing reads them.
+        """
+        net_def = as_net_def(net)
+        if net_def.name in self.nets and not overwrite:
+            raise BlobError(f'a net named "{net_def.name}" already exists', "Pass overwrite=True to replace it.")
+        if keep is not None:
+            keep = map(blob_name, keep if isinstance(keep, Iterable) and not isinstance(keep, str | bytes) else [keep])
+        runner = Runner(Program(net_def, keep), self._store, self)
+        runner.check_inputs()
+        self.nets[net_def.name] = runner
+        return runner
+
+    def run_net(self, net: object, times: int = 1) -> None:
+        """Run a created net, given as itself or by name."""
+        name = net if type(net) is str else net_name(net)
+        if (runner := self.nets.get(name)) is None:
+            hint = did_you_mean(name, self.nets) or "Call CreateNet first, or use RunNetOnce."
+            raise BlobError(f'there is no net "{name}" in the workspace', hint)
+        for _ in range(times):
+            runner.run()
+
+    def run(self, net: object) -> None:
+        """Run a net or an operator once."""
+        net_def = caffe2_pb2.NetDef(op=[net]) if isinstance(net, caffe2_pb2.OperatorDef) else as_net_def(net)
+        Runner(Program(net_def, once=True), self._store, self).run()
+
+
+Workspace.current = Workspace()
+
+
+def blob_name(name: object) -> str:
+    if isinstance(name, bytes):
+        return name.decode()
+    if isinstance(name, str) or hasattr(name, "GetUnscopedName"):
+        return str(name)
+    raise TypeError(f"a blob is named by a string or a BlobReference, not by a {type(name).__name__}")
+
+
+def net_name(net: object) -> str:
+    return net if isinstance(net, str) else str(net.Name()) if hasattr(net, "Name") else as_net_def(net).name
+
+
+def as_net_def(net: object) -> caffe2_pb2.NetDef:
+    """From a NetDef, its bytes, or a Net or a model."""
+    if isinstance(net, bytes):
+        return parse_net(net, "the given net") if net else caffe2_pb2.NetDef()
+    net_def = net.Proto() if hasattr(net, "Proto") else net
+    if not isinstance(net_def, caffe2_pb2.NetDef):
+        hint = " Read a file with netbrew.proto.load_net." if isinstance(net, str) else ""
+        raise TypeError(f"expected a Net, a NetDef or its bytes, not a {type(net).__name__}.{hint}")
+    return net_def

@@ -1,0 +1,296 @@
+"""Blobs and runs, under the names of `caffe2.python.workspace`: a thin face over the current `Workspace`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+from netbrew import ops
+from netbrew.net._runtime.predictor import Predictor
+from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name, net_name
+from netbrew.ops.kit import OPAQUE
+from netbrew.proto import DTYPES, caffe2_pb2, data_type_of
+from netbrew.transforms.shapes import infer_shapes
+
+__all__ = [
+    "BenchmarkNet",
+    "Blobs",
+    "CreateBlob",
+    "CreateNet",
+    "CurrentWorkspace",
+    "FeedBlob",
+    "FetchBlob",
+    "FetchBlobs",
+    "GetCUDAVersion",
+    "GetCuDNNVersion",
+    "GetNetName",
+    "GlobalInit",
+    "GpuDeviceType",
+    "HasBlob",
+    "InferShapesAndTypes",
+    "Nets",
+    "NumCudaDevices",
+    "NumGpuDevices",
+    "Predictor",
+    "RegisteredOperators",
+    "ResetBlob",
+    "ResetWorkspace",
+    "RootFolder",
+    "RunNet",
+    "RunNetOnce",
+    "RunOperatorMultiple",
+    "RunOperatorOnce",
+    "RunOperatorsOnce",
+    "StringifyBlobName",
+    "SwitchWorkspace",
+    "Workspace",
+    "WorkspaceGuard",
+    "Workspaces",
+    "blobs",
+    "has_cuda_support",
+    "has_gpu_support",
+    "has_hip_support",
+]
+
+# Blobs
+
+
+def FeedBlob(name: object, arr: Any, device_option: object = None) -> bool:
+    """Store a copy of an array, a TensorProto or a string. Every device is the CPU."""
+    return Workspace.current.feed_blob(name, arr)
+
+
+def FetchBlob(name: object) -> Any:
+    """A copy of the blob's value, which no later run changes."""
+    return Workspace.current.fetch_blob(name)
+
+
+def FetchBlobs(names: Iterable[object]) -> list[Any]:
+    return [FetchBlob(name) for name in names]
+
+
+def HasBlob(name: object) -> bool:
+    return Workspace.current.has_blob(name)
+
+
+def Blobs() -> list[str]:
+    return list(Workspace.current.blobs)
+
+
+def CreateBlob(name: object) -> bool:
+    Workspace.current.create_blob(name)
+    return True
+
+
+def ResetBlob(name: object) -> None:
+    """Take the blob's value away."""
+    Workspace.current.create_blob(name).clear()
+
+
+StringifyBlobName = blob_name
+
+
+class _Blobs(MutableMapping[str, Any]):
+    """`blobs[name]` fetches, and assigning to it feeds."""
+
+    def __getitem__(self, name: object) -> Any:
+        return FetchBlob(name)
+
+    def __setitem__(self, name: object, value: Any) -> None:
+        FeedBlob(name, value)
+
+    def __delitem__(self, name: object) -> None:
+        Workspace.current.remove_blob(name)
+
+    def __contains__(self, name: object) -> bool:
+        return HasBlob(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Blobs())
+
+    def __len__(self) -> int:
+        return len(Workspace.current.blobs)
+
+
+blobs = _Blobs()
+
+# Nets
+
+
+def CreateNet(
+    net: object,
+    overwrite: bool = False,
+    input_blobs: Iterable[object] | None = None,
+    *,
+    keep: Iterable[object] | None = None,
+) -> bool:
+    """Make a net ready for RunNet. The blobs that it reads must exist; `input_blobs` creates empty ones.
+
+    With `keep`, only those blobs, the external outputs and the state carried between runs can be fetched afterwards.
+    That saves memory and time.
+    """
+    for name in input_blobs or ():
+        CreateBlob(name)
+    Workspace.current.create_net(net, overwrite, keep)
+    return True
+
+
+def RunNet(name: object, num_iter: int = 1, allow_fail: bool = False) -> bool:
+    """Run a created net. With `allow_fail`, bad data makes this return False in place of raising."""
+    try:
+        Workspace.current.run_net(name, num_iter)
+    except ops.DataError:
+        if allow_fail:
+            return False
+        raise
+    return True
+
+
+def RunNetOnce(net: object) -> bool:
+    Workspace.current.run(as_net_def(net))
+    return True
+
+
+def RunOperatorOnce(operator: caffe2_pb2.OperatorDef | bytes) -> bool:
+    Workspace.current.run(caffe2_pb2.OperatorDef.FromString(operator) if isinstance(operator, bytes) else operator)
+    return True
+
+
+def RunOperatorsOnce(operators: Iterable[caffe2_pb2.OperatorDef]) -> bool:
+    return all(RunOperatorOnce(operator) for operator in operators)
+
+
+def RunOperatorMultiple(operator: caffe2_pb2.OperatorDef, num_runs: int) -> bool:
+    return RunOperatorsOnce([operator] * num_runs)
+
+
+def Nets() -> list[str]:
+    return list(Workspace.current.nets)
+
+
+GetNetName = net_name
+
+
+def BenchmarkNet(name: object, warmup_runs: int, main_runs: int, run_individual: bool = False) -> list[float]:
+    """Milliseconds per run of a created net, followed with `run_individual` by those of each operator."""
+    if warmup_runs < 0 or main_runs < 1:
+        raise ValueError(f"BenchmarkNet needs warmup_runs >= 0 and main_runs >= 1, not {warmup_runs} and {main_runs}")
+    RunNet(name, warmup_runs)
+    started = time.perf_counter()
+    RunNet(name, main_runs)
+    seconds = [(time.perf_counter() - started) / main_runs]
+    if run_individual:
+        seconds += Workspace.current.nets[net_name(name)].profile(main_runs)
+    return [1e3 * each for each in seconds]
+
+
+def InferShapesAndTypes(
+    nets: Sequence[object],
+    blob_dimensions: Mapping[Any, Sequence[int]] | None = None,
+    nets_proto: bool = False,
+    blob_types: Mapping[Any, int] | None = None,
+) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """Every blob's shape and TensorProto type, from the given inputs, or else from the workspace's blobs.
+
+    Nets and NetDefs are both taken, whatever `nets_proto` says.
+    """
+    known: dict[str, Any]
+    if blob_dimensions is None:
+        if blob_types is not None:
+            raise ValueError("InferShapesAndTypes needs blob_dimensions to go with blob_types")
+        known = {name: blob.form.spec() for name, blob in Workspace.current.blobs.items() if blob.form}
+    else:
+        known = {blob_name(name): shape for name, shape in blob_dimensions.items()}
+        types = {blob_name(name): DTYPES[kind] for name, kind in (blob_types or {}).items()}
+        known |= {name: ops.Spec(known[name], dtype) for name, dtype in types.items() if name in known}
+    specs: dict[str, ops.Spec] = {}
+    for net in nets:
+        net_def = as_net_def(net)
+        specs = infer_shapes(net_def, known)
+        used = {name for op_def in net_def.op for name in (*op_def.input, *op_def.output)}
+        known = {name: spec if name in used else known[name] for name, spec in specs.items()}
+    tensors = {name: spec for name, spec in specs.items() if spec.dtype != OPAQUE}
+    return {n: list(spec.shape) for n, spec in tensors.items()}, {n: data_type_of(s.dtype) for n, s in tensors.items()}
+
+
+# Workspaces. Which one is current holds for the whole process.
+
+_workspaces = {"default": Workspace.current}
+_current_name = "default"
+
+
+def CurrentWorkspace() -> str:
+    return _current_name
+
+
+def Workspaces() -> list[str]:
+    return list(_workspaces)
+
+
+def SwitchWorkspace(name: str, create_if_missing: bool | None = False) -> None:
+    global _current_name
+    if name not in _workspaces:
+        if not create_if_missing:
+            raise ops.BlobError(f'there is no workspace "{name}"', "Pass True as the second argument to create it.")
+        _workspaces[name] = Workspace()
+    Workspace.current, _current_name = _workspaces[name], name
+
+
+@contextlib.contextmanager
+def WorkspaceGuard(workspace_name: str) -> Iterator[None]:
+    """Work in another workspace for the length of the block."""
+    outer = CurrentWorkspace()
+    SwitchWorkspace(workspace_name, True)
+    try:
+        yield
+    finally:
+        SwitchWorkspace(outer)
+
+
+def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
+    """Replace the current workspace by an empty one."""
+    if root_folder is not None:
+        os.makedirs(root_folder, exist_ok=True)
+    folder = RootFolder() if root_folder is None else os.fspath(root_folder)
+    Workspace.current = _workspaces[_current_name] = Workspace(root_folder=folder)
+    return True
+
+
+def RootFolder() -> str:
+    return Workspace.current.root_folder
+
+
+# The process
+
+_THREAD_FLAGS = ("caffe2_omp_num_threads", "caffe2_mkl_num_threads")
+
+
+def GlobalInit(args: Sequence[str]) -> None:
+    """Take Caffe2's flags. Its thread counts set netbrew's (OMP before MKL); the others tune parts that netbrew lacks."""
+    words = [part for arg in args[1:] for part in arg.split("=", 1)]
+    values = {flag.lstrip("-"): value for flag, value in zip(words, [*words[1:], ""], strict=False)}
+    for flag in filter(values.__contains__, _THREAD_FLAGS):
+        if not values[flag].isdecimal():
+            raise ValueError(f"--{flag} must be a number of threads, not {values[flag]!r}")
+        if int(values[flag]):
+            ops.set_num_threads(int(values[flag]))
+            return
+
+
+def RegisteredOperators() -> list[str]:
+    return ops.operator_names()
+
+
+has_gpu_support = has_cuda_support = has_hip_support = False
+GpuDeviceType = caffe2_pb2.CUDA
+
+
+def NumGpuDevices() -> int:
+    """netbrew runs on the CPU alone."""
+    return 0
+
+
+NumCudaDevices = GetCUDAVersion = GetCuDNNVersion = NumGpuDevices

@@ -1,0 +1,30 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from netbrew import ops
+from netbrew.net import workspace
+from netbrew.ops import _call, _steps
+
+# Seeded, and with no deadline: the first example may have to compile kernels.
+settings.register_profile(
+    "netbrew", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("netbrew")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    workspace.SwitchWorkspace("default", True)
+    workspace.ResetWorkspace(".")
+    ops.set_seed(0)
+    _call._warned.clear()
+    threads = ops.get_num_threads()
+    yield
+    ops.set_num_threads(threads)
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Three threads that share even the smallest step."""
+    monkeypatch.setattr(_steps, "PART_COST", 1)
+    ops.set_num_threads(3)

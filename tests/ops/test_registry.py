@@ -1,0 +1,224 @@
+"""What every operator must do, checked on the samples that stand beside its definition."""
+
+import numpy as np
+import pytest
+
+from netbrew import ops
+from netbrew.net.workspace import Workspace
+from netbrew.ops._machine import Call, spec_of
+from netbrew.ops.kit import FLOATS, Refused, ValuesNeeded
+from netbrew.proto import caffe2_pb2, make_argument
+from netbrew.transforms.autodiff import GradientSlice, add_gradients
+
+OPERATORS = [ops.find_operator(name) for name in ops.operator_names()]
+SAMPLED = [operator for operator in OPERATORS if operator.samples]
+each_operator = pytest.mark.parametrize("operator", SAMPLED, ids=lambda operator: operator.name)
+
+
+def calls(operator, refused=False):
+    """Each sample as an OperatorDef and its inputs."""
+    for number, sample in enumerate(operator.samples):
+        if isinstance(sample, Refused) == refused:
+            op = sample.op_def(operator.name, ops.default_output_count(operator.name, len(sample.inputs)) or 1)
+            op.device_option.random_seed = number
+            print(f"sample {number}: {sample.arguments}")  # shown if the test fails
+            yield op, sample.draw(np.random.default_rng(number)), sample
+
+
+def is_float(value):
+    return isinstance(value, np.ndarray) and value.dtype in FLOATS
+
+
+def assert_same(got, want, tolerance=1e-4):
+    if not isinstance(want, np.ndarray | np.generic):
+        assert type(got) is type(want)
+        return
+    assert got.shape == want.shape
+    if got.dtype.kind == "f":
+        tolerance = 2e-3 if got.dtype == np.float16 else tolerance
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0.1)
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale / 10)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+def run(net, feeds):
+    workspace = Workspace()
+    for name, value in feeds.items():
+        workspace.create_blob(name).set(value)
+    workspace.run(net)
+    return workspace
+
+
+def test_every_operator_is_documented_and_sampled():
+    """Gradient operators are covered by the samples of the operators that emit them."""
+    covered = {operator.name for operator in SAMPLED}
+    for operator in SAMPLED:
+        for op, inputs, _ in calls(operator):
+            if (case := GradientCase.of(op, inputs)) is not None:
+                covered.update(emitted.type for emitted in (case.deeper() or case).net.op)
+    built_in = [operator for operator in OPERATORS if operator.rule.__module__.startswith("netbrew.")]
+    assert [operator.name for operator in built_in if operator.name not in covered] == []
+    assert [operator.name for operator in built_in if not operator.doc] == []
+    assert [operator.name for operator in SAMPLED if operator.pure and not operator.reference] == []
+
+
+@each_operator
+def test_values_and_shapes(operator):
+    for op, inputs, _ in calls(operator):
+        call, before = Call(op), [np.array(value) if isinstance(value, np.ndarray) else value for value in inputs]
+        if call.uses_workspace:  # these have tests of their own, with files
+            continue
+        results = ops.evaluate(op, inputs)
+        for value, old in zip(inputs, before, strict=True):
+            assert_same(value, old, 0)
+        if operator.reference:
+            with np.errstate(all="ignore"):
+                expected = call.apply(operator.reference, before)
+            assert len(expected) >= len(op.output)
+            for got, want in zip(results, expected, strict=False):
+                assert_same(got, np.asarray(want) if isinstance(got, np.ndarray) else want)
+        try:
+            inferred = call.infer([spec_of(value).like() for value in inputs])
+        except ValuesNeeded:
+            continue
+        for got, spec in zip(results, inferred, strict=False):
+            assert got is None or spec_of(got) == spec
+            assert spec.value is None or np.array_equal(got, spec.value, equal_nan=got.dtype.kind == "f")
+
+
+@each_operator
+def test_refusals(operator):
+    for op, inputs, sample in calls(operator, refused=True):
+        with pytest.raises(ops.NetError) as caught:
+            run(op, dict(zip(op.input, inputs, strict=True)))
+        assert sample.says in str(caught.value)
+        assert operator.name in str(caught.value)
+
+
+@each_operator
+def test_outputs_may_be_named_like_inputs(operator):
+    for op, inputs, _ in calls(operator):
+        call = Call(op)
+        if call.uses_workspace or not op.input or not op.output:
+            continue
+        expected = ops.evaluate(op, inputs)
+        pairs = {(0, 0)} | {(out, slot) for out in range(len(op.output)) for slot in call.may_overwrite(out)}
+        for out, slot in sorted(pairs):
+            renamed = caffe2_pb2.OperatorDef()
+            renamed.CopyFrom(op)
+            renamed.output[out] = op.input[slot]
+            workspace = run(renamed, dict(zip(op.input, inputs, strict=True)))
+            for name, want in zip(renamed.output, expected, strict=True):
+                if want is not None:
+                    assert_same(workspace.fetch_blob(name), want, 1e-6)
+
+
+@each_operator
+def test_threads_and_layouts_change_nothing(operator, eager_threads):
+    """With its gradient. A 1x1 pooling hands on each image unchanged, but stored channels-last."""
+    for op, inputs, _ in calls(operator):
+        if Call(op).uses_workspace:
+            continue
+        case = GradientCase.of(op, inputs)
+        net = case.net if case else caffe2_pb2.NetDef(op=[op])
+        feeds = case.feeds if case else dict(zip(op.input, inputs, strict=True))
+        pooled = caffe2_pb2.NetDef()
+        for name, value in feeds.items():
+            if is_float(value) and value.ndim == 4 and value.size and np.isfinite(value).all():
+                pooled.op.add(type="MaxPool", input=[name], output=[name], arg=[make_argument("kernel", 1)])
+        pooled.op.extend(net.op)
+        ops.set_num_threads(3)
+        shared = run(pooled if ops.is_operator("MaxPool") else net, feeds)
+        ops.set_num_threads(1)
+        alone = run(net, feeds)
+        for name, blob in alone.blobs.items():
+            if blob.is_tensor() and (operator.pure or name in feeds or not operator.host):
+                assert_same(shared.fetch_blob(name), blob.fetch())
+
+
+class GradientCase:
+    """A net with gradient operators. They differentiate the sum of `outputs[name] * feeds[seed]`."""
+
+    def __init__(self, forward, feeds, outputs):
+        self.forward, self.rng = forward, np.random.default_rng(len(forward.op))
+        self.wrt = [name for name, value in feeds.items() if is_float(value)]
+        values = run(forward, feeds).blobs
+        self.seeds = {name: f"{name}_seed{len(forward.op)}" for name in outputs if is_float(values[name].fetch())}
+        self.feeds = dict(feeds)
+        for name, seed in self.seeds.items():
+            like = values[name].fetch()
+            self.feeds[seed] = np.asarray(self.rng.uniform(-1, 1, like.shape), like.dtype)
+        self.net = caffe2_pb2.NetDef()
+        self.net.CopyFrom(forward)
+        self.gradients = add_gradients(self.net, self.seeds)
+
+    @classmethod
+    def of(cls, op, inputs):
+        """None if the operator has no gradient."""
+        call = Call(op)
+        if call.operator.gradient is None or call.uses_workspace or not any(map(is_float, inputs)):
+            return None
+        constants = call.output_slots.select(call.operator.constants, len(op.output))
+        outputs = [name for index, name in enumerate(op.output) if index not in constants]
+        case = cls(caffe2_pb2.NetDef(op=[op]), dict(zip(op.input, inputs, strict=True)), outputs)
+        return case if any(name in case.gradients for name in case.wrt) else None
+
+    def deeper(self):
+        """The same for the gradients themselves, or None if the operator says that it is first-order only."""
+        found = [self.gradients[name] for name in self.wrt if name in self.gradients]
+        outputs = [gradient.values if isinstance(gradient, GradientSlice) else gradient for gradient in found]
+        try:
+            return GradientCase(self.net, self.feeds, outputs)
+        except ops.GradientError as error:
+            assert "first-order" in str(error)
+            return None
+
+    def check(self, step, tolerance, every_input):
+        """Compare with central differences along one random direction for each input."""
+        results = run(self.net, self.feeds)
+        for name in self.wrt:
+            value, gradient = self.feeds[name], self.gradients.get(name)
+            if (gradient is None and not every_input(name)) or not np.isfinite(value).all():
+                continue
+            direction = np.asarray(self.rng.uniform(-1, 1, value.shape), value.dtype)
+            up, down = (self._loss({name: np.asarray(value + sign * step * direction)}) for sign in (1, -1))
+            terms = self._dense(results, gradient, value) * direction
+            slack = tolerance * max(1, np.abs(terms).sum())
+            assert terms.sum() == pytest.approx((up - down) / (2 * step), abs=slack), f"gradient of {name}"
+
+    def _loss(self, changed):
+        results = run(self.forward, self.feeds | changed)
+        return sum((results.fetch_blob(y) * self.feeds[seed].astype(float)).sum() for y, seed in self.seeds.items())
+
+    def _dense(self, results, gradient, like):
+        dense = np.zeros(like.shape)
+        if isinstance(gradient, GradientSlice):
+            np.add.at(dense, *map(results.fetch_blob, gradient))
+        elif gradient is not None:
+            assert spec_of(results.fetch_blob(gradient)) == spec_of(like)
+            dense += results.fetch_blob(gradient)
+        return dense
+
+
+def in_float64(op, inputs):
+    """The inputs as float64, if the operator then computes in that."""
+    wide = [value.astype(float) if is_float(value) else value for value in inputs]
+    try:
+        specs = Call(op).infer([spec_of(value) for value in wide])
+    except (ops.ShapeError, ValuesNeeded):
+        return None
+    return None if any(spec.dtype == np.float32 for spec in specs) else wide
+
+
+@each_operator
+def test_gradients_of_first_and_second_order(operator):
+    for op, inputs, _ in calls(operator):
+        wide = in_float64(op, inputs)
+        if (case := GradientCase.of(op, wide or inputs)) is None:
+            continue
+        step, tolerance = (1e-6, 1e-6) if wide else (1e-3, 5e-3)
+        # An operator may leave an input out, such as a label. But what it differentiates once, it must in full.
+        case.check(step, tolerance, lambda name: False)
+        if deeper := case.deeper():
+            deeper.check(step, tolerance, lambda name, case=case: name in case.gradients or name in case.seeds.values())

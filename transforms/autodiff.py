@@ -1,0 +1,161 @@
+"""Reverse-mode differentiation: gradient operators are appended to the NetDef, under Caffe2's names."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from netbrew.ops import GradientError, NetError
+from netbrew.ops._machine import Call, did_you_mean
+from netbrew.ops.kit import Backward, Slices
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms import sites
+from netbrew.transforms._graph import Graph, Node, Value
+
+__all__ = ["GradientSlice", "add_gradients"]
+
+
+class GradientSlice(NamedTuple):
+    """A sparse gradient: the blob `values` has one row for each id in the blob `indices`. Repeated ids add up."""
+
+    indices: Any
+    values: Any
+
+
+_Gradient: TypeAlias = Value | Slices
+
+
+def add_gradients(
+    net_def: caffe2_pb2.NetDef, seeds: Mapping[str, str | GradientSlice | None], skip: int = 0
+) -> dict[str, str | GradientSlice]:
+    """Differentiate the blobs in `seeds`, each from the given gradient, or from ones. Returns the gradients' names.
+
+    The first `skip` operators aren't differentiated. Where a gradient needs a value that the net overwrites, that value
+    gets another name. If a name holds several values in turn, its gradient is that of the earliest. After an error the
+    net is as it was.
+    """
+    if not 0 <= skip <= len(net_def.op):
+        raise GradientError(f'skip={skip} is out of range for the {len(net_def.op)} operators of net "{net_def.name}"')
+    graph = Graph(net_def)
+    forward = list(enumerate(graph.nodes))[skip:]
+    backward = _BackwardPass(graph)
+    for name, given in seeds.items():
+        backward.seed(name, given)
+    for index, node in reversed(forward):
+        try:
+            backward.differentiate(node)
+        except NetError as error:
+            raise sites.explain(error, net_def, index) from None
+    found = backward.finish()
+    graph.write()
+    return {
+        name: GradientSlice(*(part.name for part in gradient)) if isinstance(gradient, Slices) else gradient.name
+        for name, gradient in found.items()
+    }
+
+
+class _BackwardPass:
+    """New values start with no name, and get one when it is known whose gradient they are."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._forward_count = len(graph.nodes)
+        self._parts: defaultdict[Value, list[_Gradient]] = defaultdict(list)  # one from each reader
+        self._found: dict[str, _Gradient] = {}
+        self._scratch_names: dict[Value, str] = {}  # for each new value, in case it turns out to be nobody's gradient
+        self._name = functools.cache(graph.fresh)  # the versions of a blob share one name for their gradients
+
+    def seed(self, name: str, given: str | GradientSlice | None) -> None:
+        graph = self._graph
+        if name not in graph.final and name not in graph.net_def.external_input:
+            cause = f'can\'t differentiate "{name}": net "{graph.net_def.name}" has no such blob'
+            raise GradientError(cause, did_you_mean(name, graph.final))
+        value = graph.value(name)
+        if given is None:
+            gradient = self._builder(value.producer).filled(value, 1)
+            gradient.name = self._name(f"{name}_autogen_grad")
+        else:
+            gradient = Slices(*map(graph.value, given)) if isinstance(given, tuple) else graph.value(given)
+        self._parts[value].append(gradient)
+
+    def differentiate(self, node: Node) -> None:
+        if not any(value in self._parts for value in node.outputs):
+            return
+        gradients = [self._total(value) if value in self._parts else None for value in node.outputs]
+        for name in {value.name for value in node.inputs} & {value.name for value in node.outputs}:
+            self._found.pop(name, None)  # written in place: the name's gradient is the input's, or none
+        results = Call(node.op).differentiate(self._builder(node), node.inputs, node.outputs, gradients)
+        for value, gradient in zip(node.inputs, results, strict=True):
+            if gradient is not None:
+                self._parts[value].append(gradient)
+
+    def finish(self) -> dict[str, _Gradient]:
+        """Total the gradients of the leaves, name what is left, and return the gradients by blob name."""
+        graph = self._graph
+        for name in graph.inputs:
+            self._found.pop(name, None)
+        owned: set[Value] = set()
+        for value in list(self._parts):
+            self._found[value.name] = self._unshared(value, self._total(value), owned)
+        for node in graph.nodes[self._forward_count :]:
+            for value in node.outputs:
+                value.name = value.name or graph.fresh(self._scratch_names[value])
+        return {
+            name: Slices(*map(self._lasting, gradient)) if isinstance(gradient, Slices) else self._lasting(gradient)
+            for name, gradient in self._found.items()
+        }
+
+    def _total(self, value: Value) -> _Gradient:
+        """The sum of what the value's readers contributed."""
+        parts, name, g = self._parts.pop(value), value.name, self._builder(value.producer)
+        for number, part in enumerate(parts if len(parts) > 1 else ()):
+            self._offer_name(part, f"_{name}_grad_autosplit_{number}")
+        total: _Gradient
+        if len(parts) == 1:
+            total = parts[0]
+        elif all(isinstance(part, Slices) for part in parts):
+            total = Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in zip(*parts, strict=True)))
+        else:
+            total = g.Sum(*(g.dense(part, value) for part in parts))
+        self._offer_name(total, f"{name}_grad")
+        self._found[name] = total
+        return total
+
+    def _unshared(self, leaf: Value, gradient: _Gradient, owned: set[Value]) -> _Gradient:
+        """Optimizers and hooks change gradients in place, so no two leaves may share one, nor may it be a given seed."""
+        data = gradient.values if isinstance(gradient, Slices) else gradient
+        if data in owned or data not in self._scratch_names:
+            data = self._builder(data.producer).Copy(data)
+            gradient = Slices(gradient.indices, data) if isinstance(gradient, Slices) else data
+            self._offer_name(gradient, f"{leaf.name}_grad")
+        owned.add(data)
+        return gradient
+
+    def _lasting(self, value: Value) -> Value:
+        """A reported gradient must outlast the run, also when another value ends up under its name."""
+        if self._graph.final.setdefault(value.name, value) is not value:
+            name = self._graph.fresh(value.name)
+            value = value if value in self._scratch_names else self._builder(value.producer).Copy(value)
+            value.name = name
+            self._graph.final[name] = value
+        return value
+
+    def _offer_name(self, gradient: _Gradient, name: str) -> None:
+        if isinstance(gradient, Slices):
+            self._offer_name(gradient.indices, f"{name}_indices")
+            self._offer_name(gradient.values, f"{name}_values")
+        elif not gradient.name:
+            gradient.name = self._name(name)
+
+    def _builder(self, forward: Node | None) -> Backward:
+        """Operators added through it have the forward operator's device and site."""
+        site, stem = (forward.site, forward.outputs[0].name) if forward else (None, "")
+
+        def add(op_def: caffe2_pb2.OperatorDef, inputs: Sequence[Value], outputs: int) -> list[Value]:
+            node = self._graph.append(op_def, inputs, [""] * outputs, site)
+            self._scratch_names.update(dict.fromkeys(node.outputs, f"{stem}_grad_temp"))
+            return node.outputs
+
+        return Backward(forward.op if forward else caffe2_pb2.OperatorDef(), add)
