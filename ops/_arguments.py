@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import itertools
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -29,25 +30,38 @@ HINTS = frozenset(
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
-    """One keyword parameter. If its type is a dataclass, each field of that is an argument: `group` lists them."""
+    """One keyword parameter. If its type is a dataclass, each field of that is an argument: `group` lists them.
+
+    A tuple of dataclasses is numbered: `stage: tuple[Stage, ...]` reads `stage_0_size`, `stage_1_size` and so on.
+    """
 
     name: str
     hint: Any
     default: Any
     group: tuple[Parameter, ...] = ()
+    prefix: str = ""
 
     @property
     def argument(self) -> str:
-        return self.name.removesuffix("_")  # `lambda_` stands for a name that Python has taken
+        return self.prefix + self.name.removesuffix("_")  # `lambda_` stands for a name that Python has taken
+
+    @property
+    def numbered(self) -> bool:
+        return bool(self.group) and typing.get_origin(self.hint) is tuple
 
     def leaves(self) -> Iterator[Parameter]:
-        if self.group:
+        if self.numbered:
+            yield from self._item("N").leaves()
+        elif self.group:
             for member in self.group:
                 yield from member.leaves()
         else:
             yield self
 
     def read(self, given: Mapping[str, caffe2_pb2.Argument]) -> Any:
+        if self.numbered:
+            count = next(n for n in itertools.count() if not any(key.startswith(f"{self.name}_{n}_") for key in given))
+            return tuple(self._item(str(number)).read(given) for number in range(count))
         if self.group:
             return self.hint(**{member.name: member.read(given) for member in self.group})
         if self.argument not in given:
@@ -64,6 +78,10 @@ class Parameter:
             shown = repr(value.decode(errors="replace") if isinstance(value, bytes) else value)[:80]
             raise OperatorError(f"the argument {self.argument} must be {describe(self.hint)}, not {shown}") from None
 
+    def _item(self, number: str) -> Parameter:
+        members = tuple(dataclasses.replace(member, prefix=f"{self.name}_{number}_") for member in self.group)
+        return Parameter(self.name, typing.get_args(self.hint)[0], self.default, members)
+
 
 def parameters_of(function: Callable[..., Any], chosen: Iterable[inspect.Parameter]) -> tuple[Parameter, ...]:
     hints = typing.get_type_hints(function, include_extras=True)
@@ -72,8 +90,9 @@ def parameters_of(function: Callable[..., Any], chosen: Iterable[inspect.Paramet
         if parameter.name not in hints:
             raise TypeError(f"annotate the argument {parameter.name} of {function.__name__} with its type")
         hint = hints[parameter.name]
-        is_group = isinstance(hint, type) and dataclasses.is_dataclass(hint)
-        group = parameters_of(hint, inspect.signature(hint).parameters.values()) if is_group else ()
+        item = typing.get_args(hint)[0] if typing.get_origin(hint) is tuple else hint
+        is_group = isinstance(item, type) and dataclasses.is_dataclass(item)
+        group = parameters_of(item, inspect.signature(item).parameters.values()) if is_group else ()
         found.append(Parameter(parameter.name, hint, parameter.default, group))
     return tuple(found)
 

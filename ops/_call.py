@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -170,7 +171,8 @@ class Call:
     def _warn_unknown(self, given: Mapping[str, object]) -> None:
         operator = self.operator
         for name in sorted(given.keys() - operator.argument_names - _arguments.HINTS - set(operator.ignores.split())):
-            if (operator.name, name) not in _warned:
+            is_numbered = re.sub(r"_\d+_", "_N_", name, count=1) in operator.argument_names
+            if not is_numbered and (operator.name, name) not in _warned:
                 _warned.add((operator.name, name))
                 guess = did_you_mean(name, operator.argument_names)
                 message = f'{operator.name} has no argument "{name}", so it is ignored. {guess}'

@@ -1,0 +1,1 @@
+"""Parameter updates, and the iteration counter and learning rate that drive them."""

@@ -1,0 +1,86 @@
+"""Counting training steps."""
+
+from __future__ import annotations
+
+import threading
+
+import numpy as np
+
+from netbrew.ops._native.words import peek, swap_if
+from netbrew.ops.kit import (
+    OPAQUE,
+    Fault,
+    Flat,
+    OperatorError,
+    Refused,
+    Sample,
+    Spec,
+    Steps,
+    Tensor,
+    dtypes,
+    kernel,
+    no_gradient,
+    operator,
+)
+from netbrew.ops.vector import moves
+
+ITERATION = dtypes("int64")
+_LAST = 2**63 - 1
+
+
+@kernel(fault="the iteration is {0}, but must be from 0 to 2^63 - 2")
+def _increment(counter: Flat) -> Fault:
+    address = np.int64(counter.ctypes.data)
+    while True:  # nets on other threads may be counting too
+        count = peek(address, 0)
+        if not 0 <= count < _LAST:
+            return count, 0
+        if swap_if(address, 0, count, count + 1):
+            return None
+
+
+def _count(steps: Steps, iteration: Tensor, next_iteration: Tensor) -> None:
+    moves.copy(steps, iteration, next_iteration)
+    steps.run(_increment, next_iteration)
+
+
+@operator(
+    outputs="next_iteration",
+    types=ITERATION,
+    lower=_count,
+    inplace={"next_iteration": "iteration"},
+    gradient=no_gradient,
+    reference=lambda iteration: iteration + 1,
+    samples=[Sample(np.array([7])), Refused(np.array([-1]), says="is -1"), Refused(np.array([1, 2]), says="1 element")],
+)
+def Iter(iteration: Spec | None = None) -> Spec:
+    """Adds one to an int64 counter, usually in place."""
+    if iteration is None:
+        raise OperatorError(
+            "has no counter to read",
+            "Make one with ConstantFill([], name, shape=[1], value=0, dtype=core.DataType.INT64) in the init net, "
+            "and write Iter(name, name).",
+        )
+    iteration.require_size(1)
+    return iteration.like()
+
+
+@operator(
+    outputs="next_iteration",
+    types={"mutex": (OPAQUE,), "iteration": ITERATION},
+    lower=_count,
+    inplace={"next_iteration": "iteration"},
+    gradient=no_gradient,
+    reference=lambda iteration: iteration + 1,
+    samples=[Sample(lambda rng: threading.Lock(), np.array([7])), Refused((1,), np.array([7]), says="not a tensor")],
+)
+def AtomicIter(mutex: Spec, iteration: Spec) -> Spec:
+    """Like Iter, for a counter that nets on several threads share. The addition is atomic, so `mutex` is never taken."""
+    iteration.require_size(1)
+    return iteration.like()
+
+
+@operator(outputs="mutex", host=lambda: threading.Lock(), pure=False, gradient=no_gradient, samples=[Sample()])
+def CreateMutex() -> Spec:
+    """A `threading.Lock`, for AtomicIter."""
+    return Spec((), OPAQUE)

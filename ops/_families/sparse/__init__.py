@@ -1,0 +1,1 @@
+"""Operators that pick, scatter and pool rows by indices, lengths, segment ids or masks."""

@@ -1,0 +1,145 @@
+"""Kernels over runs of rows: a segment is the next `length` rows of the data, or of those that indices pick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from netbrew.ops._families.sparse._rows import AHEAD, ROW_COST, prefetch_row, row_width
+from netbrew.ops.kit import Flat, Rows, Steps, Tensor, check_indices, check_lengths, generic, inline, kernel
+from netbrew.ops.vector.simd import LANES, Vec, from_half, load, maximum, prefetch, splat, store, total, where, zeros
+
+_IN_ORDER = np.empty(0, np.int64)  # in place of indices
+_BLOCK = 256  # rows that are summed apart, so that a long segment stays accurate
+
+
+def offsets_of(steps: Steps, lengths: Tensor, rows: int, of: str) -> Tensor:
+    """Where each segment starts and the last one ends, after checking that they cover `rows`."""
+    check_lengths(steps, lengths, rows, of)
+    offsets = steps.scratch((lengths.size + 1,), np.int64)
+    steps.run(_accumulate, lengths, offsets)
+    return offsets
+
+
+def checked_offsets(steps: Steps, data: Tensor, indices: Tensor | None, lengths: Tensor) -> Tensor:
+    if indices is None:
+        return offsets_of(steps, lengths, data.shape[0], f"rows of {data}")
+    check_indices(steps, indices, data.shape[0], f"rows of {data}")
+    return offsets_of(steps, lengths, indices.size, f"entries in {indices}")
+
+
+def pool(
+    steps: Steps, data: Tensor, indices: Tensor | None, offsets: Tensor, weights: Tensor | None, mean: bool, Y: Tensor
+) -> None:
+    cost = indices.size * (row_width(data) + ROW_COST) if indices else data.size
+    steps.run(_pool, Y, data, indices or _IN_ORDER, offsets, weights, mean, cost=cost + Y.size)
+
+
+def pool_weight_gradient(
+    steps: Steps, dY: Tensor, data: Tensor, indices: Tensor | None, offsets: Tensor, dweights: Tensor
+) -> None:
+    cost = dweights.size * (row_width(data) + ROW_COST)
+    steps.run(_dot_rows, dY, data, indices or _IN_ORDER, offsets, dweights, cost=cost)
+
+
+@generic
+def _load_floats(table: Any, at: Any, count: Any) -> Callable[..., Vec]:
+    if table.dtype == types.uint16:
+        return lambda table, at, count: from_half(load(table, at, count))
+    return lambda table, at, count: load(table, at, count)
+
+
+@inline
+def _row(indices: Flat, i: int) -> Any:
+    return np.int64(indices[np.uint64(i)]) if len(indices) else i
+
+
+@kernel
+def _accumulate(lengths: Flat, offsets: Flat) -> None:
+    offsets[0] = end = 0
+    for i in range(len(lengths)):
+        end += lengths[i]
+        offsets[i + 1] = end
+
+
+@kernel(split="Y")
+def _pool(Y: Rows, data: Rows, indices: Flat, offsets: Flat, weights: Flat, mean: bool, start: int, stop: int) -> None:
+    width = Y.shape[1]
+    for segment in range(start, stop):
+        first, last = offsets[segment], offsets[segment + 1]
+        for column in range(0, width, 2 * LANES):
+            left = width - column
+            low = high = zeros(Y)
+            for block in range(first, last, _BLOCK):
+                block_low = block_high = zeros(Y)
+                for i in range(block, min(block + _BLOCK, last)):
+                    if i + AHEAD < len(indices):
+                        ahead = _row(indices, i + AHEAD) * width + column
+                        prefetch(data, ahead)
+                        prefetch(data, ahead + min(left, 2 * LANES) - 1)
+                    at = _row(indices, i) * width + column
+                    weight = splat(weights[np.uint64(i)], Y) if len(weights) else splat(1, Y)
+                    block_low += weight * _load_floats(data, at, left)
+                    if left > LANES:
+                        block_high += weight * _load_floats(data, at + LANES, left - LANES)
+                low, high = low + block_low, high + block_high
+            if mean and last > first:
+                low, high = low / (last - first), high / (last - first)
+            store(Y, segment * width + column, low, left)
+            if left > LANES:
+                store(Y, segment * width + column + LANES, high, left - LANES)
+
+
+@kernel(split="dY")
+def spread(dY: Rows, offsets: Flat, weights: Flat, mean: bool, dX: Flat, start: int, stop: int) -> None:
+    """Give each row of a segment its share of the segment's gradient."""
+    width = dY.shape[1]
+    for segment in range(start, stop):
+        first, last = offsets[segment], offsets[segment + 1]
+        share = splat(1 / (last - first) if mean else 1.0, dY)
+        for i in range(first, last):
+            weight = share * weights[np.uint64(i)] if len(weights) else share
+            for column in range(0, width, LANES):
+                left = width - column
+                store(dX, i * width + column, weight * load(dY, segment * width + column, left), left)
+
+
+@kernel(split="dY")
+def _dot_rows(dY: Rows, data: Rows, indices: Flat, offsets: Flat, dweights: Flat, start: int, stop: int) -> None:
+    width = dY.shape[1]
+    for segment in range(start, stop):
+        for i in range(offsets[segment], offsets[segment + 1]):
+            if i + AHEAD < len(indices):
+                prefetch_row(data, _row(indices, i + AHEAD) * width, width)
+            at, sums = _row(indices, i) * width, zeros(dY)
+            for column in range(0, width, LANES):
+                left = width - column
+                sums += load(dY, segment * width + column, left) * _load_floats(data, at + column, left)
+            dweights[i] = total(sums)
+
+
+@kernel(split="Y")
+def pool_largest(Y: Rows, data: Flat, offsets: Flat, start: int, stop: int) -> None:
+    width = Y.shape[1]
+    for segment in range(start, stop):
+        first, last = offsets[segment], offsets[segment + 1]
+        for column in range(0, width, LANES):
+            best = splat(-np.inf if last > first else 0.0, Y)
+            for i in range(first, last):
+                x = load(data, i * width + column, width - column)
+                best = where(x != x, x, maximum(best, x))
+            store(Y, segment * width + column, best, width - column)
+
+
+@kernel(split="Y")
+def spread_to_largest(Y: Rows, dY: Flat, data: Flat, offsets: Flat, dX: Flat, start: int, stop: int) -> None:
+    width = Y.shape[1]
+    for segment in range(start, stop):
+        for i in range(offsets[segment], offsets[segment + 1]):
+            for column in range(0, width, LANES):
+                here, there, left = i * width + column, segment * width + column, width - column
+                chosen = load(data, here, left) == load(Y, there, left)
+                store(dX, here, where(chosen, load(dY, there, left), 0), left)
