@@ -65,3 +65,16 @@ operator("EnsureDense", "Copy, but a sparse gradient becomes dense here.", **_CO
 def CopyOnDeviceLike(X: Spec, like: Spec) -> Spec:
     """Copy. All tensors are in the CPU's memory, so `like` isn't read."""
     return _same(X)
+
+
+@operator(
+    outputs="Y *Ys",
+    types={},
+    lower=lambda steps: None,
+    gradient=no_gradient,
+    reference=lambda more: [np.empty(0, np.float32)] * (1 + len(more)),
+    samples=[Sample((2, 3)), Sample((2,), integers((3,), 0, 9), outputs=2)],
+)
+def Free(X: Spec, *more: Spec) -> list[Spec]:
+    """Gives up the contents of the blobs, which it names as its outputs too. Each becomes an empty float32 vector."""
+    return [Spec((0,))] * (1 + len(more))
