@@ -1,0 +1,171 @@
+"""Applying an optimizer to a whole model. Keywords that a builder doesn't name go to its optimizer's class."""
+
+from collections.abc import Iterable
+from typing import Any, NoReturn, TypeVar
+
+from netbrew import ops
+from netbrew.net import _hooks, core
+from netbrew.net.core._blob import Blob, as_list
+from netbrew.net.model_helper import ModelHelper
+from netbrew.net.optimizer._adaptive import (
+    AdadeltaOptimizer,
+    AdagradOptimizer,
+    AdamOptimizer,
+    FtrlOptimizer,
+    RmsPropOptimizer,
+)
+from netbrew.net.optimizer._base import Optimizer
+from netbrew.net.optimizer._gradients import decay, gradients_of_their_own
+from netbrew.net.optimizer._multipliers import clipping_ratio, injection
+from netbrew.net.optimizer._placement import Placement
+from netbrew.net.optimizer._rule import one, per_device
+from netbrew.net.optimizer._sgd import MultiPrecisionSgdOptimizer, SgdOptimizer
+
+Chosen = TypeVar("Chosen", bound=Optimizer)
+
+
+def build(
+    model: ModelHelper,
+    optimizer: Chosen,
+    weights_only: bool = False,
+    use_param_info_optim: bool = True,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    parameters: Iterable[Blob] | None = None,
+) -> Chosen:
+    """Add the update of each parameter that has a gradient, or of those in `parameters`, and return the optimizer.
+
+    A parameter whose ParameterInfo has an `optimizer` is left to that one. The others' learning rate shrinks while the
+    norm of all gradients exceeds `max_gradient_norm`, and follows `set_lr_injection` if `allow_lr_injection`.
+    On an error the model is left as it was.
+    """
+    with _hooks.all_or_nothing(model):
+        infos = gradients_of_their_own(model)
+        placement = Placement(model)
+        infos = placement.in_reach(infos)
+        for chosen in (model.weights if weights_only else None, _with_gradients(model, parameters)):
+            if chosen is not None:
+                names = set(chosen)
+                infos = [info for info in infos if info.blob in names]
+
+        factors = []
+        if max_gradient_norm is not None and infos:
+            factors.append(clipping_ratio(model, infos, placement, max_gradient_norm))
+        if allow_lr_injection:
+            factors.append(injection(model))
+        if factors:
+            product = factors[0] if len(factors) == 1 else model.net.Mul(factors, "lr_multiplier", broadcast=1)
+            optimizer.add_lr_multiplier(product)
+
+        for info in infos:
+            with placement.beside(info):
+                update = info.optimizer if use_param_info_optim and info.optimizer else optimizer
+                update(model.net, model.param_init_net, info)
+    return optimizer
+
+
+def _with_gradients(model: ModelHelper, parameters: Iterable[Blob] | None) -> list[Blob] | None:
+    if parameters is None:
+        return None
+    chosen = as_list(parameters)
+    for param in chosen:
+        if param not in model.param_to_grad:
+            raise ops.GradientError(f'"{param!s}" is not a parameter of model "{model.name}" that has a gradient')
+    return chosen
+
+
+def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
+    """Add `weight_decay` times each weight to its gradient. Biases are spared. Call it before the optimizer's builder.
+
+    A sparse gradient stays sparse: the rows that it touches decay, once each.
+    """
+    infos = gradients_of_their_own(model)
+    placement, weights, init_net = Placement(model), set(model.weights), model.param_init_net
+    rates: dict[str, core.BlobReference] = {}
+    for info in placement.in_reach(infos):
+        if info.blob in weights:
+            with placement.beside(info):
+                unit, name = one(init_net), per_device("wd")
+                if name not in rates:
+                    rate = init_net.NextScopedBlob(name)
+                    rates[name] = init_net.ConstantFill([], rate, shape=[1], value=float(weight_decay))
+                decay(model, info, unit, rates[name])
+
+
+def build_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> SgdOptimizer:
+    optimizer = SgdOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
+
+
+def build_multi_precision_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> MultiPrecisionSgdOptimizer:
+    optimizer = MultiPrecisionSgdOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
+
+
+def build_fp16_sgd(model: ModelHelper, base_learning_rate: float, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(
+        "build_fp16_sgd needs FP16MomentumSGDUpdate, an operator for GPUs only. Call add_weight_decay and then"
+        " build_sgd, or build_multi_precision_sgd to keep float16 parameters."
+    )
+
+
+def build_adam(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdamOptimizer:
+    optimizer = AdamOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
+
+
+def build_rms_prop(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> RmsPropOptimizer:
+    optimizer = RmsPropOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
+
+
+def build_adagrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdagradOptimizer:
+    optimizer = AdagradOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, False, True, max_gradient_norm, allow_lr_injection, parameters)
+
+
+def build_adadelta(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> AdadeltaOptimizer:
+    optimizer = AdadeltaOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, False, True, max_gradient_norm, allow_lr_injection, parameters)
+
+
+def build_ftrl(model: ModelHelper, engine: str = "SIMD", **kwargs: Any) -> FtrlOptimizer:
+    return build(model, FtrlOptimizer(engine=engine, **kwargs))
