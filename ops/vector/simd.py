@@ -37,6 +37,7 @@ __all__ = [
     "maximum",
     "minimum",
     "prefetch",
+    "quotient",
     "rint",
     "smallest",
     "splat",
@@ -262,6 +263,20 @@ sqrt, floor, ceil, rint = map(_unary, ("sqrt", "floor", "ceil", "rint"))
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise(_float_function("fmuladd"), a, b, c)
+
+
+@intrinsic
+def quotient(typing: Any, a: Any, b: Any) -> Any:
+    """a / b. Signed integers round towards zero, and never trap: a / 0 is 0, and the least one over -1 wraps around."""
+
+    def emit(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+        if isinstance(dtype, types.Float):
+            return builder.fdiv(a, b)
+        one = spread(builder, b.type.element(1))
+        trivial = builder.icmp_unsigned("<=", builder.add(b, one), one)  # -1 or 0
+        return builder.select(trivial, builder.mul(a, b), builder.sdiv(a, builder.select(trivial, one, b)))
+
+    return _lanewise(emit, a, b)
 
 
 @intrinsic

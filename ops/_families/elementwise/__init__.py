@@ -1,0 +1,1 @@
+"""Operators that work on each element, or on matching elements, by itself."""

@@ -1,0 +1,152 @@
+"""Sum, Mean, Max and Min of any number of tensors of one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netbrew.ops._families.elementwise.cast import cast
+from netbrew.ops._families.elementwise.lanewise import Function, Lanewise
+from netbrew.ops.kit import (
+    NUMBERS,
+    PLAIN,
+    Backward,
+    GradientOp,
+    Options,
+    Ref,
+    Refused,
+    Sample,
+    Spec,
+    Steps,
+    Tensor,
+    integers,
+    operator,
+    same_shape,
+    uniform,
+)
+from netbrew.ops.vector import moves
+from netbrew.ops.vector.simd import maximum, minimum, where
+
+# For two tensors, three, and so on.
+_ADD = (
+    Lanewise("Sum", lambda a, b: a + b),
+    Lanewise("Sum", lambda a, b, c: a + b + c),
+    Lanewise("Sum", lambda a, b, c, d: a + b + c + d),
+)
+_OR = (Lanewise("Sum", lambda a, b: a | b),)
+_DIVIDE = Lanewise("Mean", lambda x, count: x / count, scalars=1)
+_WHERE_EQUAL = Lanewise("ExtremeGradient", lambda x, y, dy: where(x == y, dy, 0))
+
+_FOLD: Options = {"inplace": {"Y": "X more"}, "any_layout": True}
+_SAMPLES = [
+    Sample((2, 3, 2, 3), (2, 3, 2, 3)),
+    Sample(*[(5,)] * 6),
+    Sample((3,)),
+    Sample((0, 2), (0, 2)),
+    Refused((2, 3), (3, 2), says="same shape"),
+]
+
+
+def _fold(steps: Steps, loops: Sequence[Lanewise], sources: list[Tensor], Y: Tensor) -> None:
+    """Only the last pass writes Y, so that it may take the place of any source."""
+    most = len(loops) + 1
+    partial = steps.scratch((Y.size,), Y.dtype) if len(sources) > most else Y
+    while len(sources) > most:
+        loops[-1].run(steps, sources[:most], partial)
+        sources = [partial, *sources[most:]]
+    if len(sources) == 1:
+        moves.copy(steps, sources[0], Y)
+    else:
+        loops[len(sources) - 2].run(steps, sources, Y)
+
+
+@operator(
+    types=PLAIN,  # gradients of any type add up here
+    gradient=lambda g, more, dY: [dY] * (1 + len(more)),
+    reference=lambda X, more: sum(more, X),
+    samples=[*_SAMPLES, Sample(*[integers((19,), -9, 9)] * 3), Sample(*[uniform((19,), -9, 9, np.float16)] * 2)],
+    **_FOLD,
+)
+def Sum(X: Spec, *more: Spec) -> Spec:
+    """The sum of tensors of one shape."""
+    return same_shape(X, *more)
+
+
+@Sum.lowering
+def _(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor) -> None:
+    if Y.dtype != np.float16:
+        _fold(steps, _OR if Y.dtype == bool else _ADD, [X, *more], Y)
+        return
+    total, term = (steps.scratch((Y.size,), np.float32) for _ in range(2))
+    cast(steps, X, total)
+    for source in more:
+        cast(steps, source, term)
+        _ADD[0].run(steps, [total, term], total)
+    cast(steps, total, Y)
+
+
+@operator(
+    gradient=lambda g, more, dY: g.MeanGradient(dY, outputs=1 + len(more)),
+    reference=lambda X, more: np.mean([X, *more], axis=0),
+    samples=_SAMPLES,
+    **_FOLD,
+)
+def Mean(X: Spec, *more: Spec) -> Spec:
+    """The mean of tensors of one shape."""
+    return same_shape(X, *more)
+
+
+@Mean.lowering
+def _(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor) -> None:
+    _fold(steps, _ADD, [X, *more], Y)
+    _DIVIDE.run(steps, [Y], Y, 1 + len(more))
+
+
+@operator(outputs="*dXs", any_layout=True, gradient=lambda g, ddXs: g.Mean(*ddXs))
+def MeanGradient(dY: Spec, *, num_outputs: int) -> list[Spec]:
+    """The gradient of Mean."""
+    return [dY.like()] * num_outputs
+
+
+@MeanGradient.lowering
+def _(steps: Steps, dY: Tensor, dXs: list[Tensor]) -> None:
+    for dX in dXs:
+        if dX.wanted:
+            _DIVIDE.run(steps, [dY], dX, len(dXs))
+
+
+def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) -> None:
+    loop = Lanewise(name, lambda a, b: where(b != b, b, choose(a, b)))
+    gradient = f"{name}Gradient"
+
+    @operator(
+        name,
+        f"The {adjective} of tensors of one shape, element by element. Tied elements all get the whole gradient.",
+        types=NUMBERS,
+        lower=lambda steps, X, more, Y: _fold(steps, [loop], [X, *more], Y),
+        gradient=GradientOp("Y dY X more", "dX dmore"),
+        reference=lambda X, more: in_numpy([X, *more], axis=0),
+        samples=_SAMPLES,
+        **_FOLD,
+    )
+    def forward(X: Spec, *more: Spec) -> Spec:
+        return same_shape(X, *more)
+
+    @operator(gradient, f"The gradient of {name}.", outputs="*dXs", types=NUMBERS, any_layout=True)
+    def backward(Y: Spec, dY: Spec, *Xs: Spec) -> list[Spec]:
+        return [same_shape(Y, dY, *Xs)] * len(Xs)
+
+    @backward.lowering
+    def _(steps: Steps, Y: Tensor, dY: Tensor, Xs: list[Tensor], dXs: list[Tensor]) -> None:
+        for X, dX in zip(Xs, dXs, strict=True):
+            if dX.wanted:
+                _WHERE_EQUAL.run(steps, [X, Y, dY], dX)
+
+    @backward.differentiate
+    def _(g: Backward, Y: Ref, Xs: list[Ref], ddXs: list[Ref]) -> list[Ref | None]:
+        return [None, g.Sum(*(g.emit(gradient, Y, ddX, X) for X, ddX in zip(Xs, ddXs, strict=False)))]
+
+
+_extreme("Max", "largest", maximum, np.max)
+_extreme("Min", "smallest", minimum, np.min)

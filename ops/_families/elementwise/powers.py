@@ -1,0 +1,124 @@
+"""Pow and Mod."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from netbrew.ops._families.elementwise.arithmetic import BROADCASTS
+from netbrew.ops._families.elementwise.broadcast import Broadcasting, Pairwise
+from netbrew.ops._families.elementwise.formula import terms
+from netbrew.ops._families.elementwise.lanewise import Lanewise
+from netbrew.ops.kit import (
+    INDICES,
+    Array,
+    Backward,
+    Flat,
+    OperatorError,
+    Ref,
+    Refused,
+    Sample,
+    Spec,
+    Steps,
+    Tensor,
+    integers,
+    kernel,
+    no_gradient,
+    operator,
+    positive,
+)
+from netbrew.ops.vector import vmath
+from netbrew.ops.vector.simd import Vec, splat, sqrt, where
+
+
+def _simple_power(x: Vec, exponent: float) -> Vec:
+    """For the exponents in `_SIMPLE`."""
+    if abs(exponent) == 0.5:
+        x = where(x == -np.inf, np.inf, abs(sqrt(x)))  # pow differs from sqrt at -inf and -0
+    elif exponent == 2:
+        x = x * x
+    elif exponent == 3:
+        x = x * x * x
+    return 1 / x if exponent < 0 else x
+
+
+_SIMPLE = (-1, -0.5, 0.5, 1, 2, 3)
+_SIMPLE_POWER = Lanewise("Pow", _simple_power, scalars=1)
+_FIXED_POWER = Lanewise("Pow", lambda x, exponent: vmath.power(x, splat(exponent, x)), scalars=1, cost=20)
+_POWER = Pairwise("Pow", vmath.power, cost=20)
+
+
+@operator(
+    doc=f"A to the power B, or to the power `exponent` if there is no B. {BROADCASTS}",
+    outputs="C",
+    inplace={"C": "A B"},
+    any_layout=True,
+    reference=lambda A, B, exponent, rule: A ** (exponent if B is None else rule.stretched(A, B)),
+    samples=[
+        Sample((2, 19), exponent=2),
+        Sample((5,), exponent=0),
+        Sample(positive((5,)), exponent=-0.5),
+        Sample(positive((2, 3, 2, 2)), exponent=1.75),
+        Sample(positive((2, 3, 2, 2)), (3,), broadcast=1, axis=1),
+        Sample(positive((3,)), (2, 1)),
+        Refused((3,), says="exponent"),
+    ],
+)
+def Pow(A: Spec, B: Spec | None = None, *, exponent: float | None = None, rule: Broadcasting) -> Spec:
+    if (B is None) == (exponent is None):
+        raise OperatorError("needs either a second input or the argument exponent")
+    return A.like(None if B is None else rule.shapes(A, B)[2])
+
+
+@Pow.lowering
+def _(steps: Steps, A: Tensor, B: Tensor | None, C: Tensor, exponent: float, rule: Broadcasting) -> None:
+    if B is None:
+        (_SIMPLE_POWER if exponent in _SIMPLE else _FIXED_POWER).run(steps, [A], C, exponent)
+    else:
+        _POWER.broadcast(steps, A, B, C, rule)
+
+
+@Pow.differentiate
+def _(g: Backward, A: Ref, B: Ref | None, C: Ref, dC: Ref, exponent: float) -> list[Ref]:
+    a, b, c, dc = terms(g, A, B, C, dC)
+    if B is None:
+        return [(exponent * dc * a ** (exponent - 1) if exponent else dc.filled(0)).ref]
+    by_A = (dc * a.Pow(b - 1, inherit=True)).Mul(b, inherit=True)
+    by_B = dc * c * (a + (1 - a.Abs().step())).Log()  # a power of 0 doesn't change with B, so 1 stands in for it
+    return [g.AddGradient(full.ref, A, B, outputs=2, inherit=True)[side] for side, full in enumerate((by_A, by_B))]
+
+
+@kernel(split="Y")
+def _remainder(X: Flat, Y: Flat, divisor: int, sign_follow_divisor: bool, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        rest = X[i] % divisor
+        Y[i] = rest - divisor if rest and not sign_follow_divisor and (X[i] < 0) != (divisor < 0) else rest
+
+
+@operator(
+    types=INDICES,
+    lower=lambda steps, X, Y, divisor, sign_follow_divisor: steps.run(
+        _remainder, X, Y, divisor, sign_follow_divisor, cost=20 * X.size
+    ),
+    inplace={"Y": "X"},
+    any_layout=True,
+    gradient=no_gradient,
+    samples=[
+        Sample(integers((3, 7), -20, 20), divisor=3),
+        Sample(integers((3, 7), -20, 20), divisor=-4, sign_follow_divisor=1),
+        Refused(np.int32([1]), divisor=0, says="divisor"),
+    ],
+)
+def Mod(X: Spec, *, divisor: int, sign_follow_divisor: bool = False) -> Spec:
+    """The remainder of X / `divisor`. It has X's sign, or the divisor's with `sign_follow_divisor`."""
+    if divisor == 0:
+        raise OperatorError("divisor must not be 0")
+    if sign_follow_divisor and abs(divisor) > 2 ** (8 * X.dtype.itemsize - 1):
+        raise OperatorError(f"the remainders for divisor={divisor} don't fit the type of {X}, {X.dtype}")
+    return X.like()
+
+
+@Mod.in_numpy
+def _(X: Array, divisor: int, sign_follow_divisor: bool) -> Any:
+    return (np.mod if sign_follow_divisor else np.fmod)(X, divisor)
