@@ -1,0 +1,1 @@
+"""Matrix products, and operators that work row by row."""

@@ -1,0 +1,1 @@
+"""Losses, and the metrics that are reported beside them. No gradient flows to labels, targets or weights."""

@@ -1,0 +1,120 @@
+"""What a reduction computes and how its gradient spreads back, whichever way an operator names the axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from netbrew.ops._families.reduce import axes
+from netbrew.ops.kit import Backward, Flat, Kernel, Ref, Rows, Shape, Steps, Tensor, generic, inline, kernel
+from netbrew.ops.vector import moves
+from netbrew.ops.vector.simd import LANES, Vec, load, splat, sqrt, store, where
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """`kept` is always X's shape with 1 for each reduced axis. `counts` replace the number of elements in a mean."""
+
+    reducer: axes.Reducer
+    spread: Kernel
+    mean: bool = False
+    root: bool = False
+
+    def lower(self, steps: Steps, X: Tensor, Y: Tensor, kept: Shape, counts: Tensor | None = None) -> None:
+        if not X.size and self.reducer in (axes.MAX, axes.MIN):
+            limits = np.finfo(X.dtype) if X.dtype.kind == "f" else np.iinfo(X.dtype)
+            moves.fill(steps, Y, limits.min if self.reducer is axes.MAX else limits.max)
+            return
+        axes.reduce_to(steps, self.reducer, X, Y, kept)
+        if self.mean and X.size:
+            steps.run(_divide, Y, counts or (X.size // Y.size,), Y)
+        if self.root:
+            steps.run(_root, Y)
+
+    def lower_gradient(
+        self,
+        steps: Steps,
+        X: Tensor,
+        Y: Tensor | None,
+        dY: Tensor,
+        dX: Tensor,
+        kept: Shape,
+        counts: Tensor | None = None,
+    ) -> None:
+        """Only the extremes and the root need `Y`."""
+        if not X.size:
+            return
+        if self.mean:
+            whole, dY = dY, steps.scratch(dY.shape, dY.dtype)
+            steps.run(_divide, whole, counts or (X.size // dY.size,), dY)
+        *outer, (width, constant) = axes.merged_axes(X.shape, kept) or [(1, True)]
+        table, stride = [], 1 if constant else width
+        for size, reduced in reversed(outer):
+            table.append((size, 0 if reduced else stride))
+            stride *= 1 if reduced else size
+        steps.run(self.spread, X, Y or dY, dY, dX, np.array(table, np.int64).reshape(-1, 2), width, constant)
+
+
+def again(g: Backward, *inputs: Ref) -> Ref:
+    """The operator that is being differentiated, on other inputs."""
+    return g.emit(g.forward.type, *inputs, inherit=True)
+
+
+def _spreader(slope: Callable[..., Vec]) -> Kernel:
+    """A kernel that sets dX to `slope(x, y, dy)`, where y and dy belong to the result that x went into."""
+
+    @kernel(split="dX")
+    def spread(
+        X: Flat, Y: Flat, dY: Flat, dX: Flat, outer: Rows, width: int, constant: bool, start: int, stop: int
+    ) -> None:
+        # X is rows of `width`, along which y is `constant` or not. `outer` has each other axis's size and stride in Y.
+        for row in range(start // width, -(-stop // width)):
+            rest, at = row, 0
+            for axis in range(len(outer)):
+                rest, index = divmod(rest, outer[axis, 0])
+                at += index * outer[axis, 1]
+            end = min(stop, (row + 1) * width)
+            for i in range(max(start, row * width), end, LANES):
+                if constant:
+                    y, dy = splat(Y[at], Y), splat(dY[at], dY)
+                else:
+                    y, dy = load(Y, at + i - row * width, end - i), load(dY, at + i - row * width, end - i)
+                store(dX, i, slope(load(X, i, end - i), y, dy), end - i)
+
+    return spread
+
+
+@generic
+def _quotient(amount: Any, count: Any) -> Any:
+    if isinstance(amount, types.Float):
+        return lambda amount, count: amount / count
+    return lambda amount, count: (amount + (count - 1) * (amount < 0)) // count  # towards zero
+
+
+@kernel(split="target")
+def _divide(source: Flat, counts: Flat, target: Flat, start: int, stop: int) -> None:
+    """There is one count for all, or one for each. A mean of nothing is 0."""
+    for i in range(start, stop):
+        target[i] = _quotient(source[i], max(counts[min(i, len(counts) - 1)], 1))
+
+
+@kernel(split="Y")
+def _root(Y: Flat, start: int, stop: int) -> None:
+    for i in range(start, stop, LANES):
+        store(Y, i, sqrt(load(Y, i, stop - i)), stop - i)
+
+
+_to_all = _spreader(inline(lambda x, y, dy: dy))
+_to_ties = _spreader(inline(lambda x, y, dy: where(x == y, dy, 0)))
+
+SUM = Statistic(axes.SUM, _to_all)
+MEAN = Statistic(axes.SUM, _to_all, mean=True)
+MAX = Statistic(axes.MAX, _to_ties)
+MIN = Statistic(axes.MIN, _to_ties)
+L1 = Statistic(axes.SUM_OF_MAGNITUDES, _spreader(inline(lambda x, y, dy: where(x > 0, dy, where(x < 0, -dy, 0)))))
+L2 = Statistic(axes.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: where(y == 0, 0, x / y * dy))), root=True)
+SQUARES = Statistic(axes.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: (x + x) * dy)))
