@@ -1,5 +1,7 @@
 """Making one OperatorDef."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any
 
