@@ -1,0 +1,1 @@
+"""Operators that normalise: by the statistics of channels, of rows or of neighbours."""
