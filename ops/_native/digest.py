@@ -39,7 +39,8 @@ def _describe(item: object) -> tuple[str, list[object]]:
         return f"{item.__module__}.{item.__qualname__}", []
     if isinstance(item, FunctionType):
         cells = [cell.cell_contents for cell in item.__closure__ or ()]
-        return "function", [item.__code__, item.__defaults__, item.__kwdefaults__, *cells, *_globals_used(item)]
+        parts = [item.__code__, item.__defaults__, item.__kwdefaults__, *cells, *_globals_used(item)]
+        return f"function of {item.__module__}", parts  # loading it from the cache imports that module
     if isinstance(item, CodeType):
         return f"{item.co_code.hex()}{item.co_names}{item.co_varnames}", list(item.co_consts)
     if isinstance(item, type):

@@ -78,7 +78,7 @@ def compile_native(function: FunctionType, words: int) -> Any:
     build = functools.partial(numba.cfunc, numba.int64(*[numba.int64] * words), **_OPTIONS)
     try:
         native = build(cache=True)(function)
-    except (OSError, EOFError, pickle.UnpicklingError, RuntimeError) as problem:
+    except (OSError, EOFError, pickle.UnpicklingError, ImportError, RuntimeError) as problem:
         native = build(cache=False)(function)
         _warn_uncached(problem)
     if not native.cache_hits:

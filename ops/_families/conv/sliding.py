@@ -1,0 +1,165 @@
+"""A convolution's three products: for its output, its input's gradient and its filter's. Images are channels-last."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from netbrew.ops._families.conv.window import Geometry
+from netbrew.ops.kit import Flat, Rank4, Shape, Steps, Tensor, inline, kernel
+from netbrew.ops.vector.product import Finish, Loop, Product
+from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
+
+
+class _Strides(NamedTuple):
+    """Of a filter: between its output channels, its input channels, and its taps along each axis."""
+
+    units: int
+    channels: int
+    taps: Shape
+
+
+class _Phase(NamedTuple):
+    """Along one axis, the inputs `first`, `first + stride`, ... are all reached by the same few taps."""
+
+    first: int
+    size: int
+    taps: range  # descending, so that they meet ascending outputs
+    output: int  # where the first of them meets the first input
+    gap: int  # between the outputs of two of them
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The filter is (units, channels of a group, taps...) in order NCHW, and has those channels last in NHWC."""
+
+    geometry: Geometry
+    units: int
+    groups: int
+    order: str
+
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
+        image, start, pixels, taps = self._windows(steps, X)
+        w, (channels, units) = self._strides(W), self._group_sizes
+        rows = [Loop(loop.size, a=loop.a, c=loop.b) for loop in pixels]
+        depth = [
+            *(loop._replace(b=step) for loop, step in zip(taps, w.taps, strict=True)),
+            Loop(channels, 1, w.channels),
+        ]
+        nest = self._by_group(Loop(self.groups, channels, units * w.units, units), Loop(units, b=w.units, c=1))
+        Product(image, W, Y, rows, depth, *nest, Loop(1, a=start)).lower(steps, finish)
+
+    def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
+        image, start, pixels, taps = self._windows(steps, X)
+        w, (channels, units) = self._strides(dW), self._group_sizes
+        rows = [
+            *(loop._replace(c=step) for loop, step in zip(taps, w.taps, strict=True)),
+            Loop(channels, 1, 0, w.channels),
+        ]
+        nest = self._by_group(Loop(self.groups, channels, units, units * w.units), Loop(units, b=1, c=w.units))
+        Product(image, dY, dW, rows, pixels, *nest, Loop(1, a=start)).lower(steps)
+
+    def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Finish) -> None:
+        """A convolution of dY with the flipped filter. Under a stride, each phase of the input has its own."""
+        if not dX.size:
+            return
+        g, w, (channels, units) = self.geometry, self._strides(W), self._group_sizes
+        phases = list(map(_phases, g.input, g.kernel, g.stride, g.dilation, g.before))
+        lows = [min((p.output for p in axis if p.taps), default=0) for axis in phases]
+        highs = [
+            max((p.output + p.size + (len(p.taps) - 1) * p.gap for p in axis if p.taps), default=0) for axis in phases
+        ]
+        image, origin = _padded(steps, dY.stored, lows, highs)
+        (a_image, *a_steps, _), (c_image, *c_steps, _) = image.strides, dX.stored.strides
+        nest = self._by_group(Loop(self.groups, units, units * w.units, channels), Loop(channels, b=w.channels, c=1))
+        for phase in itertools.product(*phases):
+            rows, depth, start = [Loop(g.batch, a=a_image, c=c_image)], [], Loop(1, a=origin)
+            for p, stride, a, b, c in zip(phase, g.stride, a_steps, w.taps, c_steps, strict=True):
+                rows.append(Loop(p.size, a=a, c=c * stride))
+                depth.append(Loop(len(p.taps), a=a * p.gap, b=b * p.taps.step))
+                start = Loop(1, start.a + a * p.output, start.b + b * p.taps.start, start.c + c * p.first)
+            Product(image, W, dX, rows, [*depth, Loop(units, 1, w.units)], *nest, start).lower(steps, finish)
+
+    @property
+    def _group_sizes(self) -> tuple[int, int]:
+        return self.geometry.channels // self.groups, self.units // self.groups
+
+    def _strides(self, W: Tensor) -> _Strides:
+        units, *rest = W.strides
+        return (
+            _Strides(units, rest[0], tuple(rest[1:]))
+            if self.order == "NCHW"
+            else _Strides(units, rest[-1], tuple(rest[:-1]))
+        )
+
+    def _by_group(self, groups: Loop, columns: Loop) -> tuple[Loop, list[Loop]]:
+        """The columns and the batch. Groups of one channel would leave all lanes but one idle, so they are the lanes."""
+        return (groups, []) if self._group_sizes == (1, 1) and self.groups > 1 else (columns, [groups])
+
+    def _windows(self, steps: Steps, X: Tensor) -> tuple[Tensor, int, list[Loop], list[Loop]]:
+        """The padded image, its first window, the loops over the outputs (B strides as in Y), and those over the taps."""
+        g = self.geometry
+        lows = [-before for before in g.before]
+        axes = zip(lows, g.output, g.stride, g.kernel, g.dilation, strict=True)
+        highs = [low + (outputs - 1) * stride + (taps - 1) * gap + 1 for low, outputs, stride, taps, gap in axes]
+        image, origin = _padded(steps, X.stored, lows, highs)
+        per_image, *strides, _ = image.strides
+        sizes = g.batch, *g.output
+        a_steps = per_image, *map(math.prod, zip(strides, g.stride, strict=True))
+        pixels = [Loop(size, a_steps[i], math.prod(sizes[i + 1 :]) * self.units) for i, size in enumerate(sizes)]
+        taps = [Loop(size, a=stride * gap) for size, stride, gap in zip(g.kernel, strides, g.dilation, strict=True)]
+        return image, origin + sum(map(math.prod, zip(lows, strides, strict=True))), pixels, taps
+
+
+def _phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
+    """Tap `k` of output `o` reads the input `o * stride + k * dilation - before`."""
+    period = stride // math.gcd(stride, dilation)
+    last_taps = {(tap * dilation - before) % stride: tap for tap in range(max(0, kernel - period), kernel)}
+    phases = []
+    for first in range(min(stride, size)):
+        tap = last_taps.get(first, -1)
+        output = (first + before - tap * dilation) // stride
+        phases.append(
+            _Phase(first, len(range(first, size, stride)), range(tap, -1, -period), output, period * dilation // stride)
+        )
+    return phases
+
+
+def _padded(steps: Steps, image: Tensor, lows: Sequence[int], highs: Sequence[int]) -> tuple[Tensor, int]:
+    """The image with zeros wherever the ranges from `lows` to `highs` leave it, and where its first pixel now lies."""
+    batch, *sizes, channels = image.shape
+    before = [max(0, -low) for low in lows]
+    wider = [pad + max(size, high) for pad, size, high in zip(before, sizes, highs, strict=True)]
+    if wider == sizes:
+        return image, 0
+    padded = steps.scratch((batch, *wider, channels), image.dtype)
+    unit = [1] * (3 - len(sizes))
+    front, top, left = [0] * len(unit) + before
+    source, target = image.reshape(batch, *unit, *sizes, channels), padded.reshape(batch, *unit, *wider, channels)
+    steps.run(_pad, source, target, front, top, left * channels, math.prod(target.shape[:3]))
+    return padded, sum(map(math.prod, zip(before, padded.strides[1:], strict=False)))
+
+
+@kernel(split="lines")
+def _pad(image: Rank4, padded: Rank4, front: int, top: int, left: int, lines: int, start: int, stop: int) -> None:
+    (_, depth, height, width), (_, planes, rows, columns) = image.shape, padded.shape
+    for line in range(start, stop):
+        n, z, y = line // (planes * rows), line // rows % planes - front, line % rows - top
+        at, end = line * columns, (line + 1) * columns
+        if 0 <= z < depth and 0 <= y < height:
+            _fill(padded, at, at + left, zeros(padded))
+            at += left
+            read = ((n * depth + z) * height + y) * width
+            for i in range(0, width, LANES):
+                store(padded, at + i, load(image, read + i, width - i), width - i)
+            at += width
+        _fill(padded, at, end, zeros(padded))
+
+
+@inline
+def _fill(target: Flat, start: int, stop: int, value: Vec) -> None:
+    for i in range(start, stop, LANES):
+        store(target, i, value, stop - i)

@@ -1,0 +1,108 @@
+"""The loops around the tile: a job's rows, depth and columns, in blocks that stay in the cache."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from netbrew.ops._native.jit import inline
+from netbrew.ops._native.kernel import Flat, Kernel, Rows, kernel
+from netbrew.ops.vector._tile import Sweep, sweeper
+
+
+class Blocking(NamedTuple):
+    """Columns come in panels of `panel`, but the last one has whatever is left."""
+
+    row_block: int
+    columns: int
+    panel: int
+    panels: int
+    depth: int
+    length: int  # of a run
+    a_step: int
+    b_step: int  # or 0, if B is packed panel by panel
+    clamp: int
+
+
+# A job is a row of a table: where its A, B, C and bias start, and its ranges of rows, panels and depth blocks.
+A_AT, B_AT, C_AT, BIAS_AT, FIRST_ROW, END_ROW, FIRST_PANEL, END_PANEL, FIRST_BLOCK, END_BLOCK = range(10)
+
+
+@inline
+def _list_rows(loops: Rows, first: int, count: int, table: Flat, at: int) -> None:
+    """Write some rows' offsets in A and C. `loops` has (size, A's stride, C's stride), innermost first."""
+    size, a_step, c_step = loops[0, 0], loops[0, 1], loops[0, 2]
+    done = 0
+    while done < count:
+        rest = first + done
+        left = min(size - rest % size, count - done)
+        a = c = 0
+        for loop in range(len(loops)):
+            rest, index = divmod(rest, loops[loop, 0])
+            a += index * loops[loop, 1]
+            c += index * loops[loop, 2]
+        for row in range(left):
+            table[2 * (at + done + row)] = a + row * a_step
+            table[2 * (at + done + row) + 1] = c + row * c_step
+        done += left
+
+
+def _multiplier(lanewise: bool) -> Kernel:
+    sweep = sweeper(lanewise)
+
+    @kernel(split="jobs")
+    def multiply(
+        A: Flat,
+        B: Flat,
+        C: Flat,
+        bias: Flat,
+        addend: Flat,
+        jobs: Rows,
+        loops: Rows,
+        runs: Flat,
+        blocks: Rows,
+        row_table: Flat,
+        plan: Blocking,
+        low: float,
+        high: float,
+        start: int,
+        stop: int,
+        part: int,
+    ) -> None:
+        own_rows = part * plan.row_block
+        for job in range(start, stop):
+            for row in range(jobs[job, FIRST_ROW], jobs[job, END_ROW], plan.row_block):
+                rows = min(plan.row_block, jobs[job, END_ROW] - row)
+                _list_rows(loops, row, rows, row_table, own_rows)
+                for block in range(jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK]):
+                    run, skip = blocks[block, 0], blocks[block, 2]
+                    opens, closes = block == jobs[job, FIRST_BLOCK], block + 1 == jobs[job, END_BLOCK]
+                    for panel in range(jobs[job, FIRST_PANEL], jobs[job, END_PANEL]):
+                        column = panel * plan.panel
+                        width = plan.panel if panel + 1 < plan.panels else plan.columns - column
+                        b_step = plan.b_step if plan.b_step else width
+                        b = jobs[job, B_AT] + (column if plan.b_step else column * plan.depth)
+                        b += (run * plan.length + skip) * b_step
+                        piece = Sweep(
+                            jobs[job, A_AT] + skip * plan.a_step + (column if lanewise else 0),
+                            plan.a_step,
+                            b,
+                            b_step,
+                            jobs[job, C_AT] + column,
+                            width,
+                            own_rows,
+                            rows,
+                            run,
+                            blocks[block, 1],
+                            blocks[block, 3],
+                            jobs[job, BIAS_AT] + column if opens and len(bias) else -1,
+                            len(addend) if opens else 1,  # later blocks add to what the earlier ones left in C
+                            plan.clamp if closes else 0,
+                            b + plan.panel * plan.depth,
+                        )
+                        sweep(A, B, C, bias, addend if opens else C, row_table, runs, piece, (low, high))
+
+    return multiply
+
+
+multiply = _multiplier(lanewise=False)
+multiply_lanewise = _multiplier(lanewise=True)

@@ -1,0 +1,227 @@
+"""One lowering for every sum of products: C[batch, rows, columns] = sum over the depth of A times B.
+
+Each of those four indices is a nest of loops with a stride in each tensor. A transpose, a group, a sliding window and
+a broadcast are then all just strides, and FC, MatMul, Conv and their gradients differ only in the loops that they list.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from netbrew.ops._native.kernel import Flat, Rows, kernel
+from netbrew.ops._spec import Array
+from netbrew.ops._steps import Steps
+from netbrew.ops._tensor import Tensor
+from netbrew.ops.vector import moves
+from netbrew.ops.vector._product_kernel import Blocking, multiply, multiply_lanewise
+from netbrew.ops.vector._tile import ROW_MULTIPLE, SHORT_ROWS, TILE_ROWS
+from netbrew.ops.vector.moves import Strided
+from netbrew.ops.vector.simd import LANES, REGISTERS, load, store
+
+__all__ = ["Finish", "Loop", "Product"]
+
+_DEPTH_BLOCK = 512
+_CACHED = 48 * 1024  # elements of one operand that stay in the second-level cache beside the others
+_WIDEST_UNPACKED = 128  # a longer stride of B wastes cache sets
+
+
+class Loop(NamedTuple):
+    """`size` turns, each of which moves this many elements on in A, B and C."""
+
+    size: int
+    a: int = 0
+    b: int = 0
+    c: int = 0
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What happens to each sum while it is still in a register. `addend` is laid out like C, and may be C itself."""
+
+    bias: Tensor | None = None  # one for each column, and for each turn of the batch loops
+    addend: Tensor | None = None
+    low: float = -math.inf
+    high: float = math.inf
+
+
+_NOTHING = Finish()
+
+
+@dataclass(frozen=True)
+class Product:
+    """Loops are listed outermost first. Rows don't move in B, nor the depth in C, nor columns in A but by 1."""
+
+    A: Tensor
+    B: Tensor
+    C: Tensor
+    rows: Sequence[Loop]
+    depth: Sequence[Loop]
+    columns: Loop
+    batch: Sequence[Loop] = ()
+    start: Loop = Loop(1)  # noqa: RUF009  (where the first elements lie)
+
+    def lower(self, steps: Steps, finish: Finish = _NOTHING) -> None:
+        """With a `finish`, the columns must be neighbours in C."""
+        rows, depth, columns, batch = _count(self.rows), _count(self.depth), self.columns.size, _count(self.batch)
+        if not rows * columns * batch:
+            return
+        # A lanewise product loads for each multiplication, and a short depth is dwarfed by writing C.
+        cost = batch * rows * max(columns, LANES) * (depth * (1 + self.columns.a) + 8) // 8
+        panel, panels = _panels(rows, columns)
+        slices = self._slices(steps.parts(cost), panels, may_split_depth=finish == _NOTHING)
+        if slices[2] == 1 and (self.columns.c == 1 or columns == 1):
+            self._run(steps, finish, (panel, panels), slices, cost)
+            return
+        # Partial sums, or columns that lie apart, go through a dense buffer.
+        loops = [*self.batch, *self.rows, self.columns]
+        shape = [loop.size for loop in loops]
+        dense = [loop._replace(c=stride) for loop, stride in zip(loops, _dense_strides(shape), strict=True)]
+        partial = steps.scratch((slices[2], math.prod(shape)), self.C.dtype)
+        outer, inner = dense[: len(self.batch)], dense[len(self.batch) : -1]
+        direct = replace(self, C=partial, batch=outer, rows=inner, columns=dense[-1], start=self.start._replace(c=0))
+        direct._run(steps, finish, (panel, panels), slices, cost)
+        if slices[2] > 1:
+            steps.run(_add_to_first, partial, partial.shape[1])
+        target = Strided(self.C, [loop.c for loop in loops], self.start.c)
+        moves.copy_strided(steps, shape, Strided(partial, [loop.c for loop in dense]), target)
+
+    def _slices(self, parts: int, panels: int, may_split_depth: bool) -> tuple[int, int, int]:
+        """Into how many slices to cut the rows, the panels and the depth, to give each thread the least to do."""
+        rows, depth, columns, batch = _count(self.rows), _count(self.depth), self.columns.size, _count(self.batch)
+        pieces = 1 if batch >= 8 * parts else parts // math.gcd(parts, batch)
+        a_size = min(rows * depth, self.A.size // batch)
+
+        def time(slices: tuple[int, int, int]) -> float:
+            by_rows, by_panels, by_depth = slices
+            share = -(-panels // by_panels) / panels
+            sums = -(-rows // (by_rows * SHORT_ROWS)) * SHORT_ROWS * columns * share
+            fetched = (a_size / by_rows + depth * columns * share) / by_depth
+            return sums * depth / by_depth / LANES + fetched + (by_depth > 1) * (2 * sums + 4000)
+
+        divisors = [n for n in range(1, pieces + 1) if pieces % n == 0]
+        depths = [n for n in divisors if n == 1 or (may_split_depth and n * LANES <= depth)]
+        return min(
+            ((r, pieces // (r * d), d) for r in divisors[::-1] for d in depths if pieces % (r * d) == 0), key=time
+        )
+
+    def _run(
+        self, steps: Steps, finish: Finish, panelling: tuple[int, int], slices: tuple[int, int, int], cost: int
+    ) -> None:
+        panel, panels = panelling
+        rows, depth, columns = _count(self.rows), _count(self.depth), self.columns.size
+        B, b_starts, b_step = self._pack(steps, panel, panels)
+        *outer, run = _merged([loop._replace(b=0) for loop in self.depth]) if depth else [Loop(0)]
+        runs = _offsets(outer, "a")
+        blocks = _depth_blocks(len(runs), run.size, slices[2])
+
+        ranges = itertools.product(
+            _cut(rows, slices[0], TILE_ROWS[panel // LANES]),
+            _cut(panels, slices[1]),
+            enumerate(_cut(len(blocks), slices[2])),
+        )
+        grid = [(0, 0, n * self.C.size // slices[2], 0, *r, *p, *d) for r, p, (n, d) in ranges]
+        starts = np.zeros((len(b_starts), 1, 10), np.int64)
+        starts[:, 0, 0], starts[:, 0, 1] = self.start.a + _offsets(self.batch, "a"), b_starts
+        starts[:, 0, 2], starts[:, 0, 3] = self.start.c + _offsets(self.batch, "c"), np.arange(len(b_starts)) * columns
+        jobs = (starts + grid).reshape(-1, 10)
+
+        # If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
+        block = min(depth, _DEPTH_BLOCK)
+        few = self.columns.a or depth * columns // (slices[1] * slices[2]) <= _CACHED
+        row_block = ROW_MULTIPLE * (2 if few else max(2, min(10, _CACHED // (block * ROW_MULTIPLE))))
+        clamp = (finish.low, finish.high) != (-math.inf, math.inf)
+        steps.run(
+            multiply_lanewise if self.columns.a else multiply,
+            *(self.A, B, self.C, finish.bias, finish.addend, jobs),
+            np.array([(loop.size, loop.a, loop.c) for loop in reversed(_merged(self.rows))], np.int64),
+            *(runs, np.array(blocks, np.int64), steps.scratch((steps.threads, row_block, 2), np.int64)),
+            Blocking(row_block, columns, panel, panels, depth, run.size, run.a, b_step, clamp),
+            *(finish.low, finish.high),
+            cost=cost,
+        )
+
+    def _pack(self, steps: Steps, panel: int, panels: int) -> tuple[Tensor, Array, int]:
+        """B as the tile reads it, where each turn of the batch starts in it, and its stride (0 if it is packed)."""
+        down = _merged([Loop(loop.size, b=loop.b) for loop in self.depth])
+        columns, depth = self.columns, _count(self.depth)
+        if not depth or (len(down) == 1 and columns.b == 1 and 0 < down[0].b <= _WIDEST_UNPACKED):
+            return self.B, self.start.b + _offsets(self.batch, "b"), down[0].b or 1
+        own = [loop if loop.b else Loop(1) for loop in self.batch]  # turns that share their B share its copy too
+        sizes, reads = [loop.size for loop in own], [loop.b for loop in own]
+        writes = _dense_strides(sizes, depth * columns.size)
+        with steps.derived_from(self.B):
+            packed = steps.scratch((*sizes, depth * columns.size), self.B.dtype)
+            last = (panels - 1) * panel
+            for first, count, width in (0, panels - 1, panel), (last, 1, columns.size - last):
+                shape = [count, *(loop.size for loop in down), width]
+                source = [*reads, panel * columns.b, *(loop.b for loop in down), columns.b]
+                moves.copy_strided(
+                    steps,
+                    [*sizes, *shape],
+                    Strided(self.B, source, self.start.b + first * columns.b),
+                    Strided(packed, [*writes, *_dense_strides(shape)], first * depth),
+                )
+        turns = [Loop(loop.size, b=write if loop.b else 0) for loop, write in zip(self.batch, writes, strict=True)]
+        return packed, _offsets(turns, "b"), 0
+
+
+def _panels(rows: int, columns: int) -> tuple[int, int]:
+    """The width of a panel, and their number. A last vector joins the panel before it, if a tile is that wide."""
+    vectors = 4 if REGISTERS == 32 or rows <= SHORT_ROWS else 2
+    panel = vectors * LANES
+    whole, rest = divmod(columns, panel)
+    return panel, max(1, whole + (rest > (LANES if vectors + 1 in TILE_ROWS else 0)))
+
+
+def _depth_blocks(runs: int, length: int, slices: int) -> list[tuple[int, int, int, int]]:
+    """(first run, runs, first element, elements) for each block: several short runs, or a part of a long one."""
+    count = slices * max(1, -(-runs * length // (slices * _DEPTH_BLOCK)))
+    if count <= runs:
+        return [(first, end - first, 0, length) for first, end in _cut(runs, count)]
+    return [(run, 1, first, end - first) for run in range(runs) for first, end in _cut(length, -(-count // runs))]
+
+
+def _cut(total: int, pieces: int, multiple: int = 1) -> list[tuple[int, int]]:
+    bounds = [min(total, round(total * n / pieces / multiple) * multiple) for n in range(pieces)]
+    return list(itertools.pairwise([*bounds, total]))
+
+
+def _count(loops: Sequence[Loop]) -> int:
+    return math.prod(loop.size for loop in loops)
+
+
+def _merged(loops: Sequence[Loop]) -> list[Loop]:
+    """The same walk in as few loops as possible, but at least one."""
+    merged: list[Loop] = []
+    for loop in (loop for loop in loops if loop.size != 1):
+        if merged and merged[-1][1:] == tuple(loop.size * stride for stride in loop[1:]):
+            loop = loop._replace(size=loop.size * merged.pop().size)
+        merged.append(loop)
+    return merged or [Loop(1)]
+
+
+def _offsets(loops: Sequence[Loop], tensor: str) -> Array:
+    """Where each turn of the nest lies in the tensor "a", "b" or "c"."""
+    offsets = np.zeros(1, np.int64)
+    for loop in loops:
+        offsets = np.add.outer(offsets, np.arange(loop.size) * getattr(loop, tensor)).ravel()
+    return offsets
+
+
+def _dense_strides(shape: Sequence[int], unit: int = 1) -> list[int]:
+    return [unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@kernel(split="size")
+def _add_to_first(partial: Rows, size: int, start: int, stop: int) -> None:
+    for i in range(start, stop, LANES):
+        total = load(partial, i, stop - i)
+        for row in range(1, len(partial)):
+            total += load(partial, row * size + i, stop - i)
+        store(partial, i, total, stop - i)
