@@ -11,6 +11,7 @@ from netbrew import ops
 from netbrew.net import core
 from netbrew.net.core._net import Gradient
 from netbrew.net.core._ssa import free_inputs
+from netbrew.ops._machine import user_frame
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
 
@@ -166,7 +167,7 @@ class _Edit:
             warnings.warn(
                 f"{self._culprit} changed {outdated[0]}{others}, but the gradient is still the old operator's."
                 " To differentiate the new one, make the change in pre_grad_net_transformer_fun.",
-                stacklevel=4,
+                stacklevel=user_frame()[1],
             )
 
 

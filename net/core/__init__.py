@@ -7,6 +7,7 @@ from netbrew.net.core._net import Net
 from netbrew.net.core._operator import CreateOperator, IsOperator
 from netbrew.net.core._ssa import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs
 from netbrew.net.scope import DeviceScope, NameScope
+from netbrew.net.workspace import GlobalInit
 from netbrew.transforms.autodiff import GradientSlice
 
 __all__ = [
@@ -29,10 +30,3 @@ __all__ = [
     "get_ssa",
     "get_undefined_blobs",
 ]
-
-
-def GlobalInit(args: list[str]) -> None:
-    """The same as `workspace.GlobalInit`."""
-    from netbrew.net import workspace  # only now: building a net doesn't need the runtime
-
-    workspace.GlobalInit(args)

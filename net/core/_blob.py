@@ -11,9 +11,6 @@ from netbrew.net import scope
 if TYPE_CHECKING:
     from netbrew.net.core._net import Net
 
-Blob: TypeAlias = "BlobReference | str | bytes"
-Blobs: TypeAlias = "Blob | Iterable[Blob]"
-
 
 class BlobReference:
     """A blob's full name, which no scope changes, and the net that `blob.Relu()` adds to.
@@ -71,6 +68,10 @@ class BlobReference:
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *ops.operator_names()]
+
+
+Blob: TypeAlias = BlobReference | str | bytes
+Blobs: TypeAlias = Blob | Iterable[Blob]
 
 
 def require_operator(owner: object, attribute: str) -> None:

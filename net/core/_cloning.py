@@ -52,7 +52,7 @@ def clone_between(
     outputs: Sequence[str],
     remap_funcs: RemapFuncs | None,
 ) -> caffe2_pb2.NetDef:
-    """The operators that compute `outputs` from `inputs`, which are renamed as given. What they write goes in `name/`."""
+    """The operators that compute `outputs` from `inputs`, which are renamed as given. They write under `name/`."""
     ssa, versions = get_ssa(source)
     for blob in (*inputs, *outputs):
         if blob not in versions:

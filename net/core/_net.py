@@ -33,7 +33,7 @@ from netbrew.transforms import sites
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
 
 Gradient: TypeAlias = BlobReference | GradientSlice
-Seeds: TypeAlias = "Blobs | Mapping[Any, Any]"
+Seeds: TypeAlias = Blobs | Mapping[Any, Any]
 
 
 class Net:

@@ -1,0 +1,25 @@
+"""One replica of a model on each device, under the names of `caffe2.python.data_parallel_model`."""
+
+from netbrew.net.data_parallel_model._building import Parallelize, Parallelize_CPU, Parallelize_GPU
+from netbrew.net.data_parallel_model._running import (
+    CreateNet,
+    ExtractPredictorNet,
+    FinalizeAfterCheckpoint,
+    GetCheckpointParams,
+    GetLearningRateBlobNames,
+    RunInitNet,
+    RunNet,
+)
+
+__all__ = [
+    "CreateNet",
+    "ExtractPredictorNet",
+    "FinalizeAfterCheckpoint",
+    "GetCheckpointParams",
+    "GetLearningRateBlobNames",
+    "Parallelize",
+    "Parallelize_CPU",
+    "Parallelize_GPU",
+    "RunInitNet",
+    "RunNet",
+]
