@@ -75,7 +75,7 @@ def Iter(iteration: Spec | None = None) -> Spec:
     samples=[Sample(lambda rng: threading.Lock(), np.array([7])), Refused((1,), np.array([7]), says="not a tensor")],
 )
 def AtomicIter(mutex: Spec, iteration: Spec) -> Spec:
-    """Like Iter, for a counter that nets on several threads share. The addition is atomic, so `mutex` is never taken."""
+    """Like Iter, for a counter that nets on several threads share. It adds atomically, so it never takes `mutex`."""
     iteration.require_size(1)
     return iteration.like()
 

@@ -153,6 +153,13 @@ def _given(value: float | None, default: float) -> float:
     return default if value is None else value
 
 
+def _alternating(s: Schedule) -> Piece:
+    active, inactive = s.above("active_period", -1), s.above("inactive_period", -1)
+    if active + inactive == 0:
+        raise OperatorError("active_period and inactive_period can't both be 0")
+    return Piece(SQUARE_WAVE, (active, inactive, 1) if s.active_first else (inactive, active, 0))
+
+
 def _slope(s: Schedule) -> list[Piece]:
     begin, end = _given(s.multiplier_1, 0), _given(s.multiplier_2, 0)
     line = _line(begin, end, s.above("num_iter_2", s.num_iter_1) - s.num_iter_1)
@@ -182,11 +189,7 @@ _POLICIES: dict[str, Callable[[Schedule, float], list[Piece]]] = {
     "inv": lambda s, _: [_inverse(s)],
     "poly": lambda s, _: [Piece(POWER, (1, -1 / s.above("max_iter"), s.power)), _level(s.power == 0, s.max_iter)],
     "gate": lambda s, _: [_level(_given(s.multiplier_1, 1)), _level(_given(s.multiplier_2, 1), s.num_iter)],
-    "alter": lambda s, _: [
-        Piece(SQUARE_WAVE, (s.above("active_period", -1), s.above("inactive_period", -1), 1))
-        if s.active_first
-        else Piece(SQUARE_WAVE, (s.above("inactive_period", -1), s.above("active_period", -1), 0))
-    ],
+    "alter": lambda s, _: [_alternating(s)],
     "constantWarmup": lambda s, _: [_level(s.multiplier), _level(1, s.num_iter)],
     "linearWarmup": lambda s, _: [_line(s.start_multiplier, 1, s.num_iter), _level(1, s.num_iter)],
     "pieceWarmup": lambda s, _: [_level(s.m1), _level(s.m2, s.n1), _level(s.m3, max(s.n1, s.n2))],

@@ -61,7 +61,7 @@ def _update_reference(
     samples=[Sample((3, 19), (3, 19), (1,), momentum=0.9), Sample((5,), (5,), (), momentum=0.5, nesterov=1)],
 )
 def MomentumSGD(grad: Spec, moment: Spec, lr: Spec, *, momentum: float = 0.0, nesterov: bool = False) -> list[Spec]:
-    """The new moment `momentum * moment + lr * grad`, and the step to subtract. With `nesterov` the step looks ahead."""
+    """The step to subtract, and the new moment `momentum * moment + lr * grad`. A `nesterov` step looks ahead."""
     return [stepped(lr, grad, moment)] * 2
 
 

@@ -57,7 +57,8 @@ def _as_rows(
     check_indices(steps, indices, size, f"entries along axis {axis} of {data}", low=-size * wraps)
     lists = indices.reshape(*indices.fold(axis * match_outer))
     rows = steps.scratch((outer, lists.shape[1]), np.int64)
-    steps.run(_number_rows, lists, size, rows)
+    if rows.size:
+        steps.run(_number_rows, lists, size, rows)
     return data.reshape(*data.fold(axis + 1)), rows
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from netbrew.ops._families.sparse import _pooling
 from netbrew.ops._families.sparse.lengths import total_length
 from netbrew.ops._families.sparse.pooled import TABLES, pooled
@@ -11,8 +13,11 @@ from netbrew.ops.kit import (
     ANY,
     FLOATS,
     INDICES,
+    Array,
     Backward,
     Ref,
+    Refused,
+    Sample,
     ShapeError,
     Slices,
     Spec,
@@ -23,6 +28,7 @@ from netbrew.ops.kit import (
 )
 
 _TYPES = {"weights dY": FLOATS, "data": TABLES, "indices": INDICES, "lengths": INDICES, "like": ANY}
+_LENGTHS = np.array([2, 0, 1], np.int32)
 
 
 def _rows(dY: Spec, lengths: Spec, like: Spec | None = None) -> Spec:
@@ -42,6 +48,11 @@ def _lower(
     steps.run(_pooling.spread, dY, offsets, weights, mean, dX)
 
 
+def _reference(dY: Array, lengths: Array, weights: Array | None = None, mean: bool = False) -> Array:
+    rows = np.repeat(dY.T / np.maximum(lengths, 1) if mean else dY.T, lengths, axis=-1)
+    return np.transpose(rows if weights is None else rows * weights)
+
+
 def _define(pooling: str) -> None:
     def second_order(g: Backward, lengths: Ref, ddX: Ref) -> Ref:
         return g.emit(f"Lengths{pooling}", ddX, lengths)
@@ -55,6 +66,8 @@ def _define(pooling: str) -> None:
                 types=_TYPES,
                 lower=partial(_lower, mean=pooling == "Mean"),
                 gradient=second_order,
+                reference=partial(_reference, mean=pooling == "Mean"),
+                samples=[Sample((3, 2), _LENGTHS), Refused((3, 2), _LENGTHS, (4,), says="adds up to 3")],
             )(_rows)
 
 
@@ -67,7 +80,15 @@ def _weighted_second_order(g: Backward, weights: Ref, dY: Ref, lengths: Ref, ddX
     return [dweights, g.LengthsWeightedSum(ddX, weights, lengths, grad_on_weights=1)]
 
 
-@operator(outputs="dX", types=_TYPES, lower=_lower, gradient=_weighted_second_order, ignores="grad_on_weights")
+@operator(
+    outputs="dX",
+    types=_TYPES,
+    lower=_lower,
+    gradient=_weighted_second_order,
+    ignores="grad_on_weights",
+    reference=_reference,
+    samples=[Sample((3,), (3, 2), _LENGTHS), Refused((3,), (2, 2), _LENGTHS, says="a row for each")],
+)
 def LengthsWeightedSumGradient(weights: Spec, dY: Spec, lengths: Spec, indices: Spec | None = None) -> Spec:
     """The gradient of a weighted sum by lengths, for the rows alone."""
     weights.require_rank(1, 1)
@@ -76,7 +97,16 @@ def LengthsWeightedSumGradient(weights: Spec, dY: Spec, lengths: Spec, indices: 
     return _rows(dY, lengths, weights)
 
 
-@operator(outputs="dX dweights", types=_TYPES, ignores="grad_on_weights")
+@operator(
+    outputs="dX dweights",
+    types=_TYPES,
+    ignores="grad_on_weights",
+    reference=lambda weights, dY, lengths, data, indices: (
+        _reference(dY, lengths, weights),
+        np.sum(_reference(dY, lengths) * data[indices], axis=1),
+    ),
+    samples=[Sample((3,), (3, 2), _LENGTHS, (4, 2), np.array([3, 0, 3], np.int32))],
+)
 def LengthsWeightedSumWithMainInputGradient(
     weights: Spec, dY: Spec, lengths: Spec, data: Spec, indices: Spec | None = None
 ) -> list[Spec]:

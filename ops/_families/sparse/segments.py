@@ -64,8 +64,8 @@ def _unsorted(data: Spec, segment_ids: Spec, *, num_segments: int = -1) -> Spec:
 def _sorted(data: Spec, segment_ids: Spec) -> Spec:
     segment_ids.require_rank(1, 1)
     result, ids = summed_by_index(segment_ids, data, None), segment_ids.values()
-    rises = np.diff(ids, prepend=0)
-    if (wrong := np.flatnonzero((rises != 0) & ((rises != 1) | (np.arange(len(ids)) == 0)))).size:
+    rises = np.diff(ids)
+    if (wrong := np.flatnonzero(np.append(ids[:1] != 0, (rises < 0) | (rises > 1)))).size:
         found = f"holds {ids[wrong[0]]} at position {wrong[0]}"
         raise DataError(f"{segment_ids} must count up from 0 without gaps, but {found}", "See UnsortedSegmentSum.")
     return result
@@ -86,15 +86,15 @@ def _define(pooling: str) -> None:
 
     def lower_gradient(steps: Steps, dY: Tensor, segment_ids: Tensor, dX: Tensor) -> None:
         check_indices(steps, segment_ids, dY.shape[0], f"rows of {dY}")
-        shares = steps.scratch(dY.shape, dY.dtype) if mean else dY
+        per_row = steps.scratch(dY.shape, dY.dtype) if mean else dY
         if mean:
-            _average(steps, segment_ids, dY, shares)
-        take_rows(steps, shares, segment_ids.reshape(segment_ids.size), dX)
+            _average(steps, segment_ids, dY, per_row)
+        take_rows(steps, per_row, segment_ids.reshape(segment_ids.size), dX)
 
     def second_order(g: Backward, dY: Ref, segment_ids: Ref, ddX: Ref) -> Ref:
-        # The mean's own gradient does the dividing, and only SparseToDense can take its size from `dY`.
+        # The forward operator again, but through SparseToDense, which can take its size from `dY`.
         if mean:
-            counts = g.Gather(g.SparseToDense(segment_ids, g.filled(ddX, 1), dY), segment_ids, dense_gradient=1)
+            counts = g.Gather(g.SparseToDense(segment_ids, g.filled(ddX, 1), dY), segment_ids)
             ddX = g.Div(ddX, counts)
         return g.SparseToDense(segment_ids, ddX, dY)
 
