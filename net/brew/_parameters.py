@@ -17,7 +17,7 @@ ZEROS: Fill = ("ConstantFill", {})
 
 
 def constant(value: float) -> Fill:
-    return "ConstantFill", {"value": float(value)}
+    return "ConstantFill", {"value": value}
 
 
 def output_name(model: ModelHelper, blob_out: Name | None) -> Name:
@@ -35,5 +35,8 @@ def parameter(
     """Create a parameter, or only declare it if the model doesn't initialise its own."""
     if isinstance(fill, str) or not isinstance(fill, Sequence) or len(fill) != 2:
         raise TypeError(f'"{name}" is filled by a pair such as ("GaussianFill", {{"std": 0.01}}), not by {fill!r}')
+    op_type, arguments = fill
+    if op_type == "ConstantFill" and "value" in arguments:  # an int would make an integer parameter
+        fill = op_type, {**arguments, "value": float(arguments["value"])}
     initializer = update_initializer(initializer_class, fill, fill) if model.init_params else ExternalInitializer()
     return model.create_param(name, list(shape), initializer, tag)

@@ -6,6 +6,7 @@ from typing import Any
 from netbrew import ops
 from netbrew.net import core
 from netbrew.net.optimizer._rule import Site, UpdateRule, one
+from netbrew.transforms.shapes import infer_shapes
 
 
 class _InPlaceRule(UpdateRule):
@@ -214,9 +215,7 @@ class RmsPropOptimizer(UpdateRule):
 def _rank(site: Site) -> int:
     if site.info.shape is not None:
         return len(site.info.shape)
-    from netbrew.net import workspace  # only now: building a net doesn't need the runtime
-
-    shapes, _ = workspace.InferShapesAndTypes([site.init_net])
-    if site.param not in shapes:
+    spec = infer_shapes(site.init_net.Proto(), {}).get(str(site.param))
+    if spec is None:
         raise ops.ShapeError(f'weight_decay needs the shape of "{site.param}": make it with model.create_param')
-    return len(shapes[str(site.param)])
+    return spec.ndim

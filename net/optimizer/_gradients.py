@@ -29,18 +29,11 @@ def values_of(grad: Any) -> core.BlobReference:
     return core.BlobReference(grad.values if isinstance(grad, core.GradientSlice) else grad)
 
 
-def merge_rows(
-    net: core.Net, info: ParameterInfo, grad: core.GradientSlice, aggregator: str = "sum"
-) -> core.GradientSlice:
-    """The same gradient in new blobs, with each row once."""
-    return net.DeduplicateGradientSlices(grad, aggregator)
-
-
 def decay(model: ModelHelper, info: ParameterInfo, one: core.BlobReference, rate: core.BlobReference) -> None:
     """Add `rate` times a parameter to its gradient. A sparse gradient gets it once on each row that it touches."""
     net, weights = model.net, info.blob
     if isinstance(info.grad, core.GradientSlice):
-        rows = merge_rows(net, info, info.grad)
+        rows = net.DeduplicateGradientSlices(info.grad)
         _replace(model, info, rows)
         weights = net.Gather([weights, rows.indices], net.NextBlob(f"{weights}_touched_rows"))
     values = values_of(info.grad)

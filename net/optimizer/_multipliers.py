@@ -6,7 +6,7 @@ from netbrew import ops
 from netbrew.net import core
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.parameter_info import ParameterInfo
-from netbrew.net.optimizer._gradients import merge_rows, values_of
+from netbrew.net.optimizer._gradients import values_of
 from netbrew.net.optimizer._placement import Placement
 from netbrew.proto import caffe2_pb2
 
@@ -23,7 +23,9 @@ def clipping_ratio(
     with core.NameScope("norm_clipped_grad_update"):
         for number, info in enumerate(placement.one_of_each(infos)):
             with placement.beside(info):
-                grad = merge_rows(net, info, info.grad) if isinstance(info.grad, core.GradientSlice) else info.grad
+                grad = info.grad
+                if isinstance(grad, core.GradientSlice):  # repeated rows add up before they are squared
+                    grad = net.DeduplicateGradientSlices(grad)
                 squares.append(net.EnsureCPUOutput(net.SumSqrElements(values_of(grad), f"grad_{number}_squared_sum")))
         with core.DeviceScope(core.DeviceOption(caffe2_pb2.PROTO_CPU)):
             init_net = model.param_init_net

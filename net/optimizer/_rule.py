@@ -11,7 +11,6 @@ from netbrew import ops
 from netbrew.net import core, scope
 from netbrew.net.modeling.parameter_info import ParameterInfo
 from netbrew.net.optimizer._base import Optimizer
-from netbrew.net.optimizer._gradients import merge_rows
 from netbrew.ops._errors import did_you_mean
 from netbrew.ops._frames import user_frame
 
@@ -54,7 +53,7 @@ class UpdateRule(Optimizer):
         self.lars = lars
 
     def scale_learning_rate(self, scale: float) -> None:
-        """Affects the updates that are added from now on. To steer a running net, see `set_lr_injection`."""
+        """Call it before the optimizer is applied. To steer a running net, see `set_lr_injection`."""
         self.base_learning_rate *= scale
 
     def _run(self, net: core.Net, param_init_net: core.Net, param_info: ParameterInfo) -> None:
@@ -92,6 +91,7 @@ class UpdateRule(Optimizer):
         """Zeros that the update carries from run to run, by default in the parameter's shape."""
         init_net, name = site.init_net, f"{site.param}_{suffix}"
         if like is None and not init_net.BlobIsDefined(site.param) and site.info.shape is not None:
+            # An external parameter may be fed only after the init net has run.
             like, fill = [], fill | {"shape": [*site.info.shape, *fill.get("extra_shape", ())], "extra_shape": None}
         state: core.BlobReference = init_net.ConstantFill(site.param if like is None else like, name, value=0.0, **fill)
         self._aux_params.local.append(state)
@@ -104,7 +104,7 @@ class UpdateRule(Optimizer):
 
     def _rows(self, site: Site, grad: core.GradientSlice) -> core.GradientSlice:
         """The gradient with each row once, since an update with state would otherwise step a repeated row twice."""
-        return merge_rows(site.net, site.info, grad, self.sparse_dedup_aggregator or "sum")
+        return self.dedup(site.net, self.sparse_dedup_aggregator or "sum", grad)
 
     # What is refused
 
@@ -127,8 +127,8 @@ class UpdateRule(Optimizer):
         for name in schedule:
             if name not in kept and (kind, name) not in _warned:
                 _warned.add((kind, name))
-                options = [*inspect.signature(type(self)).parameters, "max_gradient_norm", "allow_lr_injection"]
-                hint = did_you_mean(name, [*known, *options])
+                options = [option for cls in type(self).__mro__ for option in inspect.signature(cls).parameters]
+                hint = did_you_mean(name, [*known, *options, "max_gradient_norm", "allow_lr_injection"])
                 if name == "weight_decay":
                     hint = "Call optimizer.add_weight_decay first."
                 message = f'{kind} has no argument "{name}", so it is ignored. {hint}'

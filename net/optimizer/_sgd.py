@@ -3,7 +3,6 @@
 from typing import Any
 
 from netbrew.net import core
-from netbrew.net.optimizer._gradients import merge_rows
 from netbrew.net.optimizer._rule import Site, UpdateRule, one
 
 
@@ -40,8 +39,8 @@ class SgdOptimizer(UpdateRule):
             indices, values = self._rows(site, grad)
             self._step("SparseMomentumSGDUpdate", site, values, velocity, rate, site.param, indices)
         else:
-            if self.sparse_dedup_aggregator:  # plain steps add up, so repeated rows are right as they are
-                grad = merge_rows(site.net, site.info, grad, self.sparse_dedup_aggregator)
+            # Plain steps add up, so repeated rows are merged only on request.
+            grad = self.dedup(site.net, self.sparse_dedup_aggregator, grad)
             site.net.ScatterWeightedSum([site.param, unit, *grad, rate], site.param)
 
     def _weights(self, site: Site) -> tuple[core.BlobReference, core.BlobReference]:

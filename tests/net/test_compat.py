@@ -1,0 +1,80 @@
+import importlib
+import subprocess
+import sys
+from types import ModuleType
+
+import pytest
+
+from netbrew.net import compat
+
+
+@pytest.fixture(autouse=True)
+def uninstall_afterwards(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    yield
+    for name in [name for name in sys.modules if name.partition(".")[0] == "caffe2"]:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("caffe2.python", "netbrew.net"),
+        ("caffe2.python.core", "netbrew.net.core"),
+        ("caffe2.python.models.resnet", "netbrew.net.models.resnet"),
+        ("caffe2.proto.caffe2_pb2", "netbrew.proto.caffe2_pb2"),
+        ("caffe2.python.caffe2_pb2", "netbrew.proto.caffe2_pb2"),
+    ],
+)
+def test_both_names_give_one_unchanged_module(theirs, ours):
+    module = importlib.import_module(ours)
+    spec = module.__spec__
+    compat.install()
+    assert importlib.import_module(theirs) is module
+    assert (module.__name__, spec.name) == (ours, ours)
+    assert module.__spec__ is spec
+
+
+def test_installing_twice_changes_nothing():
+    compat.install()
+    finders = list(sys.meta_path)
+    importlib.import_module("caffe2.python")
+    compat.install()
+    assert sys.meta_path == finders
+
+
+def test_a_fresh_process_imports_only_what_it_asks_for():
+    program = """
+import sys
+from netbrew.net import compat
+compat.install()
+assert "numpy" not in sys.modules
+import caffe2.python.scope
+from caffe2.python import caffe2_pb2
+import netbrew.net.scope
+print(caffe2.python.scope is netbrew.net.scope, caffe2_pb2.__name__, "netbrew.net.core" in sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert output.split() == ["True", "netbrew.proto.caffe2_pb2", "False"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "name"),
+    [
+        ("import caffe2.python.mkl", "caffe2.python.mkl"),
+        ("from caffe2.python import mkl", "caffe2.python.mkl"),
+        ("from caffe2.python.models import imagenet_trainer", "caffe2.python.models.imagenet_trainer"),
+        ("from caffe2.proto import prof_dag_pb2", "caffe2.proto.prof_dag_pb2"),
+        ("import caffe2.contrib.nccl", "caffe2.contrib"),
+    ],
+)
+def test_a_missing_module_is_named(statement, name):
+    compat.install()
+    with pytest.raises(ModuleNotFoundError, match=f"netbrew .* does not have {name}$"):
+        exec(statement, {})
+
+
+def test_another_caffe2_is_not_mixed_in():
+    sys.modules["caffe2"] = ModuleType("caffe2")
+    with pytest.raises(RuntimeError, match="before any import of caffe2"):
+        compat.install()
