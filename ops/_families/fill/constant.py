@@ -30,7 +30,7 @@ from netbrew.ops.vector.moves import Strided
 def _scalar(value: float | bytes | None, dtype: int | DType | None) -> Array:
     """The argument `value` in the type that `dtype` names, or else in its own. It is zero by default."""
     if dtype is None:
-        dtype = np.dtype({int: np.int64, bytes: STRING}.get(type(value), np.float32))
+        dtype = STRING if isinstance(value, bytes) else np.dtype(np.int64 if isinstance(value, int) else np.float32)
     kind = element_type(dtype) if isinstance(dtype, int) else dtype
     if value is None:
         value = b"" if kind == STRING else 0
@@ -143,7 +143,7 @@ def DiagonalFill(
 @DiagonalFill.lowering
 def _(steps: Steps, Y: Tensor, value: float | None) -> None:
     constant = steps.scratch((), Y.dtype)
-    moves.fill(steps, constant, value or 0)
+    moves.fill(steps, constant, _scalar(value, Y.dtype))
     moves.fill(steps, Y, 0)
     step = sum(Y.strides)
     count = -(-Y.size // step) if Y.ndim == 2 else Y.shape[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -16,7 +17,6 @@ from netbrew.ops.kit import (
     Array,
     DType,
     FloatArray,
-    Options,
     Refused,
     Sample,
     ShapeError,
@@ -30,7 +30,7 @@ from netbrew.ops.vector import moves
 
 Values: TypeAlias = tuple[int, ...] | tuple[bytes, ...] | FloatArray
 
-_SHARED: Options = {"types": ANY, "inplace": {"Y": "X"}, "gradient": no_gradient}
+_given_fill = partial(operator, types=ANY, inplace={"Y": "X"}, gradient=no_gradient)
 
 
 def _holding(values: Values, dtype: DType, extent: Extent, X: Spec | None) -> Spec:
@@ -49,7 +49,7 @@ def _in_numpy(X: Array | None, extent: Extent, values: Values, dtype: DTypeLike)
     return np.array(values, dtype).reshape(extent.of(None if X is None else Spec.of(X)))
 
 
-@operator(
+@_given_fill(
     lower=_write,
     reference=lambda X, extent, values, dtype: _in_numpy(X, extent, values, element_type(dtype)),
     samples=[
@@ -59,7 +59,6 @@ def _in_numpy(X: Array | None, extent: Extent, values: Values, dtype: DTypeLike)
         Refused(shape=[3], values=[1.0], says="needs 3 values"),
         Refused(shape=[1], values=["ale"], says="numeric"),
     ],
-    **_SHARED,
 )
 def GivenTensorFill(X: Spec | None = None, *, extent: Extent, values: Values, dtype: int = 1) -> Spec:
     """A tensor that holds `values`, as float32 unless `dtype` says otherwise. The shape is found as in ConstantFill."""
@@ -67,14 +66,13 @@ def GivenTensorFill(X: Spec | None = None, *, extent: Extent, values: Values, dt
 
 
 def _typed(word: str, dtype: DType, example: Sequence[object]) -> None:
-    @operator(
+    @_given_fill(
         f"GivenTensor{word}Fill",
         f"GivenTensorFill for {'strings' if dtype == STRING else dtype}.",
         lower=_write,
         reference=lambda X, extent, values: _in_numpy(X, extent, values, dtype),
         samples=[Sample(shape=[1, len(example)], values=example)],
         ignores="dtype",
-        **_SHARED,
     )
     def _(X: Spec | None = None, *, extent: Extent, values: Values) -> Spec:
         return _holding(values, dtype, extent, X)
@@ -91,12 +89,11 @@ def _bytes(values: tuple[bytes, ...]) -> Array:
     return np.frombuffer(b"".join(values), np.uint8)
 
 
-@operator(
+@_given_fill(
     lower=lambda steps, Y, values: _write(steps, Y, _bytes(values)),
     reference=lambda X, extent, values: _in_numpy(X, extent, _bytes(values), np.uint8),
     samples=[Sample(shape=[2, 2], values=[b"\x00\xffab"]), Refused(shape=[2], values=[b"a"], says="needs 2 values")],
     ignores="dtype",
-    **_SHARED,
 )
 def GivenTensorByteStringToUInt8Fill(X: Spec | None = None, *, extent: Extent, values: tuple[bytes, ...]) -> Spec:
     """GivenTensorFill for uint8, with the bytes of one string as its values."""

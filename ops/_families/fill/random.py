@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from netbrew.ops.kit import (
     Flat,
     Kernel,
     OperatorError,
-    Options,
     Refused,
     Sample,
     Shape,
@@ -30,7 +30,7 @@ from netbrew.ops.kit import (
 from netbrew.ops.vector.random import COUNTERS, below, blocks, first_element, normals, unit, words
 from netbrew.ops.vector.simd import LANES, minimum, store
 
-_SHARED: Options = {"inplace": {"Y": "X"}, "gradient": no_gradient, "pure": False}
+_random_fill = partial(operator, inplace={"Y": "X"}, gradient=no_gradient, pure=False)
 
 
 @kernel(split="work")
@@ -86,7 +86,7 @@ def _between(shape: Shape, least: float, most: float, dtype: DTypeLike) -> Spec:
     return Spec((0, *shape[1:]) if least > most else shape, dtype)
 
 
-@operator(
+@_random_fill(
     types={"X": ANY, "low high": dtypes("float32")},
     lower=lambda steps, Y, low, high, min, max: _draw(steps, _uniform, Y, *_bounds(low, high, min, max)),
     samples=[
@@ -95,7 +95,6 @@ def _between(shape: Shape, least: float, most: float, dtype: DTypeLike) -> Spec:
         Refused(shape=[2], min=2.0, says="above max"),
         Refused(shape=[2], max=np.inf, says="too wide"),
     ],
-    **_SHARED,
 )
 def UniformFill(
     X: Spec | None = None,
@@ -116,7 +115,7 @@ def UniformFill(
     return _between(extent.of(X), least, most, np.float32)
 
 
-@operator(
+@_random_fill(
     types={"X": ANY, "low high": dtypes("int32")},
     lower=lambda steps, Y, low, high, min, max: _draw(steps, _integers, Y, *_bounds(low, high, min, max)),
     samples=[
@@ -124,7 +123,6 @@ def UniformFill(
         Sample((2, 3), np.array(5, np.int32), np.array(3, np.int32)),
         Refused(shape=[2], max=2**31, says="int32"),
     ],
-    **_SHARED,
 )
 def UniformIntFill(
     X: Spec | None = None,
@@ -142,11 +140,10 @@ def UniformIntFill(
     return _between(extent.of(X), least, most, np.int32)
 
 
-@operator(
+@_random_fill(
     types=ANY,
     lower=lambda steps, Y, mean, std: _draw(steps, _gaussian, Y, mean, std),
     samples=[Sample(shape=[3, 70], mean=1.0, std=0.1), Sample((0, 2)), Refused(shape=[2], std=-1.0, says="negative")],
-    **_SHARED,
 )
 def GaussianFill(X: Spec | None = None, *, extent: Extent, mean: float = 0.0, std: float = 1.0) -> Spec:
     """float32 drawn from a normal distribution. The shape is found as in ConstantFill."""
@@ -165,7 +162,10 @@ def _fan(Y: Tensor, without_axis: int) -> int:
     return Y.size // Y.shape[without_axis] if Y.size else 1
 
 
-@operator(types=ANY, samples=[Sample(shape=[4, 3, 3, 3]), Sample(shape=[0, 3]), Refused(says="rank")], **_SHARED)
+@_random_fill(
+    types=ANY,
+    samples=[Sample(shape=[4, 3, 3, 3]), Sample(shape=[0, 3]), Refused(says="rank")],
+)
 def XavierFill(X: Spec | None = None, *, extent: Extent) -> Spec:
     """Weights drawn evenly with mean 0 and variance 1 / fan-in, which is the product of all sizes but the first."""
     return _weights(extent.of(X), 1)
@@ -177,11 +177,10 @@ def _(steps: Steps, Y: Tensor) -> None:
     _draw(steps, _uniform, Y, -bound, bound)
 
 
-@operator(
+@_random_fill(
     types=ANY,
     lower=lambda steps, Y: _draw(steps, _gaussian, Y, 0, math.sqrt(2 / _fan(Y, 1))),
     samples=[Sample(shape=[4, 3, 3, 3]), Sample(shape=[3, 0]), Refused(shape=[3], says="rank")],
-    **_SHARED,
 )
 def MSRAFill(X: Spec | None = None, *, extent: Extent) -> Spec:
     """Normal weights with mean 0 and variance 2 / fan-out, which is the product of all sizes but the second."""

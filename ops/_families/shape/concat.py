@@ -174,5 +174,5 @@ def _(X: Array, sizes: Array | None, seam: Seam, split: tuple[int, ...], num_out
     return np.split(X, np.cumsum(lengths)[:-1] if len(lengths) else num_outputs, seam.position)
 
 
-Concat.alias("DepthConcat", doc="An older name for Concat.")
-Split.alias("DepthSplit", doc="An older name for Split.")
+Concat.alias("DepthConcat").doc = "An older name for Concat."
+Split.alias("DepthSplit").doc = "An older name for Split."

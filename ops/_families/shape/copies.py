@@ -7,6 +7,7 @@ import numpy as np
 from netbrew.ops._families.shape.known import carrying
 from netbrew.ops.kit import (
     ANY,
+    OPAQUE,
     Backward,
     Options,
     Ref,
@@ -70,11 +71,10 @@ def CopyOnDeviceLike(X: Spec, like: Spec) -> Spec:
 @operator(
     outputs="Y *Ys",
     types={},
-    lower=lambda steps: None,
-    gradient=no_gradient,
-    reference=lambda more: [np.empty(0, np.float32)] * (1 + len(more)),
+    host=lambda num_outputs: [None] * num_outputs,
+    pure=False,
     samples=[Sample((2, 3)), Sample((2,), integers((3,), 0, 9), outputs=2)],
 )
 def Free(X: Spec, *more: Spec) -> list[Spec]:
-    """Gives up the contents of the blobs, which it names as its outputs too. Each becomes an empty float32 vector."""
-    return [Spec((0,))] * (1 + len(more))
+    """Empties the blobs, which it names as its outputs too. They still exist, but reading one is an error."""
+    return [Spec((), OPAQUE)] * (1 + len(more))

@@ -37,7 +37,10 @@ class Tiling:
         tiles = self.tiles if count is None else _integer(count)
         if tiles is None or tiles < 0:
             raise OperatorError("needs tiles of 0 or more, as an argument or as its second input")
-        return tiles, X.axis(self.axis if along is None else _integer(along))
+        if along is not None:
+            return tiles, X.axis(_integer(along))
+        # Caffe2 keeps this slip on purpose, because saved models rely on it.
+        return tiles, X.axis(0 if count is not None and count.dtype == np.int64 else self.axis)
 
 
 def _integer(spec: Spec) -> int:
@@ -60,7 +63,10 @@ def _resized(X: Spec, axis: int, size: int) -> Spec:
     ],
 )
 def Tile(X: Spec, count: Spec | None = None, along: Spec | None = None, *, tiling: Tiling) -> Spec:
-    """`tiles` copies of X, joined along `axis`. The inputs `count` and `along` replace those arguments."""
+    """`tiles` copies of X, joined along `axis`. The inputs `count` and `along` replace those arguments.
+
+    As in Caffe2, an int64 `count` with no `along` tiles axis 0, whatever `axis` says.
+    """
     tiles, axis = tiling.of(X, count, along)
     return _resized(X, axis, X.shape[axis] * tiles)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from netbrew.ops.kit import (
     Array,
     Backward,
     OperatorError,
-    Options,
     Ref,
     Refused,
     Sample,
@@ -37,7 +37,7 @@ def _resize_back(g: Backward, X: Ref, dY: Ref) -> Ref:
     return g.ResizeLike(dY, X)
 
 
-_RESHAPE: Options = {"types": ANY, "lower": copy, "inplace": {"Y": "X"}}
+_reshaping = partial(operator, types=ANY, lower=copy, inplace={"Y": "X"})
 
 
 @operator(
@@ -94,11 +94,11 @@ def _(X: Array, new_shape: Array | None, shape: tuple[int, ...]) -> tuple[Array,
     return X.reshape(sizes), np.array(X.shape, wanted.dtype)
 
 
-@operator(
+@_reshaping(
     gradient=_resize_back,
     reference=lambda X, like: X.reshape(like.shape),
     samples=[Sample((2, 6), (3, 4)), Refused((2, 6), (5,), says="12 elements")],
-    **_RESHAPE | {"types": {"X": ANY, "like": ANY}},
+    types={"X": ANY, "like": ANY},
 )
 def ResizeLike(X: Spec, like: Spec) -> Spec:
     """X in the shape of `like`."""
@@ -106,18 +106,21 @@ def ResizeLike(X: Spec, like: Spec) -> Spec:
     return _as(X, like.shape)
 
 
-@operator(
+@_reshaping(
     gradient=_resize_back,
     reference=lambda X, axis: X.reshape(math.prod(X.shape[:axis]), math.prod(X.shape[axis:])),
     samples=[Sample((2, 3, 4)), Sample((2, 3), axis=2), Sample((0, 3), axis=0), Refused((2,), axis=2, says="axis")],
-    **_RESHAPE,
 )
 def Flatten(X: Spec, *, axis: int = 1) -> Spec:
     """X as a matrix. The axes before `axis` count its rows."""
     return _as(X, X.fold(axis if axis == X.ndim else X.axis(axis)))
 
 
-@operator(gradient=_resize_back, reference=lambda X: X.ravel(), samples=[Sample((2, 3, 4)), Sample(())], **_RESHAPE)
+@_reshaping(
+    gradient=_resize_back,
+    reference=lambda X: X.ravel(),
+    samples=[Sample((2, 3, 4)), Sample(())],
+)
 def FlattenToVec(X: Spec) -> Spec:
     """X as a vector."""
     return _as(X, [X.size])
@@ -129,11 +132,10 @@ def _chosen(dims: tuple[int, ...], rank: int) -> set[int]:
     return set(dims)
 
 
-@operator(
+@_reshaping(
     gradient=lambda g, dY: g.ExpandDims(dY, inherit=True),
     reference=lambda X, dims: X.squeeze(dims),
     samples=[Sample((1, 3, 1, 1), dims=[3, 0]), Sample((1,), dims=[0]), Refused((2, 3), dims=[1], says="size 1")],
-    **_RESHAPE,
 )
 def Squeeze(X: Spec, *, dims: tuple[int, ...]) -> Spec:
     """X without the axes `dims`, which must have size 1."""
@@ -143,11 +145,10 @@ def Squeeze(X: Spec, *, dims: tuple[int, ...]) -> Spec:
     return _as(X, [size for axis, size in enumerate(X.shape) if axis not in dropped])
 
 
-@operator(
+@_reshaping(
     gradient=lambda g, dY: g.Squeeze(dY, inherit=True),
     reference=lambda X, dims: np.expand_dims(X, tuple(set(dims))),
     samples=[Sample((2, 3), dims=[3, 0, 0]), Sample((), dims=[0]), Refused((2,), dims=[2], says="from 0 to 1")],
-    **_RESHAPE,
 )
 def ExpandDims(X: Spec, *, dims: tuple[int, ...]) -> Spec:
     """X with new axes of size 1. `dims` are their positions in the output."""
@@ -156,11 +157,10 @@ def ExpandDims(X: Spec, *, dims: tuple[int, ...]) -> Spec:
     return _as(X, [1 if axis in added else next(sizes) for axis in range(rank)])
 
 
-@operator(
+@_reshaping(
     gradient=lambda g, dY: g.MergeDim(dY),
     reference=lambda X, dim_size: np.stack(np.split(X, dim_size)),
     samples=[Sample((6, 2), dim_size=3), Sample((0,), dim_size=2), Refused((5,), dim_size=2, says="divide")],
-    **_RESHAPE,
 )
 def PrependDim(X: Spec, *, dim_size: int) -> Spec:
     """X with its first axis split in two, of which the first has size `dim_size`."""
@@ -170,11 +170,10 @@ def PrependDim(X: Spec, *, dim_size: int) -> Spec:
     return _as(X, [dim_size, X.shape[0] // dim_size, *X.shape[1:]])
 
 
-@operator(
+@_reshaping(
     gradient=_resize_back,
     reference=lambda X: np.concatenate(X),
     samples=[Sample((2, 3, 4)), Refused((2,), says="rank")],
-    **_RESHAPE,
 )
 def MergeDim(X: Spec) -> Spec:
     """X with its first two axes joined."""
@@ -182,24 +181,27 @@ def MergeDim(X: Spec) -> Spec:
     return _as(X, [X.shape[0] * X.shape[1], *X.shape[2:]])
 
 
-_MEASURE: Options = {
-    "types": ANY,
-    "lower": lambda steps, Y: moves.copy(steps, Y.values(), Y),
-    "gradient": no_gradient,
-}
+_measuring = partial(
+    operator,
+    types=ANY,
+    lower=lambda steps, Y: moves.copy(steps, Y.values(), Y),
+    gradient=no_gradient,
+)
 
 
-@operator(
+@_measuring(
     reference=lambda X, axes: np.array(X.shape, np.int64)[list(axes) or ...],
     samples=[Sample((2, 0, 4)), Sample(()), Sample((2, 3), axes=[1, 1, 0]), Refused((2,), axes=[1], says="range")],
-    **_MEASURE,
 )
 def Shape(X: Spec, *, axes: tuple[int, ...] = ()) -> Spec:
     """The sizes of X as int64: all of them, or those along `axes`."""
     return Spec.of(np.array([X.shape[X.axis(axis, "axes")] for axis in axes] or X.shape, np.int64))
 
 
-@operator(reference=lambda X: np.array(X.size, np.int64), samples=[Sample((2, 3)), Sample(())], **_MEASURE)
+@_measuring(
+    reference=lambda X: np.array(X.size, np.int64),
+    samples=[Sample((2, 3)), Sample(())],
+)
 def Size(X: Spec) -> Spec:
     """The number of elements in X, as an int64 scalar."""
     return Spec.of(np.array(X.size, np.int64))
