@@ -1,0 +1,77 @@
+"""Writing and reading a pair's folder."""
+
+import os
+from pathlib import Path
+
+from netbrew.net._runtime.workspace import Workspace, as_net_def
+from netbrew.net.core._blob import Blobs, as_list, name_of
+from netbrew.net.core._ssa import free_inputs
+from netbrew.net.model_helper._extract import _operators_between
+from netbrew.net.predictor import _fills, _layers
+from netbrew.ops import BlobError
+from netbrew.ops._machine import did_you_mean
+from netbrew.proto import FormatError, atomic_write, caffe2_pb2, load_net
+
+INIT_FILE, PREDICT_FILE = "init_net.pb", "predict_net.pb"
+_MAX_SIZE = 2**31 - 1
+
+
+def save(
+    folder: str | os.PathLike[str],
+    model_or_net: object,
+    inputs: Blobs,
+    outputs: Blobs,
+    *,
+    workspace: Workspace | None = None,
+) -> None:
+    """Save what computes `outputs` from `inputs`, with the current value of every other blob that it reads.
+
+    A training model is taken as it is, and isn't changed: the saved SpatialBN and Dropout are in test mode, and
+    gradients, updates and whatever makes the inputs are left out. Values come from the current workspace by default.
+    """
+    input_names, output_names = ([name_of(blob) for blob in as_list(blobs)] for blobs in (inputs, outputs))
+    predict = _inference_net(as_net_def(model_or_net), input_names, output_names)
+    saved = predict.external_input[len(input_names) :]
+    init = _fills.init_net(f"{predict.name}_init", saved, input_names, (workspace or Workspace.current).fetch_blob)
+    if sum(op.ByteSize() + 6 for op in init.op) > _MAX_SIZE - len(init.name):
+        raise FormatError(f"{folder}: the weights are over protobuf's limit of 2 GB; use predictor_exporter.save_to_db")
+
+    os.makedirs(folder, exist_ok=True)
+    with atomic_write(Path(folder, INIT_FILE)) as init_file, atomic_write(Path(folder, PREDICT_FILE)) as predict_file:
+        for file, net in ((init_file, init), (predict_file, predict)):
+            file.write(net.SerializeToString())
+            file.flush()  # a full disk must show before either file is replaced
+            os.fsync(file.fileno())
+
+
+def load(folder: str | os.PathLike[str]) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
+    """The init net and the predict net, as `workspace.Predictor` and `to_trainable` take them."""
+    return load_net(Path(folder, INIT_FILE)), load_net(Path(folder, PREDICT_FILE))
+
+
+def _inference_net(source: caffe2_pb2.NetDef, inputs: list[str], outputs: list[str]) -> caffe2_pb2.NetDef:
+    refusal = f'Cannot save net "{source.name}"'
+    if not outputs or len(set(inputs)) < len(inputs):
+        raise BlobError(f"{refusal}: it takes distinct inputs and at least one output, not {inputs} and {outputs}")
+    forward = caffe2_pb2.NetDef(op=[op for op in source.op if not op.is_gradient_op and not _only_stops_gradient(op)])
+    training_only = {name: op.type for op in forward.op for name in _layers.to_test_mode(op)}
+    net = caffe2_pb2.NetDef(name=f"{source.name or 'net'}_predict", op=_operators_between(forward, inputs, outputs))
+
+    read = free_inputs(net.op)
+    for name in training_only.keys() & {*read, *outputs}:
+        raise BlobError(f'{refusal}: the outputs need "{name}", which {training_only[name]} makes only in training')
+    written = {name for op in net.op for name in op.output}
+    for name in outputs:
+        if name not in written:
+            known = (blob for op in forward.op for blob in op.output)
+            raise BlobError(f'{refusal}: no operator computes the output "{name}"', did_you_mean(name, known))
+    for name in inputs:
+        if name not in read:
+            raise BlobError(f'{refusal}: the outputs don\'t depend on the input "{name}"', did_you_mean(name, read))
+    net.external_input[:] = inputs + [name for name in read if name not in inputs]
+    net.external_output[:] = outputs
+    return net
+
+
+def _only_stops_gradient(op: caffe2_pb2.OperatorDef) -> bool:
+    return op.type == "StopGradient" and op.input == op.output

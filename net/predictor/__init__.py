@@ -1,0 +1,1 @@
+"""Exporting trained nets, under the names of `caffe2.python.predictor`."""

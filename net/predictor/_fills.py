@@ -1,0 +1,90 @@
+"""Operators that put saved values, and stand-ins for inputs, into an init net."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from netbrew.ops import BlobError
+from netbrew.ops.kit import Array
+from netbrew.proto import argument_value, caffe2_pb2, data_type_of, make_argument
+
+_FILLS = {
+    "bool": "GivenTensorBoolFill",
+    "float32": "GivenTensorFill",
+    "int32": "GivenTensorIntFill",
+    "int64": "GivenTensorInt64Fill",
+    "object": "GivenTensorStringFill",
+}
+
+
+def init_net(
+    name: str, saved: Iterable[str], inputs: Iterable[str], fetch: Callable[[str], object]
+) -> caffe2_pb2.NetDef:
+    """A net that restores the `saved` blobs. It also makes the `inputs`, which Caffe2's Predictor needs to exist."""
+    net = caffe2_pb2.NetDef(name=name)
+    for blob in saved:
+        try:
+            net.op.extend(fills(blob, fetch(blob)))
+        except BlobError as error:
+            raise error.at(f'Cannot save "{blob}"') from None
+    # Empty, so that an input which is never fed can't pass for zeros.
+    net.op.extend(_given("GivenTensorFill", blob, np.empty(0, np.float32)) for blob in inputs)
+    return net
+
+
+def fills(name: str, value: object) -> list[caffe2_pb2.OperatorDef]:
+    """Operators, all of which Caffe2 has too, that give the blob exactly this value."""
+    if not isinstance(value, np.ndarray):
+        raise BlobError(f"an init net holds only tensors, and this is a {type(value).__name__}")
+    wide = f"{name}__wide"
+    match value.dtype.name:
+        case "uint8":
+            return [_given("GivenTensorByteStringToUInt8Fill", name, value, [value.tobytes()])]
+        case "int8" | "int16" | "uint16":
+            narrowing = _operator("Cast", [wide], name, to=data_type_of(value.dtype))
+            return [*fills(wide, value.astype(np.int32)), narrowing]
+        case "float16":
+            return [*fills(wide, value.astype(np.float32)), _operator("FloatToHalf", [wide], name)]
+        case "float64":
+            return _double_fills(name, value)
+        case kind:
+            return [_given(_FILLS[kind], name, value)]
+
+
+def is_placeholder(op: caffe2_pb2.OperatorDef) -> bool:
+    """Whether the operator looks like an exporter's stand-in for an input: a fill with one zero at most."""
+    if op.type not in ("ConstantFill", "GivenTensorFill") or op.input:
+        return False
+    if any(size > 1 for arg in op.arg if arg.name == "shape" for size in arg.ints):
+        return False
+    return not any(np.any(argument_value(arg)) for arg in op.arg if arg.name in ("value", "values"))
+
+
+def _double_fills(name: str, value: Array) -> list[caffe2_pb2.OperatorDef]:
+    """Arguments hold only float32, so a float64 tensor is stored as a sum of up to three."""
+    part_name, rest = f"{name}__part", value
+    operators: list[caffe2_pb2.OperatorDef] = []
+    for _ in range(3):
+        with np.errstate(over="ignore", invalid="ignore"):
+            part = rest.astype(np.float32)
+            rest = np.where(np.isfinite(value), rest - part, 0)
+        operators.append(_given("GivenTensorDoubleFill", part_name if operators else name, part))
+        if len(operators) > 1:
+            operators.append(_operator("Add", [name, part_name], name))
+        if not rest.any():
+            return operators
+    cause = f"an init net can't hold the float64 value {value[rest != 0][0]} exactly"
+    raise BlobError(cause, "Convert the blob to float32, or use predictor_exporter.save_to_db.")
+
+
+def _given(fill: str, name: str, tensor: Array, values: object = None) -> caffe2_pb2.OperatorDef:
+    return _operator(fill, [], name, shape=tensor.shape, values=tensor if values is None else values)
+
+
+def _operator(op_type: str, inputs: list[str], output: str, **arguments: object) -> caffe2_pb2.OperatorDef:
+    """Unlike CreateOperator, this ignores the current scopes."""
+    op = caffe2_pb2.OperatorDef(type=op_type, input=inputs, output=[output])
+    op.arg.extend(make_argument(name, value) for name, value in arguments.items())
+    return op
