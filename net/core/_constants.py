@@ -40,6 +40,7 @@ def constant_fill(value: ArrayLike, dtype: DTypeLike | None) -> tuple[str, dict[
     """The type and arguments of an operator that outputs `value`.
 
     As in Caffe2, numbers that are not bool, int32 or int64 become float32, unless `dtype` asks otherwise.
+    Arguments hold only float32, so a float64 constant has that precision.
     """
     array = np.asarray(value, dtype)
     if array.dtype.kind in "SUO":

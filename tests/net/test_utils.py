@@ -1,0 +1,29 @@
+import numpy as np
+
+from netbrew.net import core, utils
+
+
+def test_arguments_round_trip():
+    values = {"count": 3, "rate": 0.5, "order": b"NHWC", "pads": [1, 2]}
+    assert utils.ArgsToDict(utils.MakeArgument(*item) for item in values.items()) == values
+
+
+def test_tensors_round_trip():
+    array = np.arange(6, dtype=np.int32).reshape(2, 3)
+    tensor = utils.NumpyArrayToCaffe2Tensor(array, "x")
+    assert tensor.name == "x"
+    np.testing.assert_array_equal(utils.Caffe2TensorToNumpyArray(tensor), array, strict=True)
+
+
+def test_layouts():
+    images = np.arange(24).reshape(1, 2, 3, 4)
+    np.testing.assert_array_equal(utils.NCHW2NHWC(images), images.transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(utils.NHWC2NCHW(images), images.transpose(0, 3, 1, 2))
+
+
+def test_the_iteration_counter_is_built_once_and_outside_scopes():
+    init, net = core.Net("init"), core.Net("net")
+    with core.NameScope("tower"):
+        counters = [utils.BuildUniqueMutexIter(init, net) for _ in range(2)]
+    assert counters == ["optimizer_iteration"] * 2
+    assert [op.type for op in (*init.Proto().op, *net.Proto().op)] == ["ConstantFill", "CreateMutex", "AtomicIter"]
