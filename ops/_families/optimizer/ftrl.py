@@ -25,6 +25,7 @@ from netbrew.ops.kit import (
     INDICES,
     Array,
     Flat,
+    OperatorError,
     Refused,
     Sample,
     Spec,
@@ -44,10 +45,14 @@ _INPLACE = {"new_param": "param", "new_n_z": "n_z"}
 
 @dataclass(frozen=True)
 class Rates:
-    alpha: float = 0.005
+    alpha: float | None = None
     beta: float = 1.0
     lambda1: float = 0.001
     lambda2: float = 0.001
+
+    @property
+    def fixed_alpha(self) -> float:
+        return 0.005 if self.alpha is None else self.alpha
 
 
 def _shuffle(lanes: list[int]) -> Callable[..., Vec]:
@@ -95,7 +100,10 @@ def _lower(
     new_param: Tensor, new_n_z: Tensor, rates: Rates, indices: Tensor | None = None,
 ) -> None:  # fmt: skip
     old, new = State(param, n_z), State(new_param, new_n_z)
-    alpha, settings = alpha_now or np.array([rates.alpha], param.dtype), (rates.beta, rates.lambda1, rates.lambda2)
+    alpha, settings = (
+        alpha_now or np.array([rates.fixed_alpha], param.dtype),
+        (rates.beta, rates.lambda1, rates.lambda2),
+    )
     if indices:
         _ftrl.sparse(steps, old, new, indices, grad, alpha, settings)
     else:
@@ -107,14 +115,16 @@ def _reference(
 ) -> list[Array]:
     if indices is not None:
         return row_by_row(partial(_reference, alpha_now=alpha_now, rates=rates), indices, grad, param=param, n_z=n_z)
-    alpha = rates.alpha if alpha_now is None else alpha_now.item()
+    alpha = rates.fixed_alpha if alpha_now is None else alpha_now.item()
     n = n_z[..., 0] + grad**2
     z = n_z[..., 1] + grad - (np.sqrt(n) - np.sqrt(n_z[..., 0])) / alpha * param
     shrunk = np.sign(z) * np.maximum(np.abs(z) - rates.lambda1, 0)
     return [-shrunk / ((rates.beta + np.sqrt(n)) / alpha + rates.lambda2), np.stack([n, z], axis=-1)]
 
 
-def _results(param: Spec, n_z: Spec) -> list[Spec]:
+def _results(param: Spec, n_z: Spec, alpha_now: Spec | None, rates: Rates) -> list[Spec]:
+    if alpha_now and rates.alpha is not None:
+        raise OperatorError(f"has both the argument alpha and {alpha_now}", "Leave one out.")
     n_z.require_size(2 * param.size, f"to hold a pair for each element of {param}")
     return [param.like(), n_z.like()]
 
@@ -129,14 +139,15 @@ def _results(param: Spec, n_z: Spec) -> list[Spec]:
         Sample((3, 19), positive((3, 19, 2)), (3, 19), alpha=0.5, beta=0.5, lambda1=0.8, lambda2=0.3),
         Sample((5,), positive((5, 2)), (5,), uniform((), 0.1, 1)),
         Refused((5,), (5,), (5,), says="10 elements"),
+        Refused((5,), (5, 2), (5,), (1,), alpha=0.5, says="both"),
     ],
 )
 def Ftrl(param: Spec, n_z: Spec, grad: Spec, alpha_now: Spec | None = None, *, rates: Rates) -> list[Spec]:
-    """FTRL-Proximal, with the L1 and L2 penalties `lambda1` and `lambda2`. `alpha_now` overrides the rate `alpha`.
+    """FTRL-Proximal, with the L1 and L2 penalties `lambda1` and `lambda2`. The rate is `alpha` or `alpha_now`.
 
     `n_z` has a pair for each element of `param`: the sum of its squared gradients, and its adjusted sum of gradients.
     """
-    return _results(stepped(alpha_now, param, grad), n_z)
+    return _results(stepped(alpha_now, param, grad), n_z, alpha_now, rates)
 
 
 @operator(
@@ -152,4 +163,4 @@ def SparseFtrl(
 ) -> list[Spec]:
     """Ftrl on the rows `indices`. A row that repeats takes one step each time."""
     require_slices(param, indices, grad)
-    return _results(stepped(alpha_now, param), n_z)
+    return _results(stepped(alpha_now, param), n_z, alpha_now, rates)

@@ -85,7 +85,7 @@ def _deal(counts: Flat, pairs: Cube, indices: Flat, limit: int, start: int, stop
         for position in range(len(indices)):
             row = np.int64(indices[position])
             if np.uint64(row) >= np.uint64(limit):
-                return row, position
+                return int(row), position
             # Written for every index and kept for ours, because a branch here would be mispredicted half the time.
             pairs[share, count, 0], pairs[share, count, 1] = position, row
             # A hash spreads ids that are sorted by frequency, or that share a stride.

@@ -97,4 +97,4 @@ def _(steps: Steps, X: Tensor, Y: Tensor, boundaries: tuple[float, ...]) -> None
 
 @Bucketize.in_numpy
 def _(X: Array, boundaries: tuple[float, ...]) -> Array:
-    return np.sum(X[..., None] > np.array(boundaries, np.float32), axis=-1, dtype=np.int32)
+    return np.asarray(np.sum(X[..., None] > np.array(boundaries, np.float32), axis=-1), np.int32)
