@@ -16,6 +16,7 @@ from netbrew.ops.kit import (
     Refused,
     Sample,
     Shape,
+    ShapeError,
     Spec,
     Steps,
     Tensor,
@@ -35,6 +36,8 @@ def _slope_shape(X: Spec, slope: Spec, order: str) -> Shape:
         X.require_rank(2 if order == "NCHW" else 1)
         channels = 1 if order == "NCHW" else -1
         slope.require_size(X.shape[channels], f"for the channels of {X}, or one for them all")
+        if slope.size not in slope.shape:
+            raise ShapeError(f"{slope} must be a vector")
         shape[channels] = slope.size
     return tuple(shape)
 

@@ -64,7 +64,7 @@ class Broadcasting:
 
 
 def lined_up(steps: Steps, tensor: Tensor, shape: Shape, frame: Tensor) -> Tensor:
-    """The tensor, seen as `shape`, with its axes in the order in which `frame` is stored. It is copied if it must be."""
+    """The tensor, seen as `shape`, with its axes in the order in which `frame` is stored. It is copied if need be."""
     stored, view = _in_frame(tensor, shape, frame)
     if view is None:
         return tensor.reshape(*stored)

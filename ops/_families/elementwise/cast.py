@@ -10,6 +10,8 @@ from numba import types
 from netbrew.ops._families.elementwise.lanewise import Lanewise
 from netbrew.ops.kit import (
     PLAIN,
+    STRING,
+    Array,
     Backward,
     DType,
     Flat,
@@ -68,24 +70,30 @@ def cast(steps: Steps, X: Tensor, Y: Tensor) -> None:
 
 def _dtype(name: int | str, argument: str = "to") -> DType:
     dtype = _NAMED.get(name.upper() if isinstance(name, str) else name)
-    if dtype is None or dtype not in PLAIN:
-        raise OperatorError(f"{argument} must be a DataType for numbers or bools, such as FLOAT or INT32, not {name!r}")
+    if dtype is None:
+        raise OperatorError(f"{argument} must be a DataType, such as FLOAT or INT32, not {name!r}")
     return dtype
+
+
+def _as_text(X: Array) -> Array:
+    form = b"%f" if X.dtype.kind == "f" else b"%d"
+    return np.array([form % number for number in X.ravel().tolist()], STRING).reshape(X.shape)
 
 
 @operator(
     types=PLAIN,
-    lower=cast,
+    lower=lambda steps, X, Y, to: moves.copy(steps, Y.value, Y) if _dtype(to) == STRING else cast(steps, X, Y),
     inplace={"Y": "X"},
     any_layout=True,
-    reference=lambda X, to: X.astype(_dtype(to)),
+    reference=lambda X, to: np.char.mod(b"%f", X).astype(STRING) if _dtype(to) == STRING else X.astype(_dtype(to)),
     samples=[
         Sample((2, 3, 2, 3), to=TensorProto.DOUBLE),
         Sample(uniform((19,), -99, 99), to="int8"),
         Sample(integers((19,), 0, 256, np.uint8)),
         Sample(integers((19,), -1, 2, np.int64), to=TensorProto.BOOL),
         Sample(integers((19,), -99, 99), to="float16"),
-        Refused((3,), to=TensorProto.STRING, says="numbers or bools"),
+        Sample((2, 3, 2, 1), to=TensorProto.STRING),
+        Refused((3,), to="real", says="DataType"),
     ],
 )
 def Cast(X: Spec, *, to: int | str = TensorProto.FLOAT, from_type: int | str | None = None) -> Spec:
@@ -93,7 +101,7 @@ def Cast(X: Spec, *, to: int | str = TensorProto.FLOAT, from_type: int | str | N
 
     Gradients pass between floats only, unless `from_type` is given: then X's gradient is cast to that type.
     """
-    return X.like(dtype=_dtype(to))
+    return Spec.of(_as_text(X.values())) if _dtype(to) == STRING else X.like(dtype=_dtype(to))
 
 
 @Cast.differentiate

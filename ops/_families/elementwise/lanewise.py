@@ -25,7 +25,7 @@ class Lanewise:
     """
 
     def __init__(self, name: str, function: Function, scalars: int = 0, cost: int = 1) -> None:
-        self.tensors = tensors = len(inspect.signature(function).parameters) - scalars
+        tensors = len(inspect.signature(function).parameters.keys() - {"typing"}) - scalars  # intrinsics have that too
         self.cost = cost + tensors
         function = for_kernels(function)
 
