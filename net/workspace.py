@@ -269,7 +269,7 @@ _THREAD_FLAGS = ("caffe2_omp_num_threads", "caffe2_mkl_num_threads")
 
 
 def GlobalInit(args: Sequence[str]) -> None:
-    """Take Caffe2's flags. Its thread counts set netbrew's (OMP before MKL); the others tune parts that netbrew lacks."""
+    """Take Caffe2's flags. Its thread counts set netbrew's, OMP before MKL. The rest are tuning hints."""
     words = [part for arg in args[1:] for part in arg.split("=", 1)]
     values = {flag.lstrip("-"): value for flag, value in zip(words, [*words[1:], ""], strict=False)}
     for flag in filter(values.__contains__, _THREAD_FLAGS):

@@ -124,7 +124,7 @@ class _BackwardPass:
         return total
 
     def _unshared(self, leaf: Value, gradient: _Gradient, owned: set[Value]) -> _Gradient:
-        """Optimizers and hooks change gradients in place, so no two leaves may share one, nor may it be a given seed."""
+        """Optimizers and hooks change gradients in place, so a leaf's is neither another's nor a given seed."""
         data = gradient.values if isinstance(gradient, Slices) else gradient
         if data in owned or data not in self._scratch_names:
             data = self._builder(data.producer).Copy(data)

@@ -157,6 +157,7 @@ class _Stretch:
                 for piece, seconds in zip(self._plan.pieces, self._table.run_timed(), strict=True):
                     timings[piece.operation.index] += seconds
         except BaseException as error:
+            self._generation = None
             self._declare(self._plan.left_behind(self._table.finished))
             if isinstance(error, NetError):
                 index = self._plan.pieces[self._table.finished].operation.index
@@ -173,7 +174,8 @@ class _Stretch:
         """Pick the plan for the inputs as they now are, and link it. False if the first operator can't be planned."""
         runner = self._runner
         self._generation, now = None, generation.now  # whatever changes from here on brings the next run back here
-        plan, prepared = self._plans.pop(self._key(), None) or (self._make_plan(), [])
+        key = self._key()
+        plan, prepared = self._plans.pop(key) if key in self._plans else (self._make_plan(), [])
         if not plan.pieces:
             return False
         blobs = {name: runner.read(name) for name in plan.inputs}

@@ -62,9 +62,8 @@ class Workspace:
         net_def = as_net_def(net)
         if net_def.name in self.nets and not overwrite:
             raise BlobError(f'a net named "{net_def.name}" already exists', "Pass overwrite=True to replace it.")
-        if keep is not None:
-            keep = map(blob_name, keep if isinstance(keep, Iterable) and not isinstance(keep, str | bytes) else [keep])
-        runner = Runner(Program(net_def, keep), self._store, self)
+        kept = keep if isinstance(keep, Iterable) and not isinstance(keep, str | bytes) else [keep]
+        runner = Runner(Program(net_def, None if keep is None else map(blob_name, kept)), self._store, self)
         runner.check_inputs()
         self.nets[net_def.name] = runner
         return runner

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops._native.kernel import Flat, Rows, kernel
+from netbrew.ops._native.kernel import Rows, kernel
 from netbrew.ops._spec import Array
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor

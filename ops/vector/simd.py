@@ -345,7 +345,7 @@ def _negative(builder: Any, dtype: Any, x: Any) -> Any:
 
 
 def _overload(function: Any, arity: int, emit: Callable[..., Any], kinds: Any = types.Type, result: Any = None) -> None:
-    """Give vectors of `kinds` a Python operator. Typing and lowering it directly compiles far faster than `overload`."""
+    """Give vectors of `kinds` a Python operator. Typing and lowering it directly compiles faster than `overload`."""
 
     @implicit
     def typer(*operands: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -189,8 +190,9 @@ def _in_numpy(X: Array, W: Array, b: Array | None, how: Filtering) -> Array:
     (narrow if spreads else wide[inside])[...] = x.reshape((narrow if spreads else wide[inside]).shape)
     for tap in itertools.product(*map(range, g.kernel)):
         axes = zip(tap, g.dilation, g.output, g.stride, strict=True)
-        view = wide[:, *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, n, s in axes)]
-        weights = w[:, *tap].reshape(groups, -1, w.shape[-1])
+        taken: list[Any] = [slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, n, s in axes]
+        view = wide[:, *taken]
+        weights = np.moveaxis(w, 0, -2)[tap].reshape(groups, -1, w.shape[-1])
         if spreads:
             view += np.einsum("...gu,guc->...gc", narrow, weights)
         else:
@@ -208,7 +210,7 @@ def _in_numpy(X: Array, W: Array, b: Array | None, how: Filtering) -> Array:
         Sample((2, 3, 6, 5), (19, 3, 3, 3), (19,), kernel=3, pad=1),
         Sample((1, 7, 6, 4), (6, 3, 2, 2), order="NHWC", group=2, strides=[2, 3], dilations=[2, 1], pads=[1, 0, 2, 1]),
         Sample((2, 18, 5, 4), (18, 1, 3, 3), (18,), group=18, kernel=3, stride=2, pad=1),
-        Sample((2, 2, 9), (4, 1, 2), group=2, strides=[3], legacy_pad=2),
+        Sample((2, 2, 9), (4, 1, 2), group=2, strides=[2], legacy_pad=2),
         Sample((1, 2, 3, 4, 3), (3, 2, 2, 2, 1), (3,), no_gradient_to_input=1),
         Sample((0, 2, 3, 3), (3, 2, 1, 1), (3,), kernel=1),
         Refused((1, 3, 5, 5), (2, 4, 3, 3), kernel=3, says="has 3 channels"),
@@ -260,7 +262,7 @@ def _(g: Backward, X: Ref, W: Ref, b: Ref, Y: Ref, dY: Ref, how: Filtering) -> t
     ],
 )
 def ConvTranspose(X: Spec, W: Spec, b: Spec | None = None, *, how: Spreading) -> Spec:
-    """Spreads each pixel of X over a window of the output: the gradient of a Conv. `adj` widens the output's far end."""
+    """Spreads each pixel of X over a window of the output: the gradient of a Conv. `adj` widens its far end."""
     return _output(X, W, b, how)
 
 

@@ -96,11 +96,11 @@ class Convolution:
         )
 
     def _by_group(self, groups: Loop, columns: Loop) -> tuple[Loop, list[Loop]]:
-        """The columns and the batch. Groups of one channel would leave all lanes but one idle, so they are the lanes."""
+        """The columns and the batch. Groups of one channel would fill one lane each, so they become the lanes."""
         return (groups, []) if self._group_sizes == (1, 1) and self.groups > 1 else (columns, [groups])
 
     def _windows(self, steps: Steps, X: Tensor) -> tuple[Tensor, int, list[Loop], list[Loop]]:
-        """The padded image, its first window, the loops over the outputs (B strides as in Y), and those over the taps."""
+        """The padded image, its first window, and the loops over the outputs (with Y as B) and over the taps."""
         g = self.geometry
         lows = [-before for before in g.before]
         axes = zip(lows, g.output, g.stride, g.kernel, g.dilation, strict=True)

@@ -148,7 +148,10 @@ def _(
     return [
         g.MatMul(
             *(x.ref, y.ref, own.ref),
-            **{"trans_a": x.transposed, "trans_b": y.transposed, "axis_a": x.axis, "axis_b": y.axis},
+            trans_a=x.transposed,
+            trans_b=y.transposed,
+            axis_a=x.axis,
+            axis_b=y.axis,
             axis_like=None if own.axis == 1 else own.axis,
         )
         for own, (x, y) in zip((a, b), factors, strict=True)

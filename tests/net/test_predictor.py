@@ -1,0 +1,82 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from netbrew import ops
+from netbrew.net import core, workspace
+
+X = np.float32([[1, -2], [3, 4]])
+
+
+def nets():
+    init, predict = core.Net("init"), core.Net("predict")
+    init.ConstantFill([], "x", shape=[1])
+    init.GivenTensorFill([], "w", shape=[2, 2], values=[1, 0, 0, 2])
+    init.ConstantFill([], "b", shape=[2])
+    predict.Relu(predict.FC(["x", "w", "b"], "y"), "y")
+    return init, predict
+
+
+def test_lists_dicts_and_bytes():
+    init, predict = nets()
+    predictor = workspace.Predictor(init.Proto().SerializeToString(), predict.Proto().SerializeToString())
+    (first,) = predictor.run([X])
+    assert predictor.run({"x": X[1:]})[0].tolist() == [[3, 8]]
+    assert first.tolist() == [[1, 0], [3, 8]]
+    assert workspace.Blobs() == []
+
+
+def test_an_overridden_weight_stays():
+    predictor = workspace.Predictor(*nets())
+    for _ in range(3):
+        predictor.run([X])
+    assert predictor.run({"x": X, "w": -np.eye(2, dtype=np.float32)})[0].tolist() == [[0, 2], [0, 0]]
+    assert predictor.run([-X])[0].tolist() == [[1, 0], [3, 4]]
+
+
+def test_the_current_workspace_is_read_and_never_written():
+    _, predict = nets()
+    for name, value in {"w": np.eye(2), "b": [0, 0], "y": [7]}.items():
+        workspace.FeedBlob(name, np.float32(value))
+    predictor = workspace.Predictor(b"", predict)
+    for factor in 1, 1, 1, 5:
+        workspace.FeedBlob("w", factor * np.eye(2, dtype=np.float32))
+        assert predictor.run([X])[0][0, 0] == factor
+    assert workspace.FetchBlob("y") == 7
+
+
+def test_state_is_carried_between_calls():
+    init, predict = core.Net("init"), core.Net("running_sum")
+    init.ConstantFill([], "total", shape=[1])
+    predict.AddExternalOutput(predict.Add(["x", "total"], "total"))
+    predictor = workspace.Predictor(init, predict)
+    assert [predictor.run([np.float32([2])])[0].item() for _ in range(4)] == [2, 4, 6, 8]
+
+
+def test_concurrent_calls():
+    predictor = workspace.Predictor(*nets())
+    predictor.run({"x": X, "b": np.float32([1, 1])})
+
+    def is_right(number):
+        x = np.full((1 + number % 7 * 3000, 2), number, np.float32)
+        return (predictor.run([x])[0] == [number + 1, 2 * number + 1]).all()
+
+    with ThreadPoolExecutor(5) as threads:
+        assert all(threads.map(is_right, range(300)))
+
+
+def test_mistakes():
+    init, predict = nets()
+    predictor = workspace.Predictor(init, predict)
+    with pytest.raises(ops.BlobError, match='no input "data"'):
+        predictor.run({"data": X})
+    with pytest.raises(ops.BlobError, match="got 4 arrays"):
+        predictor.run([X] * 4)
+    with pytest.raises(TypeError, match=r"\[array\]"):
+        predictor.run(X)
+    with pytest.raises(ops.ShapeError, match=r'(?s)"x".*float64.*astype\(np.float32\)'):
+        predictor.run([X.astype(float)])
+    with pytest.raises(ops.BlobError, match="swapped"):
+        workspace.Predictor(predict, init)
+    assert predictor.run([X])[0].shape == (2, 2)

@@ -1,0 +1,255 @@
+"""The runtime's promises about blobs, plans and errors."""
+
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from random_nets import interpret, random_net
+
+from netbrew import ops
+from netbrew.net import core, workspace
+from netbrew.net._runtime.placement import Span, place
+
+
+def feed(**arrays):
+    for name, value in arrays.items():
+        workspace.FeedBlob(name, value if isinstance(value, np.ndarray) else np.float32(value))
+
+
+def classifier():
+    net = core.Net("train")
+    hidden = net.Relu(net.FC(["x", "w", "b"], "fc"), "hidden")
+    net.SoftmaxWithLoss([net.FC([hidden, "w2", "b2"], "scores"), "label"], ["p", "loss"])
+    feed(x=np.ones((2, 4), np.float32), w=np.ones((3, 4), np.float32), b=[0, 0, 0], label=np.int32([0, 1]))
+    feed(w2=np.zeros((5, 3), np.float32), b2=np.zeros(5, np.float32))
+    workspace.CreateNet(net)
+    return net
+
+
+@pytest.mark.parametrize("keep", [None, ["loss"]])
+@pytest.mark.parametrize("seed", range(40))
+def test_plans_agree_with_one_operator_at_a_time(seed, keep, eager_threads):
+    """Over three runs, as the nets overwrite their own inputs."""
+    net, blobs = random_net(seed, np.float32)
+    found = net.AddGradientOperators(["loss"]) if seed % 2 else {}
+    keep = keep and [*keep, *(found[name] for name in blobs if name in found)]
+    feed(**blobs)
+    workspace.CreateNet(net, keep=keep)
+    for _ in range(3):
+        workspace.RunNet(net)
+        blobs = interpret(net.Proto(), blobs)
+        for name in map(str, keep or blobs):
+            scale = max(1, np.abs(blobs[name]).max())
+            np.testing.assert_allclose(workspace.FetchBlob(name), blobs[name], atol=2e-3 * scale, err_msg=name)
+
+
+@given(st.lists(st.tuples(st.integers(0, 900), st.integers(0, 20), st.integers(0, 8)), max_size=60))
+def test_buffers_that_live_together_never_overlap(requests):
+    spans = [Span(size, born, born + life) for size, born, life in requests]
+    size = place(spans)
+    for time in range(30):
+        live = sorted((s.offset, s.offset + s.nbytes) for s in spans if s.nbytes and s.born <= time <= s.dies)
+        bounds = [0, *(bound for pair in live for bound in pair), size]
+        assert bounds == sorted(bounds)
+
+
+def test_fed_and_fetched_arrays_are_the_users():
+    net = core.Net("double")
+    net.Scale("x", "x", scale=2.0)
+    fed = np.float32([1, 2])
+    feed(x=fed)
+    workspace.CreateNet(net)
+    workspace.RunNet(net)
+    fetched = workspace.FetchBlob("x")
+    workspace.RunNet(net, 2)
+    assert (fed.tolist(), fetched.tolist(), workspace.FetchBlob("x").tolist()) == ([1, 2], [2, 4], [8, 16])
+
+
+@pytest.mark.parametrize("change", [np.asfortranarray, lambda a: a.astype(">f4"), lambda a: a.repeat(2, 1)[:, ::2]])
+def test_any_array_layout_can_be_fed(change):
+    value = np.arange(6, dtype=np.float32).reshape(2, 3)
+    for _ in range(2):
+        feed(x=change(value))
+        workspace.RunOperatorOnce(core.CreateOperator("Negative", "x", "y"))
+        np.testing.assert_array_equal(workspace.FetchBlob("y"), -value)
+
+
+def test_strings_and_what_cant_be_fed():
+    workspace.FeedBlob("text", "café")
+    workspace.FeedBlob("words", np.array(["a", "é"]))
+    assert workspace.FetchBlob("text") == "café".encode()
+    assert workspace.FetchBlob("words").tolist() == [b"a", "é".encode()]
+    with pytest.raises(ops.BlobError, match=r'(?s)"ids".*uint32.*astype'):
+        workspace.FeedBlob("ids", np.uint32([1]))
+    assert not workspace.HasBlob("ids")
+
+
+def test_packed_weights_follow_every_kind_of_write():
+    layer, update = core.Net("layer"), core.Net("update")
+    layer.FC(["x", "w", "b"], "y")
+    update.Scale("w", "w", scale=2.0)
+    feed(x=[[1, 1]], w=[[1, 2], [0, 0]], b=[0, 0])
+    workspace.CreateNet(layer)
+    workspace.CreateNet(update)
+
+    def predict():
+        workspace.RunNet(layer, 3)
+        return workspace.FetchBlob("y")[0, 0]
+
+    assert predict() == 3
+    feed(w=[[2, 2], [0, 0]])
+    assert predict() == 4
+    for expected in 8, 16, 32, 64:
+        workspace.RunNet(update)
+        assert predict() == expected
+    feed(x=np.ones((5, 2), np.float32), w=np.ones((3, 2), np.float32), b=[1, 1, 1])
+    assert predict() == 3 and workspace.FetchBlob("y").shape == (5, 3)
+
+
+def test_new_shapes_compile_nothing():
+    net = classifier()
+    workspace.RunNet(net)
+    compiled = ops.compiled_kernels()
+    for batch in [*range(2, 90), 7, 2]:
+        feed(x=np.ones((batch, 4), np.float32), label=np.zeros(batch, np.int32))
+        workspace.RunNet(net)
+        assert workspace.FetchBlob("hidden").tolist() == [[4] * 3] * batch
+    assert ops.compiled_kernels() == compiled
+
+
+def test_state_may_change_its_shape_in_each_run():
+    net = core.Net("grow")
+    net.Concat(["log", "entry"], ["log", "sizes"], axis=0)
+    feed(log=[0], entry=[1, 2])
+    workspace.CreateNet(net)
+    workspace.RunNet(net, 40)
+    assert workspace.FetchBlob("log").tolist() == [0] + [1, 2] * 40
+
+
+def test_shapes_that_depend_on_data():
+    net = core.Net("masked")
+    net.SumElements(net.Sqr(net.BooleanMask([net.Negative("x", "n"), "mask"], "picked"), "squares"), "total")
+    workspace.CreateNet(net, input_blobs=["x", "mask"], keep=["total"])
+    for mask, total in ([1, 0, 1], 10), ([0, 1, 0], 4), ([0, 0, 0], 0), ([1, 1, 0], 5):
+        feed(x=[1, 2, 3], mask=np.array(mask, bool))
+        workspace.RunNet(net)
+        assert workspace.FetchBlob("total") == total
+
+
+def test_a_blob_that_isnt_kept_says_so():
+    net = classifier()
+    workspace.RunNet(net)
+    workspace.CreateNet(net, overwrite=True, keep=["loss"])
+    workspace.RunNet(net)
+    assert workspace.FetchBlob("loss") == pytest.approx(np.log(5))
+    with pytest.raises(ops.BlobError, match=r'(?s)"hidden".*keep'):
+        workspace.FetchBlob("hidden")
+    with pytest.raises(ops.BlobError, match=r'(?s)keep names "los".*"loss"'):
+        workspace.CreateNet(net, overwrite=True, keep=["los"])
+
+
+def test_a_wrong_shape():
+    net = classifier()
+    feed(w2=np.zeros((5, 7), np.float32))
+    with pytest.raises(RuntimeError) as caught:
+        workspace.RunNet(net)
+    line = classifier.__code__.co_firstlineno + 3
+    assert str(caught.value).splitlines() == [
+        f'FC (op 2 of net "{net.Name()}"): X "hidden" (2, 3) has 3 features, but W "w2" (5, 7) expects 7.',
+        f'  Added at test_workspace.py:{line}. "hidden" was last written by op 1 (Relu).',
+        '  Pass dim_in=3 where "w2" is created, or change the layers before it.',
+    ]
+    feed(w2=np.zeros((5, 3), np.float32))
+    assert workspace.RunNet(net)
+
+
+def test_a_label_out_of_range():
+    net = classifier()
+    workspace.RunNet(net, 3)
+    feed(label=np.int32([0, 5]), x=np.full((2, 4), 2, np.float32))
+    with pytest.raises(ops.DataError, match=r'(?s)SoftmaxWithLoss \(op 3.*"label".*holds 5.*test_workspace.py'):
+        workspace.RunNet(net)
+    assert workspace.FetchBlob("hidden").tolist() == [[8] * 3] * 2
+    with pytest.raises(ops.BlobError, match="failed"):
+        workspace.FetchBlob("loss")
+    assert workspace.RunNet(net, allow_fail=True) is False
+    feed(label=np.int32([0, 4]))
+    workspace.RunNet(net)
+    assert workspace.FetchBlob("loss") == pytest.approx(np.log(5))
+
+
+def test_missing_blobs_and_nets():
+    net = core.Net("needy")
+    net.Relu("imagee", "y")
+    feed(image=[1])
+    for action in workspace.CreateNet, workspace.RunNetOnce:
+        with pytest.raises(ops.BlobError, match=r'(?s)Relu \(op 0.*no blob "imagee".*test_workspace.py.*"image"'):
+            action(net)
+    workspace.CreateNet(net, input_blobs=["imagee"])
+    with pytest.raises(ops.BlobError, match='"y" has no value yet'):
+        workspace.FetchBlob("y")
+    with pytest.raises(ops.BlobError, match="overwrite=True"):
+        workspace.CreateNet(net)
+    with pytest.raises(ops.BlobError, match='no net "other"'):
+        workspace.RunNet("other")
+
+
+def test_a_misspelt_operator_in_a_netdef():
+    net = core.Net("typo")
+    net.Proto().op.add(type="Reluu", input=["x"], output=["y"])
+    with pytest.raises(RuntimeError, match=r'(?s)Reluu \(op 0.*Did you mean "Relu"'):
+        workspace.RunNetOnce(net)
+
+
+def test_a_tensor_larger_than_the_machine_is_refused():
+    with pytest.raises(ops.ShapeError, match=r"ConstantFill.*GiB"):
+        workspace.RunOperatorOnce(core.CreateOperator("ConstantFill", [], "x", shape=[10**6, 10**6, 100]))
+
+
+def test_a_created_net_is_a_private_copy():
+    net = core.Net("edited")
+    net.Scale("x", "y", scale=2.0)
+    before = net.Proto().SerializeToString()
+    feed(x=[1])
+    workspace.CreateNet(net, keep=["y"])
+    assert net.Proto().SerializeToString() == before
+    net.Proto().op[0].arg[0].f = 5
+    workspace.RunNet(net)
+    assert workspace.FetchBlob("y") == 2
+
+
+def test_switching_and_separate_workspaces():
+    feed(x=[1])
+    with pytest.raises(KeyError), workspace.WorkspaceGuard("other"):
+        assert not workspace.HasBlob("x")
+        raise KeyError
+    assert workspace.CurrentWorkspace() == "default" and workspace.blobs["x"] == 1
+    net, totals = core.Net("count"), {}
+    net.Add(["total", "step"], "total")
+
+    def count(step):
+        own = workspace.Workspace()
+        own.feed_blob("total", np.zeros(step, np.float32))
+        own.feed_blob("step", np.float32([step]))
+        own.create_net(net)
+        own.run_net(net, 200)
+        totals[step] = own.fetch_blob("total").tolist()
+
+    threads = [threading.Thread(target=count, args=(step,)) for step in (1, 2, 3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert totals == {step: [200 * step] * step for step in (1, 2, 3)}
+
+
+def test_inferred_shapes_and_the_profile():
+    net = classifier()
+    given = {"x": [9, 4], "w": [3, 4], "b": [3], "w2": [5, 3], "b2": [5], "label": [9]}
+    shapes, types = workspace.InferShapesAndTypes([net], given)
+    assert (shapes["p"], shapes["loss"], types["label"]) == ([9, 5], [], core.DataType.INT32)
+    assert workspace.InferShapesAndTypes([net])[0]["scores"] == [2, 5]
+    times = workspace.BenchmarkNet(net.Name(), 1, 2, True)
+    assert len(times) == 5 and min(times) > 0
