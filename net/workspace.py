@@ -9,6 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequenc
 from typing import Any
 
 from netbrew import ops
+from netbrew.net import _c as C
+from netbrew.net._immediate import (
+    FeedImmediate,
+    FetchImmediate,
+    ImmediateBlobs,
+    IsImmediate,
+    StartImmediate,
+    StopImmediate,
+)
 from netbrew.net._runtime.predictor import Predictor
 from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name, net_name
 from netbrew.ops.kit import OPAQUE
@@ -18,19 +27,24 @@ from netbrew.transforms.shapes import infer_shapes
 __all__ = [
     "BenchmarkNet",
     "Blobs",
+    "C",
     "CreateBlob",
     "CreateNet",
     "CurrentWorkspace",
     "FeedBlob",
+    "FeedImmediate",
     "FetchBlob",
     "FetchBlobs",
+    "FetchImmediate",
     "GetCUDAVersion",
     "GetCuDNNVersion",
     "GetNetName",
     "GlobalInit",
     "GpuDeviceType",
     "HasBlob",
+    "ImmediateBlobs",
     "InferShapesAndTypes",
+    "IsImmediate",
     "Nets",
     "NumCudaDevices",
     "NumGpuDevices",
@@ -44,6 +58,8 @@ __all__ = [
     "RunOperatorMultiple",
     "RunOperatorOnce",
     "RunOperatorsOnce",
+    "StartImmediate",
+    "StopImmediate",
     "StringifyBlobName",
     "SwitchWorkspace",
     "Workspace",

@@ -5,14 +5,17 @@ from netbrew.net.core._constants import DataType
 from netbrew.net.core._device import DeviceOption, IsGPUDeviceType, device_option_equal
 from netbrew.net.core._net import Net
 from netbrew.net.core._operator import CreateOperator, IsOperator
+from netbrew.net.core._python import CreatePythonOperator
 from netbrew.net.core._ssa import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs
 from netbrew.net.scope import DeviceScope, NameScope
-from netbrew.net.workspace import GlobalInit
+from netbrew.net.workspace import C, GlobalInit
 from netbrew.transforms.autodiff import GradientSlice
 
 __all__ = [
     "BlobReference",
+    "C",
     "CreateOperator",
+    "CreatePythonOperator",
     "DataType",
     "DeviceOption",
     "DeviceScope",

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike, DTypeLike
 
 from netbrew import ops
-from netbrew.net.core import _cloning
+from netbrew.net.core import _cloning, _python
 from netbrew.net.core._blob import (
     Blob,
     BlobReference,
@@ -128,6 +128,23 @@ class Net:
         op_type, arguments = constant_fill(array, dtype)
         constant: BlobReference = self._add(op_type, [], 1 if blob_out is None else [blob_out], **arguments)
         return constant
+
+    def Python(
+        self,
+        f: _python.Source,
+        grad_f: _python.Source | None = None,
+        python_func_type: str | None = None,
+        pass_workspace: bool = False,
+        grad_output_indices: Iterable[int] | None = None,
+        grad_input_indices: Iterable[int] | None = None,
+    ) -> Callable[..., Any]:
+        """`net.Python(f)(inputs, outputs)` adds an operator that calls `f(inputs, outputs)`, and `grad_f` backward.
+
+        `f` reads each input's `data`, and fills each output with `feed`. With `pass_workspace` it also gets that.
+        """
+        token = _python.token_for(f, grad_f, pass_workspace, python_func_type)
+        chosen = {"grad_output_indices": grad_output_indices, "grad_input_indices": grad_input_indices}
+        return partial(self._add, "Python", token=token, **chosen)
 
     def extend_ops(self, new_ops: Iterable[caffe2_pb2.OperatorDef]) -> None:
         """Append copies of ready-made operators. Those with no device option get the current scope's."""

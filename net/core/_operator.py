@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from netbrew import ops
-from netbrew.net import scope
+from netbrew.net import _immediate, scope
 from netbrew.net.core._blob import Blobs, scoped_names
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.arguments import make_argument
@@ -65,4 +65,5 @@ def make_operator(
         op.device_option.random_seed = random_seed
     if ops.is_operator(operator_type):
         ops.check(op)
+    _immediate.run_if_started(op)
     return op

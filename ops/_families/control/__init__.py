@@ -1,0 +1,1 @@
+"""Operators that step outside the net: Python functions, and printing."""

@@ -1,0 +1,1 @@
+"""Operators that read and write databases: checkpoints and data sets."""
