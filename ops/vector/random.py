@@ -44,7 +44,7 @@ def words(seed: int, turn: int, counter: int) -> tuple[Vec, Vec, Vec, Vec]:
     # The state is kept in 64-bit lanes, where one multiply gives both halves of a product. Upper halves hold junk.
     a = convert(iota(), np.uint64) + counter
     b, c, d = a >> 32, splat(turn, a), splat(turn >> 32, a)
-    low_key, high_key = seed & _LOW, seed >> 32
+    low_key, high_key = splat(seed, a), splat(seed >> 32, a)
     for _ in range(10):
         left, right = (a & _LOW) * 0xD2511F53, (c & _LOW) * 0xCD9E8D57
         a, b, c, d = (right >> 32) ^ b ^ low_key, right, (left >> 32) ^ d ^ high_key, left
