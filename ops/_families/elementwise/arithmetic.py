@@ -97,7 +97,7 @@ Div = binary(
     "A / B. Integers round towards zero, and dividing them by zero is an error.",
     _DIVIDE,
     _divided,
-    samples=_samples(Refused(np.int32([1, 2]), np.int32([1, 0]), says="by zero")),
+    samples=_samples(Refused(np.array([1, 2], np.int32), np.array([1, 0], np.int32), says="by zero")),
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netbrew.ops._families.elementwise.lanewise import Function, for_kernels
+from netbrew.ops._families.elementwise.lanewise import Function, arity, for_kernels
 from netbrew.ops._families.reduce.axes import sum_to
 from netbrew.ops.kit import Array, Flat, OperatorError, Rows, Shape, ShapeError, Spec, Steps, Tensor, kernel
 from netbrew.ops.vector import moves
@@ -69,9 +70,9 @@ def lined_up(steps: Steps, tensor: Tensor, shape: Shape, frame: Tensor) -> Tenso
     if view is None:
         return tensor.reshape(*stored)
     with steps.derived_from(tensor):
-        copy = steps.scratch(stored, tensor.dtype)
-        moves.copy_strided(steps, stored, view, Strided(copy, copy.strides))
-    return copy
+        result = steps.scratch(stored, tensor.dtype)
+        moves.copy_strided(steps, stored, view, Strided(result, result.strides))
+    return result
 
 
 @contextlib.contextmanager
@@ -106,13 +107,17 @@ def _in_frame(tensor: Tensor, shape: Shape, frame: Tensor) -> tuple[Shape, Strid
 
 
 class Pairwise:
-    """A function of two vectors, mapped over two tensors of one rank that repeat along their axes of size 1."""
+    """A function of two vectors, mapped over two tensors of one rank that repeat along their axes of size 1.
+
+    If it has a third parameter, it gets an int there: `variant` lets several operators share one compilation.
+    """
 
     def __init__(self, name: str, function: Function, cost: int = 1) -> None:
         self.cost = cost + 2
-        function = for_kernels(function)
+        self._variant = 0
+        function, taken = for_kernels(function), arity(function)
 
-        def loop(A: Flat, B: Flat, C: Flat, axes: Rows, start: int, stop: int) -> None:
+        def loop(A: Flat, B: Flat, C: Flat, axes: Rows, variant: int, start: int, stop: int) -> None:
             width, a_moves, b_moves = axes[0, 0], axes[0, 1] != 0, axes[0, 2] != 0
             height, a_row, b_row = axes[1, 0], axes[1, 1], axes[1, 2]
             while start < stop:
@@ -129,18 +134,23 @@ class Pairwise:
                             x = load(A, a + column + i, count - i)
                         if b_moves:
                             y = load(B, b + column + i, count - i)
-                        store(C, start + i, function(x, y), count - i)
+                        store(C, start + i, function(*(x, y, variant)[:taken]), count - i)
                     start, column, a, b = start + count, 0, a + a_row, b + b_row
 
         loop.__name__ = name
         self._kernel = kernel(split="C")(loop)
 
+    def variant(self, number: int) -> Pairwise:
+        other = copy.copy(self)
+        other._variant = number
+        return other
+
     def run(self, steps: Steps, A: Tensor, B: Tensor, C: Tensor) -> None:
         """A and B are lined up with C."""
         if C.size:
             A, B, C = _widened(steps, *_merged(A, B, C.stored))
-            sizes = [C.shape, *(_strides(tensor.shape) for tensor in (A, B))]
-            steps.run(self._kernel, A, B, C, np.array(sizes, np.int64).T[::-1], cost=self.cost * C.size)
+            axes = np.array([C.shape, _strides(A.shape), _strides(B.shape)], np.int64).T[::-1]  # the innermost first
+            steps.run(self._kernel, A, B, C, axes, self._variant, cost=self.cost * C.size)
 
     def broadcast(self, steps: Steps, A: Tensor, B: Tensor, C: Tensor, rule: Broadcasting) -> None:
         a, b, _ = rule.shapes(A, B)

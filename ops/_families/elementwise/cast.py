@@ -139,7 +139,7 @@ def _(g: Backward, dY: Ref, ddX: Ref) -> Ref:
     any_layout=True,
     gradient=lambda g, dY: g.HalfToFloat(dY),
     reference=lambda X, clip: (np.clip(X, -_LARGEST_HALF, _LARGEST_HALF) if clip else X).astype(np.float16),
-    samples=[Sample((2, 3, 2, 3)), Sample(np.float32([-1e6, 1e-7, 7e4]), clip=1)],
+    samples=[Sample((2, 3, 2, 3)), Sample(np.array([-1e6, 1e-7, 7e4], np.float32), clip=1)],
 )
 def FloatToHalf(X: Spec, *, clip: bool = False) -> Spec:
     """X as float16. With `clip`, what is too large becomes the largest float16, and not infinity."""

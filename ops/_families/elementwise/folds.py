@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,6 @@ from netbrew.ops.kit import (
     PLAIN,
     Backward,
     GradientOp,
-    Options,
     Ref,
     Refused,
     Sample,
@@ -38,7 +38,7 @@ _OR = (Lanewise("Sum", lambda a, b: a | b),)
 _DIVIDE = Lanewise("Mean", lambda x, count: x / count, scalars=1)
 _WHERE_EQUAL = Lanewise("ExtremeGradient", lambda x, y, dy: where(x == y, dy, 0))
 
-_FOLD: Options = {"inplace": {"Y": "X more"}, "any_layout": True}
+_folding = functools.partial(operator, inplace={"Y": "X more"}, any_layout=True)
 _SAMPLES = [
     Sample((2, 3, 2, 3), (2, 3, 2, 3)),
     Sample(*[(5,)] * 6),
@@ -61,12 +61,11 @@ def _fold(steps: Steps, loops: Sequence[Lanewise], sources: list[Tensor], Y: Ten
         loops[len(sources) - 2].run(steps, sources, Y)
 
 
-@operator(
+@_folding(
     types=PLAIN,  # gradients of any type add up here
     gradient=lambda g, more, dY: [dY] * (1 + len(more)),
     reference=lambda X, more: sum(more, X),
     samples=[*_SAMPLES, Sample(*[integers((19,), -9, 9)] * 3), Sample(*[uniform((19,), -9, 9, np.float16)] * 2)],
-    **_FOLD,
 )
 def Sum(X: Spec, *more: Spec) -> Spec:
     """The sum of tensors of one shape."""
@@ -86,11 +85,10 @@ def _(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor) -> None:
     cast(steps, total, Y)
 
 
-@operator(
+@_folding(
     gradient=lambda g, more, dY: g.MeanGradient(dY, outputs=1 + len(more)),
     reference=lambda X, more: np.mean([X, *more], axis=0),
     samples=_SAMPLES,
-    **_FOLD,
 )
 def Mean(X: Spec, *more: Spec) -> Spec:
     """The mean of tensors of one shape."""
@@ -120,7 +118,7 @@ def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) ->
     loop = Lanewise(name, lambda a, b: where(b != b, b, choose(a, b)))
     gradient = f"{name}Gradient"
 
-    @operator(
+    @_folding(
         name,
         f"The {adjective} of tensors of one shape, element by element. Tied elements all get the whole gradient.",
         types=NUMBERS,
@@ -128,7 +126,6 @@ def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) ->
         gradient=GradientOp("Y dY X more", "dX dmore"),
         reference=lambda X, more: in_numpy([X, *more], axis=0),
         samples=_SAMPLES,
-        **_FOLD,
     )
     def forward(X: Spec, *more: Spec) -> Spec:
         return same_shape(X, *more)

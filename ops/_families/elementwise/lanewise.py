@@ -18,6 +18,10 @@ def for_kernels(function: Function) -> Function:
     return function if function.__module__.startswith(vector.__name__) else inline(function)
 
 
+def arity(function: Function) -> int:
+    return len(inspect.signature(function).parameters.keys() - {"typing"})  # an intrinsic's own first parameter
+
+
 class Lanewise:
     """`function` takes a vector from each of up to four tensors, and then `scalars` floats, two at most.
 
@@ -25,7 +29,7 @@ class Lanewise:
     """
 
     def __init__(self, name: str, function: Function, scalars: int = 0, cost: int = 1) -> None:
-        tensors = len(inspect.signature(function).parameters.keys() - {"typing"}) - scalars  # intrinsics have that too
+        tensors = arity(function) - scalars
         self.cost = cost + tensors
         function = for_kernels(function)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from netbrew.ops._families.elementwise.arithmetic import binary
 from netbrew.ops._families.elementwise.broadcast import Pairwise
-from netbrew.ops._families.elementwise.lanewise import Lanewise
+from netbrew.ops._families.elementwise.lanewise import Function, Lanewise
 from netbrew.ops._families.elementwise.pointwise import unary
 from netbrew.ops.kit import (
     ANY,
@@ -18,7 +18,6 @@ from netbrew.ops.kit import (
     Array,
     Backward,
     Flat,
-    Options,
     Ref,
     Refused,
     Sample,
@@ -31,37 +30,54 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops.vector.simd import LANES, load, store, where
+from netbrew.ops.vector.simd import LANES, Vec, load, splat, store, where
 
 _bools = functools.partial(integers, low=0, high=2, dtype=bool)
 
-_COMPARED = [
-    Sample(integers((2, 3, 2, 3), 0, 3, np.float32), integers((3,), 0, 3, np.float32), broadcast=1, axis=1),
-    Sample(np.float32([[np.nan], [-np.inf], [0]]), np.float32([np.nan, -0.0, 1])),
-]
-for _name, _sign, _test, _in_numpy in (
-    ("EQ", "==", lambda a, b: a == b, np.equal),
-    ("NE", "!=", lambda a, b: a != b, np.not_equal),
-    ("LT", "<", lambda a, b: a < b, np.less),
-    ("LE", "<=", lambda a, b: a <= b, np.less_equal),
-    ("GT", ">", lambda a, b: a > b, np.greater),
-    ("GE", ">=", lambda a, b: a >= b, np.greater_equal),
-):
-    _options: Options = {"types": NUMBERS + BOOLS, "gradient": no_gradient, "samples": _COMPARED}
-    binary(_name, f"A {_sign} B, as bools.", Pairwise(_name, _test), _in_numpy, bool, **_options)
+_LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8
+_BOTH, _ONE = 1, 2
 
-_TRUTHS = [Sample(_bools((2, 19)), _bools((19,))), Refused((3,), (3,), says="bool")]
-_BITS = [Sample(integers((2, 19), -99, 99), integers((2,), -99, 99), broadcast=1, axis=0), *_TRUTHS]
-for _name, _join, _in_numpy in (
-    ("And", lambda a, b: a & b, np.bitwise_and),
-    ("Or", lambda a, b: a | b, np.bitwise_or),
-    ("Xor", lambda a, b: a ^ b, np.bitwise_xor),
-):
-    _loop, _doc = Pairwise(_name, _join), f"A {_name.lower()} B"
-    binary(_name, f"{_doc}, of bools.", _loop, _in_numpy, types=BOOLS, gradient=no_gradient, samples=_TRUTHS)
-    _options = {"types": INDICES + BOOLS, "gradient": no_gradient, "samples": _BITS}
-    binary(f"Bitwise{_name}", f"{_doc}, bit by bit.", _loop, _in_numpy, **_options)
 
+def _compare(a: Vec, b: Vec, accepted: int) -> Vec:
+    outcome = where(a < b, _LESS, where(a == b, _EQUAL, where(a > b, _GREATER, splat(_UNORDERED, np.int32))))
+    return (outcome & accepted) != 0
+
+
+def _join(a: Vec, b: Vec, accepted: int) -> Vec:
+    return a & b if accepted == _BOTH else a ^ b if accepted == _ONE else a | b
+
+
+_COMPARE, _JOIN = Pairwise("compare", _compare), Pairwise("join", _join)
+
+
+def _comparison(name: str, sign: str, accepted: int, in_numpy: Function) -> None:
+    samples = [
+        Sample(integers((2, 3, 2, 3), 0, 3, np.float32), integers((3,), 0, 3, np.float32), broadcast=1, axis=1),
+        Sample(np.array([[np.nan], [-np.inf], [0]], np.float32), np.array([np.nan, -0.0, 1], np.float32)),
+        Sample(_bools((19,)), _bools((19,))),
+    ]
+    doc, loop = f"A {sign} B, as bools.", _COMPARE.variant(accepted)
+    binary(name, doc, loop, in_numpy, bool, types=NUMBERS + BOOLS, gradient=no_gradient, samples=samples)
+
+
+def _connective(name: str, accepted: int, in_numpy: Function) -> None:
+    doc, loop = f"A {name.lower()} B", _JOIN.variant(accepted)
+    define = functools.partial(binary, loop=loop, in_numpy=in_numpy, gradient=no_gradient)
+    truths = [Sample(_bools((2, 19)), _bools((19,))), Refused((3,), (3,), says="bool")]
+    bits = [Sample(integers((2, 19), -99, 99), integers((2,), -99, 99), broadcast=1, axis=0), *truths]
+    define(name, f"{doc}, of bools.", types=BOOLS, samples=truths)
+    define(f"Bitwise{name}", f"{doc}, bit by bit.", types=INDICES + BOOLS, samples=bits)
+
+
+_comparison("EQ", "==", _EQUAL, np.equal)
+_comparison("NE", "!=", _LESS | _GREATER | _UNORDERED, np.not_equal)
+_comparison("LT", "<", _LESS, np.less)
+_comparison("LE", "<=", _LESS | _EQUAL, np.less_equal)
+_comparison("GT", ">", _GREATER, np.greater)
+_comparison("GE", ">=", _GREATER | _EQUAL, np.greater_equal)
+_connective("And", _BOTH, np.bitwise_and)
+_connective("Or", _BOTH | _ONE, np.bitwise_or)
+_connective("Xor", _ONE, np.bitwise_xor)
 unary("Not", "The opposite of each bool.", lambda x: ~x, reference=np.logical_not, types=BOOLS, domain=_bools)
 
 _IS_NAN = Lanewise("IsNaN", lambda x: x != x)
@@ -72,7 +88,7 @@ _IS_NAN = Lanewise("IsNaN", lambda x: x != x)
     any_layout=True,
     gradient=no_gradient,
     reference=lambda X: np.isnan(X).astype(np.uint8),
-    samples=[Sample(np.float32([1, np.nan, np.inf] * 6)), Sample((0,))],
+    samples=[Sample(np.array([1, np.nan, np.inf] * 6, np.float32)), Sample((0,))],
 )
 def IsNaN(X: Spec) -> Spec:
     """1 where X is NaN and 0 elsewhere, as uint8."""
@@ -107,24 +123,24 @@ def _chosen(condition: Array, A: Array, B: Array) -> Array:
     return np.where(condition.T, A.T, B.T).T
 
 
-_CHOICE: Options = {
-    "types": {"condition": BOOLS, "A B": ANY},
-    "lower": _choose,
-    "inplace": {"Y": "A B"},
-    "any_layout": True,
-    "gradient": _share_out,
-    "reference": _chosen,
-}
+_choosing = functools.partial(
+    operator,
+    types={"condition": BOOLS, "A B": ANY},
+    lower=_choose,
+    inplace={"Y": "A B"},
+    any_layout=True,
+    gradient=_share_out,
+    reference=_chosen,
+)
 
 
-@operator(
+@_choosing(
     samples=[
         Sample(_bools((2, 3, 2, 3)), (2, 3, 2, 3), (2, 3, 2, 3)),
         Sample(_bools((4,)), (4, 17), (4, 17), broadcast_on_rows=1),
         Sample(np.array([True, False]), np.array([b"a", b"b"], object), np.array([b"", b"c"], object)),
         Refused(_bools((4,)), (4, 2), (4, 2), says="condition"),
     ],
-    **_CHOICE,
 )
 def Where(condition: Spec, A: Spec, B: Spec, *, broadcast_on_rows: bool = False) -> Spec:
     """A where the condition holds, and B elsewhere. With `broadcast_on_rows`, there is one condition for each row."""
@@ -134,7 +150,7 @@ def Where(condition: Spec, A: Spec, B: Spec, *, broadcast_on_rows: bool = False)
     return same_shape(A, B)
 
 
-@operator(samples=[Sample(_bools((4,)), (4, 3, 2), (4, 3, 2)), Sample(_bools((0,)), (0, 2), (0, 2))], **_CHOICE)
+@_choosing(samples=[Sample(_bools((4,)), (4, 3, 2), (4, 3, 2)), Sample(_bools((0,)), (0, 2), (0, 2))])
 def Conditional(condition: Spec, A: Spec, B: Spec) -> Spec:
     """The rows of A for which the condition holds, and those of B for the others."""
     result: Spec = Where.rule(condition, A, B, broadcast_on_rows=True)

@@ -107,7 +107,7 @@ def _remainder(X: Flat, Y: Flat, divisor: int, sign_follow_divisor: bool, start:
     samples=[
         Sample(integers((3, 7), -20, 20), divisor=3),
         Sample(integers((3, 7), -20, 20), divisor=-4, sign_follow_divisor=1),
-        Refused(np.int32([1]), divisor=0, says="divisor"),
+        Refused(np.array([1], np.int32), divisor=0, says="divisor"),
     ],
 )
 def Mod(X: Spec, *, divisor: int, sign_follow_divisor: bool = False) -> Spec:

@@ -105,7 +105,7 @@ def Clip(X: Spec, *, min: float = -sys.float_info.max, max: float = sys.float_in
     bend=lambda x, eps: (2 * x - 1) * x.LogitGradient(1, eps=eps) ** 2,
     reference=lambda x, eps: -np.log(1 / np.clip(x, eps, 1 - eps) - 1),
     domain=functools.partial(uniform, low=0.1, high=0.9),
-    samples=[Sample(np.float32([-1, 0.1, 0.3, 0.6, 0.9]), eps=0.25), Refused((3,), eps=0.5, says="eps")],
+    samples=[Sample(np.array([-1, 0.1, 0.3, 0.6, 0.9], np.float32), eps=0.25), Refused((3,), eps=0.5, says="eps")],
     cost=POLYNOMIAL,
 )
 def Logit(X: Spec, *, eps: float = 1e-6) -> Spec:
@@ -119,7 +119,7 @@ def Logit(X: Spec, *, eps: float = 1e-6) -> Spec:
     lambda x, value: where(x == x, x, value),
     chain=lambda x, dy: x.EQ(x).Where(dy, dy.filled(0)),
     reference=lambda x, value: np.where(np.isnan(x), value, x),
-    samples=[Sample(np.float32([1, np.nan, -2]), value=3.0)],
+    samples=[Sample(np.array([1, np.nan, -2], np.float32), value=3.0)],
 )
 def ReplaceNaN(X: Spec, *, value: float = 0.0) -> Spec:
     """X, with `value` in place of each NaN."""
