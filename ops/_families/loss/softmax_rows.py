@@ -70,19 +70,23 @@ def _check_probabilities(label: Rows, start: int, stop: int) -> Fault:
 @inline
 def _softmax_row(X: Rows, softmax: Rows, row: int) -> tuple[Any, Any]:
     """Write one row. Returns its largest score and the logarithm of what it was divided by."""
-    first, end = row * X.shape[1], (row + 1) * X.shape[1]
-    peaks, sums = splat(-np.inf, X), zeros(X)
+    first, rest = row * X.shape[1], X.shape[1] % LANES
+    end = first + X.shape[1] - rest
+    # The last few scores stay in a register, so the loops need no masks, and a short row is stored only once.
+    peaks = tail = where(iota() < rest, load(X, end, rest), -np.inf)
     for i in range(first, end, LANES):
-        peaks = where(iota() < end - i, maximum(peaks, load(X, i, end - i)), peaks)
+        peaks = maximum(peaks, load(X, i, LANES))
     peak = largest(peaks)
+    sums = tail = where(iota() < rest, exp(where(iota() < rest, tail - peak, 0)), 0)
     for i in range(first, end, LANES):
-        powers = exp(where(iota() < end - i, load(X, i, end - i) - peak, 0))
-        store(softmax, i, powers, end - i)
-        sums += where(iota() < end - i, powers, 0)
+        powers = exp(load(X, i, LANES) - peak)
+        store(softmax, i, powers, LANES)
+        sums += powers
     divisor = total(sums)
     inverse = 1 / splat(divisor, X)
     for i in range(first, end, LANES):
-        store(softmax, i, load(softmax, i, end - i) * inverse, end - i)
+        store(softmax, i, load(softmax, i, LANES) * inverse, LANES)
+    store(softmax, end, tail * inverse, rest)
     return peak, math.log(divisor)
 
 

@@ -136,9 +136,14 @@ def _top(X: Cube, values: Cube, indices: Cube, lines: int, start: int, stop: int
         x, heap, places = X[plane, :, column], values[plane, :, column], indices[plane, :, column]
         for i in range(found - 1, -1, -1):
             _sift(heap, places, found, i, x[i], i)
-        for i in range(found, length):
-            if not x[i] <= heap[0] and heap[0] == heap[0]:
-                _sift(heap, places, found, 0, x[i], i)
+        for first in range(found, length, LANES):
+            if width == 1 and first + LANES <= length:  # most vectors hold nothing that belongs in the heap
+                outside = load(X, plane * length + first, LANES) <= heap[0]
+                if smallest(convert(outside, np.int32)):
+                    continue
+            for i in range(first, min(first + LANES, length)):
+                if not x[i] <= heap[0] and heap[0] == heap[0]:
+                    _sift(heap, places, found, 0, x[i], i)
         for size in range(found - 1, 0, -1):
             value, index = heap[size], places[size]
             heap[size], places[size] = heap[0], places[0]

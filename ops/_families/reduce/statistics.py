@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numba import types
 
 from netbrew.ops._families.reduce import axes
-from netbrew.ops.kit import Backward, Flat, Kernel, Ref, Rows, Shape, Steps, Tensor, generic, inline, kernel
+from netbrew.ops.kit import Backward, Flat, Kernel, Ref, Rows, Shape, Steps, Tensor, inline, kernel
 from netbrew.ops.vector import moves
-from netbrew.ops.vector.simd import LANES, Vec, load, splat, sqrt, store, where
+from netbrew.ops.vector.simd import LANES, Vec, convert, load, maximum, splat, sqrt, store, where
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Statistic:
             return
         axes.reduce_to(steps, self.reducer, X, Y, kept)
         if self.mean and X.size:
-            steps.run(_divide, Y, counts or (X.size // Y.size,), Y)
+            steps.run(_divide if X.dtype.kind == "f" else _divide_ints, Y, counts or (X.size // Y.size,), Y)
         if self.root:
             steps.run(_root, Y)
 
@@ -88,18 +86,20 @@ def _spreader(slope: Callable[..., Vec]) -> Kernel:
     return spread
 
 
-@generic
-def _quotient(amount: Any, count: Any) -> Any:
-    if isinstance(amount, types.Float):
-        return lambda amount, count: amount / count
-    return lambda amount, count: (amount + (count - 1) * (amount < 0)) // count  # towards zero
-
-
 @kernel(split="target")
 def _divide(source: Flat, counts: Flat, target: Flat, start: int, stop: int) -> None:
     """There is one count for all, or one for each. A mean of nothing is 0."""
+    for i in range(start, stop, LANES):
+        count = load(counts, i, stop - i) if len(counts) > 1 else splat(counts[0], counts)
+        store(target, i, load(source, i, stop - i) / convert(maximum(count, 1), source), stop - i)
+
+
+@kernel(split="target")
+def _divide_ints(source: Flat, counts: Flat, target: Flat, start: int, stop: int) -> None:
+    """The same, rounded towards zero."""
     for i in range(start, stop):
-        target[i] = _quotient(source[i], max(counts[min(i, len(counts) - 1)], 1))
+        count = max(counts[min(i, len(counts) - 1)], 1)
+        target[i] = (source[i] + (count - 1) * (source[i] < 0)) // count
 
 
 @kernel(split="Y")
