@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from netbrew.ops._families.sparse._rows import AHEAD, ROW_COST, prefetch_row, row_width
-from netbrew.ops.kit import Flat, Rows, Steps, Tensor, check_indices, check_lengths, generic, inline, kernel
-from netbrew.ops.vector.simd import LANES, Vec, from_half, load, maximum, prefetch, splat, store, total, where, zeros
+from netbrew.ops._families.sparse._spans import (
+    SPAN,
+    Span,
+    added,
+    load_span,
+    load_widened,
+    prefetch_span,
+    scaled,
+    store_span,
+    zero_span,
+)
+from netbrew.ops.kit import Flat, Rows, Steps, Tensor, check_indices, check_lengths, inline, kernel
+from netbrew.ops.vector.simd import LANES, load, maximum, splat, store, total, where, zeros
 
 _IN_ORDER = np.empty(0, np.int64)  # in place of indices
 _BLOCK = 256  # rows that are summed apart, so that a long segment stays accurate
@@ -45,13 +54,6 @@ def pool_weight_gradient(
     steps.run(_dot_rows, dY, data, indices or _IN_ORDER, offsets, dweights, cost=cost)
 
 
-@generic
-def _load_floats(table: Any, at: Any, count: Any) -> Callable[..., Vec]:
-    if table.dtype == types.uint16:
-        return lambda table, at, count: from_half(load(table, at, count))
-    return lambda table, at, count: load(table, at, count)
-
-
 @inline
 def _row(indices: Flat, i: int) -> Any:
     return np.int64(indices[np.uint64(i)]) if len(indices) else i
@@ -65,32 +67,33 @@ def _accumulate(lengths: Flat, offsets: Flat) -> None:
         offsets[i + 1] = end
 
 
+@inline
+def _sum_rows(
+    Y: Rows, data: Rows, indices: Flat, weights: Flat, first: int, last: int, column: int, count: int
+) -> Span:
+    width, sums = data.shape[1], zero_span(Y)
+    for i in range(first, last):
+        if i + AHEAD < len(indices):
+            prefetch_span(data, _row(indices, i + AHEAD) * width + column, count)
+        span = load_span(data, _row(indices, i) * width + column, count)
+        sums = added(sums, scaled(span, weights[np.uint64(i)]) if len(weights) else span)
+    return sums
+
+
 @kernel(split="Y")
 def _pool(Y: Rows, data: Rows, indices: Flat, offsets: Flat, weights: Flat, mean: bool, start: int, stop: int) -> None:
     width = Y.shape[1]
     for segment in range(start, stop):
         first, last = offsets[segment], offsets[segment + 1]
-        for column in range(0, width, 2 * LANES):
-            left = width - column
-            low = high = zeros(Y)
+        for column in range(0, width, SPAN):
+            left, sums = width - column, zero_span(Y)
             for block in range(first, last, _BLOCK):
-                block_low = block_high = zeros(Y)
-                for i in range(block, min(block + _BLOCK, last)):
-                    if i + AHEAD < len(indices):
-                        ahead = _row(indices, i + AHEAD) * width + column
-                        prefetch(data, ahead)
-                        prefetch(data, ahead + min(left, 2 * LANES) - 1)
-                    at = _row(indices, i) * width + column
-                    weight = splat(weights[np.uint64(i)], Y) if len(weights) else splat(1, Y)
-                    block_low += weight * _load_floats(data, at, left)
-                    if left > LANES:
-                        block_high += weight * _load_floats(data, at + LANES, left - LANES)
-                low, high = low + block_low, high + block_high
-            if mean and last > first:
-                low, high = low / (last - first), high / (last - first)
-            store(Y, segment * width + column, low, left)
-            if left > LANES:
-                store(Y, segment * width + column + LANES, high, left - LANES)
+                end = min(block + _BLOCK, last)
+                if left >= SPAN:  # a constant count takes the tests out of the loop
+                    sums = added(sums, _sum_rows(Y, data, indices, weights, block, end, column, SPAN))
+                else:
+                    sums = added(sums, _sum_rows(Y, data, indices, weights, block, end, column, left))
+            store_span(Y, segment * width + column, scaled(sums, 1 / max(last - first, 1)) if mean else sums, left)
 
 
 @kernel(split="dY")
@@ -99,12 +102,13 @@ def spread(dY: Rows, offsets: Flat, weights: Flat, mean: bool, dX: Flat, start: 
     width = dY.shape[1]
     for segment in range(start, stop):
         first, last = offsets[segment], offsets[segment + 1]
-        share = splat(1 / (last - first) if mean else 1.0, dY)
-        for i in range(first, last):
-            weight = share * weights[np.uint64(i)] if len(weights) else share
-            for column in range(0, width, LANES):
-                left = width - column
-                store(dX, i * width + column, weight * load(dY, segment * width + column, left), left)
+        for column in range(0, width, SPAN):
+            left = width - column
+            share = scaled(load_span(dY, segment * width + column, left), 1 / max(last - first, 1) if mean else 1.0)
+            for i in range(first, last):
+                store_span(
+                    dX, i * width + column, scaled(share, weights[np.uint64(i)]) if len(weights) else share, left
+                )
 
 
 @kernel(split="dY")
@@ -117,7 +121,7 @@ def _dot_rows(dY: Rows, data: Rows, indices: Flat, offsets: Flat, dweights: Flat
             at, sums = _row(indices, i) * width, zeros(dY)
             for column in range(0, width, LANES):
                 left = width - column
-                sums += load(dY, segment * width + column, left) * _load_floats(data, at + column, left)
+                sums += load(dY, segment * width + column, left) * load_widened(data, at + column, left)
             dweights[i] = total(sums)
 
 

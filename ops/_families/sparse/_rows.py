@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._families.sparse._spans import SPAN, added, load_span, prefetch_span, scaled, store_span
 from netbrew.ops.kit import Array, Cube, Fault, Flat, Rows, Spec, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, load, prefetch, store
 
@@ -105,15 +106,15 @@ def _add_rows(
             write = pairs[share, item, 1] * width
             for column in range(0, width, LANES):
                 store(table, write + column, load(table, write + column, width - column) * kept, width - column)
-        for item in range(count):
-            if item + AHEAD < count:
-                prefetch_row(values, pairs[share, item + AHEAD, 0] * width, width)
-                prefetch_row(table, pairs[share, item + AHEAD, 1] * width, width)
+        for item in range(np.uint64(count)):
+            later = min(item + np.uint64(AHEAD), np.uint64(count - 1))
             read, write = pairs[share, item, 0] * width, pairs[share, item, 1] * width
-            for column in range(0, width, LANES):
+            for column in range(0, width, SPAN):
                 left = width - column
-                added = load(table, write + column, left) + load(values, read + column, left) * factor
-                store(table, write + column, added, left)
+                prefetch_span(values, pairs[share, later, 0] * width + column, left)
+                prefetch_span(table, pairs[share, later, 1] * width + column, left)
+                change = scaled(load_span(values, read + column, left), factor)
+                store_span(table, write + column, added(load_span(table, write + column, left), change), left)
 
 
 @kernel(split="counts")
