@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from netbrew.ops._families.conv.pool_kernels import AVERAGE, MAX, NORM, average_weights
+from netbrew.ops._families.conv.pool_kernels import MAX, NORM, SUM, average_weights
 from netbrew.ops._families.conv.window import Geometry, Window
 from netbrew.ops.kit import (
     Array,
@@ -45,14 +45,11 @@ def _pooled(X: Spec, window: Window) -> Spec:
     # These two keep every window from being empty.
     if 0 in place.input:
         raise ShapeError(f"{X} has no pixels to pool")
-    if any(pad >= size for pad, size in zip(_given_pads(window, place), place.kernel * 2, strict=True)):
-        raise ShapeError(f"each pad of {_given_pads(window, place)} must be smaller than the kernel {place.kernel}")
+    given = window.settings(len(place.input))
+    pads = given.before + given.after
+    if any(pad >= size for pad, size in zip(pads, place.kernel * 2, strict=True)):
+        raise ShapeError(f"each pad of {pads} must be smaller than the kernel {place.kernel}")
     return X.like(window.image(place.batch, place.channels, place.output))
-
-
-def _given_pads(window: Window, place: Geometry) -> tuple[int, ...]:
-    settings = window.settings(len(place.input))
-    return settings.before + settings.after
 
 
 def _each_window(X: Array, window: Window, reduce: Callable[[Array, Geometry], Array]) -> Array:
@@ -62,7 +59,7 @@ def _each_window(X: Array, window: Window, reduce: Callable[[Array, Geometry], A
     Y = np.zeros((place.batch, place.channels, *place.output), X.dtype)
     for index in np.ndindex(place.output) if X.size else ():
         first = np.multiply(index, place.stride) - place.before
-        box = images[..., *map(slice, np.maximum(first, 0), first + place.kernel)]
+        box = images[tuple(map(slice, (0, 0, *np.maximum(first, 0)), (None, None, *(first + place.kernel))))]
         Y[..., *index] = reduce(box.reshape(place.batch, place.channels, -1), place)
     return Y if window.order == "NCHW" else np.moveaxis(Y, 1, -1)
 
@@ -80,7 +77,7 @@ def MaxPool(X: Spec, *, window: Window) -> Spec:
 @MaxPool.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, window: Window) -> None:
     if Y.size:
-        MAX.forward(steps, window.over(X), X, Y, None, 0)
+        MAX.forward(steps, window.over(X), X, Y)
 
 
 MaxPoolGradient = gradient_operator(MaxPool, "X Y dY", "dX", images="X Y dY dX")
@@ -89,7 +86,7 @@ MaxPoolGradient = gradient_operator(MaxPool, "X Y dY", "dX", images="X Y dY dX")
 @MaxPoolGradient.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor, window: Window) -> None:
     if dX.size and dX.wanted:
-        MAX.backward(steps, window.over(X), X, Y, dY, dX, None, 0)
+        MAX.backward(steps, window.over(X), X, Y, dY, dX)
 
 
 @MaxPoolGradient.differentiate
@@ -112,7 +109,7 @@ def MaxPoolGradientGradient(X: Spec, Y: Spec, U: Spec, *, window: Window) -> Spe
 @MaxPoolGradientGradient.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, U: Tensor, V: Tensor, window: Window) -> None:
     if V.size:
-        MAX.tangent(steps, window.over(X), X, Y, U, V, 0)
+        MAX.tangent(steps, window.over(X), X, Y, U, V)
 
 
 @MaxPoolGradientGradient.differentiate
@@ -140,17 +137,17 @@ def AveragePool(X: Spec, *, window: Window, count_include_pad: bool = False) -> 
 def _(steps: Steps, X: Tensor, Y: Tensor, window: Window, count_include_pad: bool) -> None:
     if Y.size:
         place = window.over(X)
-        AVERAGE.forward(steps, place, X, Y, average_weights(place, count_include_pad), 0)
+        SUM.forward(steps, place, X, Y, average_weights(place, count_include_pad))
 
 
 AveragePoolGradient = gradient_operator(AveragePool, "X Y dY", "dX", images="X Y dY dX")
 
 
 @AveragePoolGradient.lowering
-def _(steps: Steps, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor, window: Window, count_include_pad: bool) -> None:
+def _(steps: Steps, X: Tensor, dY: Tensor, dX: Tensor, window: Window, count_include_pad: bool) -> None:
     if dX.size and dX.wanted:
         place = window.over(X)
-        AVERAGE.backward(steps, place, X, Y, dY, dX, average_weights(place, count_include_pad), 0)
+        SUM.backward(steps, place, X, None, dY, dX, average_weights(place, count_include_pad))
 
 
 @AveragePoolGradient.differentiate
@@ -189,7 +186,7 @@ def LpPool(X: Spec, *, window: Window, p: float = 2.0) -> Spec:
 @LpPool.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, window: Window, p: float) -> None:
     if Y.size:
-        NORM.forward(steps, window.over(X), X, Y, None, p)
+        NORM.forward(steps, window.over(X), X, Y, p=p)
 
 
 LpPoolGradient = gradient_operator(LpPool, "X Y dY", "dX", images="X Y dY dX")
@@ -198,7 +195,7 @@ LpPoolGradient = gradient_operator(LpPool, "X Y dY", "dX", images="X Y dY dX")
 @LpPoolGradient.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor, window: Window, p: float) -> None:
     if dX.size and dX.wanted:
-        NORM.backward(steps, window.over(X), X, Y, dY, dX, None, p)
+        NORM.backward(steps, window.over(X), X, Y, dY, dX, p=p)
 
 
 @LpPoolGradient.differentiate

@@ -1,6 +1,7 @@
 """The kernels of the pools, on channels-last volumes. Images and sequences are volumes with leading axes of 1.
 
-A line is all the columns and channels at one depth and row. Each piece of work writes one line.
+A line is all the columns and channels at one depth and row. Each piece of work writes one line. Short vectors
+are rare, because storing part of a vector is very slow on some CPUs.
 """
 
 from __future__ import annotations
@@ -29,10 +30,10 @@ class _Axis(NamedTuple):
 
 
 class Pooling:
-    """A window's result is `finish(r, weights, window, p)`, where `r` is the `combine` of each element's `term(x, p)`.
+    """A window's result is `finish(r, p)`, where `r` is the `combine` of each element's `term(x, p)`.
 
-    `share(x, y, v, weights, window, p)` is `v` times the derivative of a result `y` by an element `x`.
-    `running` is the type in which terms are combined, if it isn't the input's.
+    `share(x, y, v, p)` is `v` times the derivative of a result `y` by an element `x`. `running` is the type in which
+    terms are combined, if it isn't the input's. `weights`, where given, has a factor for each window of an image.
     """
 
     def __init__(
@@ -43,42 +44,45 @@ class Pooling:
         self._tangent = _tangent_kernel(share)
         self._running = running
 
-    def forward(self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, weights: Array | None, p: float) -> None:
-        axes = _axes(place)
-        lines, width = place.batch * axes[0].output * axes[1].output, axes[2].input * place.channels
-        # Room for a vector to overhang, and no cache line that two threads write.
-        columns = steps.scratch((steps.threads, (width // 16 + 3) * 16), self._running or X.dtype)
-        cost = X.size + Y.size * sum(place.kernel)
-        steps.run(self._forward, X, Y, columns, weights, p, *axes, place.channels, lines, cost=cost)
+    def forward(
+        self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, weights: Array | None = None, p: float = 0
+    ) -> None:
+        D, H, W = _axes(place)
+        columns = _lines(steps, place, 1, self._running or X.dtype)
+        lines, cost = place.batch * D.output * H.output, X.size + Y.size * sum(place.kernel)
+        steps.run(self._forward, X, Y, columns, weights, p, D, H, W, place.channels, lines, cost=cost)
 
     def backward(
         self,
         steps: Steps,
         place: Geometry,
         X: Tensor,
-        Y: Tensor,
+        Y: Tensor | None,
         dY: Tensor,
         dX: Tensor,
-        weights: Array | None,
-        p: float,
+        weights: Array | None = None,
+        p: float = 0,
     ) -> None:
-        axes = _axes(place)
-        lines, cost = place.batch * axes[0].input * axes[1].input, X.size + 2 * Y.size * math.prod(place.kernel)
-        covers = np.concatenate([_covering_windows(axis) for axis in axes])
-        steps.run(self._backward, X, Y, dY, dX, weights, p, covers, *axes, place.channels, lines, cost=cost)
+        """Y can be left out if `share` has no use for it."""
+        D, H, W = _axes(place)
+        covers, stretched = _covering_windows(W), _lines(steps, place, 2, X.dtype)
+        layers = np.diff(covers).max()
+        lines, cost = place.batch * D.input * H.input, X.size + 2 * dY.size * math.prod(place.kernel)
+        sizes = covers, layers, D, H, W, place.channels, lines
+        steps.run(self._backward, X, Y, dY, dX, stretched, weights, p, *sizes, cost=cost)
 
-    def tangent(self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, U: Tensor, V: Tensor, p: float) -> None:
+    def tangent(self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, U: Tensor, V: Tensor, p: float = 0) -> None:
         """The transpose of `backward`: V is the rate at which Y changes as X moves along U."""
-        axes = _axes(place)
-        lines, cost = place.batch * axes[0].output * axes[1].output, 2 * Y.size * math.prod(place.kernel)
-        steps.run(self._tangent, X, Y, U, V, None, p, *axes, place.channels, lines, cost=cost)
+        D, H, W = _axes(place)
+        lines, cost = place.batch * D.output * H.output, 2 * Y.size * math.prod(place.kernel)
+        steps.run(self._tangent, X, Y, U, V, p, D, H, W, place.channels, lines, cost=cost)
 
 
 def average_weights(place: Geometry, count_include_pad: bool) -> Array:
     """One over the number of elements, for each window of an image."""
     if count_include_pad:
         return np.full(math.prod(place.output), 1 / math.prod(place.kernel))
-    counts = np.ones(1)
+    counts: Array = np.ones(1)
     for axis in _axes(place):
         first = np.arange(axis.output) * axis.stride - axis.before
         counts = np.outer(counts, np.minimum(first + axis.kernel, axis.input) - np.maximum(first, 0))
@@ -88,6 +92,11 @@ def average_weights(place: Geometry, count_include_pad: bool) -> Array:
 def _axes(place: Geometry) -> list[_Axis]:
     axes = list(map(_Axis, place.input, place.output, place.kernel, place.stride, place.before))
     return [_Axis(1, 1, 1, 1, 0)] * (3 - len(axes)) + axes
+
+
+def _lines(steps: Steps, place: Geometry, count: int, dtype: DTypeLike) -> Tensor:
+    """Some lines of X's width for each thread, with room for a vector to overhang and a cache line to spare."""
+    return steps.scratch((steps.threads * count, (place.input[-1] * place.channels // 16 + 3) * 16), dtype)
 
 
 def _covering_windows(axis: _Axis) -> Array:
@@ -102,6 +111,11 @@ def _taps(axis: _Axis, window: int) -> tuple[int, int]:
     """The range of input positions in a window. No window is empty."""
     first = window * axis.stride - axis.before
     return max(first, 0), min(first + axis.kernel, axis.input)
+
+
+@inline
+def _weight(weights: Flat, window: int) -> float:
+    return weights[window] if len(weights) else 1.0
 
 
 @inline
@@ -121,16 +135,21 @@ def _advance(image: int, depth: int, row: int, depths: int, rows: int) -> tuple[
 def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kernel:
     """The windows' rows are combined first, as whole lines, which fills the vectors however few the channels are."""
 
-    @inline
-    def across(columns: Rows, at: int, taps: int, channels: int) -> Vec:
-        result = load(columns, at, LANES)
-        if taps > 1:  # most windows are too narrow to repay setting up a loop
-            result = combine(result, load(columns, at + channels, LANES))
-            if taps > 2:
-                result = combine(result, load(columns, at + 2 * channels, LANES))
-                for tap in range(3, taps):
-                    result = combine(result, load(columns, at + tap * channels, LANES))
-        return result
+    def combining(read: Function) -> Function:
+        @inline
+        def combined(source: Flat, at: int, step: int, taps: int, count: int, like: Rows, p: float) -> Vec:
+            result = convert(read(load(source, at, count), p), like)
+            if taps > 1:  # most windows are too narrow to repay setting up a loop
+                result = combine(result, convert(read(load(source, at + step, count), p), like))
+                if taps > 2:
+                    result = combine(result, convert(read(load(source, at + 2 * step, count), p), like))
+                    for tap in range(3, taps):
+                        result = combine(result, convert(read(load(source, at + tap * step, count), p), like))
+            return result
+
+        return combined
+
+    down, across = combining(term), combining(_itself)
 
     @kernel(split="lines")
     def pool(
@@ -153,25 +172,51 @@ def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kern
         for line in range(start, stop):
             (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)
             for d in range(front, back):
-                for h in range(top, bottom):
-                    source, is_first = ((image * D.input + d) * H.input + h) * width, (d == front) & (h == top)
-                    for i in range(0, width, LANES):
-                        x = convert(term(load(X, source + i, len(X) - source - i), p), columns)
-                        store(columns, own + i, x if is_first else combine(load(columns, own + i, LANES), x), LANES)
+                source = ((image * D.input + d) * H.input + top) * width
+                for i in range(0, width, LANES):
+                    result = down(X, source + i, width, bottom - top, width - i, columns, p)
+                    if d > front:
+                        result = combine(result, load(columns, own + i, LANES))
+                    store(columns, own + i, result, LANES)
             for column in range(W.output):
-                left, right = _taps(W, column)
-                target, window = (line * W.output + column) * channels, (depth * H.output + row) * W.output + column
+                (left, right), target = _taps(W, column), (line * W.output + column) * channels
+                weight = _weight(weights, (depth * H.output + row) * W.output + column)
                 for c in range(0, channels, LANES):
-                    result = convert(across(columns, own + left * channels + c, right - left, channels), Y)
+                    result = across(columns, own + left * channels + c, channels, right - left, LANES, columns, p)
                     # Lanes past the last channel land on later pixels of this thread's, which are yet to be written.
-                    store(Y, target + c, finish(result, weights, window, p), end - target - c)
+                    store(Y, target + c, finish(convert(result, Y) * weight, p), end - target - c)
             image, depth, row = _advance(image, depth, row, D.output, H.output)
 
     return pool
 
 
+@inline
+def _stretch(
+    source: Flat, at: int, weights: Flat, first: int, covers: Rows, layer: int, channels: int, line: Rows, own: int
+) -> None:
+    """Give each input column the pixel of the `layer`th window that holds it, or zeros. The windows start at `at`."""
+    for column in range(len(covers)):
+        window, target = covers[column, 0] + layer, own + column * channels
+        if window < covers[column, 1]:
+            pixel, weight = at + window * channels, _weight(weights, first + window)
+            for c in range(0, channels, LANES):
+                store(line, target + c, load(source, pixel + c, len(source) - pixel - c) * weight, LANES)
+        else:
+            for c in range(0, channels, LANES):
+                store(line, target + c, zeros(line), LANES)
+
+
+@inline
+def _clear(dX: Flat, begin: int, end: int) -> None:
+    for i in range(begin, end, LANES):
+        store(dX, i, zeros(dX), end - i)
+
+
 def _backward_kernel(share: Function) -> Kernel:
-    """Each element gathers from the windows that hold it, so threads never meet where windows overlap."""
+    """A line of Y and of dY is stretched to X's width, and then meets whole lines of X.
+
+    Where windows overlap, that takes several layers. A thread visits all the windows that touch its own lines of dX.
+    """
 
     @kernel(split="lines")
     def pool_gradient(
@@ -179,9 +224,11 @@ def _backward_kernel(share: Function) -> Kernel:
         Y: Flat,
         dY: Flat,
         dX: Flat,
+        stretched: Rows,
         weights: Flat,
         p: Double,
         covers: Rows,
+        layers: int,
         D: _Axis,
         H: _Axis,
         W: _Axis,
@@ -189,28 +236,31 @@ def _backward_kernel(share: Function) -> Kernel:
         lines: int,
         start: int,
         stop: int,
+        part: int,
     ) -> None:
-        width, by_row, by_column = W.input * channels, covers[D.input :], covers[D.input + H.input :]
-        image, depth, row = _locate(start, D.input, H.input)
-        for line in range(start, stop):
-            base, is_first = image * D.output * H.output * W.output, True
-            for d in range(covers[depth, 0], covers[depth, 1]):
-                for h in range(by_row[row, 0], by_row[row, 1]):
-                    windows = (d * H.output + h) * W.output
-                    for column in range(W.input):
-                        first, last = windows + by_column[column, 0], windows + by_column[column, 1]
-                        for c in range(0, channels, LANES):
-                            at, count = line * width + column * channels + c, channels - c
-                            x, result = load(X, at, count), zeros(dX) if is_first else load(dX, at, count)
-                            for window in range(first, last):
-                                there = (base + window) * channels + c
-                                result += share(x, load(Y, there, count), load(dY, there, count), weights, window, p)
-                            store(dX, at, result, count)
-                    is_first = False
-            if is_first:  # no window holds this line
-                for i in range(0, width, LANES):
-                    store(dX, line * width + i, zeros(dX), width - i)
-            image, depth, row = _advance(image, depth, row, D.input, H.input)
+        width, per_image, cleared = W.input * channels, D.input * H.input, start
+        ys, dys = 2 * part * stretched.shape[1], (2 * part + 1) * stretched.shape[1]
+        image, depth, row = start // per_image, 0, 0
+        while image * per_image < stop:
+            (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)
+            begin = max(image * per_image + front * H.input + top, start)
+            end = min(image * per_image + (back - 1) * H.input + bottom, stop)
+            _clear(dX, cleared * width, end * width)  # only now, so that the lines are still in the cache below
+            cleared, first = max(cleared, end), (depth * H.output + row) * W.output
+            windows = (image * D.output * H.output * W.output + first) * channels
+            for layer in range(layers if begin < end else 0):
+                if len(Y):
+                    _stretch(Y, windows, weights, first, covers, layer, channels, stretched, ys)
+                _stretch(dY, windows, weights, first, covers, layer, channels, stretched, dys)
+                for d in range(front, back):
+                    plane = image * per_image + d * H.input
+                    for line in range(max(plane + top, start), min(plane + bottom, stop)):
+                        for i in range(0, width, LANES):
+                            at, count = line * width + i, width - i
+                            y, dy = load(stretched, ys + i, LANES), load(stretched, dys + i, LANES)
+                            store(dX, at, load(dX, at, count) + share(load(X, at, count), y, dy, p), count)
+            image, depth, row = _advance(image, depth, row, D.output, H.output)
+        _clear(dX, cleared * width, stop * width)
 
     return pool_gradient
 
@@ -222,7 +272,6 @@ def _tangent_kernel(share: Function) -> Kernel:
         Y: Flat,
         U: Flat,
         V: Flat,
-        weights: Flat,
         p: Double,
         D: _Axis,
         H: _Axis,
@@ -237,7 +286,6 @@ def _tangent_kernel(share: Function) -> Kernel:
             (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)
             for column in range(W.output):
                 left, right = _taps(W, column)
-                window = (depth * H.output + row) * W.output + column
                 for c in range(0, channels, LANES):
                     there, count = (line * W.output + column) * channels + c, channels - c
                     y, result = load(Y, there, count), zeros(V)
@@ -245,7 +293,7 @@ def _tangent_kernel(share: Function) -> Kernel:
                         for h in range(top, bottom):
                             for w in range(left, right):
                                 at = (((image * D.input + d) * H.input + h) * W.input + w) * channels + c
-                                result += share(load(X, at, count), y, load(U, at, count), weights, window, p)
+                                result += share(load(X, at, count), y, load(U, at, count), p)
                     store(V, there, result, count)
 
     return pool_tangent
@@ -259,7 +307,7 @@ def _raised(x: Vec, exponent: float) -> Vec:
 
 
 @inline
-def _norm_share(x: Vec, y: Vec, v: Vec, weights: Flat, window: int, p: float) -> Vec:
+def _norm_share(x: Vec, y: Vec, v: Vec, p: float) -> Vec:
     return where((x == 0) | (y == 0), 0, v * copysign(_raised(abs(x) / y, p - 1), x))
 
 
@@ -269,20 +317,14 @@ _add = inline(lambda a, b: a + b)
 MAX = Pooling(
     _itself,
     combine=inline(lambda a, b: where(b != b, b, maximum(a, b))),
-    finish=inline(lambda result, weights, window, p: result),
-    share=inline(lambda x, y, v, weights, window, p: where(x == y, v, 0)),
+    finish=_itself,
+    share=inline(lambda x, y, v, p: where(x == y, v, 0)),
 )
-AVERAGE = Pooling(
-    _itself,
-    _add,
-    finish=inline(lambda result, weights, window, p: result * weights[window]),
-    share=inline(lambda x, y, v, weights, window, p: v * weights[window]),
-    running=np.float64,
-)
+SUM = Pooling(_itself, _add, finish=_itself, share=inline(lambda x, y, v, p: v), running=np.float64)
 NORM = Pooling(
     inline(lambda x, p: _raised(abs(x), p)),
     _add,
-    finish=inline(lambda result, weights, window, p: _raised(result, 1 / p)),
+    finish=inline(lambda result, p: _raised(result, 1 / p)),
     share=_norm_share,
     running=np.float64,
 )

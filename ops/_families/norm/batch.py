@@ -66,9 +66,11 @@ def factor_and_offset(
 
 
 def _sample(*shape: int, size: int, **arguments: bool | float | str) -> Sample:
-    sums = (uniform((size,), -4, 4), uniform((size,), 20, 40)) if "num_batches" in arguments else ()
-    inputs = shape, (size,), (size,), (size,), positive((size,)), *sums
-    return Sample(*inputs, outputs=1 if arguments.get("is_test") else 5, **arguments)
+    each = (size,)
+    sums = [uniform(each, -4, 4), uniform(each, 20, 40)] if "num_batches" in arguments else []
+    return Sample(
+        shape, each, each, each, positive(each), *sums, outputs=1 if arguments.get("is_test") else 5, **arguments
+    )
 
 
 @operator(
@@ -299,7 +301,8 @@ def AffineChannelGradient(dY: Spec, *others: Spec, order: Order = "NCHW", is_lea
     if len(others) != 1 + is_learnable:
         raise OperatorError("takes dY, X and the scale if is_learnable, and else dY and the scale")
     *X, scale = others
-    scale.require_shape([channel_count(dY, order)], f"to match the channels of {dY} in order {order}")
+    scale.require_rank(0, 2)  # or it would be stored as an image
+    channel_count(dY, order, scale)
     return [same_shape(dY, *X), *[scale.like()] * (2 * is_learnable)]
 
 

@@ -186,20 +186,33 @@ def _summing_kernel(of_products: bool) -> Kernel:
 _sums_of_squares, _sums_of_products = _summing_kernel(False), _summing_kernel(True)
 
 
+@inline
+def _apply_once(X: Flat, dY: Flat, Y: Flat, at: int, count: int, terms: tuple[Vec, ...]) -> None:
+    y = (load(X, at, count) - terms[_CENTRE]) * terms[_FACTOR] + terms[_OFFSET]
+    store(Y, at, y + load(dY, at, count) * terms[_DIRECT] if len(dY) else y, count)
+
+
 @kernel(split="work")
 def _apply_terms(X: Flat, dY: Flat, terms: Cube, Y: Flat, layout: Layout, work: int, start: int, stop: int) -> None:
     width, length = layout.width, layout.pixels * layout.channels
-    sample, line = divmod(start, layout.lines)
-    for _ in range(start, stop):
-        begin, size = sample * length + line * width, min(width, length - line * width)
-        for column in range(0, size, LANES):
-            count, term = size - column, 4 * sample * width + column
-            deviation = load(X, begin + column, count) - load(terms, term + _CENTRE * width, count)
-            y = deviation * load(terms, term + _FACTOR * width, count) + load(terms, term + _OFFSET * width, count)
-            if len(dY):
-                y += load(dY, begin + column, count) * load(terms, term + _DIRECT * width, count)
-            store(Y, begin + column, y, count)
-        sample, line = (sample, line + 1) if line + 1 < layout.lines else (sample + 1, 0)
+    for sample in range(start // layout.lines, (stop - 1) // layout.lines + 1):
+        begin = sample * length + max(start - sample * layout.lines, 0) * width
+        end = sample * length + min((stop - sample * layout.lines) * width, length)
+        for block in range(begin, end, _DEPTH * width):
+            for column in range(0, width, LANES):
+                count, term = width - column, 4 * sample * width + column
+                held = (
+                    load(terms, term, count),
+                    load(terms, term + width, count),
+                    load(terms, term + 2 * width, count),
+                    load(terms, term + 3 * width, count),
+                )
+                if block + _DEPTH * width <= end and count >= LANES:
+                    for line in range(_DEPTH):
+                        _apply_once(X, dY, Y, block + line * width + column, LANES, held)
+                else:
+                    for at in range(block + column, min(block + _DEPTH * width, end), width):
+                        _apply_once(X, dY, Y, at, min(count, end - at), held)
 
 
 @inline
