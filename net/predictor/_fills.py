@@ -43,10 +43,10 @@ def fills(name: str, value: object) -> list[caffe2_pb2.OperatorDef]:
         case "uint8":
             return [_given("GivenTensorByteStringToUInt8Fill", name, value, [value.tobytes()])]
         case "int8" | "int16" | "uint16":
-            narrowing = _operator("Cast", [wide], name, to=data_type_of(value.dtype))
+            narrowing = unscoped_operator("Cast", [wide], [name], to=data_type_of(value.dtype))
             return [*fills(wide, value.astype(np.int32)), narrowing]
         case "float16":
-            return [*fills(wide, value.astype(np.float32)), _operator("FloatToHalf", [wide], name)]
+            return [*fills(wide, value.astype(np.float32)), unscoped_operator("FloatToHalf", [wide], [name])]
         case "float64":
             return _double_fills(name, value)
         case kind:
@@ -72,7 +72,7 @@ def _double_fills(name: str, value: Array) -> list[caffe2_pb2.OperatorDef]:
             rest = np.where(np.isfinite(value), rest - part, 0)
         operators.append(_given("GivenTensorDoubleFill", part_name if operators else name, part))
         if len(operators) > 1:
-            operators.append(_operator("Add", [name, part_name], name))
+            operators.append(unscoped_operator("Add", [name, part_name], [name]))
         if not rest.any():
             return operators
     cause = f"an init net can't hold the float64 value {value[rest != 0][0]} exactly"
@@ -80,11 +80,13 @@ def _double_fills(name: str, value: Array) -> list[caffe2_pb2.OperatorDef]:
 
 
 def _given(fill: str, name: str, tensor: Array, values: object = None) -> caffe2_pb2.OperatorDef:
-    return _operator(fill, [], name, shape=tensor.shape, values=tensor if values is None else values)
+    return unscoped_operator(fill, [], [name], shape=tensor.shape, values=tensor if values is None else values)
 
 
-def _operator(op_type: str, inputs: list[str], output: str, **arguments: object) -> caffe2_pb2.OperatorDef:
+def unscoped_operator(
+    op_type: str, inputs: Iterable[str], outputs: Iterable[str], **arguments: object
+) -> caffe2_pb2.OperatorDef:
     """Unlike CreateOperator, this ignores the current scopes."""
-    op = caffe2_pb2.OperatorDef(type=op_type, input=inputs, output=[output])
+    op = caffe2_pb2.OperatorDef(type=op_type, input=inputs, output=outputs)
     op.arg.extend(make_argument(name, value) for name, value in arguments.items())
     return op

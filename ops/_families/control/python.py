@@ -49,7 +49,7 @@ def register(forward: Function, gradient: Function | None, pass_workspace: bool)
 
 
 class BlobTensor:
-    """An input or an output, as a Python operator sees it. An input's `data` is read-only, and valid during the call."""
+    """A blob, as a Python operator sees it. An input's `data` is read-only, and valid only during the call."""
 
     def __init__(self, name: str, value: Any = None) -> None:
         self.name = name
@@ -63,7 +63,7 @@ class BlobTensor:
 
     @property
     def shape(self) -> Shape:
-        return np.shape(self.data)
+        return tuple(np.shape(self.data))
 
     def fetch(self) -> Any:
         return np.array(self.data)

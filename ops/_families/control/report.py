@@ -82,7 +82,7 @@ def _described(name: str, value: object, limit: int) -> str:
     types=NUMBERS,
     pure=False,
     gradient=no_gradient,
-    reference=lambda X: np.float32([X.min(), X.max(), X.mean(), X.std(ddof=1) if X.size > 1 else 0]),
+    reference=lambda X: np.array([X.min(), X.max(), X.mean(), X.std(ddof=1) if X.size > 1 else 0], np.float32),
     samples=[Sample((3, 19)), Sample((1,)), Refused((0, 3), says="no elements")],
 )
 def Summarize(X: Spec, *, log: Log) -> Spec:

@@ -182,8 +182,8 @@ class Loading:
 def Load(*readers: Spec, loading: Loading) -> list[Spec]:
     """Reads the outputs, or with `load_all` every blob, from `db`, from the list `dbs`, or from the readers' databases.
 
-    A saved name loses all up to the end of `strip_prefix`, and gains `add_prefix`. Outputs are looked up under their own
-    names or the `source_blob_names`. A missing one is an error, or with `allow_incomplete` stays as it is. After an
+    A saved name loses all up to the end of `strip_prefix`, and gains `add_prefix`. Outputs are looked up under their
+    own names or the `source_blob_names`. A missing one is an error, or with `allow_incomplete` stays as it is. After an
     error no blob has changed. Paths are taken as in Save.
     """
     raise ValuesNeeded("the shapes are in the database")

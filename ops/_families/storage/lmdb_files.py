@@ -1,7 +1,7 @@
 """LMDB databases: folders with a `data.mdb`, through the optional `lmdb` package.
 
-The package lets a process open a database only once at a time. So nothing is held open between calls, and the data file
-is opened by its own name, which doesn't collide with an environment that the user has on the folder.
+The package lets a process open a database only once at a time. So nothing is held open between calls, and any number of
+readers can take turns. They use no lock file, as a data set's folder may be read-only.
 """
 
 from __future__ import annotations

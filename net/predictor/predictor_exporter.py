@@ -1,0 +1,179 @@
+"""A predictor as one database: its nets, in a MetaNetDef, beside its parameters."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from netbrew.net import core, scope
+from netbrew.net._runtime.workspace import Workspace, as_net_def
+from netbrew.net.core._blob import Blobs, as_list, name_of
+from netbrew.net.core._cloning import clone
+from netbrew.net.core._ssa import free_inputs
+from netbrew.net.predictor import predictor_py_utils as utils
+from netbrew.net.predictor._fills import unscoped_operator
+from netbrew.net.predictor_constants import predictor_constants as keys
+from netbrew.ops import BlobError
+from netbrew.proto import FormatError
+from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef
+from netbrew.proto.metanet_pb2 import MetaNetDef
+
+__all__ = [
+    "PredictorExportMeta",
+    "get_meta_net_def",
+    "load_from_db",
+    "prepare_prediction_net",
+    "save_to_db",
+    "set_model_info",
+]
+
+
+class PredictorExportMeta:
+    """What to export. Blobs that the net reads are saved even if `parameters` leaves them out.
+
+    A loader first runs a net that loads the parameters, followed by `global_init_net`; and then one that fills the
+    inputs and outputs with zeros of the given `shapes` or of their present ones, followed by `extra_init_net`.
+    """
+
+    def __init__(
+        self,
+        predict_net: object,
+        parameters: Blobs,
+        inputs: Blobs,
+        outputs: Blobs,
+        shapes: Mapping[Any, Sequence[int]] | None = None,
+        name: str = "",
+        extra_init_net: object = None,
+        global_init_net: object = None,
+        net_type: str | None = None,
+        num_workers: int | None = None,
+    ) -> None:
+        self.predict_net = as_net_def(predict_net)
+        self.parameters, self.inputs, self.outputs = (
+            list(dict.fromkeys(map(name_of, as_list(blobs)))) for blobs in (parameters, inputs, outputs)
+        )
+        self.shapes = {name_of(blob): shape for blob, shape in (shapes or {}).items()}
+        self.name = name
+        self.extra_init_net, self.global_init_net = extra_init_net, global_init_net
+        self.net_type, self.num_workers = net_type, num_workers
+        for blob in set(self.parameters).intersection(self.inputs + self.outputs):
+            raise BlobError(f'"{blob}" is a parameter, and so can\'t be an input or an output too')
+
+    def inputs_name(self) -> str:
+        return utils.get_comp_name(keys.INPUTS_BLOB_TYPE, self.name)
+
+    def outputs_name(self) -> str:
+        return utils.get_comp_name(keys.OUTPUTS_BLOB_TYPE, self.name)
+
+    def parameters_name(self) -> str:
+        return utils.get_comp_name(keys.PARAMETERS_BLOB_TYPE, self.name)
+
+    def global_init_name(self) -> str:
+        return utils.get_comp_name(keys.GLOBAL_INIT_NET_TYPE, self.name)
+
+    def predict_init_name(self) -> str:
+        return utils.get_comp_name(keys.PREDICT_INIT_NET_TYPE, self.name)
+
+    def predict_net_name(self) -> str:
+        return utils.get_comp_name(keys.PREDICT_NET_TYPE, self.name)
+
+
+def get_meta_net_def(
+    predictor_export_meta: PredictorExportMeta, ws: Workspace | None = None, db_type: str | None = None
+) -> MetaNetDef:
+    """The three nets and the three lists of blobs. They are the same for every `db_type`."""
+    export, workspace = predictor_export_meta, ws or Workspace.current
+    after_load, after_fill = (
+        [] if net is None else list(as_net_def(net).op) for net in (export.global_init_net, export.extra_init_net)
+    )
+    read = free_inputs([*after_load, *after_fill, *export.predict_net.op])
+    given = {*export.inputs, keys.PREDICTOR_DBREADER}
+    parameters = [name for name in dict.fromkeys(export.parameters + read) if name not in given]
+
+    load = unscoped_operator("Load", [keys.PREDICTOR_DBREADER], parameters)
+    global_init = NetDef(
+        name="global-init", op=[load, *after_load], external_input=load.input, external_output=parameters
+    )
+    ends = [name for name in dict.fromkeys(export.inputs + export.outputs) if name not in parameters]
+    zeros = [
+        unscoped_operator("ConstantFill", [], [end], shape=_shape(export, workspace, end), value=0.0) for end in ends
+    ]
+    predict_init = NetDef(name="predict-init", op=zeros + after_fill, external_input=ends)
+
+    predict = clone(export.predict_net, export.predict_net.name or "predict", {})
+    predict.external_input[:] = export.inputs + parameters
+    predict.external_output[:] = export.outputs
+    predict.MergeFrom(NetDef(type=export.net_type, num_workers=export.num_workers))
+
+    meta = MetaNetDef()
+    utils.AddNet(meta, export.predict_init_name(), predict_init)
+    utils.AddNet(meta, export.global_init_name(), global_init)
+    utils.AddNet(meta, export.predict_net_name(), predict)
+    utils.AddBlobs(meta, export.parameters_name(), parameters)
+    utils.AddBlobs(meta, export.inputs_name(), export.inputs)
+    utils.AddBlobs(meta, export.outputs_name(), export.outputs)
+    return meta
+
+
+def _shape(export: PredictorExportMeta, workspace: Workspace, name: str) -> Sequence[int]:
+    blob = workspace.blobs.get(name)
+    return export.shapes.get(name, blob.form.shape if blob and blob.form else [0])
+
+
+def set_model_info(meta_net_def: MetaNetDef, project_str: str, model_class_str: str, version: str) -> None:
+    info = meta_net_def.modelInfo
+    info.project, info.modelClass, info.version = project_str, model_class_str, version
+
+
+def save_to_db(
+    db_type: str, db_destination: str | os.PathLike[str], predictor_export_meta: PredictorExportMeta
+) -> None:
+    """Write the nets, and the parameters' current values."""
+    meta = get_meta_net_def(predictor_export_meta)
+    saved = [keys.META_NET_DEF, *utils.GetBlobs(meta, predictor_export_meta.parameters_name())]
+    scratch = Workspace(Workspace.current)
+    scratch.feed_blob(keys.META_NET_DEF, meta.SerializeToString())
+    scratch.run(unscoped_operator("Save", saved, [], db=os.fspath(db_destination), db_type=db_type, absolute_path=1))
+
+
+def load_from_db(
+    filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None = None
+) -> MetaNetDef:
+    """Read the nets, and leave in the workspace the reader from which the global init net loads the parameters.
+
+    Their operators get `device_option`, or else the current scope's, if there is one.
+    """
+    reader = unscoped_operator("CreateDB", [], [keys.PREDICTOR_DBREADER], db=os.fspath(filename), db_type=db_type)
+    load = unscoped_operator("Load", reader.output, [keys.META_NET_DEF], allow_incomplete=1)
+    scratch = Workspace()
+    scratch.run(NetDef(op=[reader, load]))
+    try:
+        meta = MetaNetDef.FromString(scratch.fetch_blob(keys.META_NET_DEF))
+    except (BlobError, DecodeError, TypeError):
+        raise FormatError(f'{filename} is not an exported predictor: it has no valid "{keys.META_NET_DEF}"') from None
+    for name, blob in scratch.blobs.items():
+        Workspace.current.create_blob(name).set(blob.peek())
+    if (device := device_option or scope.CurrentDeviceScope()) is not None:
+        for op in (op for entry in meta.nets for op in entry.value.op):
+            op.device_option.CopyFrom(device)
+    return meta
+
+
+def prepare_prediction_net(
+    filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None = None
+) -> core.Net:
+    """Load the parameters into the workspace, and return the predict net, created and ready for RunNet."""
+    meta = load_from_db(filename, db_type, device_option)
+    kinds = (keys.GLOBAL_INIT_NET_TYPE, keys.PREDICT_INIT_NET_TYPE, keys.PREDICT_NET_TYPE)
+    *init_nets, predict = nets = [utils.GetNet(meta, kind) for kind in kinds]
+    if None in nets:
+        found = ", ".join(entry.key for entry in meta.nets)
+        raise FormatError(f"{filename} has the nets {found}; pick from them with load_from_db and GetNet")
+    for init_net in init_nets:
+        Workspace.current.run(init_net)
+    net = core.Net(predict)
+    Workspace.current.create_net(net, overwrite=True)
+    return net
