@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from netbrew import ops
-from netbrew.net.workspace import Workspace
+from netbrew.net.gradient_checker._directions import GradientCase, differentiable_outputs, widened
+from netbrew.net.gradient_checker._runs import is_float, run
 from netbrew.ops._machine import Call, spec_of
-from netbrew.ops.kit import FLOATS, Refused, ValuesNeeded
+from netbrew.ops.kit import Refused, ValuesNeeded
 from netbrew.proto import caffe2_pb2, make_argument
-from netbrew.transforms.autodiff import GradientSlice, add_gradients
 
 OPERATORS = [ops.find_operator(name) for name in ops.operator_names()]
 SAMPLED = [operator for operator in OPERATORS if operator.samples]
@@ -25,10 +25,6 @@ def calls(operator, refused=False):
             yield op, sample.draw(np.random.default_rng(number)), sample
 
 
-def is_float(value):
-    return isinstance(value, np.ndarray) and value.dtype in FLOATS
-
-
 def assert_same(got, want, tolerance=1e-4):
     if not isinstance(want, np.ndarray | np.generic):
         assert type(got) is type(want)
@@ -42,12 +38,23 @@ def assert_same(got, want, tolerance=1e-4):
         np.testing.assert_array_equal(got, want)
 
 
-def run(net, feeds):
-    workspace = Workspace()
-    for name, value in feeds.items():
-        workspace.create_blob(name).set(value)
-    workspace.run(net)
-    return workspace
+def gradient_case(op, inputs, in_float64=False):
+    """None if the operator has no gradient."""
+    call = Call(op)
+    if call.operator.gradient is None or call.uses_workspace or not any(map(is_float, inputs)):
+        return None
+    net, feeds = caffe2_pb2.NetDef(op=[op]), dict(zip(op.input, inputs, strict=True))
+    case = GradientCase(net, widened(net, feeds) if in_float64 else feeds, differentiable_outputs(op))
+    return case if case.differentiated else None
+
+
+def deeper(case):
+    """None if the operator says that it is first-order only."""
+    try:
+        return case.deeper()
+    except ops.GradientError as error:
+        assert "first-order" in str(error)
+        return None
 
 
 def test_every_operator_is_documented_and_sampled():
@@ -55,8 +62,8 @@ def test_every_operator_is_documented_and_sampled():
     covered = {operator.name for operator in SAMPLED}
     for operator in SAMPLED:
         for op, inputs, _ in calls(operator):
-            if (case := GradientCase.of(op, inputs)) is not None:
-                covered.update(emitted.type for emitted in (case.deeper() or case).net.op)
+            if (case := gradient_case(op, inputs)) is not None:
+                covered.update(emitted.type for emitted in (deeper(case) or case).net.op)
     built_in = [operator for operator in OPERATORS if operator.rule.__module__.startswith("netbrew.")]
     assert [operator.name for operator in built_in if operator.name not in covered] == []
     assert [operator.name for operator in built_in if not operator.doc] == []
@@ -120,7 +127,7 @@ def test_threads_and_layouts_change_nothing(operator, eager_threads):
     for op, inputs, _ in calls(operator):
         if Call(op).uses_workspace:
             continue
-        case = GradientCase.of(op, inputs)
+        case = gradient_case(op, inputs)
         net = case.net if case else caffe2_pb2.NetDef(op=[op])
         feeds = case.feeds if case else dict(zip(op.input, inputs, strict=True))
         pooled = caffe2_pb2.NetDef()
@@ -137,88 +144,10 @@ def test_threads_and_layouts_change_nothing(operator, eager_threads):
                 assert_same(shared.fetch_blob(name), blob.fetch())
 
 
-class GradientCase:
-    """A net with gradient operators. They differentiate the sum of `outputs[name] * feeds[seed]`."""
-
-    def __init__(self, forward, feeds, outputs):
-        self.forward, self.rng = forward, np.random.default_rng(len(forward.op))
-        self.wrt = [name for name, value in feeds.items() if is_float(value)]
-        values = run(forward, feeds).blobs
-        self.seeds = {name: f"{name}_seed{len(forward.op)}" for name in outputs if is_float(values[name].fetch())}
-        self.feeds = dict(feeds)
-        for name, seed in self.seeds.items():
-            like = values[name].fetch()
-            self.feeds[seed] = np.asarray(self.rng.uniform(-1, 1, like.shape), like.dtype)
-        self.net = caffe2_pb2.NetDef()
-        self.net.CopyFrom(forward)
-        self.gradients = add_gradients(self.net, self.seeds)
-
-    @classmethod
-    def of(cls, op, inputs):
-        """None if the operator has no gradient."""
-        call = Call(op)
-        if call.operator.gradient is None or call.uses_workspace or not any(map(is_float, inputs)):
-            return None
-        constants = call.output_slots.select(call.operator.constants, len(op.output))
-        outputs = [name for index, name in enumerate(op.output) if index not in constants]
-        case = cls(caffe2_pb2.NetDef(op=[op]), dict(zip(op.input, inputs, strict=True)), outputs)
-        return case if any(name in case.gradients for name in case.wrt) else None
-
-    def deeper(self):
-        """The same for the gradients themselves, or None if the operator says that it is first-order only."""
-        found = [self.gradients[name] for name in self.wrt if name in self.gradients]
-        outputs = [gradient.values if isinstance(gradient, GradientSlice) else gradient for gradient in found]
-        try:
-            return GradientCase(self.net, self.feeds, outputs)
-        except ops.GradientError as error:
-            assert "first-order" in str(error)
-            return None
-
-    def check(self, step, tolerance, every_input):
-        """Compare with central differences along one random direction for each input."""
-        results = run(self.net, self.feeds)
-        for name in self.wrt:
-            value, gradient = self.feeds[name], self.gradients.get(name)
-            if (gradient is None and not every_input(name)) or not np.isfinite(value).all():
-                continue
-            direction = np.asarray(self.rng.uniform(-1, 1, value.shape), value.dtype)
-            up, down = (self._loss({name: np.asarray(value + sign * step * direction)}) for sign in (1, -1))
-            terms = self._dense(results, gradient, value) * direction
-            slack = tolerance * max(1, np.abs(terms).sum())
-            assert terms.sum() == pytest.approx((up - down) / (2 * step), abs=slack), f"gradient of {name}"
-
-    def _loss(self, changed):
-        results = run(self.forward, self.feeds | changed)
-        return sum((results.fetch_blob(y) * self.feeds[seed].astype(float)).sum() for y, seed in self.seeds.items())
-
-    def _dense(self, results, gradient, like):
-        dense = np.zeros(like.shape)
-        if isinstance(gradient, GradientSlice):
-            np.add.at(dense, *map(results.fetch_blob, gradient))
-        elif gradient is not None:
-            assert spec_of(results.fetch_blob(gradient)) == spec_of(like)
-            dense += results.fetch_blob(gradient)
-        return dense
-
-
-def in_float64(op, inputs):
-    """The inputs as float64, if the operator then computes in that."""
-    wide = [value.astype(float) if is_float(value) else value for value in inputs]
-    try:
-        specs = Call(op).infer([spec_of(value) for value in wide])
-    except (ops.ShapeError, ValuesNeeded):
-        return None
-    return None if any(spec.dtype == np.float32 for spec in specs) else wide
-
-
 @each_operator
 def test_gradients_of_first_and_second_order(operator):
     for op, inputs, _ in calls(operator):
-        wide = in_float64(op, inputs)
-        if (case := GradientCase.of(op, wide or inputs)) is None:
-            continue
-        step, tolerance = (1e-6, 1e-6) if wide else (1e-3, 5e-3)
-        # An operator may leave an input out, such as a label. But what it differentiates once, it must in full.
-        case.check(step, tolerance, lambda name: False)
-        if deeper := case.deeper():
-            deeper.check(step, tolerance, lambda name, case=case: name in case.gradients or name in case.seeds.values())
+        if case := gradient_case(op, inputs, in_float64=True):
+            case.check()
+            if second := deeper(case):
+                second.check()
