@@ -143,7 +143,7 @@ class Net:
         `f` reads each input's `data`, and fills each output with `feed`. With `pass_workspace` it also gets that.
         """
         token = _python.token_for(f, grad_f, pass_workspace, python_func_type)
-        chosen = {"grad_output_indices": grad_output_indices, "grad_input_indices": grad_input_indices}
+        chosen: dict[str, Any] = {"grad_output_indices": grad_output_indices, "grad_input_indices": grad_input_indices}
         return partial(self._add, "Python", token=token, **chosen)
 
     def extend_ops(self, new_ops: Iterable[caffe2_pb2.OperatorDef]) -> None:
