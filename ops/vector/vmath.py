@@ -33,6 +33,7 @@ __all__ = [
     "expm1",
     "log",
     "log1p",
+    "normal",
     "power",
     "sigmoid",
     "sin",
@@ -60,6 +61,7 @@ _ATANH = tuple(2 / odd for odd in range(1, 15, 2))
 # Each constant is in two parts, the first so short that its products with the integers that come up are exact.
 _LN2 = (0.693359375, math.log(2) - 0.693359375)
 _PI = (3.1415926534682512, 1.2154201013012384e-10)
+_PEAK = 1 / math.sqrt(2 * math.pi)  # of the normal density
 _ROUNDER = 1.5 * 2**23  # adding it to a float32 leaves the nearest integer in the low bits
 
 
@@ -233,6 +235,22 @@ def erfc(x: Vec) -> Vec:
 @_float32_only
 def erf(x: Vec) -> Vec:
     return where(abs(x) < 1, x + x * _polynomial(x * x, _ERF), copysign(1 - _tail(abs(x)), x))
+
+
+def _normal(x: Vec) -> tuple[Vec, Vec]:
+    size = minimum(abs(x), 13.27)  # there 2^k, in one factor, comes out as 0
+    k, q = _exp_parts(-0.5 * size * size, -0.0)
+    bell, t = (q + 1) * _two_to(k), math.sqrt(8) / (math.sqrt(8) + size)
+    tail = 0.5 * t * _polynomial(t, _ERFC) * bell
+    return where(x < 0, tail, 1 - tail), _PEAK * bell
+
+
+@generic
+def normal(x: Any) -> Vec:
+    """The standard normal distribution function and density, out of one exponential. Far tails lose a few digits."""
+    if x.dtype == types.float32:
+        return _normal
+    return lambda x: (0.5 * erfc(-math.sqrt(0.5) * x), _PEAK * exp(-0.5 * x * x))
 
 
 # Waves.

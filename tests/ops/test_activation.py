@@ -1,5 +1,7 @@
 """The activations far from zero, on long rows, and in place."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -55,3 +57,9 @@ def test_softmax_of_large_and_masked_scores(eager_threads, width):
     y, dx = value_and_gradient("Softmax", x, seed)
     np.testing.assert_allclose(y, exact, rtol=2e-6)
     np.testing.assert_allclose(dx, exact * (seed - (exact * seed).sum(1, keepdims=True)), atol=1e-6 * exact.max())
+
+
+def test_gelu_keeps_its_digits_in_the_negative_tail():
+    x = np.linspace(-12, 12, 4001, dtype=np.float32)
+    exact = [value / 2 * math.erfc(-value / math.sqrt(2)) for value in x.tolist()]
+    np.testing.assert_allclose(value_and_gradient("Gelu", x)[0], exact, rtol=1e-5)

@@ -77,26 +77,26 @@ unary(
 # The fast Gelu's gate is sigmoid(_LINEAR x + _CUBIC x³).
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
-_PEAK = 1 / math.sqrt(2 * math.pi)  # of the normal density
 
 
 @inline
 def _gelu_gate(x: Vec, fast_gelu: float) -> Vec:
-    if fast_gelu:
-        return vmath.sigmoid(x * (_LINEAR + _CUBIC * x * x))
-    return 0.5 * vmath.erfc(-math.sqrt(0.5) * x)
+    """The gate and its derivative."""
+    if not fast_gelu:
+        return vmath.normal(x)
+    gate = vmath.sigmoid(x * (_LINEAR + _CUBIC * x * x))
+    return gate, gate * (1 - gate) * (_LINEAR + 3 * _CUBIC * x * x)
 
 
 def _gelu_gradient(dy: Vec, x: Vec, fast_gelu: float) -> Vec:
-    gate = _gelu_gate(x, fast_gelu)
-    slope = gate * (1 - gate) * (_LINEAR + 3 * _CUBIC * x * x) if fast_gelu else _PEAK * vmath.exp(-0.5 * x * x)
+    gate, slope = _gelu_gate(x, fast_gelu)
     return dy * (gate + x * slope)
 
 
 def _gelu_bend(x: Term, fast_gelu: bool) -> Term:
     square = x * x
     if not fast_gelu:
-        return _PEAK * (-0.5 * square).Exp() * (2 - square)
+        return (2 * math.pi) ** -0.5 * (-0.5 * square).Exp() * (2 - square)
     gate, rate = (x * (_LINEAR + _CUBIC * square)).Sigmoid(), _LINEAR + 3 * _CUBIC * square
     return gate * (1 - gate) * (2 * rate + 6 * _CUBIC * square + x * rate * rate * (1 - 2 * gate))
 
@@ -108,7 +108,7 @@ def _gelu_in_numpy(x: Array, fast_gelu: bool) -> Array:
 
 
 @pointwise(
-    lambda x, fast_gelu: x * _gelu_gate(x, fast_gelu),
+    lambda x, fast_gelu: x * _gelu_gate(x, fast_gelu)[0],
     grad=_gelu_gradient,
     bend=_gelu_bend,
     reference=_gelu_in_numpy,
