@@ -96,7 +96,7 @@ def _gelu_gradient(dy: Vec, x: Vec, fast_gelu: float) -> Vec:
 def _gelu_bend(x: Term, fast_gelu: bool) -> Term:
     square = x * x
     if not fast_gelu:
-        return (2 * math.pi) ** -0.5 * (-0.5 * square).Exp() * (2 - square)
+        return 1 / math.sqrt(2 * math.pi) * (-0.5 * square).Exp() * (2 - square)
     gate, rate = (x * (_LINEAR + _CUBIC * square)).Sigmoid(), _LINEAR + 3 * _CUBIC * square
     return gate * (1 - gate) * (2 * rate + 6 * _CUBIC * square + x * rate * rate * (1 - 2 * gate))
 
