@@ -79,8 +79,10 @@ class Workspace:
 
     def run(self, net: object) -> None:
         """Run a net or an operator once."""
-        net_def = caffe2_pb2.NetDef(op=[net]) if isinstance(net, caffe2_pb2.OperatorDef) else as_net_def(net)
-        Runner(Program(net_def, once=True), self._store, self).run()
+        if isinstance(op_def := net, caffe2_pb2.OperatorDef):
+            net = caffe2_pb2.NetDef()
+            net.op.add().CopyFrom(op_def)  # far quicker than append, for a fill with many values
+        Runner(Program(as_net_def(net), once=True), self._store, self).run()
 
 
 Workspace.current = Workspace()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Flat, Kernel, Rows, kernel
-from netbrew.ops.vector._tile import Sweep, sweeper
+from netbrew.ops.vector._tile import Sweep, sweep, sweep_lanewise
 
 
 class Blocking(NamedTuple):
@@ -46,22 +46,33 @@ def _list_rows(loops: Rows, first: int, count: int, table: Flat, at: int) -> Non
         done += left
 
 
+@inline
+def _panel(plan: Blocking, panel: int, top: int) -> tuple[int, int, int, int]:
+    """A panel's first column and its width, where its row `top` lies in B, and the stride of its rows."""
+    column = panel * plan.panel
+    width = plan.panel if panel + 1 < plan.panels else plan.columns - column
+    if plan.b_step:
+        return column, width, column + top * plan.b_step, plan.b_step
+    return column, width, column * plan.depth + top * width, width
+
+
 def _multiplier(lanewise: bool) -> Kernel:
-    sweep = sweeper(lanewise)
+    run_sweep = sweep_lanewise if lanewise else sweep
 
     @kernel(split="jobs")
     def multiply(
         A: Flat,
         B: Flat,
         C: Flat,
-        bias: Flat,
-        addend: Flat,
         jobs: Rows,
         loops: Rows,
         runs: Flat,
         blocks: Rows,
         row_table: Flat,
         plan: Blocking,
+        scale: Flat,
+        bias: Flat,
+        addend: Flat,
         low: float,
         high: float,
         start: int,
@@ -76,30 +87,25 @@ def _multiplier(lanewise: bool) -> Kernel:
                 for block in range(jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK]):
                     run, skip = blocks[block, 0], blocks[block, 2]
                     opens, closes = block == jobs[job, FIRST_BLOCK], block + 1 == jobs[job, END_BLOCK]
+                    top, length = run * plan.length + skip, blocks[block, 3]
                     for panel in range(jobs[job, FIRST_PANEL], jobs[job, END_PANEL]):
-                        column = panel * plan.panel
-                        width = plan.panel if panel + 1 < plan.panels else plan.columns - column
-                        b_step = plan.b_step if plan.b_step else width
-                        b = jobs[job, B_AT] + (column if plan.b_step else column * plan.depth)
-                        b += (run * plan.length + skip) * b_step
-                        piece = Sweep(
-                            jobs[job, A_AT] + skip * plan.a_step + (column if lanewise else 0),
-                            plan.a_step,
-                            b,
-                            b_step,
-                            jobs[job, C_AT] + column,
-                            width,
-                            own_rows,
-                            rows,
-                            run,
-                            blocks[block, 1],
-                            blocks[block, 3],
-                            jobs[job, BIAS_AT] + column if opens and len(bias) else -1,
-                            len(addend) if opens else 1,  # later blocks add to what the earlier ones left in C
-                            plan.clamp if closes else 0,
-                            b + plan.panel * plan.depth,
-                        )
-                        sweep(A, B, C, bias, addend if opens else C, row_table, runs, piece, (low, high))
+                        column, width, b, b_step = _panel(plan, panel, top)
+                        if panel + 1 < jobs[job, END_PANEL]:
+                            ahead = _panel(plan, panel + 1, top)[2]
+                        elif closes:
+                            ahead = b
+                        else:
+                            ahead = _panel(plan, jobs[job, FIRST_PANEL], top + blocks[block, 1] * length)[2]
+                        a = jobs[job, A_AT] + skip * plan.a_step + (column if lanewise else 0)
+                        b, c, ahead = jobs[job, B_AT] + b, jobs[job, C_AT] + column, jobs[job, B_AT] + ahead
+                        count = blocks[block, 1]
+                        piece = Sweep(a, plan.a_step, b, b_step, c, width, own_rows, rows, run, count, length, ahead)
+                        # Later blocks add to what the earlier ones left in C.
+                        other, add = (addend, len(addend)) if opens else (C, 1)
+                        scale_at = jobs[job, BIAS_AT] + column if len(scale) else -1
+                        bias_at = jobs[job, BIAS_AT] + column if opens and len(bias) else -1
+                        ending = scale, bias, other, low, high, scale_at, bias_at, add, plan.clamp if closes else 0
+                        run_sweep(A, B, C, row_table, runs, piece, ending)
 
     return multiply
 

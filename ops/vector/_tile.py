@@ -14,12 +14,13 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import intrinsic
-from netbrew.ops.vector._emit import LANES, call, load_all, load_some, spread, store_all, store_some
+from netbrew.ops.vector._emit import I32, LANES, call, load_all, load_some, spread, store_all, store_some
 from netbrew.ops.vector.simd import REGISTERS
 
 # The rows of a tile, by its vectors: as many as the registers hold beside one row of B and one element of A.
 TILE_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
 ROW_MULTIPLE = 24  # of all of those
+PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the tile that loads least for its work
 SHORT_ROWS = 2  # of the tile that takes the last rows, or a batch of one
 
 
@@ -37,34 +38,38 @@ class Sweep(NamedTuple):
     first_run: int  # in the table of runs, which has each one's offset in A
     runs: int
     length: int
-    bias: int  # or -1
-    add: int  # 1 to add the same elements of the addend
-    clamp: int
-    ahead: int  # where in B the next sweep starts
+    ahead: int  # where the next sweep's B starts; this one fetches it a little at a time
 
 
-def sweeper(lanewise: bool) -> Callable[..., Any]:
-    """An intrinsic for one Sweep. If `lanewise`, each column has its own A, as in a depthwise convolution."""
+def _sweeper(lanewise: bool) -> Callable[..., Any]:
+    """An intrinsic for one Sweep. If `lanewise`, each column has its own A, as in a depthwise convolution.
 
-    def define(
-        typing: Any, A: Any, B: Any, C: Any, bias: Any, addend: Any, rows: Any, runs: Any, sweep: Any, limits: Any
-    ) -> Any:
+    Its last argument is None, or says what to do with the sums before they are stored: the arrays of scales, biases
+    and addends, the two limits, the positions of the scales and the biases (or -1), and whether to add and to clamp.
+    """
+
+    def define(typing: Any, A: Any, B: Any, C: Any, rows: Any, runs: Any, sweep: Any, ending: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            arrays = zip(signature.args[:7], args, strict=False)
-            pointers = [context.make_array(kind)(context, builder, array).data for kind, array in arrays]
-            job = Sweep(*cgutils.unpack_tuple(builder, args[7]))
-            _Emitter(builder, pointers, job, cgutils.unpack_tuple(builder, args[8]), lanewise).dispatch()
+            def unwrap(kind: Any, value: Any) -> Any:
+                return context.make_array(kind)(context, builder, value).data if hasattr(kind, "ndim") else value
+
+            pointers = list(map(unwrap, signature.args[:5], args))
+            extras = [] if ending == types.none else list(map(unwrap, ending, cgutils.unpack_tuple(builder, args[6])))
+            _Emitter(builder, pointers, Sweep(*cgutils.unpack_tuple(builder, args[5])), extras, lanewise).dispatch()
             return context.get_dummy_value()
 
-        return types.void(A, B, C, bias, addend, rows, runs, sweep, limits), emit
+        return types.void(A, B, C, rows, runs, sweep, ending), emit
 
     return intrinsic(define)
 
 
+sweep, sweep_lanewise = _sweeper(lanewise=False), _sweeper(lanewise=True)
+
+
 class _Emitter:
-    def __init__(self, builder: Any, pointers: list[Any], job: Any, limits: list[Any], lanewise: bool) -> None:
-        self.builder, self.job, self.limits, self.lanewise = builder, job, limits, lanewise
-        self.A, self.B, self.C, self.bias, self.addend, self.rows, self.runs = pointers
+    def __init__(self, builder: Any, pointers: list[Any], job: Any, ending: list[Any], lanewise: bool) -> None:
+        self.builder, self.job, self.ending, self.lanewise = builder, job, ending, lanewise
+        self.A, self.B, self.C, self.rows, self.runs = pointers
         self.vector = ir.VectorType(self.C.type.pointee, LANES)
         self.int = job.width.type
 
@@ -85,15 +90,18 @@ class _Emitter:
         has_short = vectors > 1 and height > SHORT_ROWS
         stop = b.sub(count, self.int(SHORT_ROWS * has_short))
         done = cgutils.alloca_once_value(b, self.int(0))
-        b.store(self.int(0), done)
-        with cgutils.for_range_slice(b, self.int(0), stop, self.int(height)) as (first, number):
-            self._tile(first, number, height, vectors, masked)
+        # Each tile prefetches its share of the next B: `pace` bytes for each step down the depth.
+        tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
+        self.pace = b.udiv(b.add(b.mul(self.job.width, self.int(4)), b.sub(tiles, self.int(1))), tiles)
+        self.ahead = cgutils.alloca_once_value(b, b.bitcast(self._at(self.B, self.job.ahead), cgutils.voidptr_t))
+        with cgutils.for_range_slice(b, self.int(0), stop, self.int(height)) as (first, _):
+            self._tile(first, height, vectors, masked)
             b.store(b.add(first, self.int(height)), done)
         if has_short:
             with b.if_then(b.icmp_signed("<", b.load(done), count)):
-                self._tile(b.load(done), self.int(0), SHORT_ROWS, vectors, masked)
+                self._tile(b.load(done), SHORT_ROWS, vectors, masked)
 
-    def _tile(self, first: Any, number: Any, height: int, vectors: int, masked: bool) -> None:
+    def _tile(self, first: Any, height: int, vectors: int, masked: bool) -> None:
         """Rows past the end repeat the last one, and the last vector overlaps its neighbour: the same sums, twice."""
         b, job = self.builder, self.job
         last = b.sub(job.rows, self.int(1))
@@ -108,26 +116,18 @@ class _Emitter:
             return load_some(b, pointer, job.width) if masked else load_all(b, pointer)
 
         sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
-        self._accumulate(sums, [self._at(self.A, job.a, b.load(entry)) for entry in entries], columns, load, number)
+        self._accumulate(sums, [self._at(self.A, job.a, b.load(entry)) for entry in entries], columns, load)
         targets = [b.add(job.c, b.load(b.gep(entry, [self.int(1)]))) for entry in entries]
 
-        with b.if_then(b.icmp_signed(">=", job.bias, self.int(0))):
-            biases = [load(self.bias, job.bias, column) for column in columns]
-            self._update(sums, lambda i, j, total: b.fadd(total, biases[j]))
-        with b.if_then(b.icmp_signed("!=", job.add, self.int(0))):
-            self._update(sums, lambda i, j, total: b.fadd(total, load(self.addend, targets[i], columns[j])))
-        with b.if_then(b.icmp_signed("!=", job.clamp, self.int(0))):
-            for test, limit in zip("><", [spread(b, limit) for limit in self.limits], strict=True):
-                self._update(sums, lambda i, j, total, t=test, x=limit: b.select(b.fcmp_ordered(t, x, total), x, total))
+        if self.ending:
+            self._finish(sums, targets, columns, load)
         for (i, j), total in sums.items():
             if masked:
                 store_some(b, self._at(self.C, targets[i]), b.load(total), job.width)
             else:
                 store_all(b, self._at(self.C, targets[i], columns[j]), b.load(total))
 
-    def _accumulate(
-        self, sums: dict[tuple[int, int], Any], rows: list[Any], columns: list[Any], load: Any, number: Any
-    ) -> None:
+    def _accumulate(self, sums: dict[tuple[int, int], Any], rows: list[Any], columns: list[Any], load: Any) -> None:
         b, job = self.builder, self.job
         fma = f"llvm.fmuladd.v{LANES}{self.vector.element.intrinsic_name}"
         for total in sums.values():
@@ -137,12 +137,27 @@ class _Emitter:
             panel = self._at(self.B, job.b, b.mul(b.mul(run.index, job.length), job.b_step))
             with cgutils.for_range(b, job.length) as k:
                 at = b.add(start, b.mul(k.index, job.a_step))
+                call(b, "llvm.prefetch.p0", ir.VoidType(), b.load(self.ahead), *map(I32, (0, 2, 1)))
+                b.store(self._at(b.load(self.ahead), self.pace), self.ahead)
                 weights = [load(panel, b.mul(k.index, job.b_step), column) for column in columns]
                 for i, row in enumerate(rows):
                     shared = None if self.lanewise else spread(b, b.load(self._at(row, at)))
                     for j, column in enumerate(columns):
                         x = load(row, at, column) if self.lanewise else shared
                         b.store(call(b, fma, self.vector, x, weights[j], b.load(sums[i, j])), sums[i, j])
+
+    def _finish(self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any) -> None:
+        b, zero = self.builder, self.int(0)
+        scale, bias, addend, low, high, scale_at, bias_at, add, clamp = self.ending
+        for array, at, apply in (scale, scale_at, b.fmul), (bias, bias_at, b.fadd):
+            with b.if_then(b.icmp_signed(">=", at, zero)):
+                values = [load(array, at, column) for column in columns]
+                self._update(sums, lambda i, j, total, f=apply, x=values: f(total, x[j]))
+        with b.if_then(b.icmp_signed("!=", add, zero)):
+            self._update(sums, lambda i, j, total: b.fadd(total, load(addend, targets[i], columns[j])))
+        with b.if_then(b.icmp_signed("!=", clamp, zero)):
+            for test, limit in (">", spread(b, low)), ("<", spread(b, high)):
+                self._update(sums, lambda i, j, total, t=test, x=limit: b.select(b.fcmp_ordered(t, x, total), x, total))
 
     def _update(self, sums: dict[tuple[int, int], Any], change: Callable[..., Any]) -> None:
         for (i, j), total in sums.items():

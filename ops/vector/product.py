@@ -10,21 +10,22 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Rows, kernel
 from netbrew.ops._spec import Array
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import moves
 from netbrew.ops.vector._product_kernel import Blocking, multiply, multiply_lanewise
-from netbrew.ops.vector._tile import ROW_MULTIPLE, SHORT_ROWS, TILE_ROWS
+from netbrew.ops.vector._tile import PANEL, ROW_MULTIPLE, SHORT_ROWS, TILE_ROWS
 from netbrew.ops.vector.moves import Strided
-from netbrew.ops.vector.simd import LANES, REGISTERS, load, store
+from netbrew.ops.vector.simd import LANES, Vec, load, maximum, minimum, store
 
-__all__ = ["Finish", "Loop", "Product"]
+__all__ = ["Finish", "Loop", "Product", "cut", "finished"]
 
 _DEPTH_BLOCK = 512
 _CACHED = 48 * 1024  # elements of one operand that stay in the second-level cache beside the others
@@ -42,12 +43,30 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True)
 class Finish:
-    """What happens to each sum while it is still in a register. `addend` is laid out like C, and may be C itself."""
+    """What happens to each sum while it is still in a register: clip(sum * scale + bias + addend, low, high)."""
 
-    bias: Tensor | None = None  # one for each column, and for each turn of the batch loops
-    addend: Tensor | None = None
+    scale: Tensor | None = None  # one for each column, and for each turn of the batch loops
+    bias: Tensor | None = None  # likewise
+    addend: Tensor | None = None  # laid out like C
     low: float = -math.inf
     high: float = math.inf
+
+    @property
+    def arguments(self) -> tuple[Tensor | None, Tensor | None, Tensor | None, float, float]:
+        """For a kernel, which can pass them on to `finished`."""
+        return self.scale, self.bias, self.addend, self.low, self.high
+
+
+@inline
+def finished(total: Vec, finish: tuple[Any, ...], column: int, at: int, count: int) -> Vec:
+    scale, bias, addend, low, high = finish
+    if len(scale):
+        total *= load(scale, column, count)
+    if len(bias):
+        total += load(bias, column, count)
+    if len(addend):
+        total += load(addend, at, count)
+    return minimum(maximum(total, low), high)
 
 
 _NOTHING = Finish()
@@ -121,9 +140,9 @@ class Product:
         blocks = _depth_blocks(len(runs), run.size, slices[2])
 
         ranges = itertools.product(
-            _cut(rows, slices[0], TILE_ROWS[panel // LANES]),
-            _cut(panels, slices[1]),
-            enumerate(_cut(len(blocks), slices[2])),
+            cut(rows, slices[0], TILE_ROWS[panel // LANES]),
+            cut(panels, slices[1]),
+            enumerate(cut(len(blocks), slices[2])),
         )
         grid = [(0, 0, n * self.C.size // slices[2], 0, *r, *p, *d) for r, p, (n, d) in ranges]
         starts = np.zeros((len(b_starts), 1, 10), np.int64)
@@ -138,11 +157,11 @@ class Product:
         clamp = (finish.low, finish.high) != (-math.inf, math.inf)
         steps.run(
             multiply_lanewise if self.columns.a else multiply,
-            *(self.A, B, self.C, finish.bias, finish.addend, jobs),
+            *(self.A, B, self.C, jobs),
             np.array([(loop.size, loop.a, loop.c) for loop in reversed(_merged(self.rows))], np.int64),
             *(runs, np.array(blocks, np.int64), steps.scratch((steps.threads, row_block, 2), np.int64)),
             Blocking(row_block, columns, panel, panels, depth, run.size, run.a, b_step, clamp),
-            *(finish.low, finish.high),
+            *finish.arguments,
             cost=cost,
         )
 
@@ -173,7 +192,7 @@ class Product:
 
 def _panels(rows: int, columns: int) -> tuple[int, int]:
     """The width of a panel, and their number. A last vector joins the panel before it, if a tile is that wide."""
-    vectors = 4 if REGISTERS == 32 or rows <= SHORT_ROWS else 2
+    vectors = 4 if rows <= SHORT_ROWS else PANEL // LANES
     panel = vectors * LANES
     whole, rest = divmod(columns, panel)
     return panel, max(1, whole + (rest > (LANES if vectors + 1 in TILE_ROWS else 0)))
@@ -183,11 +202,12 @@ def _depth_blocks(runs: int, length: int, slices: int) -> list[tuple[int, int, i
     """(first run, runs, first element, elements) for each block: several short runs, or a part of a long one."""
     count = slices * max(1, -(-runs * length // (slices * _DEPTH_BLOCK)))
     if count <= runs:
-        return [(first, end - first, 0, length) for first, end in _cut(runs, count)]
-    return [(run, 1, first, end - first) for run in range(runs) for first, end in _cut(length, -(-count // runs))]
+        return [(first, end - first, 0, length) for first, end in cut(runs, count)]
+    return [(run, 1, first, end - first) for run in range(runs) for first, end in cut(length, -(-count // runs))]
 
 
-def _cut(total: int, pieces: int, multiple: int = 1) -> list[tuple[int, int]]:
+def cut(total: int, pieces: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """Ranges of about equal length that cover `total`."""
     bounds = [min(total, round(total * n / pieces / multiple) * multiple) for n in range(pieces)]
     return list(itertools.pairwise([*bounds, total]))
 

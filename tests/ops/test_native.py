@@ -58,7 +58,7 @@ def test_the_cache_follows_callees_and_constants_in_other_files(tmp_path):
     assert run("x * FACTOR", 2) == (["6.0", "0", "False"], "")
     assert run("x + FACTOR", 2)[0] == ["5.0", "1", "True"]
     assert run("x + FACTOR", 7)[0] == ["10.0", "1", "True"]
-    for entry in (tmp_path / "cache").rglob("apply*.nbc"):
+    for entry in (tmp_path / "cache").rglob("*apply*.nbc"):
         entry.write_bytes(entry.read_bytes()[:100])
     assert run("x + FACTOR", 7)[0] == ["10.0", "1", "True"]
 

@@ -5,13 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
+from netbrew.ops._families.conv.taps import Axis, sum_taps
 from netbrew.ops._families.conv.window import Geometry
+from netbrew.ops._families.conv.winograd import Taps, Winograd
 from netbrew.ops.kit import Flat, Rank4, Shape, Steps, Tensor, inline, kernel
+from netbrew.ops.vector import moves
+from netbrew.ops.vector.moves import Strided
 from netbrew.ops.vector.product import Finish, Loop, Product
 from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
+
+_SPREAD_ELEMENTS = 1 << 19  # of windows that a thread works out at a time
 
 
 class _Strides(NamedTuple):
@@ -42,6 +50,39 @@ class Convolution:
     order: str
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
+        if self._is_depthwise:
+            sum_taps(steps, X.stored, self._by_tap(steps, W), Y.stored, self._reads(), finish)
+        elif (winograd := self._winograd) and winograd.pays(least_patches=14):
+            w = self._strides(W)
+            winograd.forward(steps, X, W, Taps(0, w.channels, w.units, *w.taps), Y, finish)
+        else:
+            self._slide(steps, X, W, Y, finish)
+
+    def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
+        if (winograd := self._winograd) and winograd.pays(least_patches=64):
+            w = self._strides(dW)
+            winograd.to_filter(steps, X, dY, dW, Taps(0, w.channels, w.units, *w.taps))
+        else:
+            self._slide_to_filter(steps, X, dY, dW)
+
+    def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Finish) -> None:
+        """A convolution of dY with the flipped filter; or each output's window worked out, and those added up."""
+        g = self.geometry
+        if not dX.size:
+            return
+        flipped = self._winograd and Winograd(g.batch, self.units, g.channels, *g.input, *(2 - pad for pad in g.before))
+        if self._is_depthwise:
+            axes = self._spreads(dY.stored.strides[1:-1], [0] * len(g.input))
+            sum_taps(steps, dY.stored, self._by_tap(steps, W), dX.stored, axes, finish)
+        elif flipped and flipped.pays(least_patches=14):
+            units, channels, (row, column) = self._strides(W)
+            flipped.forward(steps, dY, W, Taps(2 * (row + column), units, channels, -row, -column), dX, finish)
+        elif self._spreading_pays:
+            self._spread(steps, dY, W, dX, finish)
+        else:
+            self._slide_to_input(steps, dY, W, dX, finish)
+
+    def _slide(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
         image, start, pixels, taps = self._windows(steps, X)
         w, (channels, units) = self._strides(W), self._group_sizes
         rows = [Loop(loop.size, a=loop.a, c=loop.b) for loop in pixels]
@@ -52,7 +93,7 @@ class Convolution:
         nest = self._by_group(Loop(self.groups, channels, units * w.units, units), Loop(units, b=w.units, c=1))
         Product(image, W, Y, rows, depth, *nest, Loop(1, a=start)).lower(steps, finish)
 
-    def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
+    def _slide_to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         image, start, pixels, taps = self._windows(steps, X)
         w, (channels, units) = self._strides(dW), self._group_sizes
         rows = [
@@ -62,10 +103,8 @@ class Convolution:
         nest = self._by_group(Loop(self.groups, channels, units, units * w.units), Loop(units, b=1, c=w.units))
         Product(image, dY, dW, rows, pixels, *nest, Loop(1, a=start)).lower(steps)
 
-    def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Finish) -> None:
-        """A convolution of dY with the flipped filter. Under a stride, each phase of the input has its own."""
-        if not dX.size:
-            return
+    def _slide_to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Finish) -> None:
+        """Under a stride, each phase of the input has a convolution of its own."""
         g, w, (channels, units) = self.geometry, self._strides(W), self._group_sizes
         phases = list(map(_phases, g.input, g.kernel, g.stride, g.dilation, g.before))
         lows = [min((p.output for p in axis if p.taps), default=0) for axis in phases]
@@ -83,6 +122,75 @@ class Convolution:
                 start = Loop(1, start.a + a * p.output, start.b + b * p.taps.start, start.c + c * p.first)
             Product(image, W, dX, rows, [*depth, Loop(units, 1, w.units)], *nest, start).lower(steps, finish)
 
+    def _spread(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Finish) -> None:
+        g, w = self.geometry, self._strides(W)
+        window, pixels = math.prod(g.kernel) * g.channels, math.prod(g.output)
+        with steps.derived_from(W):
+            matrix = steps.scratch((self.units, *g.kernel, g.channels), W.dtype)
+            moves.copy_strided(
+                steps, matrix.shape, Strided(W, (w.units, *w.taps, w.channels)), Strided(matrix, matrix.strides)
+            )
+        at_once = min(g.batch, steps.threads * max(1, _SPREAD_ELEMENTS // (pixels * window)))
+        spread = steps.scratch((at_once, *g.output, *g.kernel, g.channels), W.dtype)
+        axes = self._spreads(spread.strides[1 : 1 + len(g.output)], spread.strides[1 + len(g.output) : -1])
+        for first in range(0, g.batch, at_once):
+            images = slice(first, first + at_once)
+            some = spread[: dX[images].shape[0]]
+            rows = Loop(some.shape[0] * pixels, a=self.units, c=window)
+            Product(dY[images], matrix, some, [rows], [Loop(self.units, 1, window)], Loop(window, b=1, c=1)).lower(
+                steps
+            )
+            sum_taps(
+                steps, some, None, dX[images], axes, replace(finish, addend=finish.addend and finish.addend[images])
+            )
+
+    @property
+    def _spreading_pays(self) -> bool:
+        """Sliding wastes work on the padding, and lanes when there are few channels. Spreading costs a pass."""
+        g, taps = self.geometry, math.prod(self.geometry.kernel)
+        lanes = -(-g.channels // LANES) * LANES
+        sliding = math.prod(g.input) / math.prod(g.stride) * taps * self.units * lanes
+        spreading = math.prod(g.output) * ((self.units + 12) * max(taps * g.channels, LANES) + taps * lanes * 4)
+        return self.groups == 1 and g.channels * self.units > 0 and spreading < sliding
+
+    @property
+    def _is_depthwise(self) -> bool:
+        return self._group_sizes == (1, 1)
+
+    @property
+    def _winograd(self) -> Winograd | None:
+        g = self.geometry
+        fits = (g.kernel, g.stride, g.dilation, self.groups) == ((3, 3), (1, 1), (1, 1), 1)
+        return Winograd(g.batch, g.channels, self.units, *g.output, *g.before) if fits else None
+
+    def _by_tap(self, steps: Steps, W: Tensor) -> Tensor:
+        """A depthwise filter with its channels last."""
+        with steps.derived_from(W):
+            weights = steps.scratch((math.prod(self.geometry.kernel), self.units), W.dtype)
+            moves.transpose(steps, W.reshape(*weights.shape[::-1]), weights, (1, 0))
+        return weights
+
+    def _reads(self) -> list[Axis]:
+        """The inputs that each output's taps read."""
+        g, axes = self.geometry, []
+        for i, (size, outputs, kernel) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
+            output, tap = np.indices((outputs, kernel))
+            at = output * g.stride[i] + tap * g.dilation[i] - g.before[i]
+            steps = [math.prod(sizes[i + 1 :]) * g.channels for sizes in (g.input, g.kernel)]
+            axes.append(((at >= 0) & (at < size), at * steps[0], tap * steps[1]))
+        return axes
+
+    def _spreads(self, output_steps: Sequence[int], tap_steps: Sequence[int]) -> list[Axis]:
+        """The outputs whose taps reach each input, in a tensor with these strides."""
+        g, axes = self.geometry, []
+        for i, (size, outputs, kernel) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
+            at, tap = np.indices((size, kernel))
+            output, missed = np.divmod(at + g.before[i] - tap * g.dilation[i], g.stride[i])
+            exists = (missed == 0) & (output >= 0) & (output < outputs)
+            weight_step = math.prod(g.kernel[i + 1 :]) * g.channels
+            axes.append((exists, output * output_steps[i] + tap * tap_steps[i], tap * weight_step))
+        return axes
+
     @property
     def _group_sizes(self) -> tuple[int, int]:
         return self.geometry.channels // self.groups, self.units // self.groups
@@ -97,7 +205,7 @@ class Convolution:
 
     def _by_group(self, groups: Loop, columns: Loop) -> tuple[Loop, list[Loop]]:
         """The columns and the batch. Groups of one channel would fill one lane each, so they become the lanes."""
-        return (groups, []) if self._group_sizes == (1, 1) and self.groups > 1 else (columns, [groups])
+        return (groups, []) if self._is_depthwise else (columns, [groups])
 
     def _windows(self, steps: Steps, X: Tensor) -> tuple[Tensor, int, list[Loop], list[Loop]]:
         """The padded image, its first window, and the loops over the outputs (with Y as B) and over the taps."""
