@@ -1,15 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BENCH_VENV ?= .venv-bench
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test lint format schema clean
+.PHONY: demo test bench lint format schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+# The peers are large, so they get a venv of their own. BENCH_FLAGS takes --threads, --rounds, --seconds, --caffe2-python.
+bench:
+	$(MAKE) VENV=$(BENCH_VENV) $(BENCH_VENV)/.bench
+	$(BENCH_VENV)/bin/python benchmarks/compare.py --json build/bench.json $(BENCH_FLAGS)
+	$(BENCH_VENV)/bin/python benchmarks/report.py build/bench.json --chart build/bench.svg
+	$(BENCH_VENV)/bin/python benchmarks/runtime.py $(BENCH_FLAGS)
 
 lint: $(VENV)/.lint build/src/netbrew
 	$(BIN)/ruff check .
@@ -28,7 +36,7 @@ schema: | build/src/netbrew
 	for stub in proto/_schema/*.pyi; do echo '# mypy: disable-error-code="type-arg"' >> $$stub; done
 
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) $(BENCH_VENV) build *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
