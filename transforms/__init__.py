@@ -1,1 +1,51 @@
-"""Graph in, graph out: the versioned view of a NetDef, shape inference and autodiff."""
+"""Graph in, graph out: rules, passes and pipelines, on a view that is safe for in-place nets and training nets.
+
+A rule replaces a pattern (see `rewrite`), and a pass edits a whole `Graph` (see `graph_pass`):
+
+    @rewrite(lambda op, x: op.Mul(x, op.Sigmoid(x)))
+    def swish(op, x):
+        return op.Swish(x)
+
+    @graph_pass
+    def drop_copies(graph):
+        for node in graph.find("Copy"):
+            graph.replace(node, node.inputs[0])
+
+    print(Pipeline([drop_copies, swish]).apply(net_def, {"data": (8, 4)}, verify=True))
+    model.AddGradientOperators([loss], pre_grad_net_transformer_fun=swish)
+
+The built-in passes are in `netbrew.transforms.passes`.
+"""
+
+from netbrew.transforms._arguments import Arguments
+from netbrew.transforms._builder import Builder
+from netbrew.transforms._errors import TransformError, UnknownShape, VerificationError
+from netbrew.transforms._graph import Graph
+from netbrew.transforms._plugins import find_pass, pass_names
+from netbrew.transforms._report import Miss, Report, Skip
+from netbrew.transforms._rules import Rule, rewrite
+from netbrew.transforms._transform import Pass, Pipeline, Transform, graph_pass
+from netbrew.transforms._values import GradientSlice, Node, Value
+
+__all__ = [
+    "Arguments",
+    "Builder",
+    "GradientSlice",
+    "Graph",
+    "Miss",
+    "Node",
+    "Pass",
+    "Pipeline",
+    "Report",
+    "Rule",
+    "Skip",
+    "Transform",
+    "TransformError",
+    "UnknownShape",
+    "Value",
+    "VerificationError",
+    "find_pass",
+    "graph_pass",
+    "pass_names",
+    "rewrite",
+]

@@ -5,23 +5,17 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from netbrew.ops import GradientError, NetError
 from netbrew.ops._machine import Call, did_you_mean
 from netbrew.ops.kit import Backward, Slices
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
-from netbrew.transforms._graph import Graph, Node, Value
+from netbrew.transforms._graph import Graph
+from netbrew.transforms._values import GradientSlice, Node, Value
 
 __all__ = ["GradientSlice", "add_gradients"]
-
-
-class GradientSlice(NamedTuple):
-    """A sparse gradient: the blob `values` has one row for each id in the blob `indices`. Repeated ids add up."""
-
-    indices: Any
-    values: Any
 
 
 _Gradient: TypeAlias = Value | Slices
@@ -49,7 +43,7 @@ def add_gradients(
         except NetError as error:
             raise sites.explain(error, net_def, index) from None
     found = backward.finish()
-    graph.write()
+    graph.write(declare=False)
     return {
         name: GradientSlice(*(part.name for part in gradient)) if isinstance(gradient, Slices) else gradient.name
         for name, gradient in found.items()
@@ -61,7 +55,7 @@ class _BackwardPass:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._forward_count = len(graph.nodes)
+        self._forward_count = len(graph)
         self._parts: defaultdict[Value, list[_Gradient]] = defaultdict(list)  # one from each reader
         self._found: dict[str, _Gradient] = {}
         self._scratch_names: dict[Value, str] = {}  # for each new value, in case it turns out to be nobody's gradient
@@ -156,6 +150,6 @@ class _BackwardPass:
         def add(op_def: caffe2_pb2.OperatorDef, inputs: Sequence[Value], outputs: int) -> list[Value]:
             node = self._graph.append(op_def, inputs, [""] * outputs, site)
             self._scratch_names.update(dict.fromkeys(node.outputs, f"{stem}_grad_temp"))
-            return node.outputs
+            return list(node.outputs)
 
         return Backward(forward.op if forward else caffe2_pb2.OperatorDef(), add)

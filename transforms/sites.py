@@ -15,7 +15,7 @@ from netbrew.ops import NetError
 from netbrew.ops._machine import user_frame
 from netbrew.proto import caffe2_pb2
 
-__all__ = ["assign", "explain", "inherit", "outline", "record", "site_of"]
+__all__ = ["assign", "current", "explain", "find", "inherit", "outline", "record", "site_of"]
 
 E = TypeVar("E", bound=NetError)
 _Key = tuple[str, ...]
@@ -31,8 +31,13 @@ _lock = threading.Lock()
 
 def record(net_name: str, op_def: caffe2_pb2.OperatorDef) -> None:
     """Note the calling user's line. An operator that isn't in a net yet goes under the name ""."""
+    assign(net_name, op_def, current())
+
+
+def current() -> str:
+    """The calling user's line."""
     frame, _ = user_frame()
-    assign(net_name, op_def, f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def assign(net_name: str, op_def: caffe2_pb2.OperatorDef, site: str) -> None:
@@ -54,9 +59,12 @@ def inherit(new_net_name: str, old_net_name: str) -> None:
 
 
 def site_of(net_def: caffe2_pb2.NetDef, index: int) -> str | None:
-    op_def = net_def.op[index]
+    return find(net_def.name, net_def.op[index])
+
+
+def find(net_name: str, op_def: caffe2_pb2.OperatorDef) -> str | None:
     key, inputs = (op_def.type, *op_def.output), tuple(op_def.input)
-    twins = _nets.get(net_def.name, {}).get(key, ()) if net_def.name else ()
+    twins = _nets.get(net_name, {}).get(key, ()) if net_name else ()
     loose = _nets.get("", {}).get(key, ())
     for candidates in ([t for t in twins if t[0] == inputs], [t for t in loose if t[0] == inputs], twins):
         if candidates:

@@ -1,0 +1,15 @@
+"""What transforms raise."""
+
+from netbrew.ops import NetError, ShapeError
+
+
+class TransformError(NetError):
+    """An edit isn't possible, a transform can't be found, or a pipeline doesn't settle."""
+
+
+class VerificationError(TransformError):
+    """A transform changed what the net computes, or the net can't be run to find out."""
+
+
+class UnknownShape(ShapeError):
+    """A transform asked for a shape that can't be inferred."""

@@ -1,0 +1,37 @@
+"""Nets inside an operator's arguments, such as the branches of an If. They work on the outer net's blobs."""
+
+from __future__ import annotations
+
+from netbrew.proto import caffe2_pb2
+
+
+def nested_nets(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:
+    return [net for argument in op_def.arg for net in ([argument.n] if argument.HasField("n") else argument.nets)]
+
+
+def nested_names(op_def: caffe2_pb2.OperatorDef) -> tuple[list[str], list[str]]:
+    """The outer blobs that the operator's nets read before writing them, and those that they write."""
+    reads: dict[str, None] = {}
+    writes: dict[str, None] = {}
+    for net in _sharing_blobs(op_def):
+        own: dict[str, None] = {}
+        for inner in net.op:
+            inner_reads, inner_writes = nested_names(inner)
+            reads.update((name, None) for name in (*inner.input, *inner_reads) if name not in own)
+            own.update(dict.fromkeys((*inner.output, *inner_writes)))
+        writes.update(own)
+    return list(reads), list(writes)
+
+
+def rename_nested(op_def: caffe2_pb2.OperatorDef, old: str, new: str) -> None:
+    for net in _sharing_blobs(op_def):
+        lists = [names for inner in net.op for names in (inner.input, inner.output)]
+        for names in (net.external_input, net.external_output, *lists):
+            names[:] = [new if name == old else name for name in names]
+        for inner in net.op:
+            rename_nested(inner, old, new)
+
+
+def _sharing_blobs(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:
+    nets = nested_nets(op_def)
+    return [] if nets and op_def.type == "Do" else nets  # Do's net has a workspace of its own

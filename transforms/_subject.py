@@ -1,0 +1,198 @@
+"""What a transform works on: a NetDef, a Net or a model, with its init net and what is known of its training."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeAlias, cast
+
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms import _writing, sites
+from netbrew.transforms._facts import Shapes
+from netbrew.transforms._graph import UNREAD, Graph
+from netbrew.transforms._structure import Audit, Outline
+from netbrew.transforms._values import GradientSlice, parts_of
+
+
+class Net(Protocol):
+    def Proto(self) -> caffe2_pb2.NetDef: ...
+
+
+class Model(Net, Protocol):
+    """The part of a ModelHelper that transforms use."""
+
+    net: Any
+    params: list[Any]
+    _computed_params: list[Any]
+    param_to_grad: dict[Any, Any]
+    grad_map: dict[Any, Any]
+
+    def InitProto(self) -> caffe2_pb2.NetDef: ...
+
+    def AddParameter(self, param: str) -> None: ...
+
+
+Target: TypeAlias = caffe2_pb2.NetDef | Net | Model
+
+# A model doesn't remember its losses, so the code that adds its gradients notes them here.
+losses_of: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
+
+
+class Subject:
+    """It lasts for one `apply` or one hook, through all the steps of a pipeline."""
+
+    def __init__(
+        self,
+        target: Target,
+        shapes: Shapes | None = None,
+        keep: Iterable[Any] = (),
+        init_net: caffe2_pb2.NetDef | Net | None = None,
+        losses: Iterable[Any] = (),
+        hook_arguments: Sequence[object] = (),
+    ) -> None:
+        self.target = target
+        self.hook_arguments = hook_arguments
+        self.net_def = _proto_of(target, "the net")
+        self.model = model = cast(Model, target) if hasattr(type(target), "InitProto") else None
+        self.init_net = model.InitProto() if model else None
+        if init_net is not None:
+            self.init_net = _proto_of(init_net, "init_net")
+        self.shapes = {str(name): shape for name, shape in (shapes or {}).items()}
+        self.keep = names_of(keep)
+        self.losses = names_of(losses) or (list(losses_of.get(model, ())) if model else [])
+        self._outline = Outline(self.net_def)
+        self._inner: set[str] = set()  # blobs that an earlier step didn't have to keep
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        model = self.model
+        nets = [(net, net.__deepcopy__()) for net in (self.net_def, self.init_net) if net is not None]
+        lists = [(each, list(each)) for each in (model.params, model._computed_params)] if model else []
+        dicts = [(each, dict(each)) for each in (model.param_to_grad, model.grad_map)] if model else []
+        try:
+            yield
+        except BaseException:
+            for net, copy in nets:
+                if net != copy:
+                    net.CopyFrom(copy)
+            for values, items in lists:
+                values[:] = items
+            for mapping, entries in dicts:
+                _refill(mapping, entries)
+            raise
+        if model:
+            losses_of[model] = self.losses
+
+    def view(self) -> Graph:
+        graph, model = Graph(self.net_def, self.shapes, self.keep, self.init_net), self.model
+        graph.release(*(name for name in self._inner if graph.kept.get(name) == UNREAD))
+        graph.losses = [name for name in self.losses if name in graph]
+        if model:
+            graph.parameters = set(map(str, model.params))
+            graph.param_to_grad, graph.grad_map = _by_name(model.param_to_grad), _by_name(model.grad_map)
+            if model.params:  # another net that shares them may update them
+                graph._facts.variables.update(map(str, model._computed_params))
+        for parameter, gradient in graph.param_to_grad.items():
+            graph.kept.update((name, f'it is the gradient of "{parameter}"') for name in parts_of(gradient))
+        graph.kept.update(dict.fromkeys(graph.losses, "it is a loss"))
+        return graph
+
+    @contextmanager
+    def editing(self, culprit: str) -> Iterator[Graph]:
+        """A view for a rule or a pass, which is then written back and checked."""
+        graph = self.view()
+        graph._author = culprit
+        existing = set(graph.final)
+        with _blaming(culprit):
+            yield graph
+            graph.write()
+        self._inner |= existing - graph.kept.keys()
+        self.keep = [name for name in self.keep if name in graph.kept]
+        self.losses, self.shapes = graph.losses, graph._facts.shapes
+        if self.model:
+            self._store_training(graph, self.model)
+        self._audit(culprit)
+
+    def call(self, culprit: str, function: Callable[..., object], arguments: Sequence[object]) -> None:
+        """Run a plain function on the target, and check what it leaves. A net that it returns replaces the target's."""
+        before = self._outline
+        with _blaming(culprit):
+            result = function(self.target, *arguments)
+        # Any other result is an accident of the function's last line, such as a lambda's blob or a rule's report.
+        replacement = cast(Net, result).Proto() if hasattr(type(result), "Proto") else result
+        self.net_def = _proto_of(self.target, "the net")
+        if isinstance(replacement, caffe2_pb2.NetDef) and replacement is not self.net_def:
+            name = self.net_def.name
+            sites.inherit(name, replacement.name)
+            self.net_def.CopyFrom(replacement)
+            self.net_def.name = name
+        if self.model:
+            self.init_net = self.model.InitProto()
+        lost = self._audit(culprit)
+        _writing.declare(self.net_def, set(before.inputs), list(self._outline.inputs), lost, drop_unread=False)
+
+    def _audit(self, culprit: str) -> set[str]:
+        model = self.model
+        audit = Audit(culprit, self._outline, self.net_def, self.init_net)
+        audit.check(self.losses, self.keep, model.param_to_grad if model else {})
+        self._outline = audit.after
+        if model and model.grad_map:
+            entries = (model.grad_map | model.param_to_grad).items()
+            lasting = {key: at for key, at in entries if audit.lost.isdisjoint(map(str, (key, *parts_of(at))))}
+            _refill(model.grad_map, lasting)
+        return audit.lost
+
+    def _store_training(self, graph: Graph, model: Model) -> None:
+        """A frozen parameter becomes a computed one, so that checkpoints still have it."""
+        model._computed_params += [blob for blob in model.params if blob not in graph.parameters and blob in graph]
+        model.params[:] = [blob for blob in model.params if blob in graph.parameters]
+        for name in sorted(graph.parameters.difference(model.params)):
+            model.AddParameter(name)
+        blobs = {str(blob): blob for blob in (*model.grad_map, *model.params)}
+        for mapping, named in ((model.param_to_grad, graph.param_to_grad), (model.grad_map, graph.grad_map)):
+            unchanged = _by_name(mapping).items() & named.items()
+            entries = {
+                blobs.get(name, name): mapping[name] if (name, found) in unchanged else _refer(model, found)
+                for name, found in named.items()
+            }
+            _refill(mapping, entries)
+
+
+def names_of(blobs: Any) -> list[str]:
+    """The names of one blob or several."""
+    return list(map(str, blobs)) if isinstance(blobs, Iterable) and not isinstance(blobs, str) else [str(blobs)]
+
+
+@contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"Raised in {culprit}. The nets are as they were before.")
+        raise
+
+
+def _proto_of(net: object, role: str) -> caffe2_pb2.NetDef:
+    found = cast(Net, net).Proto() if hasattr(type(net), "Proto") else net
+    if not isinstance(found, caffe2_pb2.NetDef):
+        raise TypeError(f"{role} must be a NetDef, a Net or a model, not a {type(net).__name__}")
+    return found
+
+
+def _by_name(gradients: dict[Any, Any]) -> dict[str, str | GradientSlice]:
+    return {
+        str(blob): GradientSlice(*map(str, found)) if isinstance(found, tuple) else str(found)
+        for blob, found in gradients.items()
+    }
+
+
+def _refer(model: Model, gradient: str | GradientSlice) -> Any:
+    refer = model.net.GetBlobRef
+    return GradientSlice(*map(refer, gradient)) if isinstance(gradient, tuple) else refer(gradient)
+
+
+def _refill(mapping: dict[Any, Any], entries: dict[Any, Any]) -> None:
+    """Other models and the user may hold the same dict."""
+    mapping.clear()
+    mapping.update(entries)

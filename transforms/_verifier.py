@@ -1,0 +1,155 @@
+"""Checking a transform on the numbers: the net must compute the same before and after."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netbrew import ops
+from netbrew.ops._machine import as_tensor, did_you_mean
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms._errors import VerificationError
+from netbrew.transforms._execution import STYLES, Dice, Style, execute, make_up_inputs
+from netbrew.transforms._subject import Subject
+from netbrew.transforms._values import GradientSlice, parts_of
+from netbrew.transforms.autodiff import add_gradients
+
+_NOISE = 1e-6  # a result that should be zero, such as the gradient of a bias under batch norm, is only rounding
+
+
+@dataclass
+class Outcome:
+    """What one version of the net computed."""
+
+    nets: tuple[Any, ...]  # that version
+    feeds: dict[str, Any]
+    blobs: dict[str, Any]
+    written: list[str]
+    kept: list[str]
+    gradients: dict[str, Any] | None  # by input, if the net has losses and no backward pass of its own
+
+
+class Verifier:
+    def __init__(self, inputs: Mapping[Any, Any], tolerance: float) -> None:
+        self._feeds = {str(name): as_tensor(value) for name, value in inputs.items()}
+        self.shapes = {name: ops.Spec(array.shape, array.dtype) for name, array in self._feeds.items()}
+        self._tolerance = tolerance
+        self._dice, self._init_dice = Dice(), Dice()
+        self._latest: Outcome | None = None
+
+    def run_before(self, subject: Subject) -> Outcome:
+        """Run on the first style of made-up inputs that gives finite results."""
+        if self._latest and self._latest.nets == _version(subject):
+            return self._latest
+        graph = subject.view()
+        for name in self._feeds.keys() - graph.final.keys() if self._latest is None else ():
+            raise VerificationError(f'the net has no input "{name}"', did_you_mean(name, graph.inputs))
+        fallback: Outcome | ops.NetError | None = None
+        for style in STYLES:
+            try:
+                outcome = self._run(subject, self._feeds, style)
+            except ops.NetError as error:
+                fallback = fallback or error
+                continue
+            if outcome.feeds.keys() == self._feeds.keys() or all(
+                _is_finite(outcome.blobs.get(n)) for n in outcome.kept
+            ):
+                return outcome
+            fallback = fallback if isinstance(fallback, Outcome) else outcome
+        if isinstance(fallback, Outcome):
+            return fallback
+        raise VerificationError(f"the net can't be verified, since it fails as it is: {fallback}") from fallback
+
+    def compare(self, culprit: str, before: Outcome, subject: Subject) -> tuple[list[str], list[str]]:
+        """The blobs that agree, and those that can't be computed. Raises if any differ."""
+        try:
+            after = before if before.nets == _version(subject) else self._run(subject, before.feeds, STYLES[0])
+        except ops.NetError as error:
+            raise VerificationError(f"{culprit} left a net that fails: {error}") from error
+        self._latest = after
+        kept = [name for name in before.kept if name in after.kept or name in after.written]
+        known = [name for name in kept if name in before.blobs]
+        if kept and not known:
+            missing = [name for name in subject.view().inputs if name not in before.blobs]
+            cause = f'"{missing[0]}" has no value' if missing else "it has operators that the verifier doesn't run"
+            raise VerificationError(f"the net can't be verified: {cause}", "Pass its inputs' shapes= or inputs=.")
+        for name in known:
+            if how := self._difference(before.blobs[name], after.blobs.get(name)):
+                cause = f'{culprit} changed the results: "{name}" {how}.{self._origin(name, before, after)}'
+                raise VerificationError(cause, "If it is meant to, declare it with preserves=False.")
+        for name, gradient in (before.gradients or {}).items():
+            if how := self._difference(gradient, (after.gradients or {}).get(name, np.zeros_like(gradient))):
+                raise VerificationError(f'{culprit} kept the results, but the gradient of "{name}" {how}.')
+        gradients = [f"the gradient of {name}" for name in before.gradients or ()]
+        return known + gradients, [name for name in kept if name not in before.blobs]
+
+    def _run(self, subject: Subject, feeds: dict[str, Any], style: Style) -> Outcome:
+        graph, init_net = subject.view(), subject.init_net or caffe2_pb2.NetDef()
+        weights = execute(init_net, feeds, self._init_dice.seeds(init_net))
+        for name in graph._facts.placeholders.union(subject.shapes):
+            weights.pop(name, None)
+        feeds = feeds | make_up_inputs(graph, weights | feeds, style)
+        seeds = self._dice.seeds(subject.net_def)
+        blobs = execute(subject.net_def, weights | feeds, seeds)
+        written = [value.name for node in graph for value in node.writes if graph.final.get(value.name) is value]
+        gradients = None
+        if graph.losses and not any(node.is_gradient for node in graph):
+            variables = [name for name, value in graph.inputs.items() if not value.is_constant]
+            gradients = _gradients(subject.net_def, graph.losses, variables, weights | feeds, list(seeds.values()))
+        kept = [name for name in written if name in graph.kept]
+        return Outcome(_version(subject), feeds, blobs, written, kept, gradients)
+
+    def _origin(self, name: str, before: Outcome, after: Outcome) -> str:
+        """The earliest blob that differs is nearest to the fault. One with another shape may just be laid out anew."""
+        for earlier in before.written[: before.written.index(name)]:
+            old, new = before.blobs.get(earlier), after.blobs.get(earlier)
+            if old is not None and np.shape(old) == np.shape(new) and self._difference(old, new):
+                return f' The first blob that differs is "{earlier}".'
+        return ""
+
+    def _difference(self, old: Any, new: Any) -> str | None:
+        if not isinstance(old, np.ndarray):
+            return None
+        if not isinstance(new, np.ndarray):
+            return "can no longer be computed"
+        if old.shape != new.shape or old.dtype != new.dtype:
+            return f"was {old.dtype} {old.shape}, and is now {new.dtype} {new.shape}"
+        if old.dtype.kind == "f":
+            scale = float(np.abs(old[np.isfinite(old)]).max(initial=0))
+            wrong = ~np.isclose(new, old, rtol=0, atol=self._tolerance * scale + _NOISE, equal_nan=True)
+        else:
+            wrong = new != old
+        if not wrong.any():
+            return None
+        at = tuple(map(int, np.argwhere(wrong)[0]))
+        return f"differs in {wrong.sum()} of {wrong.size} elements, such as {list(at)}: {old[at]!s} became {new[at]!s}"
+
+
+def _gradients(
+    net_def: caffe2_pb2.NetDef, losses: list[str], inputs: list[str], feeds: dict[str, Any], seeds: list[int]
+) -> dict[str, Any]:
+    """The dense gradients of the inputs, from a copy of the net."""
+    copy = net_def.__deepcopy__()
+    found = add_gradients(copy, dict.fromkeys(losses))
+    blobs = execute(copy, feeds, dict(zip(Dice().seeds(copy), seeds, strict=False)))
+    gradients = {}
+    for name in inputs:
+        if name in found and all(part in blobs for part in parts_of(found[name])):
+            if isinstance(gradient := found[name], GradientSlice):
+                gradients[name] = np.zeros_like(feeds[name])
+                np.add.at(gradients[name], blobs[gradient.indices], blobs[gradient.values])
+            else:
+                gradients[name] = blobs[gradient]
+    return gradients
+
+
+def _version(subject: Subject) -> tuple[Any, ...]:
+    nets = (net.SerializeToString() for net in (subject.net_def, subject.init_net) if net is not None)
+    return *map(hash, nets), *subject.keep
+
+
+def _is_finite(blob: Any) -> bool:
+    return not isinstance(blob, np.ndarray) or blob.dtype.kind != "f" or bool(np.isfinite(blob).all())
