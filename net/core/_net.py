@@ -31,6 +31,7 @@ from netbrew.proto import caffe2_pb2
 from netbrew.proto.arguments import make_argument
 from netbrew.transforms import sites
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
+from netbrew.transforms.show import notebook_html
 
 Gradient: TypeAlias = BlobReference | GradientSlice
 Seeds: TypeAlias = Blobs | Mapping[Any, Any]
@@ -68,6 +69,9 @@ class Net:
 
     def __repr__(self) -> str:
         return f'<Net "{self.Name()}" of {len(self._proto.op)} operators>'
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self._proto)
 
     @property
     def _net(self) -> caffe2_pb2.NetDef:

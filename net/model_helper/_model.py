@@ -14,6 +14,7 @@ from netbrew.net.modeling.initializers import Initializer
 from netbrew.net.modeling.parameter_info import ParameterInfo, ParameterTags
 from netbrew.net.modeling.parameter_sharing import parameter_sharing_context
 from netbrew.proto import caffe2_pb2
+from netbrew.transforms.show import notebook_html
 
 
 class ModelHelper:
@@ -62,6 +63,9 @@ class ModelHelper:
 
     def get_name(self) -> str:
         return self.name
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
 
     def Proto(self) -> caffe2_pb2.NetDef:
         return self.net.Proto()

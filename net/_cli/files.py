@@ -1,0 +1,100 @@
+"""A net with its init net, read from and written to the places that a command line names."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf.message import EncodeError
+
+from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE
+from netbrew.proto import FormatError, atomic_write, load_net, save_net
+from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
+from netbrew.proto.nets import TEXT_SUFFIXES
+from netbrew.transforms._nested import nested_nets
+
+_NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
+
+
+@dataclass
+class Model:
+    net: NetDef
+    init_net: NetDef  # with no operator, if there was none to read
+
+    @staticmethod
+    def read(path: str, init_path: str | None) -> Model:
+        if os.path.isdir(path):
+            folder, path = path, _find(path, PREDICT_FILE)
+            if not path:
+                raise FileNotFoundError(f"{folder} is a folder with no {PREDICT_FILE}; name the net's file")
+            init_path = init_path or _find(folder, INIT_FILE)
+        _refuse_onnx(path)
+        return Model(load_net(path), load_net(init_path) if init_path else NetDef())
+
+    def write(self, target: str) -> None:
+        if is_folder(target):
+            self._write_pair(Path(target))
+        elif self.init_net.op:
+            raise ValueError(f"{target} can hold only one net, and there is an init net too; name a folder")
+        else:
+            save_net(self.net, target)
+
+    def _write_pair(self, folder: Path) -> None:
+        self.net.name = self.net.name or "predict"  # an empty net with no name would be an empty file
+        self.init_net.name = self.init_net.name or f"{self.net.name}_init"
+        try:
+            contents = {INIT_FILE: self.init_net.SerializeToString(), PREDICT_FILE: self.net.SerializeToString()}
+        except EncodeError:
+            raise FormatError(f"{folder}: the weights are over protobuf's limit of 2 GB") from None
+        with _made(folder), contextlib.ExitStack() as drafts:
+            for name, data in contents.items():
+                file = drafts.enter_context(atomic_write(folder / name))
+                file.write(data)
+                file.flush()  # a full disk must show before either file is replaced
+                os.fsync(file.fileno())
+
+
+def is_folder(target: str) -> bool:
+    """Whether the target is for a pair. A name that suits neither a pair nor a net is refused."""
+    if os.path.isdir(target) or target.endswith(("/", os.sep)):
+        return True
+    _refuse_onnx(target)
+    suffix = Path(target).suffix.lower()
+    if suffix[1:].isalpha() and suffix not in _NET_SUFFIXES:
+        raise ValueError(f"{target}: nets are saved as .pb or .pbtxt; for a folder of that name, end it with /")
+    return suffix not in _NET_SUFFIXES
+
+
+def operators(net_def: NetDef) -> Iterator[OperatorDef]:
+    """Those of nested nets too."""
+    for op in net_def.op:
+        yield op
+        for nested in nested_nets(op):
+            yield from operators(nested)
+
+
+def _find(folder: str, name: str) -> str:
+    paths = (Path(folder, name).with_suffix(suffix) for suffix in (".pb", ".pbtxt"))
+    return next((str(path) for path in paths if path.exists()), "")
+
+
+def _refuse_onnx(path: str) -> None:
+    if path.lower().endswith(".onnx"):
+        raise ValueError(f"{path}: ONNX is not supported; netbrew reads and writes .pb and .pbtxt")
+
+
+@contextlib.contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    """Create the folder, and take away what was created if the block fails."""
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        for each in new:
+            with contextlib.suppress(OSError):
+                each.rmdir()
+        raise

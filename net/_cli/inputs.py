@@ -1,0 +1,113 @@
+"""The values of `--input`: `name=1x3x224x224` or `name=file.npy`, either of them with an optional `:type`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from netbrew.net._cli import terminal
+from netbrew.net._cli.files import Model, operators
+from netbrew.net.core._ssa import free_inputs
+from netbrew.ops import BlobError, Spec
+from netbrew.ops._machine import as_tensor, did_you_mean
+from netbrew.ops.kit import ANY, STRING, Array, DType, Shape
+from netbrew.transforms import show
+from netbrew.transforms.show._text import names_text
+
+_SHAPE = re.compile(r"\d{1,15}(x\d{1,15}){0,31}|scalar", re.ASCII)
+_TYPED = re.compile(r"(.+):(\w+)", re.DOTALL)
+_TYPES = {dtype.name: dtype for dtype in ANY if dtype != STRING}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    given: dict[str, Array | Spec | Shape]  # a bare shape has the type that its reader needs
+
+    @staticmethod
+    def parse(texts: Iterable[str], *models: Model) -> Inputs:
+        nets = [model.net for model in models]
+        names = {name for net in nets for op in operators(net) for name in (*op.input, *op.output)}
+        names.update(name for net in nets for name in net.external_input)
+        given = {}
+        for text in texts:
+            # A name may hold "=" as well as a path may.
+            cuts = [match.start() for match in re.finditer("=", text)]
+            if not cuts:
+                raise ValueError(f"--input {text}: expected a name and a value, as in data=1x3x224x224 or data=x.npy")
+            name = next((text[:cut] for cut in cuts if text[:cut] in names), text[: cuts[0]])
+            if name not in names:
+                raise BlobError(f'--input: the net has no blob "{name}"', _other_names(name, models[-1]))
+            if name in given:
+                raise ValueError(f'--input: "{name}" is given twice')
+            given[name] = _value(text[len(name) + 1 :])
+        return Inputs(given)
+
+    @property
+    def shapes(self) -> dict[str, Spec | Shape]:
+        return {n: Spec(v.shape, v.dtype) if isinstance(v, np.ndarray) else v for n, v in self.given.items()}
+
+    def specs(self, model: Model) -> Mapping[str, Spec]:
+        """With the types settled, for inputs that can be fed."""
+        feedable = {*free_inputs(model.net.op), *model.net.external_input}
+        for name in self.given.keys() - feedable:
+            raise BlobError(f'--input: the net computes "{name}" itself', _other_names(name, model))
+        found = show.summary(model.net, self.shapes, init_net=model.init_net).inputs
+        return {name: found.get(name) or (s if isinstance(s, Spec) else Spec(s)) for name, s in self.shapes.items()}
+
+    def arrays(self, model: Model) -> dict[str, Array]:
+        """A shape is filled with the same random floats each time, or else with zeros, which suit any index."""
+        random = np.random.default_rng(0)
+        arrays = {}
+        for name, spec in self.specs(model).items():
+            if isinstance(value := self.given[name], np.ndarray):
+                arrays[name] = value
+            elif spec.dtype.kind == "f":
+                arrays[name] = random.standard_normal(spec.shape, np.float32).astype(spec.dtype, copy=False)
+            else:
+                arrays[name] = np.zeros(spec.shape, spec.dtype)
+        return arrays
+
+
+def _other_names(name: str, model: Model) -> str:
+    names = list(show.summary(model.net, init_net=model.init_net).inputs)
+    return did_you_mean(name, names) or (f"Its inputs are: {names_text(names)}" if names else "")
+
+
+def _value(text: str) -> Array | Spec | Shape:
+    dtype = None
+    if typed := _TYPED.fullmatch(text):
+        text, dtype = typed[1], _TYPES.get(typed[2])
+        if dtype is None:
+            raise ValueError(f'--input: there is no type "{typed[2]}"; the types are {", ".join(_TYPES)}')
+    if _SHAPE.fullmatch(text):
+        shape = () if text == "scalar" else tuple(map(int, text.split("x")))
+        return shape if dtype is None else Spec(shape, dtype)
+    if not text.lower().endswith(".npy"):
+        raise ValueError(f'--input: "{text}" is neither a shape, such as 1x3x224x224, nor a .npy file')
+    return _load(text, dtype)
+
+
+def _load(path: str, dtype: DType | None) -> Array:
+    with open(path, "rb") as file:
+        try:
+            array = as_tensor(np.lib.format.read_array(file, allow_pickle=False))
+        except Exception as error:  # NumPy's header parser lets several kinds through
+            raise ValueError(f"{path} is not a .npy file of numbers or strings: {error}") from None
+    if dtype is None and array.dtype == np.float64:
+        terminal.note(f"{path} is float64, and is read as float32; write {path}:float64 to keep its type")
+        dtype = np.dtype(np.float32)
+    if dtype is not None and array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if not np.array_equal(
+            *((np.isfinite(array), np.isfinite(converted)) if dtype.kind == "f" else (array, converted))
+        ):
+            raise ValueError(f"{path} has values that {dtype} can't hold")
+        return converted
+    if dtype is not None or array.dtype not in ANY:
+        fix = f"; convert it with {path}:int64" * (array.dtype.kind == "u")
+        raise ValueError(f"{path} holds {array.dtype}, which can't be read as {dtype or 'a tensor'}{fix}")
+    return array

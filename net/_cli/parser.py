@@ -1,0 +1,94 @@
+"""The grammar of the command line. It imports nothing but the standard library."""
+
+from __future__ import annotations
+
+import argparse
+
+_EXAMPLES = """\
+examples:
+  netbrew show predict_net.pb --init init_net.pb --input data=1x3x224x224
+  netbrew run model/ --input data=x.npy -o out.npz --profile
+  netbrew transform model/ --pass fold_batch_norm --input data=1x3x224x224 --verify -o folded/
+  netbrew diff model/ folded/
+
+A folder with init_net.pb and predict_net.pb stands for a net with its init net."""
+
+
+def build() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="netbrew",
+        description="Look at, run and rewrite Caffe2's net files.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+
+    show = command("show", "list a net's operators and shapes, and count its parameters and FLOPs")
+    _add_net(show)
+    show.add_argument("--summary", action="store_true", help="print only the counts")
+
+    run = command("run", "run a net once, and describe or save its outputs")
+    _add_net(run, "; a shape is filled with random numbers")
+    run.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs here")
+    run.add_argument("--fetch", action="append", metavar="BLOB", help="take this blob and not the net's outputs")
+    run.add_argument("--profile", action="store_true", help="time each operator and each type of operator")
+    run.add_argument("--runs", type=_positive, default=10, metavar="N", help="runs to profile (default: 10)")
+    _add_writes(run)
+
+    transform = command("transform", "apply passes to a net, and save the result")
+    _add_net(transform, "; --verify fills a shape with random numbers")
+    purpose = "a built-in or installed pass by its name, or FILE.py:NAME; passes apply in the order given"
+    transform.add_argument("--pass", dest="passes", action="append", required=True, metavar="PASS", help=purpose)
+    transform.add_argument("--keep", action="append", default=[], metavar="BLOB", help="keep this inner blob too")
+    transform.add_argument("--verify", action="store_true", help="write nothing unless the outputs stay the same")
+    _add_target(transform)
+    _add_writes(transform)
+
+    convert = command("convert", "save a net as binary or as text, or a pair as a folder")
+    _add_net(convert, "; the folder's init net will record its shape")
+    _add_target(convert)
+
+    draw = command("draw", "draw a net through Graphviz")
+    _add_net(draw)
+    draw.add_argument("-o", "--output", required=True, metavar="FILE", help=".svg, .png, .pdf or .dot")
+
+    diff = command("diff", "compare two nets by data flow; the exit status is 1 if they differ")
+    diff.add_argument("old", metavar="A", help="a net's file or a folder")
+    diff.add_argument("new", metavar="B", help="another")
+    diff.add_argument("--init", nargs=2, default=(None, None), metavar=("A_INIT", "B_INIT"), help="their init nets")
+    _add_inputs(diff, ", for the drawing")
+    diff.add_argument("-o", "--output", metavar="FILE", help="also draw the changes: .svg, .png, .pdf or .dot")
+
+    script = command("script", "run a Python program that imports caffe2, unchanged")
+    script.usage = "netbrew script PROGRAM.py [ARGS ...]"
+    script.add_argument("argv", nargs=argparse.PARSER, metavar="PROGRAM.py", help="the program, then its arguments")
+    return parser
+
+
+def _add_net(parser: argparse.ArgumentParser, remark: str = "") -> None:
+    parser.add_argument("net", metavar="NET", help="a net's file (.pb or .pbtxt), or a folder with a pair")
+    parser.add_argument("--init", metavar="INIT", help="the net that fills the weights")
+    _add_inputs(parser, remark)
+
+
+def _add_inputs(parser: argparse.ArgumentParser, remark: str) -> None:
+    purpose = f"an input, as data=1x3x224x224, label=8:int32 or data=x.npy{remark}"
+    parser.add_argument("--input", dest="inputs", action="append", default=[], metavar="NAME=VALUE", help=purpose)
+
+
+def _add_target(parser: argparse.ArgumentParser) -> None:
+    purpose = "a folder for a pair, or a .pb or .pbtxt file for a net alone"
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help=purpose)
+
+
+def _add_writes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--allow-writes", action="store_true", help="run a net whose operators write files")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)

@@ -1,0 +1,88 @@
+"""What a drawing's boxes and arrows say, as the HTML-like labels of Graphviz."""
+
+from __future__ import annotations
+
+import html
+import itertools
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from netbrew.transforms.show._flow import Step, Version
+from netbrew.transforms.show._listing import settings_text
+from netbrew.transforms.show._text import decoded, printable, spec_text
+
+INK, FAINT, ALARM = "#1f2937", "#64748b", "#b91c1c"
+_WIDTH = 40  # characters
+_MOST_ROWS = 6
+
+
+def escaped(text: str) -> str:
+    """For an HTML-like label, in which Graphviz still expands backslashes. It is ASCII, whatever the text."""
+    plain = printable(decoded(text)).replace("\\", "\\\\")
+    return html.escape(plain).replace("]", "&#93;").encode("ascii", "xmlcharrefreplace").decode() or " "
+
+
+def box(step: Step, listed: Sequence[Version], sign: str = "", notes: Iterable[str] = ()) -> str:
+    """The operator's type and settings, and the inputs that get no arrow."""
+    settings = " ".join(text.replace(", ", ",") for text in settings_text(step))
+    rows = [_row(f"<b>{escaped(sign + _cut(step.type))}</b>", 12, INK)]
+    rows += [_row(escaped(line), 8, INK) for line in _wrapped(settings)]
+    groups = list(_grouped(listed))
+    rows += [_row(group, 8, FAINT) for group in groups[:_MOST_ROWS]]
+    rows += [_row("...", 8, FAINT)] * (len(groups) > _MOST_ROWS)
+    remarks = (line for remark in (*notes, step.problem) for line in _wrapped(remark))
+    rows += [_row(escaped(line), 8, ALARM) for line in remarks]
+    return _table(rows)
+
+
+def title(text: str) -> str:
+    return _table([_row(escaped(_cut(text)), 11, FAINT)])
+
+
+def terminal(version: Version) -> str:
+    """An input or an output of the net."""
+    return _table(
+        [_row(escaped(_cut(version.name)), 11, INK), *([_row(_shape(version), 9, FAINT)] * bool(version.spec))]
+    )
+
+
+def arrow(version: Version, named: bool) -> str:
+    rows = [_row(escaped(_cut(version.name)), 8, FAINT, "left")] * named
+    rows += [_row(_shape(version), 9, INK, "left")] * bool(version.spec)
+    return _table(rows, margin=4) if rows else ""
+
+
+def _grouped(versions: Sequence[Version]) -> Iterator[str]:
+    """Neighbours with one stem and one shape share a row, as in "bn_{s,b,rm,riv}  64"."""
+    for (stem, shape), group in itertools.groupby(versions, lambda v: (decoded(v.name).rpartition("_")[0], _shape(v))):
+        names = [decoded(version.name) for version in group]
+        if stem and len(names) > 1:
+            names = [stem + "_{" + ",".join(name.rpartition("_")[2] for name in names) + "}"]
+        yield from (f"{escaped(_cut(name))}  {shape}".rstrip() for name in names)
+
+
+def _shape(version: Version) -> str:
+    return spec_text(version.spec, times="&#215;") if version.spec else ""
+
+
+def _cut(name: str) -> str:
+    """Scopes are at the front of a name, so its end says the most."""
+    text = decoded(name)
+    return text if len(text) <= _WIDTH else "\N{HORIZONTAL ELLIPSIS}" + text[1 - _WIDTH :]
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, max_lines=_MOST_ROWS, placeholder=" ...", break_on_hyphens=False)
+
+
+def _row(markup: str, size: int, colour: str, align: str = "center") -> str:
+    return f'<tr><td align="{align}"><font point-size="{size}" color="{colour}">{markup}</font></td></tr>'
+
+
+def _table(rows: list[str], margin: int = 0) -> str:
+    table = f'<table border="0" cellspacing="0" cellpadding="0">{"".join(rows)}</table>'
+    return (
+        f'<<table border="0" cellspacing="0" cellpadding="{margin}"><tr><td>{table}</td></tr></table>>'
+        if margin
+        else f"<{table}>"
+    )
