@@ -14,7 +14,18 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import intrinsic
-from netbrew.ops.vector._emit import I32, LANES, call, load_all, load_some, spread, store_all, store_some
+from netbrew.ops.vector._emit import (
+    I32,
+    LANES,
+    call,
+    freeze,
+    load_all,
+    load_some,
+    rolled_loop,
+    spread,
+    store_all,
+    store_some,
+)
 from netbrew.ops.vector.simd import REGISTERS
 
 # The rows of a tile, by its vectors: as many as the registers hold beside one row of B and one element of A.
@@ -132,19 +143,22 @@ class _Emitter:
         fma = f"llvm.fmuladd.v{LANES}{self.vector.element.intrinsic_name}"
         for total in sums.values():
             b.store(self.vector(None), total)
-        with cgutils.for_range(b, job.runs) as run:
-            start = b.load(self._at(self.runs, job.first_run, run.index))
-            panel = self._at(self.B, job.b, b.mul(b.mul(run.index, job.length), job.b_step))
-            with cgutils.for_range(b, job.length) as k:
-                at = b.add(start, b.mul(k.index, job.a_step))
+        panel = cgutils.alloca_once_value(b, self._at(self.B, job.b))
+        at = cgutils.alloca_once(b, self.int)
+        with rolled_loop(b, job.runs) as run:
+            b.store(b.load(self._at(self.runs, job.first_run, run)), at)
+            with rolled_loop(b, job.length):
                 call(b, "llvm.prefetch.p0", ir.VoidType(), b.load(self.ahead), *map(I32, (0, 2, 1)))
-                b.store(self._at(b.load(self.ahead), self.pace), self.ahead)
-                weights = [load(panel, b.mul(k.index, job.b_step), column) for column in columns]
+                weights = [load(b.load(panel), column) for column in columns]
+                index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
                 for i, row in enumerate(rows):
-                    shared = None if self.lanewise else spread(b, b.load(self._at(row, at)))
+                    shared = None if self.lanewise else spread(b, b.load(self._at(row, index)))
                     for j, column in enumerate(columns):
-                        x = load(row, at, column) if self.lanewise else shared
+                        x = load(row, index, column) if self.lanewise else shared
                         b.store(call(b, fma, self.vector, x, weights[j], b.load(sums[i, j])), sums[i, j])
+                b.store(b.add(b.load(at), job.a_step), at)
+                b.store(self._at(b.load(panel), job.b_step), panel)
+                b.store(self._at(b.load(self.ahead), self.pace), self.ahead)
 
     def _finish(self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any) -> None:
         b, zero = self.builder, self.int(0)

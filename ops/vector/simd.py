@@ -19,7 +19,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import FEATURES, TRIPLE, implicit, intrinsic
-from netbrew.ops.vector._emit import I32, LANES, call, llvm_type, load_lanes, spread, store_lanes
+from netbrew.ops.vector._emit import I32, LANES, call, freeze, llvm_type, load_lanes, spread, store_lanes
 
 __all__ = [
     "LANES",
@@ -193,7 +193,8 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) ->
     if isinstance(source, types.Float):
         if isinstance(dtype, types.Float):
             return (builder.fpext if dtype.bitwidth > source.bitwidth else builder.fptrunc)(value, target)
-        return _freeze(builder, (builder.fptosi if dtype.signed else builder.fptoui)(value, target))
+        # Frozen, a float out of the int's range converts to some number, and not to LLVM's poison.
+        return freeze(builder, (builder.fptosi if dtype.signed else builder.fptoui)(value, target))
     if isinstance(dtype, types.Float):
         return (builder.sitofp if signed else builder.uitofp)(value, target)
     if dtype.bitwidth == value.type.element.width:
@@ -201,13 +202,6 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) ->
     if dtype.bitwidth < value.type.element.width:
         return builder.trunc(value, target)
     return (builder.sext if signed else builder.zext)(value, target)
-
-
-def _freeze(builder: Any, value: Any) -> Any:
-    """A float out of an int's range converts to some number, and not to LLVM's poison."""
-    instruction = ir.Instruction(builder.block, value.type, "freeze", [value])
-    builder._insert(instruction)
-    return instruction
 
 
 # Lane by lane. Operands may be scalars, as long as one is a vector.
