@@ -64,7 +64,7 @@ def EnforceFinite(X: Spec) -> None:
     samples=[Sample((3, 19)), Sample((0, 2), (3,)), Refused(np.float32([0, np.nan]), says="NaN")],
 )
 def NanCheck(X: Spec, *others: Spec) -> Spec:
-    """X as it is, but a NaN or an infinity in it, or in its gradient, stops the run. The other inputs aren't checked."""
+    """X as it is, but a NaN or an infinity in it, or in its gradient, stops the run. Other inputs are ignored."""
     return X.like()
 
 
