@@ -15,7 +15,7 @@ def main(options: Namespace) -> None:
         raise ValueError(f"--input is recorded in an init net, so it needs a folder, not {options.output}")
     model = Model.read(options.net, options.init)
     # As Caffe2's exporter does, the init net ends with zeros for each input.
-    for name, spec in Inputs.parse(options.inputs, model).specs(model).items():
+    for name, spec in Inputs.parse(options.inputs, model).feedable(model).items():
         zeros = unscoped_operator("ConstantFill", [], [name], shape=spec.shape, dtype=data_type_of(spec.dtype))
         model.init_net.op.append(zeros)
     model.write(options.output)

@@ -15,6 +15,7 @@ from netbrew.proto import FormatError, atomic_write, load_net, save_net
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.proto.nets import TEXT_SUFFIXES
 from netbrew.transforms._nested import nested_nets
+from netbrew.transforms.show._flow import Flow
 
 _NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
 
@@ -74,6 +75,11 @@ def operators(net_def: NetDef) -> Iterator[OperatorDef]:
         yield op
         for nested in nested_nets(op):
             yield from operators(nested)
+
+
+def read_by(net_def: NetDef) -> list[str]:
+    """The blobs that must exist before a run."""
+    return list(Flow(net_def).inputs)
 
 
 def _find(folder: str, name: str) -> str:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netbrew.net._cli import terminal
-from netbrew.net._cli.files import Model, operators
-from netbrew.net.core._ssa import free_inputs
+from netbrew.net._cli.files import Model, operators, read_by
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import as_tensor, did_you_mean
 from netbrew.ops.kit import ANY, STRING, Array, DType, Shape
@@ -50,18 +49,21 @@ class Inputs:
         return {n: Spec(v.shape, v.dtype) if isinstance(v, np.ndarray) else v for n, v in self.given.items()}
 
     def specs(self, model: Model) -> Mapping[str, Spec]:
-        """With the types settled, for inputs that can be fed."""
-        feedable = {*free_inputs(model.net.op), *model.net.external_input}
-        for name in self.given.keys() - feedable:
-            raise BlobError(f'--input: the net computes "{name}" itself', _other_names(name, model))
+        """With the type of each bare shape settled by its reader."""
         found = show.summary(model.net, self.shapes, init_net=model.init_net).inputs
         return {name: found.get(name) or (s if isinstance(s, Spec) else Spec(s)) for name, s in self.shapes.items()}
+
+    def feedable(self, model: Model) -> Mapping[str, Spec]:
+        """The specs, unless the net would overwrite one of these blobs before reading it."""
+        for name in self.given.keys() - {*read_by(model.net), *model.net.external_input}:
+            raise BlobError(f'--input: the net computes "{name}" itself', _other_names(name, model))
+        return self.specs(model)
 
     def arrays(self, model: Model) -> dict[str, Array]:
         """A shape is filled with the same random floats each time, or else with zeros, which suit any index."""
         random = np.random.default_rng(0)
         arrays = {}
-        for name, spec in self.specs(model).items():
+        for name, spec in self.feedable(model).items():
             if isinstance(value := self.given[name], np.ndarray):
                 arrays[name] = value
             elif spec.dtype.kind == "f":

@@ -11,11 +11,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from netbrew.net._cli import profile, terminal, writers
-from netbrew.net._cli.files import Model, operators
+from netbrew.net._cli.files import Model, operators, read_by
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net._runtime.predictor import _unread
 from netbrew.net._runtime.workspace import Workspace
-from netbrew.net.core._ssa import free_inputs
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import STRING
@@ -57,7 +56,7 @@ def main(options: Namespace) -> None:
 def _require_inputs(model: Model, inputs: Inputs, workspace: Workspace) -> None:
     """Say in the command line's terms what the workspace lacks after the init net."""
     summary = show.summary(model.net, inputs.shapes, init_net=model.init_net)
-    missing = [name for name in free_inputs(model.net.op) if not workspace.has_blob(name)]
+    missing = [name for name in read_by(model.net) if not workspace.has_blob(name)]
     if weights := [name for name in missing if name not in summary.inputs]:
         cause = f"nothing fills the parameters {names_text(weights, 4)}"
         raise BlobError(cause, "Give their init net with --init INIT.")

@@ -28,7 +28,7 @@ def main(options: Namespace) -> None:
     count = len(model.net.op)
     try:
         report = pipeline.apply(
-            model.net, inputs.shapes, options.keep, model.init_net, inputs=arrays if options.verify else None
+            model.net, inputs.specs(model), options.keep, model.init_net, inputs=arrays if options.verify else None
         )
     except VerificationError as error:
         hint = "Give its inputs with --input, and its weights with --init." if "shapes=" in error.hint else error.hint

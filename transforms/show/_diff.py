@@ -153,7 +153,7 @@ class Comparison:
         for version, twin, flow, other in ((old, new, self.old, self.new), (new, old, self.new, self.old)):
             name = version.name
             is_promised = name in self._declared[flow] or name in self._shared or name in flow.inputs
-            is_result = is_promised or not (version.readers or twin.readers)
+            is_result = is_promised or not (self._declared[flow] or version.readers or twin.readers)
             if is_result and flow.final[name] is version:
                 holder = other.final.get(name)
                 if holder is not twin and not self._is_edited(holder):

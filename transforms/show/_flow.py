@@ -71,7 +71,7 @@ class Step:
 
     @property
     def is_gradient(self) -> bool:
-        """Old files don't mark their gradient operators, and Caffe2 never marks the one that fills a loss's gradient."""
+        """Old files mark no gradient operator, and Caffe2 never marks the one that fills a loss's gradient."""
         if self.type == "ConstantFill" and any(decoded(v.name).endswith("_autogen_grad") for v in self.outputs):
             return True
         return self.op.is_gradient_op or (self.type.endswith("Gradient") and self.type != "StopGradient")
@@ -188,13 +188,15 @@ def _is_layer_parameter(version: Version) -> bool:
 
 def _infer(step: Step, known: dict[str, Spec | Iterable[int]]) -> None:
     """One operator at a time, so that a refusal costs only the shapes that depend on it."""
-    specs = {}
+    specs: dict[str, Spec] = {}
     if all(name in known for name in step.op.input) and ops.is_operator(step.type):
-        try:
-            specs = infer_shapes(caffe2_pb2.NetDef(op=[step.op]), {name: known[name] for name in step.op.input})
-        except ops.NetError as error:
-            cause = error.__context__.cause if isinstance(error.__context__, ops.NetError) else error.cause
-            step.problem = printable(cause)
+        given = {name: known[name] for name in step.op.input}
+        # A bare shape is float32, unless only integers will do, as for the labels of SoftmaxWithLoss.
+        labels = {name: Spec(shape, "int32") for name, shape in list(given.items())[1:] if not isinstance(shape, Spec)}
+        specs, problem = _attempt(step.op, given)
+        if problem and labels:
+            specs, _ = _attempt(step.op, given | labels)
+        step.problem = "" if specs else problem
     for version in step.inputs:
         if version.name in specs and version.name not in step.op.output:
             known[version.name] = version.spec = specs[version.name]  # a bare shape now has its type
@@ -202,3 +204,12 @@ def _infer(step: Step, known: dict[str, Spec | Iterable[int]]) -> None:
         known.pop(version.name, None)
         if version.name in specs:
             known[version.name] = version.spec = specs[version.name]
+
+
+def _attempt(op: caffe2_pb2.OperatorDef, inputs: Shapes) -> tuple[dict[str, Spec], str]:
+    """The specs after the operator, or else why it refuses its inputs."""
+    try:
+        return infer_shapes(caffe2_pb2.NetDef(op=[op]), inputs), ""
+    except ops.NetError as error:
+        unplaced = error.__context__ if isinstance(error.__context__, ops.NetError) else error
+        return {}, printable(unplaced.cause)

@@ -41,6 +41,7 @@ class Picture:
         self.drawing.set_edge_defaults(color=_LINE, fontname=_FONT, arrowsize=0.6)
         self._ids: dict[Item, str] = {}
         self._labelled: set[Version] = set()
+        self._saved: set[tuple[Item, Step]] = set()
         self._phases = _phases(flow) | (_phases(comparison.old) if comparison else {})
         self._spines = _spines(flow, self._phases)
         self._columns: dict[Phase, pydot.Graph] = {}
@@ -62,7 +63,8 @@ class Picture:
             listed = [version for version in inputs if self._is_listed(version, step)]
             old = comparison.partner.get(step) if comparison else None
             notes = list(comparison.notes(step)) if comparison and old else []
-            self._box(graph, step, listed, "changed" if notes else "added" if comparison and not old else "", notes)
+            mark = "changed" if notes else "added" if comparison and not old else ""
+            self._box(graph, step, [v for v in inputs if v in listed or self._is_handed_over(v, step)], mark, notes)
             for version in inputs:
                 if version not in listed:
                     self._connect(version, step)
@@ -104,6 +106,10 @@ class Picture:
             return version.is_parameter or self._phases[reader] != "forward"
         return self._is_shared(version) or (reader.is_gradient and version.writer.type.endswith("Input"))
 
+    def _is_handed_over(self, version: Version, reader: Step) -> bool:
+        """A gradient on its way to an update is named in the box, since Graphviz would pile the arrows' labels up."""
+        return self._phase(version) == "backward" and self._phases[reader] == "update"
+
     def _is_shared(self, version: Version) -> bool:
         return self._phase(version) == "update" and len(version.readers) > _MOST_ARROWS
 
@@ -111,12 +117,14 @@ class Picture:
         writer = version.writer
         source = writer or self._terminal(version)
         if self._phases[reader] == "backward" and self._phase(version) == "forward":  # saved for the gradient
-            self._arrow(source, reader, color=_PALE, style="dashed", weight=0, minlen=0)
+            if (source, reader) not in self._saved:
+                self._saved.add((source, reader))
+                self._arrow(source, reader, color=_PALE, style="dashed", weight=0, minlen=0)
             return
         style: dict[str, Any] = {"color": _LOOKS["backward"][1]} if self._phase(version) == "backward" else {}
         if not reader.outputs:  # it only watches
             style["color"] = _PALE
-        if writer and version not in self._labelled:
+        if writer and version not in self._labelled and not self._is_handed_over(version, reader):
             self._labelled.add(version)
             if label := _labels.arrow(version, named=version.name not in writer.op.input):
                 style["label"] = label
@@ -127,9 +135,9 @@ class Picture:
             self._columns[phase] = self._frame(self.drawing, phase, style="rounded,filled", fillcolor=_PANEL)
         return self._columns.get(phase, self.drawing)
 
-    def _frame(self, graph: pydot.Graph, title: str, **style: str) -> pydot.Graph:
+    def _frame(self, graph: pydot.Graph, title: str, **style: Any) -> pydot.Graph:
         label = _labels.title(title)
-        frame = pydot.Cluster(f"{len(self._ids)}", label=label, labeljust="l", color=_PALE, margin=14, **style)
+        frame = pydot.Subgraph(f"cluster_{len(self._ids)}", label=label, labeljust="l", color=_PALE, margin=14, **style)
         graph.add_subgraph(frame)
         return frame
 

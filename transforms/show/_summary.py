@@ -62,16 +62,19 @@ def summary(net: NetLike, shapes: Shapes | None = None, *, init_net: NetLike | N
     """Count for each operator type. A nested net counts once, however often it would run."""
     flow = Flow(net, shapes, init_net).with_shapes()
     by_type: dict[str, Totals] = defaultdict(Totals)
+    first_readers: dict[str, str] = {}
     uncounted = 0
     for step in flow.walk():
         flops = _flops(step)
         uncounted += flops is None
         by_type[step.type].operators += 1
         by_type[step.type].flops += flops or 0
+        for name in step.op.input:
+            first_readers.setdefault(name, step.type)
 
     parameters = _parameters(flow)
     for version in parameters:
-        by_type[version.readers[0].type].parameters += version.spec.size if version.spec else 0
+        by_type[first_readers[version.name]].parameters += version.spec.size if version.spec else 0
     inputs = {name: version.spec for name, version in flow.inputs.items() if not version.is_parameter}
     return Summary(_sum(by_type.values()), dict(by_type), inputs, {v.name: v.spec for v in parameters}, uncounted)
 
