@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from netbrew.net.core._net import Gradient
 from netbrew.ops._machine import user_frame
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms import Transform
 from netbrew.transforms._subject import Subject, losses_of
+from netbrew.transforms._transform import as_transform
 from netbrew.transforms._values import parts_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def run_after_gradients(model: ModelHelper, hook: BackwardHook | None, losses: S
     before, grad_map = _copy(model.Proto()), dict(model.grad_map)
     devices = len(model._devices) or 1, model._device_prefix, model._device_type
     culprit = _run(model, "net_transformer_fun", hook, *devices)
-    if not (isinstance(hook, Transform) and hook._is_trusted):
+    if not as_transform(hook)._is_trusted:
         _warn_of_outdated_gradients(culprit, before, model.Proto(), grad_map)
 
 
@@ -65,7 +65,7 @@ def _run(model: ModelHelper, keyword: str, hook: Callable[..., object], *argumen
     """Call a hook and check what it leaves. Returns how messages name it."""
     if not callable(hook):
         raise TypeError(f"{keyword} must be callable, not a {type(hook).__name__}")
-    culprit = f"{keyword} ({getattr(hook, '__name__', type(hook).__name__)})"
+    culprit = f"{keyword} ({as_transform(hook).name})"
     Subject(model).call(culprit, hook, arguments)
     return culprit
 

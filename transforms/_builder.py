@@ -13,6 +13,7 @@ from netbrew import ops
 from netbrew.proto import caffe2_pb2, data_type_of
 from netbrew.transforms._arguments import Arguments
 from netbrew.transforms._errors import TransformError
+from netbrew.transforms._structure import form_of
 from netbrew.transforms._values import Node, Value
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ class Builder:
             op_def.device_option.CopyFrom(neighbour.op.device_option)
         if neighbour and neighbour.op.is_gradient_op:
             op_def.is_gradient_op = True
-        Arguments(op_def).update(arguments)
+        if arguments:
+            Arguments(op_def).update(arguments)
         given = [value for value in inputs if value is not None]
         least = (ops.default_output_count(type, len(given)) if ops.is_operator(type) else None) or 1
         if ops.is_operator(type) and ops.find_operator(type).outputs == "":
@@ -112,10 +114,12 @@ class Builder:
             raise TransformError(f"{origin} belongs to another graph")
         near = [*(origin.outputs if origin else ()), *inputs]  # a new weight is named after the old one
         stem = next((value.name for value in (inputs if self._hoists and inputs else near)), "new")
-        names = [graph.fresh(wish or f"{stem}_{op_def.type.lower()}") for wish in wishes]
+        kind = "constant" if op_def.type in _FILLS.values() else op_def.type.lower()
+        names = [graph.fresh(wish or f"{stem}_{kind}") for wish in wishes]
         op_def.input[:], op_def.output[:] = [value.name for value in inputs], names
-        if ops.is_operator(op_def.type):
+        if (form := form_of(op_def)) not in graph._valid_forms and ops.is_operator(op_def.type):
             ops.check(op_def)
+            graph._valid_forms.add(form)
 
         init = graph.init_graph if self._hoists and all(value.is_constant for value in inputs) else None
         if init:

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netbrew import ops
-from netbrew.ops._machine import Call, run_call
+from netbrew.ops._machine import Call, run_call, spec_of
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
-from netbrew.transforms._facts import current_op
 from netbrew.transforms._graph import Graph
-from netbrew.transforms._nested import nested_names
+from netbrew.transforms._nested import nested_names, uses_workspace
 from netbrew.transforms._values import Value
 
 # Other impure operators that run in Python print, or work on files, queues or the workspace.
@@ -33,7 +32,7 @@ class Style(NamedTuple):
 STYLES = Style(False, math.inf), Style(True, math.inf), Style(True, 2), Style(True, 1)
 
 
-def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
+def _make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
     """Random contents that suit the value's first reader. They depend on its name alone."""
     rng = np.random.default_rng(zlib.crc32(value.name.encode()))
     role, siblings = "", []
@@ -56,18 +55,28 @@ def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
     return np.asarray(rng.integers(max(1, int(min(limit, style.index_limit))), size=spec.shape), spec.dtype)
 
 
-def make_up_inputs(graph: Graph, known: Mapping[str, Any], style: Style) -> dict[str, Any]:
-    """Contents for each blob of known shape that nothing else provides: inputs, and what unrun operators write."""
-    wanted = [value for value in graph.inputs.values() if value._readers]
-    wanted += [value for node in graph if not is_run(current_op(node)) for value in node.writes if value._readers]
-    return {value.name: make_up(value, value.spec, style) for value in wanted if value.name not in known and value.spec}
+def make_up_inputs(graph: Graph, weights: Mapping[str, Any], style: Style) -> dict[str, Any]:
+    """Contents for the inputs of known shape, and for what the operators that aren't run would write."""
+    made: dict[str, Any] = {}
+    facts = graph._facts
+    unrun = (value for node in graph if not is_run(node.op) for value in node.writes)
+    for value in (*graph.inputs.values(), *unrun):
+        name, weight = value.name, weights.get(value.name)
+        if weight is None or name in facts.shapes:
+            if value.spec:
+                made.setdefault(name, _make_up(value, value.spec, style))
+        elif name in facts.placeholders:
+            made[name] = _make_up(value, spec_of(weight), style)
+        elif name in graph.parameters and spec_of(weight).dtype.kind == "f" and len(np.unique(weight)) == 1:
+            made[name] = weight + _make_up(value, spec_of(weight), style) / 2  # a bias of zeros would hide mistakes
+    return made
 
 
 def is_run(op_def: caffe2_pb2.OperatorDef) -> bool:
     if not ops.is_operator(op_def.type) or any(nested_names(op_def)):
         return False
     operator = ops.find_operator(op_def.type)
-    return operator.host is None or op_def.type in _HARMLESS or (operator.pure and not Call(op_def).uses_workspace)
+    return operator.host is None or op_def.type in _HARMLESS or (operator.pure and not uses_workspace(op_def.type))
 
 
 class Dice:

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from netbrew import ops
@@ -14,6 +13,7 @@ from netbrew.ops._machine import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._values import Node, Value
+from netbrew.transforms.shapes import natural_type
 
 if TYPE_CHECKING:
     from netbrew.transforms._graph import Graph
@@ -83,15 +83,13 @@ class Facts:
         return found.like() if isinstance(found, ops.Spec) and not self.is_constant(value) else found
 
     def _given(self, value: Value) -> ops.Spec | None:
-        """A bare shape is float32, unless the first reader needs another type, as for labels."""
+        """A bare shape gets the type that suits the first reader."""
         given = self.shapes.get(value.name)
         if given is None or isinstance(given, ops.Spec):
             return given
         for reader in value.readers[:1]:
-            groups = Call(current_op(reader)).type_groups if ops.is_operator(reader.type) else []
-            for members, allowed in groups:
-                if np.float32 not in allowed and any(reader.inputs[member] is value for member in members):
-                    return ops.Spec(given, allowed[0])
+            if ops.is_operator(reader.type) and value in reader.inputs:
+                return ops.Spec(given, natural_type(Call(current_op(reader)), reader.inputs.index(value)))
         return ops.Spec(given)
 
     def _initial(self, name: str) -> Value | None:

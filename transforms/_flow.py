@@ -30,7 +30,7 @@ class Flow:
         self._end = Node(self._graph, caffe2_pb2.OperatorDef(), ())  # closes the ring of nodes
         self._end.position = _GAP
         for index, op_def in enumerate(net_def.op):
-            node = self._link(op_def, [self.value(name) for name in op_def.input], op_def.output, self._end)
+            node = self._link(op_def, map(self.value, op_def.input[:]), op_def.output[:], self._end)
             node.index = index
             if op_def.arg:
                 self._look_inside(node, self.final.get)
@@ -116,6 +116,9 @@ class Flow:
         """Give a new node a position. Where there is no room, the next few nodes spread out."""
         end = self._end
         low = 0 if node._previous is end else node._previous.position
+        if node._next is end:
+            node.position, end.position = low + _GAP, low + 2 * _GAP
+            return
         crowd, bound = [node], node._next
         while bound is not end and bound.position - low <= len(crowd) ** 2:
             crowd.append(bound)

@@ -19,6 +19,7 @@ from netbrew.transforms._nested import nested_nets, rename_nested
 from netbrew.transforms._values import GradientSlice, Node, Value, parts_of
 
 UNREAD = "no operator reads it"
+BY_A_PASS = "a pass keeps it"
 _STATE = "the net updates it in place"
 
 
@@ -70,6 +71,7 @@ class Graph(Flow):
         self._author = ""  # the transform at work, for the sites of new operators
         self._facts = Facts(self, shapes or {}, {})
         self._nameless: set[Value] = set()  # new values that will take the name of whatever they replace
+        self._valid_forms: set[tuple[Any, ...]] = set()
         self._bodies: list[Graph] = []
         self._were_read = set(self.inputs)
         self._were_written = {name for name, value in self.final.items() if value.producer}
@@ -218,7 +220,7 @@ class Graph(Flow):
         self._require_available([value], self._end, "keep")
         if self.final.get(name) is not value:
             value = self._bind(value, name, value)
-        self.kept[name] = _STATE if name in self.inputs and value.producer else "a pass keeps it"
+        self.kept[name] = _STATE if name in self.inputs and value.producer else BY_A_PASS
         return value
 
     def release(self, *names: Any) -> None:
@@ -232,7 +234,7 @@ class Graph(Flow):
 
     def keep_only(self, names: Iterable[Any]) -> None:
         """Keep these blobs, and release all others. `prune` then finds what they don't need."""
-        wanted = {self[name].name: "a pass keeps it" for name in names}
+        wanted = {self[name].name: BY_A_PASS for name in names}
         self.release(*self.kept.keys() - wanted.keys())
         self.kept = wanted | self.kept
 
@@ -251,11 +253,12 @@ class Graph(Flow):
         name = str(parameter)
         old = self.param_to_grad.pop(name, ())
         self.grad_map.pop(name, None)
-        shared = {part for other in self.param_to_grad.values() if isinstance(other, tuple) for part in other}
-        self.release(*set(parts_of(old)) - shared)
+        others = self.param_to_grad.values() if isinstance(old, GradientSlice) else ()  # these may share their indices
+        self.release(*set(parts_of(old)).difference(*map(parts_of, others)))
         if gradient is not None:
-            names = [self.keep(part).name for part in parts_of(gradient)]
-            self.param_to_grad[name] = self.grad_map[name] = GradientSlice(*names) if names[1:] else names[0]
+            parts = [part if part.producer else self.at_end().Copy(part) for part in parts_of(gradient)]
+            names = [self.keep(part).name for part in parts]
+            self._note_gradient(name, GradientSlice(*names) if names[1:] else names[0])
 
     def freeze(self, parameter: Any) -> None:
         """Stop training a parameter. Its gradient and its update are no longer kept, so `prune` can remove them."""
@@ -282,6 +285,10 @@ class Graph(Flow):
             for entries in (self.param_to_grad, self.grad_map):
                 for name in [name for name, gradient in entries.items() if not lost.isdisjoint(parts_of(gradient))]:
                     del entries[name]
+
+    def _note_gradient(self, parameter: str, gradient: str | GradientSlice) -> None:
+        self.param_to_grad[parameter] = self.grad_map[parameter] = gradient
+        self.kept.update(dict.fromkeys(parts_of(gradient), f'it is the gradient of "{parameter}"'))
 
     def _own(self, node: Node) -> Node:
         if not isinstance(node, Node) or node.graph is not self or node.is_removed:
@@ -338,7 +345,8 @@ class Graph(Flow):
             value.name = swap(value.name)
         for names in (self.net_def.external_input, self.net_def.external_output, self.losses, self.state):
             names[:] = map(swap, list(names))
-        for table in (self.inputs, self.final, self.kept, self._facts.shapes):
+        tables: list[dict[str, Any]] = [self.inputs, self.final, self.kept, self._facts.shapes]
+        for table in tables:
             if old in table:
                 table[new] = table.pop(old)
         for members in (self.parameters, self._were_read, self._were_written, self._facts.variables):

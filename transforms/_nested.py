@@ -1,12 +1,14 @@
-"""Nets inside an operator's arguments, such as the branches of an If. They work on the outer net's blobs."""
+"""Blobs that an operator doesn't list: above all, those of the nets in its arguments, such as an If's branches."""
 
 from __future__ import annotations
 
+from netbrew import ops
+from netbrew.ops._slots import parameters
 from netbrew.proto import caffe2_pb2
 
 
 def nested_nets(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:
-    return [net for argument in op_def.arg for net in ([argument.n] if argument.HasField("n") else argument.nets)]
+    return [net for argument in op_def.arg[:] for net in ([argument.n] if argument.HasField("n") else argument.nets[:])]
 
 
 def nested_names(op_def: caffe2_pb2.OperatorDef) -> tuple[list[str], list[str]]:
@@ -21,6 +23,12 @@ def nested_names(op_def: caffe2_pb2.OperatorDef) -> tuple[list[str], list[str]]:
             own.update(dict.fromkeys((*inner.output, *inner_writes)))
         writes.update(own)
     return list(reads), list(writes)
+
+
+def uses_workspace(type: str) -> bool:
+    """Whether such operators may read and write blobs that they name nowhere, as Load does."""
+    host = ops.find_operator(type).host if ops.is_operator(type) else None
+    return host is not None and "workspace" in parameters(host)
 
 
 def rename_nested(op_def: caffe2_pb2.OperatorDef, old: str, new: str) -> None:

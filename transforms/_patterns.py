@@ -75,7 +75,7 @@ class Pattern:
         for parameter in list(inspect.signature(function).parameters.values())[1:]:
             variable = self.variables[parameter.name] = Variable(parameter.name, parameter.default is None)
             if parameter.kind is parameter.VAR_KEYWORD:
-                keywords.update(variable)  # type: ignore[arg-type]
+                keywords.update(variable)
             elif parameter.kind is parameter.KEYWORD_ONLY:
                 keywords[parameter.name] = variable
             else:
@@ -225,7 +225,7 @@ class Search:
                 self._fail(bound, f"{node} reads {value}{how}, but the pattern's {source.name} is {other}")
         elif value is None or value.producer is None or value.producer.type != source.step.type:
             origin = value.producer if value and value.producer else "outside the net"
-            self._fail(bound, f"{node} reads {value} from {origin}, and not from a {source.step.type}")
+            self._fail(bound, f"{node} reads {value} from {origin}, and not from {source.step.type}")
         elif value not in value.producer.outputs[source.index : source.index + 1]:
             self._fail(bound, f"{value} isn't output {source.index} of {value.producer}")
         else:
@@ -234,6 +234,8 @@ class Search:
 
     def _bind_arguments(self, step: Step, bound: Bindings) -> bool:
         node: Node = bound[step]
+        if not (node.op.arg or step.constants or step.captures or step.other_arguments):
+            return True
         args, wanted = node.args, dict(step.constants)
         for name, variable in step.captures.items():
             wanted[name] = bound.setdefault(variable, args.get(name))

@@ -10,6 +10,7 @@ from netbrew import ops
 from netbrew.transforms._builder import Builder
 from netbrew.transforms._errors import TransformError, UnknownShape
 from netbrew.transforms._graph import UNREAD, Graph
+from netbrew.transforms._nested import nested_nets, uses_workspace
 from netbrew.transforms._patterns import Bindings, Pattern, Search
 from netbrew.transforms._report import Miss, Report, Skip
 from netbrew.transforms._subject import Subject
@@ -65,10 +66,12 @@ class Rule(Transform):
         """Apply the rule to a Graph, as a pass may want to."""
         report = Report(self.name)
         for level in graph.walk():
+            prying = set(filter(uses_workspace, {node.type for node in level}))
+            barriers = [node for node in level if node.type in prying and not nested_nets(node.op)]
             for root in level.find(self._pattern.root.type):
                 search = Search(self._pattern, root)
                 for bound in search:
-                    if (skip := self._rewrite(_Match(self._pattern, bound))) is None:
+                    if (skip := self._rewrite(_Match(self._pattern, bound), barriers)) is None:
                         report.applied += 1
                         break
                     search.refuse(skip.reason)
@@ -87,8 +90,8 @@ class Rule(Transform):
         with subject.editing(self._title) as graph:
             return self.apply_to(graph)
 
-    def _rewrite(self, match: _Match) -> Skip | None:
-        if reason := match.obstacle():
+    def _rewrite(self, match: _Match, barriers: list[Node]) -> Skip | None:
+        if reason := match.obstacle(barriers):
             return Skip(reason)
         op = Builder(match.graph, match.place, match.bound[self._pattern.root])
         try:
@@ -101,6 +104,8 @@ class Rule(Transform):
         values = list(result) if isinstance(result, tuple | list) else [result]
         if len(values) != len(match.results) or not all(isinstance(value, Value) for value in values):
             raise TransformError(f"{self._title} must return {len(match.results)} Value(s) or a Skip, not {result!r}")
+        if match.is_needed_copy(values):
+            return Skip(f"{values[0]} and {match.results[0]} must both hold the value, which takes a Copy")
         match.replace(values)
         return None
 
@@ -134,7 +139,10 @@ class _Match:
         readers = (node for value in self.results for node in value._readers if node not in self.nodes)
         self.place = min((self.nodes[-1], *readers), key=_position)
 
-    def obstacle(self) -> str | None:
+    def obstacle(self, barriers: list[Node]) -> str | None:
+        for node in barriers:
+            if self.nodes[0].position < node.position < self.nodes[-1].position and node not in self.nodes:
+                return f"{node} runs amid the match, and may use any blob of the workspace"
         for value in self._inputs:
             if value.producer in self.nodes:
                 return f"{value} is both an input of the match and made inside it"
@@ -147,6 +155,12 @@ class _Match:
                 if value not in self.results and (reason := self._use_of(value)):
                     return reason
         return None
+
+    def is_needed_copy(self, values: list[Value]) -> bool:
+        """Whether the graph would answer the replacement by putting the very same operator back."""
+        (node, *others), source = self.nodes, values[0]
+        is_bypassed_copy = not others and node.type == "Copy" and node.inputs == (source,)
+        return is_bypassed_copy and node.output.is_kept and (source.producer is None or source.is_kept)
 
     def replace(self, values: list[Value]) -> None:
         graph = self.graph

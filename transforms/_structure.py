@@ -12,6 +12,12 @@ from netbrew.transforms._nested import nested_names, nested_nets
 from netbrew.transforms._values import parts_of
 
 
+def form_of(op_def: caffe2_pb2.OperatorDef) -> tuple[Any, ...]:
+    """All that decides whether an operator is valid. The names of its blobs don't."""
+    arguments = [hash(argument.SerializeToString()) for argument in op_def.arg[:]]
+    return op_def.type, len(op_def.input), len(op_def.output), *arguments
+
+
 class Outline:
     """What the check needs to know of a net at one moment."""
 
@@ -20,19 +26,17 @@ class Outline:
         self.inputs: dict[str, int] = {}  # the blobs that are read before any write, and their first readers
         self.forms: dict[tuple[Any, ...], tuple[int, caffe2_pb2.OperatorDef]] = {}  # one operator of each form
         for index, op_def in enumerate(net_def.op):
-            reads, writes = nested_names(op_def) if op_def.arg else ((), ())
-            for name in (*op_def.input, *reads):
+            reads, writes = nested_names(op_def) if op_def.arg else ([], [])
+            for name in op_def.input[:] + reads:  # a slice is the quickest way through a repeated field
                 if name not in self.writers:
                     self.inputs.setdefault(name, index)
-            for name in (*op_def.output, *writes):
+            for name in op_def.output[:] + writes:
                 self.writers.setdefault(name, op_def.type)
             self._note_form(op_def, index)
 
     def _note_form(self, op_def: caffe2_pb2.OperatorDef, index: int) -> None:
-        """Whether an operator is valid depends on its form alone, and not on the names of its blobs."""
-        arguments = [hash(argument.SerializeToString()) for argument in op_def.arg]
-        self.forms.setdefault((op_def.type, len(op_def.input), len(op_def.output), *arguments), (index, op_def))
-        for net_def in nested_nets(op_def) if arguments else ():
+        self.forms.setdefault(form_of(op_def), (index, op_def))
+        for net_def in nested_nets(op_def):
             for inner in net_def.op:
                 self._note_form(inner, index)
 

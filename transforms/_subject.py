@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias, cast
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import _writing, sites
 from netbrew.transforms._facts import Shapes
-from netbrew.transforms._graph import UNREAD, Graph
+from netbrew.transforms._graph import BY_A_PASS, UNREAD, Graph
 from netbrew.transforms._structure import Audit, Outline
 from netbrew.transforms._values import GradientSlice, parts_of
 
@@ -62,7 +62,7 @@ class Subject:
         self.keep = names_of(keep)
         self.losses = names_of(losses) or (list(losses_of.get(model, ())) if model else [])
         self._outline = Outline(self.net_def)
-        self._inner: set[str] = set()  # blobs that an earlier step didn't have to keep
+        self.expendable: set[str] = set()  # blobs that an earlier step didn't have to keep
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -86,15 +86,16 @@ class Subject:
 
     def view(self) -> Graph:
         graph, model = Graph(self.net_def, self.shapes, self.keep, self.init_net), self.model
-        graph.release(*(name for name in self._inner if graph.kept.get(name) == UNREAD))
+        graph.release(*(name for name in self.expendable if graph.kept.get(name) == UNREAD))
         graph.losses = [name for name in self.losses if name in graph]
         if model:
             graph.parameters = set(map(str, model.params))
-            graph.param_to_grad, graph.grad_map = _by_name(model.param_to_grad), _by_name(model.grad_map)
+            graph.grad_map = _by_name(model.grad_map)
+            for parameter, gradient in _by_name(model.param_to_grad).items():
+                if all(name in graph for name in parts_of(gradient)):  # models that share parameters share this dict
+                    graph._note_gradient(parameter, gradient)
             if model.params:  # another net that shares them may update them
                 graph._facts.variables.update(map(str, model._computed_params))
-        for parameter, gradient in graph.param_to_grad.items():
-            graph.kept.update((name, f'it is the gradient of "{parameter}"') for name in parts_of(gradient))
         graph.kept.update(dict.fromkeys(graph.losses, "it is a loss"))
         return graph
 
@@ -103,15 +104,16 @@ class Subject:
         """A view for a rule or a pass, which is then written back and checked."""
         graph = self.view()
         graph._author = culprit
-        existing = set(graph.final)
+        existing, gradients = set(graph.final), set(graph.param_to_grad)
         with _blaming(culprit):
             yield graph
             graph.write()
-        self._inner |= existing - graph.kept.keys()
-        self.keep = [name for name in self.keep if name in graph.kept]
+        self.expendable = (self.expendable | existing) - graph.kept.keys()
+        wanted = set(self.keep)
+        self.keep = [name for name, reason in graph.kept.items() if name in wanted or reason == BY_A_PASS]
         self.losses, self.shapes = graph.losses, graph._facts.shapes
         if self.model:
-            self._store_training(graph, self.model)
+            self._store_training(graph, self.model, gradients)
         self._audit(culprit)
 
     def call(self, culprit: str, function: Callable[..., object], arguments: Sequence[object]) -> None:
@@ -143,14 +145,15 @@ class Subject:
             _refill(model.grad_map, lasting)
         return audit.lost
 
-    def _store_training(self, graph: Graph, model: Model) -> None:
+    def _store_training(self, graph: Graph, model: Model, shown: set[str]) -> None:
         """A frozen parameter becomes a computed one, so that checkpoints still have it."""
         model._computed_params += [blob for blob in model.params if blob not in graph.parameters and blob in graph]
         model.params[:] = [blob for blob in model.params if blob in graph.parameters]
         for name in sorted(graph.parameters.difference(model.params)):
             model.AddParameter(name)
         blobs = {str(blob): blob for blob in (*model.grad_map, *model.params)}
-        for mapping, named in ((model.param_to_grad, graph.param_to_grad), (model.grad_map, graph.grad_map)):
+        others = {name: found for name, found in _by_name(model.param_to_grad).items() if name not in shown}
+        for mapping, named in ((model.param_to_grad, others | graph.param_to_grad), (model.grad_map, graph.grad_map)):
             unchanged = _by_name(mapping).items() & named.items()
             entries = {
                 blobs.get(name, name): mapping[name] if (name, found) in unchanged else _refer(model, found)

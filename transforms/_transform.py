@@ -59,10 +59,6 @@ class Transform(abc.ABC):
     def __add__(self, other: Callable[..., object]) -> Pipeline:
         return Pipeline([self, other])
 
-    @property
-    def __name__(self) -> str:
-        return self.name
-
     def __repr__(self) -> str:
         return f"<{self._title}>"
 

@@ -12,7 +12,7 @@ from netbrew import ops
 from netbrew.ops._machine import as_tensor, did_you_mean
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._errors import VerificationError
-from netbrew.transforms._execution import STYLES, Dice, Style, execute, make_up_inputs
+from netbrew.transforms._execution import STYLES, Dice, Style, execute, is_run, make_up_inputs
 from netbrew.transforms._subject import Subject
 from netbrew.transforms._values import GradientSlice, parts_of
 from netbrew.transforms.autodiff import add_gradients
@@ -24,12 +24,17 @@ _NOISE = 1e-6  # a result that should be zero, such as the gradient of a bias un
 class Outcome:
     """What one version of the net computed."""
 
-    nets: tuple[Any, ...]  # that version
+    version: tuple[Any, ...]
     feeds: dict[str, Any]
     blobs: dict[str, Any]
     written: list[str]
     kept: list[str]
     gradients: dict[str, Any] | None  # by input, if the net has losses and no backward pass of its own
+    obstacle: str  # the likely reason, if nothing could be computed
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(self.blobs[name]).all() for name in self.kept if _is_float(self.blobs.get(name)))
 
 
 class Verifier:
@@ -42,56 +47,53 @@ class Verifier:
 
     def run_before(self, subject: Subject) -> Outcome:
         """Run on the first style of made-up inputs that gives finite results."""
-        if self._latest and self._latest.nets == _version(subject):
+        if self._latest and self._latest.version == _version(subject):
             return self._latest
         graph = subject.view()
-        for name in self._feeds.keys() - graph.final.keys() if self._latest is None else ():
-            raise VerificationError(f'the net has no input "{name}"', did_you_mean(name, graph.inputs))
-        fallback: Outcome | ops.NetError | None = None
+        if self._latest is None and (unknown := [name for name in self._feeds if name not in graph]):
+            raise VerificationError(f'the net has no input "{unknown[0]}"', did_you_mean(unknown[0], graph.inputs))
+        outcomes, errors = [], []
         for style in STYLES:
             try:
                 outcome = self._run(subject, self._feeds, style)
             except ops.NetError as error:
-                fallback = fallback or error
+                errors.append(error)
                 continue
-            if outcome.feeds.keys() == self._feeds.keys() or all(
-                _is_finite(outcome.blobs.get(n)) for n in outcome.kept
-            ):
-                return outcome
-            fallback = fallback if isinstance(fallback, Outcome) else outcome
-        if isinstance(fallback, Outcome):
-            return fallback
-        raise VerificationError(f"the net can't be verified, since it fails as it is: {fallback}") from fallback
+            outcomes.append(outcome)
+            if outcome.is_finite:
+                break
+        if not outcomes:
+            raise VerificationError(f"the net can't be verified, since it fails as it is: {errors[0]}") from errors[0]
+        self._latest = outcomes[-1]
+        return self._latest
 
     def compare(self, culprit: str, before: Outcome, subject: Subject) -> tuple[list[str], list[str]]:
         """The blobs that agree, and those that can't be computed. Raises if any differ."""
+        kept = [name for name in before.kept if name not in subject.expendable]
+        known = [name for name in kept if name in before.blobs and _tells(before.blobs[name])]
+        if kept and not known:
+            raise VerificationError(f"the net can't be verified: {before.obstacle}", "Pass shapes= or inputs=.")
         try:
-            after = before if before.nets == _version(subject) else self._run(subject, before.feeds, STYLES[0])
+            after = before if before.version == _version(subject) else self._run(subject, before.feeds)
         except ops.NetError as error:
             raise VerificationError(f"{culprit} left a net that fails: {error}") from error
-        self._latest = after
-        kept = [name for name in before.kept if name in after.kept or name in after.written]
-        known = [name for name in kept if name in before.blobs]
-        if kept and not known:
-            missing = [name for name in subject.view().inputs if name not in before.blobs]
-            cause = f'"{missing[0]}" has no value' if missing else "it has operators that the verifier doesn't run"
-            raise VerificationError(f"the net can't be verified: {cause}", "Pass its inputs' shapes= or inputs=.")
         for name in known:
             if how := self._difference(before.blobs[name], after.blobs.get(name)):
                 cause = f'{culprit} changed the results: "{name}" {how}.{self._origin(name, before, after)}'
                 raise VerificationError(cause, "If it is meant to, declare it with preserves=False.")
-        for name, gradient in (before.gradients or {}).items():
+        gradients = {} if after.gradients is None else before.gradients or {}
+        for name, gradient in gradients.items():
             if how := self._difference(gradient, (after.gradients or {}).get(name, np.zeros_like(gradient))):
                 raise VerificationError(f'{culprit} kept the results, but the gradient of "{name}" {how}.')
-        gradients = [f"the gradient of {name}" for name in before.gradients or ()]
-        return known + gradients, [name for name in kept if name not in before.blobs]
+        unknown = sorted(set(kept).difference(known))
+        return known + [f"the gradient of {name}" for name in gradients], unknown
 
-    def _run(self, subject: Subject, feeds: dict[str, Any], style: Style) -> Outcome:
+    def _run(self, subject: Subject, feeds: dict[str, Any], style: Style | None = None) -> Outcome:
+        """With a `style`, also make up whatever `feeds` lacks."""
         graph, init_net = subject.view(), subject.init_net or caffe2_pb2.NetDef()
         weights = execute(init_net, feeds, self._init_dice.seeds(init_net))
-        for name in graph._facts.placeholders.union(subject.shapes):
-            weights.pop(name, None)
-        feeds = feeds | make_up_inputs(graph, weights | feeds, style)
+        if style:
+            feeds = make_up_inputs(graph, weights, style) | feeds
         seeds = self._dice.seeds(subject.net_def)
         blobs = execute(subject.net_def, weights | feeds, seeds)
         written = [value.name for node in graph for value in node.writes if graph.final.get(value.name) is value]
@@ -99,14 +101,17 @@ class Verifier:
         if graph.losses and not any(node.is_gradient for node in graph):
             variables = [name for name, value in graph.inputs.items() if not value.is_constant]
             gradients = _gradients(subject.net_def, graph.losses, variables, weights | feeds, list(seeds.values()))
+        obstacles = [f'"{name}" has no value' for name in graph.inputs if name not in weights and name not in feeds]
+        obstacles += (f"it doesn't run {node}" for node in graph if node.writes and not is_run(node.op))
+        obstacle = next(iter(obstacles), "its results are all NaN")
         kept = [name for name in written if name in graph.kept]
-        return Outcome(_version(subject), feeds, blobs, written, kept, gradients)
+        return Outcome(_version(subject), feeds, blobs, written, kept, gradients, obstacle)
 
     def _origin(self, name: str, before: Outcome, after: Outcome) -> str:
         """The earliest blob that differs is nearest to the fault. One with another shape may just be laid out anew."""
         for earlier in before.written[: before.written.index(name)]:
             old, new = before.blobs.get(earlier), after.blobs.get(earlier)
-            if old is not None and np.shape(old) == np.shape(new) and self._difference(old, new):
+            if isinstance(new, np.ndarray) and getattr(old, "shape", None) == new.shape and self._difference(old, new):
                 return f' The first blob that differs is "{earlier}".'
         return ""
 
@@ -151,5 +156,10 @@ def _version(subject: Subject) -> tuple[Any, ...]:
     return *map(hash, nets), *subject.keep
 
 
-def _is_finite(blob: Any) -> bool:
-    return not isinstance(blob, np.ndarray) or blob.dtype.kind != "f" or bool(np.isfinite(blob).all())
+def _is_float(blob: Any) -> bool:
+    return isinstance(blob, np.ndarray) and blob.dtype.kind == "f"
+
+
+def _tells(blob: Any) -> bool:
+    """NaNs agree with each other, whatever went wrong."""
+    return not (_is_float(blob) and blob.size and np.isnan(blob).all())

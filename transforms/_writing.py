@@ -83,24 +83,26 @@ class Naming:
 
 def store(nodes: list[Node], net_def: caffe2_pb2.NetDef) -> None:
     """Make the nodes the net's operators. Those that were there stay the same message objects, and aren't copied."""
-    is_in_order = len(nodes) == len(net_def.op)
+    is_in_order = True
+    moved_sites = []
     for index, node in enumerate(nodes):
         op_def = node.op
         inputs, outputs = [value.name for value in node.inputs], [value.name for value in node.outputs]
-        if node.index is None or op_def.input != inputs or op_def.output != outputs:
-            site = node.site  # found by the old names
+        if node.index is None or op_def.input[:] != inputs or op_def.output[:] != outputs:
+            if site := node.site:  # found by the old names
+                moved_sites.append((op_def.type, inputs, outputs, site))
             op_def.input[:], op_def.output[:] = inputs, outputs
-            if site:
-                sites.assign(net_def.name, op_def, site)
         if node.index is None:
+            node.index = len(net_def.op)
             net_def.op.append(op_def)
             node.op = net_def.op[-1]
         is_in_order &= node.index == index
         node.index = index
+    sites.assign_all(net_def.name, moved_sites)
     if not is_in_order:
         places = {id(node.op): index for index, node in enumerate(nodes)}
         net_def.op.sort(key=lambda op_def: places.get(id(op_def), len(nodes)))
-        del net_def.op[len(nodes) :]
+    del net_def.op[len(nodes) :]
 
 
 def declare(

@@ -103,18 +103,19 @@ class _BackwardPass:
 
     def _total(self, value: Value) -> _Gradient:
         """The sum of what the value's readers contributed."""
-        parts, name, g = self._parts.pop(value), value.name, self._builder(value.producer)
+        parts, name = self._parts.pop(value), value.name
         for number, part in enumerate(parts if len(parts) > 1 else ()):
             self._offer_name(part, f"_{name}_grad_autosplit_{number}")
-        total: _Gradient
-        if len(parts) == 1:
-            total = parts[0]
-        elif all(isinstance(part, Slices) for part in parts):
-            total = Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in zip(*parts, strict=True)))
-        else:
-            total = g.Sum(*(g.dense(part, value) for part in parts))
+        total = parts[0] if len(parts) == 1 else self._sum(value, parts)
         self._offer_name(total, f"{name}_grad")
         self._found[name] = total
+        return total
+
+    def _sum(self, value: Value, parts: list[_Gradient]) -> _Gradient:
+        g = self._builder(value.producer)
+        if all(isinstance(part, Slices) for part in parts):
+            return Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in zip(*parts, strict=True)))
+        total: Value = g.Sum(*(g.dense(part, value) for part in parts))
         return total
 
     def _unshared(self, leaf: Value, gradient: _Gradient, owned: set[Value]) -> _Gradient:

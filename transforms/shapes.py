@@ -8,7 +8,7 @@ import numpy as np
 
 from netbrew.ops import NetError, Spec
 from netbrew.ops._machine import Call
-from netbrew.ops.kit import ValuesNeeded
+from netbrew.ops.kit import FLOATS, DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
 
@@ -25,9 +25,8 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
     for index, op_def in enumerate(net_def.op):
         try:
             call = Call(op_def)
-            for members, allowed in call.type_groups:
-                for name in untyped.intersection(call.inputs[member] for member in members):
-                    specs[name] = specs[name] if np.float32 in allowed else specs[name].like(dtype=allowed[0])
+            for name in untyped.intersection(call.inputs):
+                specs[name] = specs[name].like(dtype=natural_type(call, call.inputs.index(name)))
             results = call.infer([specs[name] for name in call.inputs]) if specs.keys() >= {*call.inputs} else []
         except ValuesNeeded:
             results = []
@@ -39,3 +38,11 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
         for name, spec in zip(op_def.output, results, strict=False):
             specs[name] = Spec(spec.shape, spec.dtype, spec.value)
     return specs
+
+
+def natural_type(call: Call, index: int) -> DType:
+    """The type for an input that has only a shape: float32, unless the operator wants another or takes class labels."""
+    allowed = next((types for members, types in call.type_groups if index in members), FLOATS)
+    is_label = call.operator.inputs.label(index).startswith("label") and not call.arguments.get("label_prob")
+    usual = np.dtype(np.int32 if is_label else np.float32)
+    return usual if usual in allowed else allowed[0]

@@ -9,13 +9,14 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import TypeVar
 
 from netbrew.ops import NetError
 from netbrew.ops._machine import user_frame
 from netbrew.proto import caffe2_pb2
 
-__all__ = ["assign", "current", "explain", "find", "inherit", "outline", "record", "site_of"]
+__all__ = ["assign", "assign_all", "current", "explain", "find", "inherit", "outline", "record", "site_of"]
 
 E = TypeVar("E", bound=NetError)
 _Key = tuple[str, ...]
@@ -41,14 +42,21 @@ def current() -> str:
 
 
 def assign(net_name: str, op_def: caffe2_pb2.OperatorDef, site: str) -> None:
-    key, entry = (op_def.type, *op_def.output), (tuple(op_def.input), site)
+    assign_all(net_name, [(op_def.type, op_def.input, op_def.output, site)])
+
+
+def assign_all(net_name: str, operators: Iterable[tuple[str, Iterable[str], Iterable[str], str]]) -> None:
+    """Each operator is given by its type, inputs, outputs and site."""
     with _lock:
         table = _table(net_name)
         if not net_name and len(table) > _MAX_LOOSE_OPERATORS:
             table.clear()
-        # Loose operators of one name are mostly unrelated, so the latest wins.
-        earlier = [twin for twin in table.get(key, ()) if net_name and twin != entry]
-        table[key] = (*earlier, entry)[-_MAX_TWINS:]
+        for type, inputs, outputs, site in operators:
+            key, entry = (type, *outputs), (tuple(inputs), site)
+            # Loose operators of one name are mostly unrelated, so the latest wins.
+            earlier = table.get(key, ()) if net_name else ()
+            if entry not in earlier:
+                table[key] = (*earlier, entry)[-_MAX_TWINS:]
 
 
 def inherit(new_net_name: str, old_net_name: str) -> None:
@@ -63,13 +71,11 @@ def site_of(net_def: caffe2_pb2.NetDef, index: int) -> str | None:
 
 
 def find(net_name: str, op_def: caffe2_pb2.OperatorDef) -> str | None:
-    key, inputs = (op_def.type, *op_def.output), tuple(op_def.input)
+    key, inputs = (op_def.type, *op_def.output[:]), tuple(op_def.input[:])
     twins = _nets.get(net_name, {}).get(key, ()) if net_name else ()
     loose = _nets.get("", {}).get(key, ())
-    for candidates in ([t for t in twins if t[0] == inputs], [t for t in loose if t[0] == inputs], twins):
-        if candidates:
-            return " or ".join(dict.fromkeys(site for _, site in candidates))
-    return None
+    exact = [site for read, site in twins if read == inputs] or [site for read, site in loose if read == inputs]
+    return " or ".join(dict.fromkeys(exact or [site for _, site in twins])) or None
 
 
 def explain(error: E, net_def: caffe2_pb2.NetDef, index: int) -> E:

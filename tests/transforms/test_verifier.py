@@ -1,0 +1,146 @@
+"""The verifier passes true rewrites, and names the first wrong one."""
+
+import numpy as np
+import pytest
+
+from netbrew.net import brew, core
+from netbrew.net.model_helper import ModelHelper
+from netbrew.transforms import Pipeline, VerificationError, graph_pass, rewrite
+
+right = rewrite(lambda op, x: op.Sqr(x), name="right")(lambda op, x: op.Mul(x, x))
+wrong = rewrite(lambda op, x: op.Relu(x), name="wrong")(lambda op, x: op.Abs(x))
+X = {"x": (4, 6)}
+
+
+@pytest.fixture
+def net():
+    net = core.Net("checked")
+    net.Sqr(net.Relu(net.Sin("x", "a"), "b"), "y")
+    return net
+
+
+def classifier():
+    model = ModelHelper("classifier")
+    h = model.Sqr(model.Relu(brew.fc(model, "x", "h", 6, 3), "h"), "square")
+    model.SoftmaxWithLoss([brew.dropout(model, h, "drop", is_test=False), "label"], ["p", "loss"])
+    return model, X | {"label": (4,)}
+
+
+def test_a_true_rule_passes(net):
+    assert right.apply(net, X, verify=True).verified == ["y"]
+
+
+def test_a_wrong_rule_is_named_with_the_first_blob_that_differs_and_is_undone(net):
+    before = str(net.Proto())
+    with pytest.raises(VerificationError, match=r'the rule wrong changed.*"y" differs.*first blob that differs is "b"'):
+        Pipeline([right, wrong, right]).apply(net, X, verify=True)
+    assert str(net.Proto()) == before
+
+
+def test_given_inputs_are_used(net):
+    with pytest.raises(VerificationError, match=r"1 of 2 elements, such as \[1\]: 0.0 became 0.70"):
+        wrong.apply(net, inputs={"x": np.float32([1, -1])})
+    with pytest.raises(VerificationError, match='no input "X"'):
+        wrong.apply(net, inputs={"X": np.float32([1])})
+    assert wrong.apply(net, inputs={"x": np.float32([1, 2])}).applied == 1
+
+
+def test_a_step_may_declare_that_it_changes_the_results(net):
+    meant = rewrite(lambda op, x: op.Sin(x), preserves=False)(lambda op, x: op.Tanh(x))
+    with pytest.raises(VerificationError, match="the rule wrong"):
+        Pipeline([meant, wrong]).apply(net, X, verify=True)
+    assert Pipeline([meant, right]).apply(net, X, verify=True).applied == 2
+
+
+def test_a_plain_function_that_loses_an_output_is_caught(net):
+    with pytest.raises(VerificationError, match='"y" can no longer be computed'):
+        Pipeline([lambda net_def: net_def.op.pop()]).apply(net.Proto(), X, verify=True)
+
+
+def test_a_rule_that_breaks_the_shapes_is_caught(net):
+    with pytest.raises(VerificationError, match=r"(?s)left a net that fails.*Added at .*by the rule crooked"):
+        rewrite(lambda op, x: op.Sqr(x), name="crooked")(lambda op, x: op.MatMul(x, x)).apply(net, X, verify=True)
+
+
+def test_a_rule_that_only_spoils_gradients_is_caught_in_the_first_hook():
+    stop = rewrite(lambda op, x: op.Sqr(x), name="stop")(lambda op, x: op.Mul(x, op.StopGradient(x)))
+    model, shapes = classifier()
+    with pytest.raises(VerificationError, match="the rule stop kept the results, but the gradient of"):
+        model.AddGradientOperators(["loss"], pre_grad_net_transformer_fun=Pipeline([stop], shapes=shapes, verify=True))
+    model.AddGradientOperators(["loss"], pre_grad_net_transformer_fun=Pipeline([right], shapes=shapes, verify=True))
+    assert "MulGradient" in [op.type for op in model.Proto().op]
+
+
+def test_a_wrong_backward_operator_is_caught_and_a_verified_hook_is_not_warned_of():
+    leak = rewrite(lambda op, y, dy: op.ReluGradient(y, dy), name="leak")(lambda op, dy: op.Scale(dy, scale=2.0))
+    model, shapes = classifier()
+    with pytest.raises(VerificationError, match=r'the rule leak changed the results: "\w+_grad"'):
+        model.AddGradientOperators(["loss"], net_transformer_fun=Pipeline([leak], shapes=shapes, verify=True))
+    model.AddGradientOperators(["loss"], net_transformer_fun=Pipeline([right], shapes=shapes, verify=True))
+
+
+def test_a_bias_of_zeros_hides_no_mistake():
+    model, shapes = classifier()
+    forgetful = rewrite(lambda op, x, w, b: op.FC(x, w, b))(lambda op, x, w: op.MatMul(x, w, trans_b=1))
+    with pytest.raises(VerificationError, match="changed the results"):
+        forgetful.apply(model, shapes, verify=True)
+
+
+def test_weights_folded_in_the_init_net_are_checked():
+    def folding(factor):
+        return rewrite(lambda op, x, w, b: op.FC(x, w, b))(
+            lambda op, x, w, b: op.FC(op.Negative(x), op.init.Scale(w, scale=factor), b)
+        )
+
+    model, shapes = classifier()
+    before = str(model.InitProto())
+    with pytest.raises(VerificationError, match="changed the results"):
+        folding(-1.1).apply(model.Proto(), shapes, init_net=model.InitProto(), verify=True)
+    assert str(model.InitProto()) == before
+    assert "loss" in folding(-1.0).apply(model.Proto(), shapes, init_net=model.InitProto(), verify=True).verified
+
+
+def test_random_operators_keep_their_own_seeds():
+    @graph_pass
+    def drop_first(graph):
+        graph.release("unused")
+        graph.remove(graph.nodes[0])
+
+    @graph_pass
+    def merge(graph):
+        graph.replace(graph["b"].producer, graph["a"])
+
+    net = core.Net("dice")
+    net.Sub([net.GaussianFill([], name, shape=[8]) for name in ("unused", "a", "b")][1:], "y")
+    assert drop_first.apply(net, verify=True).verified == ["y"]
+    with pytest.raises(VerificationError, match="the pass merge"):
+        merge.apply(net, verify=True)
+
+
+def test_made_up_indices_lengths_and_signs_suit_the_net():
+    net = core.Net("sparse")
+    net.Sqr(net.Log(net.SparseLengthsSum(["table", "ids", "lengths"], "bags"), "log"), "y")
+    shapes = {"table": (50, 4), "ids": (40,), "lengths": (3,)}
+    first_row = rewrite(lambda op, t, i, n: op.SparseLengthsSum(t, i, n))(
+        lambda op, t, i, n: op.SparseLengthsSum(t, op.Sub(i, i), n)
+    )
+    with pytest.raises(VerificationError, match="changed the results"):
+        first_row.apply(net, shapes, verify=True)
+    assert right.apply(net, shapes, verify=True).verified == ["y"]
+
+
+def test_nothing_is_written_or_printed_and_gaps_are_reported(net, tmp_path, capfd):
+    net.Save("y", [], db=str(tmp_path / "saved"), db_type="minidb", absolute_path=1)
+    net.Print("y", [])
+    net.Proto().op.add(type="Unheard", input=["y"], output=["z"])
+    report = right.apply(net, X, keep=["y"], verify=True)
+    assert (report.verified, report.unverified) == (["y"], ["z"]) and "Not verified" in str(report)
+    assert not list(tmp_path.iterdir()) and capfd.readouterr() == ("", "")
+
+
+def test_a_net_that_cannot_run_is_not_called_verified(net):
+    with pytest.raises(VerificationError, match='can\'t be verified: "x" has no value'):
+        right.apply(net, verify=True)
+    net.MatMul(["y", "y"], "z")
+    with pytest.raises(VerificationError, match="fails as it is: MatMul"):
+        right.apply(net, X, verify=True)
