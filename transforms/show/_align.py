@@ -31,12 +31,12 @@ class Alignment:
         future = self._futures(old) | self._futures(new)
         both = old.steps, new.steps
 
-        # An edit is never both before and after an operator, so these pair all but the edited one, whatever the names.
+        # An edit changes an operator's past or its future but never both, so names are needed only to tell twins apart.
         self._pair(*both, lambda step: (past[step], future[step], _written(step)))
         self._pair(*both, lambda step: (past[step], future[step]))
+        self._pair(*both, future.__getitem__, only_unique=True)
         self._pair(*both, lambda step: (past[step], _written(step)))
         self._pair(*both, past.__getitem__, only_unique=True)
-        self._pair(*both, future.__getitem__, only_unique=True)
         self._spread()
         # Between edits, from the surest clue to the weakest.
         clues: list[Key] = [
@@ -64,7 +64,7 @@ class Alignment:
         found: dict[Step, int] = {}
         uses: dict[Step, int] = defaultdict(int)
         for step in reversed(flow.steps):
-            found[step] = hash((self._signature(step), _parameters(step), uses.get(step, _written(step))))
+            found[step] = hash((self._signature(step), _parameters(step), uses[step]))
             for position, version in enumerate(step.inputs):
                 if version.writer:
                     uses[version.writer] += hash((found[step], position, version.position))
