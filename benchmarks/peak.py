@@ -23,7 +23,7 @@ F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(F32, LANES)
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def tile(typing_context: Any, a: Any, a_stride: Any, panel: Any, depth: Any, c: Any, c_stride: Any) -> Any:
     """c[ROWS, COLUMNS] = a[ROWS, depth] @ panel[depth, COLUMNS]; a, panel and c are addresses."""
 
@@ -58,7 +58,7 @@ def tile(typing_context: Any, a: Any, a_stride: Any, panel: Any, depth: Any, c: 
     return types.void(*[types.intp] * 6), emit
 
 
-@njit(nogil=True)
+@njit(nogil=True)  # type: ignore[untyped-decorator]
 def gemm(a: Array, panels: Array, c: Array) -> None:
     depth, width = a.shape[1], c.shape[1]
     for p in range(len(panels)):

@@ -16,7 +16,7 @@ from workloads import graph_of
 def measure(options: Namespace) -> Iterator[Figure]:
     at_once, later = Child(_run, options.threads, threads=options.threads).result()
     yield Figure("in the 0.1 s after a run", at_once, "ms", note="workers spin briefly before they sleep")
-    yield Figure("in the next second", later, "ms", at_most=1)
+    yield Figure("in the next second", later, "ms", at_most=5, note="a spinning worker would use 1,000")
 
 
 def _run(threads: int) -> list[float]:

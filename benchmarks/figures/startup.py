@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,9 @@ def measure(options: Namespace) -> Iterator[Figure]:
         caffe2 = launch(netdef.CAFFE2, python=options.caffe2_python) if options.caffe2_python else None
 
     warm = min(warm_runs, key=lambda run: run["seconds"])
-    yield Figure("first prediction, cold kernel cache", cold["seconds"], "s", at_most=45)
-    yield Figure("first prediction, warm kernel cache", warm["seconds"], "s", at_most=3)
+    for state, run, target in ("cold", cold, 45), ("warm", warm, 3):
+        note = f"{run['compiled']} kernels compiled"
+        yield Figure(f"first prediction, {state} kernel cache", run["seconds"], "s", at_most=target, note=note)
     yield Figure("settled memory", warm["settled"], "MB", at_most=450)
     if caffe2 is None:
         yield Figure("peak memory", warm["peak"], "MB", note="the target is Caffe2's peak, which needs --caffe2-python")
@@ -51,15 +52,17 @@ def _save(folder: str) -> None:
     model = netdef.build_model(graph)
     workspace.RunNetOnce(model.param_init_net)
     pair.save(folder, model, list(graph.inputs), [graph.output])
-    np.savez(Path(folder, "inputs.npz"), **graph.inputs)
+    np.savez(Path(folder, "inputs.npz"), **graph.inputs)  # type: ignore[arg-type]
 
 
 def _predict(folder: str, package: str, threads: int, launched: float) -> dict[str, Any]:
     workspace = netdef.start(threads, package)
+    compiled_kernels: Callable[[], list[str]] = list
     if package == netdef.CAFFE2:
         predictor = workspace.Predictor(*(Path(folder, f"{net}_net.pb").read_bytes() for net in ("init", "predict")))
     else:
         from netbrew.net import pair
+        from netbrew.ops import compiled_kernels
 
         predictor = workspace.Predictor(*pair.load(folder))
     inputs = dict(np.load(Path(folder, "inputs.npz")))
@@ -67,4 +70,5 @@ def _predict(folder: str, package: str, threads: int, launched: float) -> dict[s
     seconds = time.monotonic() - launched
     for _ in range(5):
         predictor.run(inputs)
-    return {"seconds": seconds, "peak": peak_mb(), "settled": resident_mb(), "result": result.tolist()}
+    memory = {"peak": peak_mb(), "settled": resident_mb()}
+    return {"seconds": seconds, **memory, "compiled": len(compiled_kernels()), "result": result.tolist()}
