@@ -73,7 +73,7 @@ class Call:
             raise OperatorError(f"has {len(self.outputs)} outputs, but gives {len(specs)} for these inputs")
         specs = self._labelled(specs, self.output_slots, self.outputs)
         for spec in specs:
-            if spec.ndim > MAX_RANK or min(spec.shape, default=0) < 0 or max(spec.shape, default=0) >= 2**48:
+            if spec.ndim > MAX_RANK or not all(0 <= size < 2**48 for size in spec.shape):
                 raise ShapeError(f"{spec} isn't a possible shape (the limits are {MAX_RANK} axes, of 0 to 2^48)")
         return specs
 
@@ -99,14 +99,14 @@ class Call:
         names = self.operator.inplace.get(self.output_slots.label(output), "")
         return self.operator.inputs.select(names, len(self.inputs)) if names else []
 
-    def lower(self, steps: Steps, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def lower(self, steps: Steps, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **more: Any) -> None:
         """Record the kernel calls for tensors with the specs of `infer` and the layouts of `layouts`."""
         operator = self.operator
         for index, tensor in enumerate(inputs):
             tensor.label = _label(operator.inputs, self.inputs, index)
         for tensor in outputs:
             require_fit(tensor.nbytes, tensor)
-        named = self._named | operator.inputs.bind(inputs) | self.output_slots.bind(outputs)
+        named = self._named | operator.inputs.bind(inputs) | self.output_slots.bind(outputs) | more
         if operator.lower:
             call_by_name(operator.lower, named, steps)
         elif operator.kernel:

@@ -63,7 +63,8 @@ class Operator:
     kernel: Kernel | None = None
     """The whole operator, if it is one kernel call."""
     lower: Function | None = None
-    """Or a function that gets `steps` and Tensors, and records kernel calls."""
+    """Or a function that gets `steps` and Tensors, and records kernel calls. If it has a parameter `finish`, the
+    operators that follow may be fused into it; that Finish then includes the bias `b`."""
     host: Function | None = None
     """Or a Python function from the inputs' contents to the outputs'. It may ask for the `workspace`."""
     inplace: Mapping[str, str] = field(default_factory=dict)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from netbrew.ops._errors import ShapeError
+from netbrew.ops._size import whole
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -46,7 +47,7 @@ class Spec:
     def __init__(
         self, shape: Iterable[int], dtype: DTypeLike = np.float32, value: Array | None = None, label: str = ""
     ) -> None:
-        self.shape: Shape = tuple(map(int, shape))
+        self.shape: Shape = tuple(map(whole, shape))
         self.dtype: DType = np.dtype(dtype)
         self.value = value
         self.label = label

@@ -15,6 +15,7 @@ from netbrew.ops._errors import DataError, NetError, OperatorError
 from netbrew.ops._native.kernel import FAULTED, Kernel, Rank, float_word
 from netbrew.ops._native.memory import require_fit
 from netbrew.ops._native.walker import HEADER
+from netbrew.ops._size import Size, present, whole
 from netbrew.ops._spec import Array, DType, Shape, Spec
 from netbrew.ops._tensor import Buffer, Tensor
 
@@ -43,6 +44,7 @@ class Code:
 
     words: list[int] = field(default_factory=list)
     links: list[tuple[int, Buffer]] = field(default_factory=list)
+    sizes: list[tuple[int, Size]] = field(default_factory=list)  # words that differ from run to run
     steps: list[Step] = field(default_factory=list)
     scratch: list[Buffer] = field(default_factory=list)
     cost: int = 0
@@ -73,7 +75,7 @@ class Steps:
         arguments = dict(zip(kernel.parameters, values, strict=True))
         code = self._code
         position = len(code.words)
-        words: list[int] = []
+        words: list[Any] = []
         links: list[tuple[int, Buffer]] = []
         dtypes: list[DType] = []
         work, elements = 1, 0
@@ -81,34 +83,37 @@ class Steps:
             if isinstance(kind, Rank):
                 if isinstance(value, Tensor):
                     links.append((position + HEADER + len(words), value.buffer))
-                    address, shape = value.offset, value.stored.shape
+                    address, shape = int(value.offset), value.stored.shape
                 else:
                     value = arguments[name] = _constant(value, dtypes)  # the step keeps it alive
                     address, shape = value.ctypes.data, value.shape
                 dtypes.append(np.dtype(np.uint16) if value.dtype == np.float16 else value.dtype)
                 shape = _with_rank(shape, kind.axes)
                 words += address, *shape
-                elements += value.size
+                elements += present(value.size)
                 value = shape[0]
             elif kind in (int, bool):
-                words.append(int(value))
+                words.append(whole(value))
             elif hasattr(kind, "_fields"):
-                words += map(int, kind(*value))
+                words += map(whole, kind(*value))
             else:
                 words.append(float_word(value))
             if name == kernel.split:
-                work = int(value)
+                work = whole(value)
         if work > 0:
-            cost = elements if cost is None else cost
+            cost = elements if cost is None else present(cost)
             parts = min(self.parts(cost), work)
-            code.words += kernel.address(tuple(dtypes)), work, parts, HEADER + len(words), *words
+            row = kernel.address(tuple(dtypes)), work, parts, HEADER + len(words), *words
+            if code is self.each_run:
+                code.sizes += [(at, word) for at, word in enumerate(row, position) if type(word) is Size]
+            code.words += map(present if code is self.each_run else int, row)
             code.links += links
             code.steps.append(Step(kernel, arguments, position, note))
             code.cost += cost
 
     def parts(self, cost: int) -> int:
         """How many threads a call of this cost is worth."""
-        return max(1, min(self.threads, cost // PART_COST))
+        return max(1, min(self.threads, present(cost) // PART_COST))
 
     def scratch(self, shape: Shape, dtype: DTypeLike) -> Tensor:
         """Uninitialised memory for the length of this operator."""
@@ -136,7 +141,8 @@ class Steps:
 def _constant(value: Any, earlier: list[DType]) -> Array:
     if value is None:
         return np.empty(0, earlier[0] if earlier else np.float32)
-    return np.require(value, None if isinstance(value, np.ndarray) else np.int64, "CA")
+    has_type = isinstance(value, np.ndarray) and value.dtype != object  # an array of Sizes has none
+    return np.require(value, None if has_type else np.int64, "CA")
 
 
 def _with_rank(shape: Shape, axes: int) -> Shape:

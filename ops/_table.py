@@ -12,6 +12,7 @@ from netbrew.ops._errors import NetError
 from netbrew.ops._native import walker
 from netbrew.ops._native.pool import pool
 from netbrew.ops._native.words import WORD
+from netbrew.ops._size import Count, Size
 from netbrew.ops._spec import Array
 from netbrew.ops._steps import Code
 from netbrew.ops._tensor import Buffer
@@ -29,6 +30,7 @@ class Table:
         self._codes = [code for code, _ in pieces]
         self._starts: list[int] = []
         self._stretches = [0]
+        self._sizes: list[tuple[int, Size]] = []
         words: list[int] = []
         links: list[tuple[int, int, int]] = []
         cost = 0
@@ -38,6 +40,7 @@ class Table:
                 cost = 0
             self._starts.append(len(words))
             links += [(len(words) + position, *places[buffer]) for position, buffer in code.links]
+            self._sizes += [(len(words) + position, size) for position, size in code.sizes]
             words += code.words
             cost += code.cost
         self._stretches.append(len(words))
@@ -46,19 +49,21 @@ class Table:
         self._words[self._positions] += offsets
         self._shared = any(code.words[step.position + walker.PARTS] > 1 for code in self._codes for step in code.steps)
 
-    def link(self, addresses: Sequence[int]) -> LinkedTable:
+    def link(self, addresses: Sequence[int], counts: Mapping[Count, int] | None = None) -> LinkedTable:
         """A runnable copy for regions at these addresses. The caller keeps that memory alive."""
-        return LinkedTable(self, addresses)
+        return LinkedTable(self, addresses, counts or {})
 
 
 class LinkedTable:
     """One thread at a time may run it. After `run` has raised, `finished` counts the pieces that ran to their end."""
 
-    def __init__(self, table: Table, addresses: Sequence[int]) -> None:
+    def __init__(self, table: Table, addresses: Sequence[int], counts: Mapping[Count, int]) -> None:
         self.finished = 0
         self._table = table
         self._words = table._words.copy()
         self._words[table._positions] += np.array(addresses, np.int64)[table._regions]
+        if table._sizes:
+            self._words[[at for at, _ in table._sizes]] = [size.at(counts[size.count]) for _, size in table._sizes]
         self._address = self._words.ctypes.data
         self._stretches = self._requests(table._stretches)
         self._walk = walker.walk_function()

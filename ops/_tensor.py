@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netbrew.ops._size import greatest
 from netbrew.ops._spec import Array, Shape, Spec
 
 
@@ -18,6 +19,9 @@ class Buffer:
     nbytes: int
     steady: bool = False  # the net never writes them, so what is derived from them can be kept between runs
     wanted: bool = True  # somebody will read them
+
+    def __post_init__(self) -> None:
+        self.nbytes = greatest(self.nbytes)
 
 
 class Tensor(Spec):

@@ -1,9 +1,12 @@
 """The runtime: plan once for a net and its input shapes, then walk the plan natively.
 
-blob, workspace    who owns memory
+blob, store        values by name, and the memory under them
+workspace          a store, and the nets created over it
 program            a net's private form: checked operators, and which of their outputs are needed
+fusion             which chains of operators run as one
 operation          one operator's lowerings, and what it derives from steady weights
 plan, placement    a run of operators as a table of steps, with every value given a place
+planner            the plans for the shapes seen lately
 runner             a program bound to a workspace: native stretches, with host steps between them
 predictor          a pair of nets that many threads can call
 """

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import Memory, as_tensor, declared_view, stored_shape
+from netbrew.ops._size import Count, resolved
 from netbrew.ops.kit import ANY, OPAQUE, STRING, Array, DType, Shape
 
 
@@ -23,6 +25,9 @@ class Form(NamedTuple):
     def spec(self) -> Spec:
         value = None if self.contents is None else np.frombuffer(self.contents, self.dtype).reshape(self.shape)
         return Spec(self.shape, self.dtype, value)
+
+    def with_counts(self, counts: Mapping[Count, int]) -> Form:
+        return self._replace(shape=tuple(resolved(size, counts) for size in self.shape))
 
 
 class _Generation:

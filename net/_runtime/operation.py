@@ -10,7 +10,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from netbrew.net._runtime.blob import Blob, Form
+from netbrew.ops._fusion import Fused
 from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, aligned, layout_matters
+from netbrew.ops._size import Size
 from netbrew.ops.kit import STRING, Spec, Steps, Tensor, ValuesNeeded
 from netbrew.ops.vector import moves
 
@@ -69,9 +71,10 @@ class Prepared:
 
 
 class Operation:
-    def __init__(self, call: Call, index: int, seed: int, wanted: Sequence[bool]) -> None:
+    def __init__(self, call: Call | Fused, index: int, seed: int, wanted: Sequence[bool]) -> None:
         self.call = call
         self.index = index  # in the user's NetDef
+        self.parts: list[Operation] = []  # what a fused call falls back on
         self.seed = seed
         self.wanted = wanted
         self._lowerings: dict[Hashable, Lowered] = {}
@@ -79,6 +82,8 @@ class Operation:
 
     def lower(self, forms: tuple[Form, ...], threads: int) -> Lowered:
         """Raises ValuesNeeded if this has to be a host step."""
+        if any(type(size) is Size for form in forms for size in form.shape):
+            return self._lower(forms, threads)  # for one plan alone
         if (lowered := self._lowerings.get((forms, threads))) is None:
             if len(self._lowerings) >= CACHED_SHAPES:
                 self._lowerings = {}
@@ -127,5 +132,5 @@ def lower_move(form: Form, channels_last: bool, threads: int) -> Lowered:
 
 def _form_of(tensor: Tensor) -> Form:
     last = tensor.channels_last and layout_matters(tensor.shape)
-    value = tensor.value if tensor.nbytes <= _MAX_CONTENTS else None
+    value = tensor.value if tensor.value is not None and tensor.value.nbytes <= _MAX_CONTENTS else None
     return Form(tensor.shape, tensor.dtype, last, False, None if value is None else value.tobytes())

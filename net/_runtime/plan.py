@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from netbrew.net._runtime.blob import Form
-from netbrew.net._runtime.operation import Lowered, Operation, lower_move, needs_relayout
+from netbrew.net._runtime.operation import Lowered, Operation, Prepared, lower_move, needs_relayout
 from netbrew.net._runtime.placement import Span, place
 from netbrew.ops._machine import Buffer, Place, Table
+from netbrew.ops._size import Count
 
 # The table's regions: these two, then the blobs of `Plan.sizes`, then what the pieces of `Plan.preparing` prepare.
 ARENA, TURN, FIRST_BLOB = range(3)
@@ -42,8 +44,10 @@ class Piece:
 class Plan:
     """Call `add` for each operator, and then `finish`."""
 
-    def __init__(self, form_of: Callable[[str], Form], threads: int) -> None:
+    def __init__(self, form_of: Callable[[str], Form], threads: int, counts: dict[str, Count]) -> None:
         self.threads = threads
+        self.counts = counts  # of the inputs whose length may differ between runs
+        self.prepared: list[Prepared] = []  # for the pieces of `preparing`, as of the last run
         self.pieces: list[Piece] = []
         self.inputs: dict[str, _Value] = {}
         self.results: dict[str, Form] = {}  # what the run leaves in blobs
@@ -58,7 +62,7 @@ class Plan:
         inputs = []
         for name, form, tensor in zip(names, forms, lowered.inputs, strict=True):
             if name not in self._latest:
-                span = Span(tensor.nbytes, -1, -1, home=name)
+                span = Span(tensor.buffer.nbytes, -1, -1, home=name)
                 self.inputs[name] = self._latest[name] = _Value(name, form, span, -1, -1)
             value = self._latest[name]
             if needs_relayout(form, tensor.channels_last):
@@ -89,6 +93,15 @@ class Plan:
         self.preparing = [piece for piece in self.pieces if piece.lowered.steps.preparation.scratch]
         self.table = Table(list(zip((p.lowered.steps.each_run for p in self.pieces), self._places(), strict=True)))
 
+    def counts_for(self, forms: dict[str, Form]) -> dict[Count, int] | None:
+        """The counts' values for these inputs, or None if the plan doesn't allow them."""
+        values: dict[Count, int] = {}
+        for name, count in self.counts.items():
+            length = forms[name].shape[0]
+            if not count.low <= length <= count.high or values.setdefault(count, length) != length:
+                return None
+        return values
+
     def left_behind(self, failed: int) -> dict[str, Form | None]:
         """What the written blobs hold if piece `failed` stops the run: None where that is nothing of use."""
         forms: dict[str, Form | None] = {}
@@ -112,7 +125,7 @@ class Plan:
             _Value(
                 None,
                 form,
-                Span(tensor.nbytes if tensor.wanted or tensor.buffer in linked else 0, time, time),
+                Span(tensor.buffer.nbytes if tensor.wanted or tensor.buffer in linked else 0, time, time),
                 time,
                 time,
             )
@@ -166,6 +179,7 @@ def _work_in_place(piece: Piece, time: int) -> None:
             if value.dies == time
             and value not in barred
             and (value.span.nbytes, value.form.dtype.itemsize) == (output.span.nbytes, output.form.dtype.itemsize)
+            and math.prod(value.form.shape) == math.prod(output.form.shape)
             and value.span.home in (None, output.name)  # a blob's memory is only for later versions of that blob
         ]
         if free:

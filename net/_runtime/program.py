@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Iterable
 from typing import TypeVar
 
+from netbrew.net._runtime.fusion import fuse
 from netbrew.net._runtime.operation import Operation
 from netbrew.ops import BlobError, NetError
+from netbrew.ops._fusion import Fused
 from netbrew.ops._machine import Call, did_you_mean, seed_for
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
@@ -66,12 +68,22 @@ class Program:
     def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
         seeds = [0 if call.operator.pure else seed_for(net_def.op[at], net_def, at) for at, call in enumerate(calls)]
+        positions = {call: index for index, call in enumerate(calls)}
+
+        def operation_for(call: Call | Fused, wanted: list[bool]) -> Operation:
+            if isinstance(call, Call):
+                return Operation(call, positions[call], seeds[positions[call]], wanted)
+            parts = [operation_for(call.shorter, [True]), operation_for(call.last, wanted)]
+            operation = Operation(call, parts[0].index, 0, wanted)
+            operation.parts = parts
+            return operation
+
         live = self.written.keys() - self.private
         operations = []
-        for index, call in reversed(list(enumerate(calls))):
+        for call in filter(None, reversed(calls if self.once else fuse(net_def, calls, self.private))):
             wanted = [name in live for name in call.outputs]
             if any(wanted) or not wanted or not call.operator.pure or not self.private.issuperset(call.outputs):
-                operations.append(Operation(call, index, seeds[index], wanted))
+                operations.append(operation_for(call, wanted))
                 live.difference_update(call.outputs)
                 live.update(call.inputs)
         return operations[::-1]

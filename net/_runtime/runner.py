@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import Any
 
 import numpy as np
 
 from netbrew.net._runtime.blob import Blob, Form, generation
-from netbrew.net._runtime.operation import CACHED_SHAPES, Prepared
 from netbrew.net._runtime.plan import Plan
+from netbrew.net._runtime.planner import Planner
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.store import Store
 from netbrew.ops import NetError
 from netbrew.ops._machine import LinkedTable, Memory, pool, run_call
-from netbrew.ops.kit import ValuesNeeded
+from netbrew.ops._size import Count
 
 
 class Runner:
@@ -132,14 +131,13 @@ class _HostStep:
 
 
 class _Stretch:
-    """Operators that run natively. Its first plan finds out how far it reaches."""
+    """Operators that run natively."""
 
     def __init__(self, runner: Runner, start: int) -> None:
         self._runner = runner
         self._start = start
-        self._stop = len(runner.program.operations)
-        self._inputs: list[str] = []
-        self._plans: dict[tuple[Any, ...], tuple[Plan, list[Prepared]]] = {}
+        self._planner = Planner(runner.program, start, runner.read)
+        self._counts: dict[Count, int] = {}
         self._generation: object = None
         self._plan: Plan
         self._table: LinkedTable
@@ -168,14 +166,13 @@ class _Stretch:
                 blob.touch()
         if rebound:
             self._declare(self._plan.results)
-        return self._stop
+        return self._planner.stop
 
     def _bind(self) -> bool:
         """Pick the plan for the inputs as they now are, and link it. False if the first operator can't be planned."""
         runner = self._runner
         self._generation, now = None, generation.now  # whatever changes from here on brings the next run back here
-        key = self._key()
-        plan, prepared = self._plans.pop(key) if key in self._plans else (self._make_plan(), [])
+        plan, self._counts = self._planner.plan()
         if not plan.pieces:
             return False
         blobs = {name: runner.read(name) for name in plan.inputs}
@@ -185,59 +182,28 @@ class _Stretch:
             blob.reserve(plan.sizes[name])
         if plan.arena_bytes > len(runner.arena.bytes):
             runner.arena = Memory(plan.arena_bytes)
-        prepared = self._prepare(plan, blobs, prepared)
-
-        self._plans[self._key()] = plan, prepared
-        if len(self._plans) > CACHED_SHAPES:
-            del self._plans[next(iter(self._plans))]
+        self._prepare(plan, blobs)
         self._memories = [runner.arena, runner.turn, *(blobs[name].memory for name in plan.sizes)]
-        self._memories += [item.memory for item in prepared]
-        self._plan, self._table = plan, plan.table.link([memory.address for memory in self._memories])
+        self._memories += [item.memory for item in plan.prepared]
+        self._plan, self._table = plan, plan.table.link([memory.address for memory in self._memories], self._counts)
         self._generation = now
         return True
 
-    def _key(self) -> tuple[Any, ...]:
-        try:
-            return pool.threads, *(self._runner.read(name).form for name in self._inputs)
-        except NetError:  # planning meets the same fault, and knows the operator to blame
-            return ()
-
-    def _make_plan(self) -> Plan:
-        program = self._runner.program
-        plan, stop = Plan(self._form_of, pool.threads), self._start
-        while stop < self._stop and not (operation := program.operations[stop]).call.operator.host:
-            try:
-                plan.add(operation)
-            except ValuesNeeded:
-                break
-            except NetError as error:
-                raise program.explain(error, operation.index) from error.__cause__
-            stop += 1
-        if stop != self._stop:
-            self._stop, self._plans = stop, {}
-        self._inputs = list(plan.inputs)
-        plan.finish(lambda name: name not in program.private or program.last_read.get(name, -1) >= stop)
-        return plan
-
-    def _form_of(self, name: str) -> Form:
-        program = self._runner.program
-        return self._runner.read(name).require()._replace(steady=not program.once and name not in program.written)
-
-    def _prepare(self, plan: Plan, blobs: dict[str, Blob], earlier: list[Prepared]) -> list[Prepared]:
+    def _prepare(self, plan: Plan, blobs: dict[str, Blob]) -> None:
         prepared = []
         for number, piece in enumerate(plan.preparing):
             sources = tuple(blobs[piece.operation.call.inputs[index]] for index in piece.lowered.sources)
-            known = earlier and earlier[number].sources == sources
-            prepared.append(earlier[number] if known else piece.operation.prepared(piece.lowered, sources))
+            known = plan.prepared and plan.prepared[number].sources == sources
+            prepared.append(plan.prepared[number] if known else piece.operation.prepared(piece.lowered, sources))
             try:
                 prepared[-1].refresh()
             except NetError as error:
                 raise self._runner.program.explain(error, piece.operation.index) from None
-        return prepared
+        plan.prepared = prepared
 
     def _declare(self, forms: dict[str, Form | None] | dict[str, Form]) -> None:
         for name, blob in self._written.items():
             if form := forms.get(name):
-                blob.declare(form)
+                blob.declare(form.with_counts(self._counts) if self._counts else form)
             elif name in forms:
                 blob.clear(f'has no value, because the last run of net "{self._runner.program.name}" failed')

@@ -6,6 +6,7 @@ the depth is a list of runs, so a convolution reads its windows straight from th
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ from netbrew.ops.vector.simd import REGISTERS
 TILE_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
 ROW_MULTIPLE = 24  # of all of those
 PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the tile that loads least for its work
+_LINE = 16  # floats in a cache line
 SHORT_ROWS = 2  # of the tile that takes the last rows, or a batch of one
 
 
@@ -126,9 +128,13 @@ class _Emitter:
             pointer = self._at(pointer, *offsets)
             return load_some(b, pointer, job.width) if masked else load_all(b, pointer)
 
+        # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
+        targets = [b.add(job.c, b.load(b.gep(entry, [self.int(1)]))) for entry in entries]
+        for target, column in itertools.product(targets, range(0, vectors * LANES, _LINE)):
+            line = b.bitcast(self._at(self.C, target, job.width, self.int(column)), cgutils.voidptr_t)
+            call(b, "llvm.prefetch.p0", ir.VoidType(), line, *map(I32, (1, 3, 1)))
         sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
         self._accumulate(sums, [self._at(self.A, job.a, b.load(entry)) for entry in entries], columns, load)
-        targets = [b.add(job.c, b.load(b.gep(entry, [self.int(1)]))) for entry in entries]
 
         if self.ending:
             self._finish(sums, targets, columns, load)

@@ -120,7 +120,8 @@ class Product:
             by_rows, by_panels, by_depth = slices
             share = -(-panels // by_panels) / panels
             sums = -(-rows // (by_rows * SHORT_ROWS)) * SHORT_ROWS * columns * share
-            fetched = (a_size / by_rows + depth * columns * share) / by_depth
+            # B is prefetched. Sharing rows costs more, as the steps before and after split A and C by rows.
+            fetched = (a_size / by_rows + depth * columns * share / 2) / by_depth + (by_panels > 1) * sums / 2
             return sums * depth / by_depth / LANES + fetched + (by_depth > 1) * (2 * sums + 4000)
 
         divisors = [n for n in range(1, pieces + 1) if pieces % n == 0]

@@ -129,8 +129,10 @@ def _gradients(X: Spec, W: Spec, dY: Spec, how: Filtering) -> list[Spec]:
     return [W.like(), *[W.like((how.window.split(dY.shape)[1],))] * (not how.no_bias), X.like()]
 
 
-def _lower(steps: Steps, X: Tensor, W: Tensor, b: Tensor | None, Y: Tensor, how: Filtering) -> None:
-    how.forward(steps, X, W, Y, Finish(bias=b))
+def _lower(
+    steps: Steps, X: Tensor, W: Tensor, b: Tensor | None, Y: Tensor, how: Filtering, finish: Finish | None = None
+) -> None:
+    how.forward(steps, X, W, Y, finish or Finish(bias=b))
 
 
 def _lower_gradient(

@@ -72,8 +72,10 @@ def _define(name: str, transposed: bool, doc: str, samples: list[Sample]) -> Non
         return X.like(layer.output)
 
     @fc.lowering
-    def _(steps: Steps, X: Tensor, W: Tensor, b: Tensor, Y: Tensor, axis: int, axis_w: int) -> None:
-        Layer.of(X, W, axis, axis_w, transposed).forward(steps, X, W, Y, Finish(bias=b))
+    def _(
+        steps: Steps, X: Tensor, W: Tensor, b: Tensor, Y: Tensor, axis: int, axis_w: int, finish: Finish | None = None
+    ) -> None:
+        Layer.of(X, W, axis, axis_w, transposed).forward(steps, X, W, Y, finish or Finish(bias=b))
 
     @fc.in_numpy
     def _(X: Array, W: Array, b: Array, axis: int, axis_w: int) -> Array:

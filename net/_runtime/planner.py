@@ -1,0 +1,116 @@
+"""The plans of one native stretch, for the input shapes that it has seen lately."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable
+
+from netbrew.net._runtime.blob import Blob, Form
+from netbrew.net._runtime.operation import CACHED_SHAPES, Operation
+from netbrew.net._runtime.plan import Plan
+from netbrew.net._runtime.program import Program
+from netbrew.ops import NetError
+from netbrew.ops._native.pool import pool
+from netbrew.ops._size import Count, Size
+from netbrew.ops.kit import ValuesNeeded
+
+_LEAST_FREE = 8  # shorter inputs get exact plans, as operators treat lengths like 0 and 1 apart
+_RANGES = 4  # plans that differ only in the lengths that they allow
+
+
+class Planner:
+    """The first plan finds out where the stretch stops, and which blobs it reads.
+
+    An input whose length is seen to change is planned as a Size, unless some operator needs to know it.
+    """
+
+    def __init__(self, program: Program, start: int, read: Callable[[str], Blob]) -> None:
+        self.stop = len(program.operations)
+        self._program = program
+        self._start = start
+        self._read = read
+        self._plans: dict[Hashable, list[Plan]] = {}
+        self._last: dict[str, Form] = {}
+        self._free: set[str] = set()
+        self._pinned: set[str] = set()
+
+    def plan(self) -> tuple[Plan, dict[Count, int]]:
+        """A plan for the blobs as they are now, and the values of its counts."""
+        try:
+            forms = {name: self._read(name).require() for name in self._last}
+        except NetError:  # planning meets the same fault, and knows the operator to blame
+            return self._exact(), {}
+        for plan in self._plans.get(self._key(forms), ()):
+            if (counts := plan.counts_for(forms)) is not None:
+                self._last = forms
+                return plan, counts
+        changed = (name for name, form in forms.items() if form.shape[:1] != self._last[name].shape[:1])
+        self._free.update(name for name in changed if name not in self._pinned)
+        if (elastic := self._elastic(forms)) is None:
+            plan = self._exact()
+            self._pin(self._free_among(forms))
+        else:
+            plan = elastic
+        self._last = {name: self._read(name).require() for name in plan.inputs}
+        key = self._key(self._last)
+        self._plans[key] = [plan, *self._plans.pop(key, ())][:_RANGES]
+        if len(self._plans) > CACHED_SHAPES:
+            del self._plans[next(iter(self._plans))]
+        return plan, {count: count.now for count in plan.counts.values()}
+
+    def _key(self, forms: dict[str, Form]) -> Hashable:
+        masked = {name: (forms[name].shape[1:], forms[name][1:]) for name in self._free_among(forms)}
+        return pool.threads, *(forms | masked).values()
+
+    def _free_among(self, forms: dict[str, Form]) -> list[str]:
+        return [name for name in self._free if name in forms and forms[name].shape[:1] >= (_LEAST_FREE,)]
+
+    def _elastic(self, forms: dict[str, Form]) -> Plan | None:
+        while names := self._free_among(forms):
+            # Inputs of one length share a count, since operators may require that of them.
+            shared = {n: Count(n, 0, 2 * n) for n in {forms[name].shape[0] for name in names}}
+            counts = {name: shared[forms[name].shape[0]] for name in names}
+            try:
+                plan = self._build(counts)
+                pinned = {name for name, count in counts.items() if count.low == count.high}
+            except Exception:  # code that takes nothing but an int; or a real fault, which the exact plan will report
+                return None
+            if not pinned:
+                return plan
+            self._pin(pinned)
+        return None
+
+    def _pin(self, names: Collection[str]) -> None:
+        self._free.difference_update(names)
+        self._pinned.update(names)
+
+    def _exact(self) -> Plan:
+        return self._build({})
+
+    def _build(self, counts: dict[str, Count]) -> Plan:
+        program = self._program
+
+        def form_of(name: str) -> Form:
+            form = self._read(name).require()
+            shape = (Size(counts[name]), *form.shape[1:]) if name in counts else form.shape
+            return form._replace(shape=shape, steady=not program.once and name not in program.written)  # type: ignore[arg-type]
+
+        plan, stop = Plan(form_of, pool.threads, counts), self._start
+        while stop < self.stop and not program.operations[stop].call.operator.host:
+            try:
+                self._add(plan, program.operations[stop])
+            except ValuesNeeded:
+                break
+            stop += 1
+        if stop != self.stop:
+            self.stop, self._plans = stop, {}
+        plan.finish(lambda name: name not in program.private or program.last_read.get(name, -1) >= stop)
+        return plan
+
+    def _add(self, plan: Plan, operation: Operation) -> None:
+        try:
+            plan.add(operation)
+        except NetError as error:
+            if not operation.parts:
+                raise self._program.explain(error, operation.index) from error.__cause__
+            for part in operation.parts:
+                self._add(plan, part)
