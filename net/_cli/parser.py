@@ -40,7 +40,7 @@ def build() -> argparse.ArgumentParser:
 
     transform = command("transform", "apply passes to a net, and save the result")
     _add_net(transform, "; --verify fills a shape with random numbers")
-    purpose = "a built-in or installed pass by its name, or FILE.py:NAME; passes apply in the order given"
+    purpose = "a built-in or installed pass by its name, or FILE.py:NAME, with any options as in 'NAME(limit=2)'"
     transform.add_argument("--pass", dest="passes", action="append", required=True, metavar="PASS", help=purpose)
     transform.add_argument("--keep", action="append", default=[], metavar="BLOB", help="keep this inner blob too")
     transform.add_argument("--verify", action="store_true", help="write nothing unless the outputs stay the same")

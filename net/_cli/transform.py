@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import re
 import traceback
 from argparse import Namespace
 
@@ -11,12 +13,14 @@ from netbrew.net._cli import writers
 from netbrew.net._cli.files import Model, is_folder
 from netbrew.net._cli.inputs import Inputs
 from netbrew.ops import NetError
-from netbrew.transforms import Pipeline, TransformError, VerificationError, find_pass
+from netbrew.transforms import Pass, Pipeline, Transform, TransformError, VerificationError, find_pass
+
+_WITH_OPTIONS = re.compile(r"(.+?\w)(\(\w+\s*=.*\))", re.DOTALL)
 
 
 def main(options: Namespace) -> None:
     is_folder(options.output)  # a bad name is refused before the work
-    pipeline = Pipeline(map(find_pass, options.passes))
+    pipeline = Pipeline(map(_configured, options.passes))
     model = Model.read(options.net, options.init)
     if not options.allow_writes:
         writers.refuse(model.init_net, "init net")  # folding evaluates it
@@ -35,13 +39,36 @@ def main(options: Namespace) -> None:
         raise VerificationError(error.cause, f"{hint} Nothing was written.".lstrip()) from None
     except NetError:
         raise
-    except Exception as error:  # a fault in the user's own pass
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
-        raise TransformError(cause, " ".join(getattr(error, "__notes__", ()))) from None
+    except Exception as error:  # a wrong option, or a fault in the user's own pass
+        raise TransformError(_located(error), " ".join(getattr(error, "__notes__", ()))) from None
     model.write(options.output)
     print(report)
     if options.verify and not pipeline.preserves:
         names = ", ".join(step.name for step in pipeline.steps if not step.preserves)
         print(f"Not verified, as they are meant to change the results: {names}")
     print(f"Wrote {options.output}: {len(model.net.op):,} operators, from {count:,}")
+
+
+def _configured(text: str) -> Transform:
+    """A pass by its name, which may be followed by options as in Python: `clip_gradients(limit=0.1)`."""
+    if not (match := _WITH_OPTIONS.fullmatch(text)):
+        return find_pass(text)
+    found = find_pass(match[1])
+    if not isinstance(found, Pass):
+        raise TransformError(f"{match[1]} takes no options")
+    try:
+        keywords = (node for node in ast.walk(ast.parse(f"f{match[2]}")) if isinstance(node, ast.keyword))
+        configured: Transform = found(**{str(node.arg): ast.literal_eval(node.value) for node in keywords})
+    except (SyntaxError, ValueError):
+        raise TransformError(f"--pass {text}: options must be literals, as in freeze(names=['conv1_w'])") from None
+    except TypeError as error:
+        raise TransformError(str(error)) from None
+    return configured
+
+
+def _located(error: Exception) -> str:
+    """The error with the user's line that raised it, if there is one."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not frame.f_globals.get("__name__", "").startswith(("netbrew.", "contextlib")):
+            return f"{type(error).__name__} at {frame.f_code.co_filename}:{line}: {error}"
+    return f"{type(error).__name__}: {error}"

@@ -139,6 +139,10 @@ def test_input_types_and_odd_names(netbrew):
         ("draw model -o net.docx", "must end in"),
         ("diff model absent.pb", "No such file"),
         ("transform model --pass rules.py:swosh -o out", 'Did you mean "swish"'),
+        ("transform model --pass fold_batchnorm -o out", 'Did you mean "fold_batch_norm"'),
+        ("transform model --pass rules.py:swish(a=1) -o out", "takes no options"),
+        ("transform model --pass to_inference(output=[]) -o out", "Its options"),
+        ("transform model --pass to_inference(outputs=open('f','w')) -o out", "must be literals"),
         ("transform model --pass rules.py:buggy -o out", "KeyError at rules.py:12"),
         ("transform model --pass rules.py:swish --verify -o out", "--input"),
         ("transform model --pass rules.py:wrong --input x=4x3 --verify -o out", "wrong changed the results"),
@@ -174,6 +178,11 @@ def test_transform_then_diff(netbrew):
     assert "+ Swish" in Path("changes.dot").read_text()
     assert "0 applied" in netbrew("transform model --pass rules.py:swish --keep gate -o kept")
     assert netbrew("diff model kept") == ""
+
+
+def test_a_built_in_pass_takes_options(netbrew):
+    netbrew("transform model --pass to_inference(outputs=['h']) -o out")
+    assert [op.type for op in load_net("out/predict_net.pb").op] == ["FC"]
 
 
 def test_diff_sees_weights(netbrew):
