@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from netbrew.ops._errors import DataError, NetError, OperatorError
 from netbrew.ops._native.kernel import FAULTED, Kernel, Rank, float_word
 from netbrew.ops._native.memory import require_fit
-from netbrew.ops._native.walker import HEADER
+from netbrew.ops._native.walker import HEADER, MAX_SPLIT
 from netbrew.ops._size import Size, present, whole
 from netbrew.ops._spec import Array, DType, Shape, Spec
 from netbrew.ops._tensor import Buffer, Tensor
@@ -66,7 +66,7 @@ class Steps:
         self._code = self.each_run
 
     def run(self, kernel: Kernel, *values: Any, cost: int | None = None, note: str = "") -> None:
-        """Call the kernel with these arguments, all but `start`, `stop` and `part`.
+        """Call the kernel with these arguments, all but `start`, `stop` and `thread`.
 
         For a tensor parameter pass a Tensor, a constant (an array or a tuple of ints), or None, which the kernel
         sees as empty. `cost` decides how many threads share the call; by default it is the elements passed.
@@ -102,8 +102,9 @@ class Steps:
                 work = whole(value)
         if work > 0:
             cost = elements if cost is None else present(cost)
-            parts = min(self.parts(cost), work)
-            row = kernel.address(tuple(dtypes)), work, parts, HEADER + len(words), *words
+            threads = min(self.parts(cost), work)
+            split = min(self.split(cost), present(work) // present(threads))
+            row = kernel.address(tuple(dtypes)), work, threads, split, HEADER + len(words), *words
             if code is self.each_run:
                 code.sizes += [(at, word) for at, word in enumerate(row, position) if type(word) is Size]
             code.words += map(present if code is self.each_run else int, row)
@@ -114,6 +115,11 @@ class Steps:
     def parts(self, cost: int) -> int:
         """How many threads a call of this cost is worth."""
         return max(1, min(self.threads, present(cost) // PART_COST))
+
+    def split(self, cost: int) -> int:
+        """Into how many parts to cut each thread's share, so that a faster thread can take some from a slower one."""
+        threads = self.parts(cost)
+        return max(1, min(MAX_SPLIT, present(cost) // (threads * 4 * PART_COST))) if threads > 1 else 1
 
     def scratch(self, shape: Shape, dtype: DTypeLike) -> Tensor:
         """Uninitialised memory for the length of this operator."""

@@ -47,7 +47,9 @@ class Table:
         self._words = np.array(words, np.int64)
         self._positions, self._regions, offsets = np.array(links, np.int64).reshape(-1, 3).T
         self._words[self._positions] += offsets
-        self._shared = any(code.words[step.position + walker.PARTS] > 1 for code in self._codes for step in code.steps)
+        self._shared = any(
+            code.words[step.position + walker.THREADS] > 1 for code in self._codes for step in code.steps
+        )
 
     def link(self, addresses: Sequence[int], counts: Mapping[Count, int] | None = None) -> LinkedTable:
         """A runnable copy for regions at these addresses. The caller keeps that memory alive."""

@@ -119,9 +119,14 @@ def needs_relayout(form: Form, channels_last: bool) -> bool:
     return form.channels_last != channels_last and layout_matters(form.shape)
 
 
-@functools.lru_cache(maxsize=1024)
 def lower_move(form: Form, channels_last: bool, threads: int) -> Lowered:
     """A copy of a value, into the given layout."""
+    is_elastic = any(type(size) is Size for size in form.shape)  # then it is for one plan alone
+    return (_lower_move.__wrapped__ if is_elastic else _lower_move)(form, channels_last, threads)
+
+
+@functools.lru_cache(maxsize=1024)
+def _lower_move(form: Form, channels_last: bool, threads: int) -> Lowered:
     spec = Spec(form.shape, form.dtype)
     source = Tensor(spec, Buffer(spec.nbytes), 0, form.channels_last)
     target = Tensor(spec, Buffer(spec.nbytes), 0, channels_last)

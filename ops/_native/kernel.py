@@ -41,7 +41,7 @@ Fault: TypeAlias = tuple[int, int] | None  # two numbers for the kernel's `fault
 
 # What an entry point returns. Numba returns 0 when the kernel raises, as a bounds check does.
 RAISED, DONE, FAULTED = 0, 1, 2
-_SUPPLIED = ("start", "stop", "part")  # by the walker, not by the table
+_SUPPLIED = ("start", "stop", "thread")  # by the walker, not by the table
 _SCALARS = (int, bool, float, Double)
 
 
@@ -112,8 +112,9 @@ def kernel(
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Make a kernel of a function whose annotations say how it sees each tensor. Kernels can't allocate.
 
-    `split` names the parameter that counts the work: a tensor by its first axis, or an int. Each thread then gets a
-    range of it in the parameters `start` and `stop`, and its number in `part`, if there is such a parameter.
+    `split` names the parameter that counts the work: a tensor by its first axis, or an int. The kernel is then called
+    for ranges of it, in the parameters `start` and `stop`. A parameter `thread` gets a number below `steps.threads`,
+    for choosing scratch memory; no result may depend on it.
 
     A kernel that finds bad data returns two ints. `fault` is the message for that: `{0}` and `{1}` stand for the
     ints, and `{name}` for a parameter.
@@ -131,8 +132,8 @@ _body: Any = None  # each entry point is a copy of `_entry` with these two bound
 _unpack: Any = None
 
 
-def _entry(words: int, start: int, stop: int, part: int, report: int) -> Any:
-    return _status(_body(*_unpack(words, start, stop, part)), report)
+def _entry(words: int, start: int, stop: int, thread: int, report: int) -> Any:
+    return _status(_body(*_unpack(words, start, stop, thread)), report)
 
 
 @jit.intrinsic
@@ -174,7 +175,7 @@ def _unpacker(layout: list[tuple[str, Any]]) -> Callable[..., Any]:
         values = [supplied[name] if name in supplied else read(kind) for name, kind in layout]
         return context.make_tuple(builder, arguments, values)
 
-    return jit.intrinsic(lambda typing, words, start, stop, part: (arguments(*[types.int64] * 4), emit))
+    return jit.intrinsic(lambda typing, words, start, stop, thread: (arguments(*[types.int64] * 4), emit))
 
 
 def _array(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:

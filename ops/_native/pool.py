@@ -18,7 +18,7 @@ class _Crew:
     """Workers around one board. They spin in native code while there is work, and sleep on a lock otherwise."""
 
     def __init__(self, threads: int) -> None:
-        words = (walker.MAX_PARTS + 1) * walker.LINE_WORDS
+        words = (walker.MAX_THREADS * walker.MAX_SPLIT + 1) * walker.LINE_WORDS
         self.threads = threads
         self.board = Memory(words * WORD)
         self._words = self.board.array((words,), np.dtype(np.int64))
@@ -92,9 +92,9 @@ class _Pool:
 def _default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
-        return min(int(asked), walker.MAX_PARTS)
+        return min(int(asked), walker.MAX_THREADS)
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(usable, walker.MAX_PARTS)
+    return min(usable, walker.MAX_THREADS)
 
 
 pool = _Pool()
@@ -109,6 +109,6 @@ def get_num_threads() -> int:
 
 def set_num_threads(threads: int | None) -> None:
     """Set the thread count for later runs. None restores the default: OMP_NUM_THREADS, or else the usable CPUs."""
-    if threads is not None and not 1 <= operator.index(threads) <= walker.MAX_PARTS:
-        raise ValueError(f"the number of threads must be from 1 to {walker.MAX_PARTS}, not {threads}")
+    if threads is not None and not 1 <= operator.index(threads) <= walker.MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {walker.MAX_THREADS}, not {threads}")
     pool.threads = _default_threads() if threads is None else int(threads)

@@ -15,8 +15,8 @@ from netbrew.ops._native import jit
 from netbrew.ops._native.kernel import DONE
 from netbrew.ops._native.words import WORD, call_entry, give_way, peek, poke, relax, swap_if
 
-# A step's header.
-ENTRY, WORK, PARTS, LENGTH, HEADER = range(5)
+# A step's header. Its work is cut into SPLIT parts for each of THREADS threads.
+ENTRY, WORK, THREADS, SPLIT, LENGTH, HEADER = range(6)
 # A request to walk: the rows, the board (or 0, to go alone), and what comes back after a failure.
 BEGIN, END, BOARD, STATUS, REPORT = range(5)
 REQUEST_WORDS = REPORT + 2
@@ -24,18 +24,18 @@ REQUEST_WORDS = REPORT + 2
 LINE_WORDS = 16
 TICKET, STEP, ACTIVE, CLOSED = range(4)
 CLAIMED, FINISHED = range(2)  # a part's line also has a STATUS and a REPORT
-# A ticket counts the offers, and has the number of parts in its low bits, so that the two are read together.
-MAX_PARTS = 1023
+# A ticket counts the offers, and has the step's THREADS and SPLIT in its low bits, so that all are read together.
+MAX_THREADS, MAX_SPLIT = 1023, 7
 IDLE_SPINS = 1 << 14  # about half a millisecond, which bridges the Python between two runs
 
 
 @jit.inline
-def _run_part(step: int, part: int, outcome: int) -> bool:
-    work, parts = peek(step, WORK), peek(step, PARTS)
+def _run_part(step: int, part: int, thread: int, outcome: int) -> bool:
+    work, parts = peek(step, WORK), peek(step, THREADS) * peek(step, SPLIT)
     align = -16 if work >= 1024 * parts else -1  # long ranges start on a cache line
     start = work * part // parts & align
     stop = work if part + 1 == parts else work * (part + 1) // parts & align
-    status = call_entry(peek(step, ENTRY), step + HEADER * WORD, start, stop, part, outcome + REPORT * WORD)
+    status = call_entry(peek(step, ENTRY), step + HEADER * WORD, start, stop, thread, outcome + REPORT * WORD)
     poke(outcome, STATUS, status)
     return bool(status == DONE)
 
@@ -55,27 +55,27 @@ def _wait(spins: int) -> None:
 
 @jit.inline
 def _take_parts(board: int, ticket: int, own: int) -> None:
-    """Run this thread's own part, whose data it probably has in its cache, and then any that are left."""
-    parts = ticket & MAX_PARTS
-    for turn in range(parts if own < parts else 0):
-        part = (own + turn) % parts
-        line = _line(board, part)
-        claimed = peek(line, CLAIMED)
-        if claimed < ticket and swap_if(line, CLAIMED, claimed, ticket):
-            _run_part(peek(board, STEP), part, line)
-            poke(line, FINISHED, ticket)
+    """Run this thread's own parts, whose data it probably has in its cache, and then others' from their far ends."""
+    threads, split = ticket & MAX_THREADS, ticket // (MAX_THREADS + 1) & MAX_SPLIT
+    for turn in range(threads if own < threads else 0):
+        for number in range(split):
+            part = (own + turn) % threads * split + (split - 1 - number if turn else number)
+            line = _line(board, part)
+            claimed = peek(line, CLAIMED)
+            if claimed < ticket and swap_if(line, CLAIMED, claimed, ticket):
+                _run_part(peek(board, STEP), part, own, line)
+                poke(line, FINISHED, ticket)
 
 
 @jit.inline
 def _share(step: int, board: int, request: int) -> bool:
-    parts = peek(step, PARTS)
-    ticket = (peek(board, TICKET) | MAX_PARTS) + 1 + parts
-    poke(_line(board, 0), CLAIMED, ticket)
+    threads, split, offer = peek(step, THREADS), peek(step, SPLIT), (MAX_THREADS + 1) * (MAX_SPLIT + 1)
+    ticket = (peek(board, TICKET) // offer + 1) * offer + split * (MAX_THREADS + 1) + threads
     poke(board, STEP, step)
     poke(board, TICKET, ticket)
-    good = _run_part(step, 0, request)
     _take_parts(board, ticket, 0)
-    for part in range(1, parts):
+    good = True
+    for part in range(threads * split):
         line, spins = _line(board, part), 0
         while peek(line, FINISHED) != ticket:
             _wait(spins)
@@ -94,11 +94,11 @@ def _walk(request: int) -> int:
     if board:
         poke(board, ACTIVE, 1)
     while good and step < end:
-        if board and peek(step, PARTS) > 1:
+        if board and peek(step, THREADS) > 1:
             good = _share(step, board, request)
         else:
-            for part in range(peek(step, PARTS)):
-                good = good and _run_part(step, part, request)
+            for part in range(peek(step, THREADS) * peek(step, SPLIT)):
+                good = good and _run_part(step, part, 0, request)
         if good:
             step += peek(step, LENGTH) * WORD
     if board:

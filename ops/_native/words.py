@@ -51,7 +51,7 @@ def swap_if(typing: Any, address: Any, index: Any, old: Any, new: Any) -> Any:
 
 
 @intrinsic
-def call_entry(typing: Any, entry: Any, words: Any, start: Any, stop: Any, part: Any, report: Any) -> Any:
+def call_entry(typing: Any, entry: Any, words: Any, start: Any, stop: Any, thread: Any, report: Any) -> Any:
     """Call a kernel's entry point by its address."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -77,9 +77,9 @@ def _multiplier(lanewise: bool) -> Kernel:
         high: float,
         start: int,
         stop: int,
-        part: int,
+        thread: int,
     ) -> None:
-        own_rows = part * plan.row_block
+        own_rows = thread * plan.row_block
         for job in range(start, stop):
             for row in range(jobs[job, FIRST_ROW], jobs[job, END_ROW], plan.row_block):
                 rows = min(plan.row_block, jobs[job, END_ROW] - row)

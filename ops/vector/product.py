@@ -140,21 +140,26 @@ class Product:
         runs = _offsets(outer, "a")
         blocks = _depth_blocks(len(runs), run.size, slices[2])
 
-        ranges = itertools.product(
-            cut(rows, slices[0], TILE_ROWS[panel // LANES]),
-            cut(panels, slices[1]),
-            enumerate(cut(len(blocks), slices[2])),
-        )
-        grid = [(0, 0, n * self.C.size // slices[2], 0, *r, *p, *d) for r, p, (n, d) in ranges]
+        # If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
+        few = self.columns.a or depth * columns // (slices[1] * slices[2]) <= _CACHED
+        row_block = ROW_MULTIPLE * (2 if few else max(2, min(10, _CACHED // (min(depth, _DEPTH_BLOCK) * ROW_MULTIPLE))))
+        by_rows, by_panels, by_depth = slices
+        if len(b_starts) < steps.parts(cost) * (split := steps.split(cost)):
+            if rows >= by_rows * split * (ROW_MULTIPLE if few else row_block):
+                by_rows *= split
+            else:
+                by_panels *= max(1, min(split, panels // by_panels))
+        cuts = cut(rows, by_rows, TILE_ROWS[panel // LANES]), cut(panels, by_panels)
+        grid = [
+            (0, 0, number * self.C.size // by_depth, 0, *some_rows, *some_panels, *some_blocks)
+            for number, some_blocks in enumerate(cut(len(blocks), by_depth))
+            for some_rows, some_panels in itertools.product(*cuts)
+        ]
         starts = np.zeros((len(b_starts), 1, 10), np.int64)
         starts[:, 0, 0], starts[:, 0, 1] = self.start.a + _offsets(self.batch, "a"), b_starts
         starts[:, 0, 2], starts[:, 0, 3] = self.start.c + _offsets(self.batch, "c"), np.arange(len(b_starts)) * columns
         jobs = (starts + grid).reshape(-1, 10)
 
-        # If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
-        block = min(depth, _DEPTH_BLOCK)
-        few = self.columns.a or depth * columns // (slices[1] * slices[2]) <= _CACHED
-        row_block = ROW_MULTIPLE * (2 if few else max(2, min(10, _CACHED // (block * ROW_MULTIPLE))))
         clamp = (finish.low, finish.high) != (-math.inf, math.inf)
         steps.run(
             multiply_lanewise if self.columns.a else multiply,

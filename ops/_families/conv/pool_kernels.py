@@ -165,9 +165,9 @@ def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kern
         lines: int,
         start: int,
         stop: int,
-        part: int,
+        thread: int,
     ) -> None:
-        width, own, end = W.input * channels, part * columns.shape[1], stop * W.output * channels
+        width, own, end = W.input * channels, thread * columns.shape[1], stop * W.output * channels
         image, depth, row = _locate(start, D.output, H.output)
         for line in range(start, stop):
             (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)
@@ -236,10 +236,10 @@ def _backward_kernel(share: Function) -> Kernel:
         lines: int,
         start: int,
         stop: int,
-        part: int,
+        thread: int,
     ) -> None:
         width, per_image, cleared = W.input * channels, D.input * H.input, start
-        ys, dys = 2 * part * stretched.shape[1], (2 * part + 1) * stretched.shape[1]
+        ys, dys = 2 * thread * stretched.shape[1], (2 * thread + 1) * stretched.shape[1]
         image, depth, row = start // per_image, 0, 0
         while image * per_image < stop:
             (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)

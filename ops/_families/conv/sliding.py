@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._families.conv import depthwise
 from netbrew.ops._families.conv.taps import Axis, sum_taps
 from netbrew.ops._families.conv.window import Geometry
 from netbrew.ops._families.conv.winograd import Taps, Winograd
@@ -50,7 +51,9 @@ class Convolution:
     order: str
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
-        if self._is_depthwise:
+        if self._is_depthwise and depthwise.suits(self.geometry):
+            depthwise.convolve(steps, self.geometry, X, self._by_tap(steps, W), Y, finish)
+        elif self._is_depthwise:
             sum_taps(steps, X.stored, self._by_tap(steps, W), Y.stored, self._reads(), finish)
         elif (winograd := self._winograd) and winograd.pays(least_patches=14):
             w = self._strides(W)

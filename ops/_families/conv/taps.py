@@ -7,15 +7,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from netbrew.ops.kit import Array, Cube, Flat, Kernel, Rows, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.product import Finish, finished
-from netbrew.ops.vector.simd import LANES, Vec, fma, load, maximum, minimum, splat, store, zeros
-
-_STRIP = 14  # pixels whose inputs stay in the first-level cache while all their channels are done
+from netbrew.ops.vector.simd import LANES, Vec, fma, load, store, zeros
 
 # For each position and tap of an axis: whether the tap exists, and its offsets in the source and in the weights.
 Axis: TypeAlias = tuple[Array, Array, Array]
@@ -26,12 +24,6 @@ def sum_taps(
 ) -> None:
     """`source` and `target` start with the batch, and `target` ends with the channels. No weights count as ones."""
     if not target.size:
-        return
-    if weights and [exists.shape[1] for exists, _, _ in axes] == [3, 3]:
-        above, beside = (np.where(exists, reads, -1) for exists, reads, _ in axes)
-        image = target.reshape(-1, *target.shape[-2:])
-        tensors = source.reshape(target.shape[0], -1), weights, image
-        steps.run(_three_by_three, *tensors, above, beside, *finish.arguments, cost=4 * image.size)
         return
     *outer, columns = axes
     lines = (np.ones((1, 1), bool), np.zeros((1, 1), np.int64), np.zeros((1, 1), np.int64))
@@ -116,73 +108,6 @@ def _summer(weighted: bool) -> Kernel:
                     store(target, pixel + c, finished(total, finish, c, pixel + c, count), count)
 
     return sum_taps
-
-
-@inline
-def _three(source: Flat, at: int, step: int, count: int) -> tuple[Vec, Vec, Vec]:
-    return load(source, at, count), load(source, at + step, count), load(source, at + 2 * step, count)
-
-
-@inline
-def _column(lines: tuple[Flat, ...], at: int, weights: tuple[Vec, ...], count: int, missing: int) -> Vec:
-    """`missing` has a bit for each line."""
-    total = zeros(lines[0]) if missing & 1 else weights[0] * load(lines[0], at, count)
-    if not missing & 2:
-        total = fma(weights[1], load(lines[1], at, count), total)
-    if not missing & 4:
-        total = fma(weights[2], load(lines[2], at, count), total)
-    return total
-
-
-@inline
-def _pixels(
-    source: Flat, rows: tuple[int, ...], beside: Rows, weights: Rows, target: Cube, line: int,
-    first: int, end: int, c: int, count: int, finish: tuple[Any, ...],
-) -> None:  # fmt: skip
-    """One vector of channels along part of a line, with the nine weights in registers."""
-    (_, width, channels), (scale, bias, addend, low, high) = target.shape, finish
-    left, middle = _three(weights, c, 3 * channels, count), _three(weights, c + channels, 3 * channels, count)
-    right = _three(weights, c + 2 * channels, 3 * channels, count)
-    factor = load(scale, c, count) if len(scale) else splat(1, source)
-    offset = load(bias, c, count) if len(bias) else zeros(source)
-    lines = source[np.uint64(c + rows[0]) :], source[np.uint64(c + rows[1]) :], source[np.uint64(c + rows[2]) :]
-    missing = (rows[0] < 0) + 2 * (rows[1] < 0) + 4 * (rows[2] < 0)
-    for x in range(np.uint64(first), np.uint64(end)):
-        x0, x1, x2 = beside[x, 0], beside[x, 1], beside[x, 2]
-        if (x0 | x1 | x2 | -missing) >= 0:
-            total = _column(lines, x0, left, count, 0) + _column(lines, x1, middle, count, 0)
-            total += _column(lines, x2, right, count, 0)
-        else:
-            total = _column(lines, x1, middle, count, missing) if x1 >= 0 else zeros(source)
-            if x0 >= 0:
-                total += _column(lines, x0, left, count, missing)
-            if x2 >= 0:
-                total += _column(lines, x2, right, count, missing)
-        at = (line * width + np.int64(x)) * channels + c
-        total = fma(total, factor, offset)
-        if len(addend):
-            total += load(addend, at, count)
-        store(target, at, minimum(maximum(total, low), high), count)
-
-
-@kernel(split="target")
-def _three_by_three(
-    source: Rows, weights: Rows, target: Cube, above: Rows, beside: Rows,
-    scale: Flat, bias: Flat, addend: Flat, low: float, high: float, start: int, stop: int,
-) -> None:  # fmt: skip
-    """`above` and `beside` have the offsets of each position's three taps, and -1 where one is missing."""
-    (_, width, channels), finish = target.shape, (scale, bias, addend, low, high)
-    for line in range(start, stop):
-        n, y = divmod(line, len(above))
-        image, rows = source[n], (above[y, 0], above[y, 1], above[y, 2])
-        for first in range(0, width, _STRIP):
-            end = min(first + _STRIP, width)
-            if channels < LANES:
-                _pixels(image, rows, beside, weights, target, line, first, end, 0, channels, finish)
-                continue
-            for next_c in range(0, channels, LANES):
-                c = min(next_c, channels - LANES)
-                _pixels(image, rows, beside, weights, target, line, first, end, c, LANES, finish)
 
 
 _plain, _weighted = _summer(weighted=False), _summer(weighted=True)

@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from netbrew.ops._errors import ArgumentWarning
+from netbrew.ops.kit import ArgumentWarning
 from netbrew.ops.kit import OperatorError, Shape, ShapeError, Spec
 
 EXPLICIT, VALID, SAME, CAFFE = range(4)  # the values of legacy_pad

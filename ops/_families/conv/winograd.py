@@ -65,11 +65,13 @@ class Winograd(NamedTuple):
             n for n in range(1, parts + 1) if parts % n == 0 and (n == parts or self.patches * n >= 24 * parts)
         )
         by_panels = min(by_panels, panels)
-        jobs = [(*a, *b) for a, b in itertools.product(cut(self.patches, parts // by_panels), cut(panels, by_panels))]
+        by_patches = parts // by_panels
+        by_patches *= max(1, min(steps.split(self._cost), self.patches // (24 * by_patches)))
+        jobs = [(*a, *b) for a, b in itertools.product(cut(self.patches, by_patches), cut(panels, by_panels))]
         longest = max(job[1] - job[0] for job in jobs)
         block = min(longest, 24 if longest > 60 or self.channels <= 32 else 30)
-        V, M = (steps.scratch((parts, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, PANEL))
-        spare, rows = steps.scratch((parts, SPARE), X.dtype), _row_table(block, channels, PANEL)
+        V, M = (steps.scratch((steps.threads, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, PANEL))
+        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), _row_table(block, channels, PANEL)
         arrays = X, U, Y, np.array(jobs), rows, (0,), V, M, spare
         steps.run(_convolve, *arrays, self, *finish.arguments, cost=self._cost)
 
@@ -143,9 +145,9 @@ def _convolve(
     high: float,
     start: int,
     stop: int,
-    part: int,
+    thread: int,
 ) -> None:
-    V, M, spare, finish = inputs[part], products[part], spares[part], (scale, bias, addend, low, high)
+    V, M, spare, finish = inputs[thread], products[thread], spares[thread], (scale, bias, addend, low, high)
     depth, units, v_step, m_step = shape.channels, _whole(shape.units), len(V) // 36, len(M) // 36
     for job in range(start, stop):
         for first in range(jobs[job, 0], jobs[job, 1], len(rows)):
@@ -180,12 +182,12 @@ def _correlate(
     block: int,
     start: int,
     stop: int,
-    part: int,
+    thread: int,
 ) -> None:
     """Each job sums the filter's gradient, in the basis, over its patches."""
     channels, units = _whole(shape.channels), _whole(shape.units)
     for job in range(start, stop):
-        V, Z, S, spare = inputs[job], outputs[job], sums[job], spares[part]
+        V, Z, S, spare = inputs[job], outputs[job], sums[job], spares[thread]
         v_step, z_step, s_step = len(V) // 36, len(Z) // 36, len(S) // 36
         for first in range(jobs[job, 0], jobs[job, 1], block):
             count = min(block, jobs[job, 1] - first)
@@ -203,10 +205,10 @@ def _correlate(
 
 @kernel(split="work")
 def _transform_filter(
-    W: Flat, taps: Taps, shape: Winograd, spares: Rows, U: Flat, work: int, start: int, stop: int, part: int
+    W: Flat, taps: Taps, shape: Winograd, spares: Rows, U: Flat, work: int, start: int, stop: int, thread: int
 ) -> None:
     """U has, for each panel of units, 36 matrices of the channels by the panel's width."""
-    spare, depth = spares[part], shape.channels
+    spare, depth = spares[thread], shape.channels
     for item in range(start, stop):
         vector, channel = divmod(item, depth)
         unit = vector * LANES
@@ -222,9 +224,9 @@ def _transform_filter(
 
 @kernel(split="work")
 def _gather_filter(
-    sums: Rows, taps: Taps, shape: Winograd, spares: Rows, dW: Flat, work: int, start: int, stop: int, part: int
+    sums: Rows, taps: Taps, shape: Winograd, spares: Rows, dW: Flat, work: int, start: int, stop: int, thread: int
 ) -> None:
-    spare, size = spares[part], sums.shape[1]
+    spare, size = spares[thread], sums.shape[1]
     for item in range(start, stop):
         for point in range(36):
             at = point * (size // 36) + item * LANES

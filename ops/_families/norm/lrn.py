@@ -150,10 +150,10 @@ def _lrn(
     count: int,
     start: int,
     stop: int,
-    part: int,
+    thread: int,
 ) -> None:
     channels, below, above, _ = blocks
-    squares = part * scratch.shape[1] + above
+    squares = thread * scratch.shape[1] + above
     for block in range(start, stop):
         begin = block * blocks.length
         length = min(blocks.length, len(X) - begin)
@@ -180,10 +180,10 @@ def _lrn_gradient(
     count: int,
     start: int,
     stop: int,
-    part: int,
+    thread: int,
 ) -> None:
     channels, below, above, _ = blocks
-    squares = 2 * part * scratch.shape[1] + above
+    squares = 2 * thread * scratch.shape[1] + above
     ratios = squares + scratch.shape[1]
     for block in range(start, stop):
         begin = block * blocks.length
