@@ -114,6 +114,7 @@ class Subject:
         self.losses, self.shapes = graph.losses, graph._facts.shapes
         if self.model:
             self._store_training(graph, self.model, gradients)
+        self._outline.inputs.update(dict.fromkeys(graph.inputs, 0))  # a Graph gains an input only on purpose
         self._audit(culprit)
 
     def call(self, culprit: str, function: Callable[..., object], arguments: Sequence[object]) -> None:
