@@ -7,6 +7,7 @@ process's CPU time, the best of the rounds.
 """
 
 import argparse
+import gc
 import time
 
 from netbrew.net.model_helper import ModelHelper
@@ -41,6 +42,7 @@ def measure(operators):
             raise RuntimeError(f"the rule should match in every block: {report}")
         rule_done.append(time.process_time())
 
+    gc.collect()  # the last round's net
     start = time.process_time()
     model.AddGradientOperators([loss], pre_grad_net_transformer_fun=hook)
     return rule_done[0] - start, time.process_time() - rule_done[0]

@@ -78,12 +78,15 @@ class Builder:
             return next(iter(self._insert(op_def, given, [outputs or "", *[""] * least][:least], neighbour)), None)
         return self._insert(op_def, given, [""] * outputs if isinstance(outputs, int) else outputs, neighbour)
 
-    def like(self, node: Node, inputs: Iterable[Value] | None = None, **arguments: Any) -> tuple[Value, ...]:
-        """Add a copy of an operator, with other inputs or some other arguments if given. Returns all its outputs."""
+    def like(
+        self, node: Node, inputs: Iterable[Value] | None = None, outputs: Sequence[str] | None = None, **arguments: Any
+    ) -> tuple[Value, ...]:
+        """Add a copy of an operator, with other inputs, output names or arguments if given. Returns all its outputs."""
         op_def = caffe2_pb2.OperatorDef()
         op_def.CopyFrom(node.op)
         Arguments(op_def).update(arguments)
-        return self._insert(op_def, node.inputs if inputs is None else list(inputs), [""] * len(node.outputs), node)
+        wishes = [""] * len(node.outputs) if outputs is None else outputs
+        return self._insert(op_def, node.inputs if inputs is None else list(inputs), wishes, node)
 
     def constant(self, array: ArrayLike, name: str | None = None) -> Value:
         """A new weight with these contents. Python's floats become float32."""

@@ -103,9 +103,14 @@ class Dice:
         return dict(zip(random, seeds, strict=True))
 
 
-def execute(net_def: caffe2_pb2.NetDef, feeds: Mapping[str, Any], seeds: Mapping[int, int]) -> dict[str, Any]:
-    """The blobs after a run, less those that depend on a missing one. What unrun operators write comes from `feeds`."""
-    blobs = dict(feeds)
+class Run(NamedTuple):
+    blobs: dict[str, Any]  # all but those that depend on a missing one
+    trace: list[int]  # a hash of each operator that ran
+
+
+def execute(net_def: caffe2_pb2.NetDef, feeds: Mapping[str, Any], seeds: Mapping[int, int]) -> Run:
+    """What the operators that aren't run would write comes from `feeds`, if it is there."""
+    blobs, trace = dict(feeds), []
     for index, op_def in enumerate(net_def.op):
         if is_run(op_def) and all(name in blobs for name in op_def.input):
             try:
@@ -113,9 +118,10 @@ def execute(net_def: caffe2_pb2.NetDef, feeds: Mapping[str, Any], seeds: Mapping
             except ops.NetError as error:
                 raise sites.explain(error, net_def, index) from error.__cause__
             blobs.update(zip(op_def.output, results, strict=False))
+            trace.append(hash(op_def.SerializeToString()))
             continue
         for name in (*op_def.output, *nested_names(op_def)[1]):
             blobs.pop(name, None)
             if name in feeds and not is_run(op_def):
                 blobs[name] = feeds[name]
-    return blobs
+    return Run(blobs, trace)

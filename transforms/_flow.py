@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
 from netbrew.proto import caffe2_pb2
@@ -14,6 +16,19 @@ if TYPE_CHECKING:
     from netbrew.transforms._graph import Graph
 
 _GAP = 1 << 28  # between the positions of neighbours, so that most insertions renumber nothing
+_NEVER = 1 << 30
+
+
+@contextmanager
+def growing() -> Iterator[None]:
+    """Put off Python's full garbage collections, which would walk a large graph over and over as it is built."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)
+    try:
+        yield
+    finally:
+        if old != _NEVER:  # else an enclosing call, or another thread's, restores it
+            gc.set_threshold(young, middle, old)
 
 
 class Flow:

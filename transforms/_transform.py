@@ -12,6 +12,7 @@ from typing import Any, Self, overload
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._errors import TransformError
 from netbrew.transforms._facts import Shapes
+from netbrew.transforms._flow import growing
 from netbrew.transforms._report import Miss, Report, Skip
 from netbrew.transforms._subject import Net, Subject, Target, names_of
 from netbrew.transforms._verifier import Verifier
@@ -72,7 +73,7 @@ class Transform(abc.ABC):
         return self.preserves and self.__module__.startswith("netbrew.transforms.passes")
 
     def _apply(self, subject: Subject, verifier: Verifier | None) -> Report:
-        with subject.all_or_nothing():
+        with subject.all_or_nothing(), growing():
             return self._run(subject, verifier)
 
     def _run(self, subject: Subject, verifier: Verifier | None) -> Report:

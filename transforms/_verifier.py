@@ -13,6 +13,7 @@ from netbrew.ops._machine import as_tensor, did_you_mean
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._errors import VerificationError
 from netbrew.transforms._execution import STYLES, Dice, Style, execute, is_run, make_up_inputs
+from netbrew.transforms._graph import Graph
 from netbrew.transforms._subject import Subject
 from netbrew.transforms._values import GradientSlice, parts_of
 from netbrew.transforms.autodiff import add_gradients
@@ -27,10 +28,11 @@ class Outcome:
     version: tuple[Any, ...]
     feeds: dict[str, Any]
     blobs: dict[str, Any]
+    trace: list[int]
     written: list[str]
     kept: list[str]
     gradients: dict[str, Any] | None  # by input, if the net has losses and no backward pass of its own
-    obstacle: str  # the likely reason, if nothing could be computed
+    obstacle: str
 
     @property
     def is_finite(self) -> bool:
@@ -71,12 +73,13 @@ class Verifier:
         """The blobs that agree, and those that can't be computed. Raises if any differ."""
         kept = [name for name in before.kept if name not in subject.expendable]
         known = [name for name in kept if name in before.blobs and _tells(before.blobs[name])]
-        if kept and not known:
-            raise VerificationError(f"the net can't be verified: {before.obstacle}", "Pass shapes= or inputs=.")
         try:
             after = before if before.version == _version(subject) else self._run(subject, before.feeds)
         except ops.NetError as error:
             raise VerificationError(f"{culprit} left a net that fails: {error}") from error
+        is_out_of_sight = after is not before and after.trace == before.trace  # no operator that ran has changed
+        if len(known) < len(kept) and (is_out_of_sight or not known):
+            raise VerificationError(f"{culprit} can't be verified: {before.obstacle}", "Pass shapes= or inputs=.")
         for name in known:
             if how := self._difference(before.blobs[name], after.blobs.get(name)):
                 cause = f'{culprit} changed the results: "{name}" {how}.{self._origin(name, before, after)}'
@@ -91,21 +94,27 @@ class Verifier:
     def _run(self, subject: Subject, feeds: dict[str, Any], style: Style | None = None) -> Outcome:
         """With a `style`, also make up whatever `feeds` lacks."""
         graph, init_net = subject.view(), subject.init_net or caffe2_pb2.NetDef()
-        weights = execute(init_net, feeds, self._init_dice.seeds(init_net))
+        weights, init_trace = execute(init_net, feeds, self._init_dice.seeds(init_net))
         if style:
             feeds = make_up_inputs(graph, weights, style) | feeds
         seeds = self._dice.seeds(subject.net_def)
-        blobs = execute(subject.net_def, weights | feeds, seeds)
+        blobs, trace = execute(subject.net_def, weights | feeds, seeds)
         written = [value.name for node in graph for value in node.writes if graph.final.get(value.name) is value]
         gradients = None
         if graph.losses and not any(node.is_gradient for node in graph):
             variables = [name for name, value in graph.inputs.items() if not value.is_constant]
             gradients = _gradients(subject.net_def, graph.losses, variables, weights | feeds, list(seeds.values()))
-        obstacles = [f'"{name}" has no value' for name in graph.inputs if name not in weights and name not in feeds]
-        obstacles += (f"it doesn't run {node}" for node in graph if node.writes and not is_run(node.op))
-        obstacle = next(iter(obstacles), "its results are all NaN")
         kept = [name for name in written if name in graph.kept]
-        return Outcome(_version(subject), feeds, blobs, written, kept, gradients, obstacle)
+        return Outcome(
+            _version(subject),
+            feeds,
+            blobs,
+            init_trace + trace,
+            written,
+            kept,
+            gradients,
+            _obstacle(graph, weights | feeds),
+        )
 
     def _origin(self, name: str, before: Outcome, after: Outcome) -> str:
         """The earliest blob that differs is nearest to the fault. One with another shape may just be laid out anew."""
@@ -129,6 +138,8 @@ class Verifier:
             wrong = new != old
         if not wrong.any():
             return None
+        if old.size == 1:
+            return f"was {old.flat[0]!s}, and is now {new.flat[0]!s}"
         at = tuple(map(int, np.argwhere(wrong)[0]))
         return f"differs in {wrong.sum()} of {wrong.size} elements, such as {list(at)}: {old[at]!s} became {new[at]!s}"
 
@@ -139,7 +150,7 @@ def _gradients(
     """The dense gradients of the inputs, from a copy of the net."""
     copy = net_def.__deepcopy__()
     found = add_gradients(copy, dict.fromkeys(losses))
-    blobs = execute(copy, feeds, dict(zip(Dice().seeds(copy), seeds, strict=False)))
+    blobs = execute(copy, feeds, dict(zip(Dice().seeds(copy), seeds, strict=False))).blobs
     gradients = {}
     for name in inputs:
         if name in found and all(part in blobs for part in parts_of(found[name])):
@@ -149,6 +160,20 @@ def _gradients(
             else:
                 gradients[name] = blobs[gradient]
     return gradients
+
+
+def _obstacle(graph: Graph, available: Mapping[str, Any]) -> str:
+    """The likely reason, should too little be computed."""
+    for node in graph:
+        if is_run(node.op):
+            missing = [value for value in node.inputs if value.producer is None and value.name not in available]
+            source = ""
+        else:
+            missing = [value for value in node.writes if value.is_used and value.name not in available]
+            source = f", since the verifier doesn't run {node}"
+        if missing:
+            return f'"{missing[0].name}" has no value{source}'
+    return "the net's results are all NaN"
 
 
 def _version(subject: Subject) -> tuple[Any, ...]:

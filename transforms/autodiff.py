@@ -12,6 +12,7 @@ from netbrew.ops._machine import Call, did_you_mean
 from netbrew.ops.kit import Backward, Slices
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
+from netbrew.transforms._flow import growing
 from netbrew.transforms._graph import Graph
 from netbrew.transforms._values import GradientSlice, Node, Value
 
@@ -21,6 +22,7 @@ __all__ = ["GradientSlice", "add_gradients"]
 _Gradient: TypeAlias = Value | Slices
 
 
+@growing()
 def add_gradients(
     net_def: caffe2_pb2.NetDef, seeds: Mapping[str, str | GradientSlice | None], skip: int = 0
 ) -> dict[str, str | GradientSlice]:

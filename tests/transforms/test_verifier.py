@@ -141,6 +141,9 @@ def test_nothing_is_written_or_printed_and_gaps_are_reported(net, tmp_path, capf
 def test_a_net_that_cannot_run_is_not_called_verified(net):
     with pytest.raises(VerificationError, match='can\'t be verified: "x" has no value'):
         right.apply(net, verify=True)
+    net.Iter("count", "count")
+    with pytest.raises(VerificationError, match="the rule right can't be verified"):
+        right.apply(net, inputs={"count": np.int64([0])})
     net.MatMul(["y", "y"], "z")
     with pytest.raises(VerificationError, match="fails as it is: MatMul"):
         right.apply(net, X, verify=True)
