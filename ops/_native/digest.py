@@ -6,6 +6,8 @@ names that the function uses, and hashes the code and the values as they are in 
 
 from __future__ import annotations
 
+import dis
+import functools
 import hashlib
 import sys
 from collections.abc import Iterator
@@ -43,9 +45,11 @@ def _describe(item: object) -> tuple[str, list[object]]:
         return f"function of {item.__module__}", parts  # loading it from the cache imports that module
     if isinstance(item, CodeType):
         return f"{item.co_code.hex()}{item.co_names}{item.co_varnames}", list(item.co_consts)
+    if isinstance(item, type) and issubclass(item, tuple):  # compiled code sees only a NamedTuple's fields
+        return f"{item.__module__}.{item.__qualname__}{getattr(item, '_fields', '')}", []
     if isinstance(item, type):
         members = [member for member in vars(item).values() if isinstance(member, FunctionType | property)]
-        return f"{item.__qualname__}{getattr(item, '_fields', '')}", list(members)
+        return item.__qualname__, list(members)
     if isinstance(item, property):
         return "property", [item.fget]
     if isinstance(item, ModuleType):
@@ -65,22 +69,25 @@ def _describe(item: object) -> tuple[str, list[object]]:
 
 
 def _globals_used(function: FunctionType) -> Iterator[object]:
-    """The globals that the function names, and what it may take from the modules among them."""
-    names = sorted(set(_names(function.__code__)))
+    """The globals that the function loads, and what it may take from the modules among them."""
+    loaded, mentioned = _names(function.__code__)
     spaces = [function.__globals__]
     for space in spaces:
-        for value in (space[name] for name in names if name in space):
+        for value in (space[name] for name in (loaded if space is spaces[0] else mentioned) if name in space):
             yield value
             is_own_module = isinstance(value, ModuleType) and not _is_library(value.__name__)
             if is_own_module and not any(vars(value) is known for known in spaces):
                 spaces.append(vars(value))
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+@functools.cache
+def _names(code: CodeType) -> tuple[list[str], list[str]]:
+    """The globals that the code and the functions inside it load; and all their names, attributes included."""
+    loaded = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return sorted(loaded.union(*(names for names, _ in inner))), sorted(
+        set(code.co_names).union(*(n for _, n in inner))
+    )
 
 
 def _is_library(module: str | None) -> bool:

@@ -53,13 +53,15 @@ class _Crew:
 
 class _Pool:
     def __init__(self) -> None:
-        self.threads = _default_threads()
+        self.asked: int | None = None  # by set_num_threads
+        self.processes = 1  # that share the usable CPUs
+        self.threads = _default_threads(self.processes)
         self.forget_workers()
 
     def forget_workers(self) -> None:
         """A forked child has none of its parent's threads."""
         self._crew: _Crew | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # Ctrl-C can leave it held, which must not hang that thread's exit
 
     def borrow(self) -> int:
         """Wake the workers and return their board; or 0 if another caller has them, and this one must go alone."""
@@ -89,12 +91,15 @@ class _Pool:
             crew.close()
 
 
-def _default_threads() -> int:
+def usable_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _default_threads(processes: int) -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return min(int(asked), walker.MAX_THREADS)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(usable, walker.MAX_THREADS)
+    return min(len(usable_cpus()) // processes or 1, walker.MAX_THREADS)
 
 
 pool = _Pool()
@@ -111,4 +116,11 @@ def set_num_threads(threads: int | None) -> None:
     """Set the thread count for later runs. None restores the default: OMP_NUM_THREADS, or else the usable CPUs."""
     if threads is not None and not 1 <= operator.index(threads) <= walker.MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {walker.MAX_THREADS}, not {threads}")
-    pool.threads = _default_threads() if threads is None else int(threads)
+    pool.asked = threads
+    pool.threads = _default_threads(pool.processes) if threads is None else int(threads)
+
+
+def share_cpus(processes: int) -> None:
+    """Make the default this process's part of the usable CPUs. A count that the user chose stays."""
+    pool.processes = processes
+    set_num_threads(pool.asked)

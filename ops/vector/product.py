@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netbrew.ops._native.jit import inline
-from netbrew.ops._native.kernel import Rows, kernel
+from netbrew.ops._native.kernel import Flat, Rows, kernel
 from netbrew.ops._spec import Array
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
@@ -55,6 +55,10 @@ class Finish:
     def arguments(self) -> tuple[Tensor | None, Tensor | None, Tensor | None, float, float]:
         """For a kernel, which can pass them on to `finished`."""
         return self.scale, self.bias, self.addend, self.low, self.high
+
+    def apply(self, steps: Steps, C: Tensor) -> None:
+        """As a pass of its own, over a finished matrix."""
+        steps.run(_finish_rows, C, *self.arguments)
 
 
 @inline
@@ -242,6 +246,17 @@ def _offsets(loops: Sequence[Loop], tensor: str) -> Array:
 
 def _dense_strides(shape: Sequence[int], unit: int = 1) -> list[int]:
     return [unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@kernel(split="C")
+def _finish_rows(
+    C: Rows, scale: Flat, bias: Flat, addend: Flat, low: float, high: float, start: int, stop: int
+) -> None:
+    width, finish = C.shape[1], (scale, bias, addend, low, high)
+    for row in range(start, stop):
+        for column in range(0, width, LANES):
+            at, count = row * width + column, width - column
+            store(C, at, finished(load(C, at, count), finish, column, at, count), count)
 
 
 @kernel(split="size")

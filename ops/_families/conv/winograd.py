@@ -51,7 +51,7 @@ class Winograd(NamedTuple):
         direct = self.batch * self.height * self.width * 9 * self.channels * self.units
         products = max(self.patches, least_patches) * 42 * self.channels * _whole(self.units)
         transforms = self.patches * _TRANSFORM_COST * (_whole(self.channels) + _whole(self.units))
-        return direct > 2_000_000 and products + transforms < 0.85 * direct
+        return min(self.channels, self.units) >= LANES and direct > 2_000_000 and products + transforms < 0.85 * direct
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, taps: Taps, Y: Tensor, finish: Finish) -> None:
         channels, units = _whole(self.channels), _whole(self.units)
@@ -101,6 +101,12 @@ def _whole(channels: int) -> int:
 
 
 @inline
+def _back(channel: int, channels: int) -> int:
+    """Where a vector really starts: the last one steps back to be whole, as masks are slow."""
+    return min(channel, channels - LANES)
+
+
+@inline
 def _patch(image: Rank4, shape: Winograd, number: int, top: int, left: int) -> Patch:
     """The pixels of the patch with this number, moved up and left by the padding."""
     _, height, width, channels = image.shape
@@ -108,13 +114,13 @@ def _patch(image: Rank4, shape: Winograd, number: int, top: int, left: int) -> P
     n, row = divmod(rest, -(-shape.height // 4))
     y, x = 4 * row - top, 4 * column - left
     at = ((n * height + y) * width + x) * channels
-    return Patch(at, width * channels, channels, -y, height - y, -x, width - x, channels)
+    return Patch(at, width * channels, channels, -y, height - y, -x, width - x)
 
 
 @inline
 def _from_channel(patch: Patch, channel: int) -> Patch:
-    at, row_step, column_step, top, bottom, left, right, count = patch
-    return Patch(at + channel, row_step, column_step, top, bottom, left, right, count - channel)
+    at, row_step, column_step, top, bottom, left, right = patch
+    return Patch(at + channel, row_step, column_step, top, bottom, left, right)
 
 
 @inline
@@ -122,7 +128,8 @@ def _inputs_to_basis(X: Rank4, shape: Winograd, first: int, count: int, spare: F
     channels = _whole(shape.channels)
     for i in range(count):
         patch = _patch(X, shape, first + i, shape.top, shape.left)
-        for c in range(0, channels, LANES):
+        for next_c in range(0, channels, LANES):
+            c = _back(next_c, shape.channels)
             basis.input_to_basis(X, _from_channel(patch, c), spare, V, i * channels + c, len(V) // 36)
 
 
@@ -163,8 +170,8 @@ def _convolve(
                 for i in range(count):
                     patch = _patch(Y, shape, first + i, 0, 0)
                     for c in range(column, column + width, LANES):
-                        at = i * PANEL + c - column
-                        basis.output_from_basis(M, at, m_step, spare, Y, _from_channel(patch, c), c, finish)
+                        at, unit = i * PANEL + c - column, _back(c, shape.units)
+                        basis.output_from_basis(M, at, m_step, spare, Y, _from_channel(patch, unit), unit, finish)
 
 
 @kernel(split="jobs")
@@ -195,7 +202,8 @@ def _correlate(
             for i in range(count):
                 patch = _patch(dY, shape, first + i, 0, 0)
                 for c in range(0, units, LANES):
-                    basis.output_to_basis(dY, _from_channel(patch, c), spare, Z, i * units + c, z_step)
+                    moved = _from_channel(patch, _back(c, shape.units))
+                    basis.output_to_basis(dY, moved, spare, Z, i * units + c, z_step)
             for point in range(36):
                 for column in range(0, units, PANEL):
                     b, c, width = point * z_step + column, point * s_step + column, min(PANEL, units - column)
@@ -213,7 +221,7 @@ def _transform_filter(
         vector, channel = divmod(item, depth)
         unit = vector * LANES
         for lane in range(LANES):
-            at = taps.start + channel * taps.channel + min(unit + lane, shape.units - 1) * taps.unit
+            at = taps.start + channel * taps.channel + (_back(unit, shape.units) + lane) * taps.unit
             for row in range(3):
                 for column in range(3):
                     spare[(6 * row + column) * LANES + lane] = W[np.uint64(at + row * taps.row + column * taps.column)]
@@ -236,8 +244,8 @@ def _gather_filter(
             store(spare, point * LANES, total, LANES)
         basis.filter_from_basis(spare)
         channel, unit = divmod(item * LANES, _whole(shape.units))
-        for lane in range(min(LANES, shape.units - unit)):
-            at = taps.start + channel * taps.channel + (unit + lane) * taps.unit
+        for lane in range(LANES):
+            at = taps.start + channel * taps.channel + (_back(unit, shape.units) + lane) * taps.unit
             for row in range(3):
                 for column in range(3):
                     dW[np.uint64(at + row * taps.row + column * taps.column)] = spare[(6 * row + column) * LANES + lane]

@@ -31,7 +31,6 @@ class Patch(NamedTuple):
     bottom: int
     left: int
     right: int
-    count: int  # of channels left
 
 
 @inline
@@ -83,13 +82,13 @@ def _put(target: Flat, at: int, step: int, values: tuple[Vec, ...]) -> None:
 @inline
 def _pixel(image: Flat, patch: Patch, row: int, column: int) -> Vec:
     if patch.top <= row < patch.bottom and patch.left <= column < patch.right:
-        return load(image, patch.at + row * patch.row_step + column * patch.column_step, patch.count)
+        return load(image, patch.at + row * patch.row_step + column * patch.column_step, LANES)
     return zeros(image)
 
 
 @inline
 def input_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int, step: int) -> None:
-    is_whole = patch.top <= 0 and patch.bottom >= 6 and patch.count >= LANES
+    is_whole = patch.top <= 0 and patch.bottom >= 6
     for j in range(6):
         if is_whole and patch.left <= j < patch.right:
             column = _get(image, patch.at + j * patch.column_step, patch.row_step)
@@ -122,7 +121,7 @@ def output_from_basis(
         for j in range(4):
             if j < patch.right:
                 here = patch.at + i * patch.row_step + j * patch.column_step
-                store(image, here, finished(row[j], finish, channel, here, patch.count), patch.count)
+                store(image, here, finished(row[j], finish, channel, here, LANES), LANES)
 
 
 @inline

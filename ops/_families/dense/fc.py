@@ -23,6 +23,7 @@ from netbrew.ops.kit import (
     operator,
 )
 from netbrew.ops.vector.product import Finish, Loop, Product
+from netbrew.ops.vector.simd import LANES
 
 
 class Layer(NamedTuple):
@@ -48,6 +49,12 @@ class Layer(NamedTuple):
         return Layer(rows, features, units, *((units, 1) if transposed else (1, features)), (*X.shape[:axis], units))
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
+        if not W.steady and self.feature_step == 1 and 2 * LANES <= self.rows <= min(self.units, self.features) // 4:
+            # Weights that change would be transposed on every run. A small batch is cheaper to transpose, and back.
+            units, batch = Loop(self.units, a=self.features, c=1), Loop(self.rows, b=self.features, c=self.units)
+            Product(W, X, Y, [units], [Loop(self.features, a=1, b=1)], batch).lower(steps)
+            finish.apply(steps, Y.reshape(self.rows, self.units))
+            return
         rows = Loop(self.rows, a=self.features, c=self.units)
         features = Loop(self.features, a=1, b=self.feature_step)
         Product(X, W, Y, [rows], [features], Loop(self.units, b=self.unit_step, c=1)).lower(steps, finish)
