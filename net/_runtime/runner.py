@@ -145,7 +145,8 @@ class _Stretch:
         self._memories: list[Memory] = []  # the table has their addresses
 
     def run(self) -> int:
-        rebound = self._generation is not generation.now or self._plan.threads != pool.threads
+        now = generation.now  # whatever changes from here on brings the next run back to `_bind`
+        rebound = self._generation is not now or self._plan.threads != pool.threads
         if rebound and not self._bind():
             return self._runner.run_on_host(self._start)
         try:
@@ -166,12 +167,13 @@ class _Stretch:
                 blob.touch()
         if rebound:
             self._declare(self._plan.results)
+            self._generation = now  # last, so that a run cut short by Ctrl-C binds again
         return self._planner.stop
 
     def _bind(self) -> bool:
         """Pick the plan for the inputs as they now are, and link it. False if the first operator can't be planned."""
         runner = self._runner
-        self._generation, now = None, generation.now  # whatever changes from here on brings the next run back here
+        self._generation = None
         plan, self._counts = self._planner.plan()
         if not plan.pieces:
             return False
@@ -186,7 +188,6 @@ class _Stretch:
         self._memories = [runner.arena, runner.turn, *(blobs[name].memory for name in plan.sizes)]
         self._memories += [item.memory for item in plan.prepared]
         self._plan, self._table = plan, plan.table.link([memory.address for memory in self._memories], self._counts)
-        self._generation = now
         return True
 
     def _prepare(self, plan: Plan, blobs: dict[str, Blob]) -> None:
