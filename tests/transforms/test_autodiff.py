@@ -140,3 +140,11 @@ def test_errors_name_the_operator_and_leave_the_net_alone():
     with pytest.raises(ops.GradientError, match='Did you mean "step"'):
         net.AddGradientOperators(["steps"])
     assert listing(net) == before
+
+
+def test_a_shared_weight_is_summed_on_its_readers_device():
+    net, gpu = core.Net("shared"), core.DeviceOption(1, 2)
+    with core.DeviceScope(gpu):
+        net.Mul([net.Sqr("w", "square"), "w"], "loss")
+    net.AddGradientOperators(["loss"])
+    assert [op.device_option for op in net.Proto().op if op.type == "Sum"] == [gpu]
