@@ -1,7 +1,9 @@
 """Small conversions, under the names of `caffe2.python.utils`."""
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +20,18 @@ __all__ = [
     "ArgsToDict",
     "BuildUniqueMutexIter",
     "Caffe2TensorToNumpyArray",
+    "GetGPUMemoryUsageStats",
     "MakeArgument",
     "NumpyArrayToCaffe2Tensor",
+    "debug",
 ]
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 OPTIMIZER_ITERATION_NAME = "optimizer_iteration"
 ITERATION_MUTEX_NAME = "iteration_mutex"
+_MAX_GPUS = 16  # the length of Caffe2's statistics, which scripts slice
 
 
 def MakeArgument(key: str, value: Any) -> caffe2_pb2.Argument:
@@ -65,3 +73,26 @@ def BuildUniqueMutexIter(
             init_net.CreateMutex([], mutex)
             net.AtomicIter([mutex, counter], counter)
     return counter
+
+
+def GetGPUMemoryUsageStats() -> dict[str, Any]:
+    """Zeros, since netbrew takes no GPU memory. Training loops log these."""
+    by_gpu = {name: np.zeros(_MAX_GPUS, np.int64) for name in ("total_by_gpu", "max_by_gpu")}
+    return {**by_gpu, "total": 0, "max_total": 0}
+
+
+def debug(f: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Decorate a script's main function: an exception opens the debugger where it was raised, and then exits."""
+
+    @functools.wraps(f)
+    def debugged(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return f(*args, **kwargs)
+        except Exception as error:
+            import pdb  # slow to import, and it changes how `input` reads a line
+
+            traceback.print_exc()
+            pdb.post_mortem(error.__traceback__)
+            raise SystemExit(1) from error
+
+    return debugged

@@ -109,11 +109,20 @@ def ResetBlob(name: object) -> None:
 StringifyBlobName = blob_name
 
 
+class _NoSuchBlob(ops.BlobError, KeyError):
+    """Also a KeyError, which `get`, `pop` and `setdefault` rely on."""
+
+    __str__ = RuntimeError.__str__
+
+
 class _Blobs(MutableMapping[str, Any]):
     """`blobs[name]` fetches, and assigning to it feeds."""
 
     def __getitem__(self, name: object) -> Any:
-        return FetchBlob(name)
+        try:
+            return FetchBlob(name)
+        except ops.BlobError as error:
+            raise _NoSuchBlob(error.cause, error.hint) from None
 
     def __setitem__(self, name: object, value: Any) -> None:
         FeedBlob(name, value)

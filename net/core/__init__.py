@@ -2,6 +2,7 @@
 
 from netbrew.net.core._blob import BlobReference, ScopedBlobReference, ScopedName
 from netbrew.net.core._constants import DataType
+from netbrew.net.core._crossing import InjectDeviceCopiesAmongNets, InjectDeviceCopiesAmongNetsWithoutB2D
 from netbrew.net.core._device import DeviceOption, IsGPUDeviceType, device_option_equal
 from netbrew.net.core._net import Net
 from netbrew.net.core._operator import CreateOperator, IsOperator
@@ -21,6 +22,8 @@ __all__ = [
     "DeviceScope",
     "GlobalInit",
     "GradientSlice",
+    "InjectDeviceCopiesAmongNets",
+    "InjectDeviceCopiesAmongNetsWithoutB2D",
     "IsGPUDeviceType",
     "IsOperator",
     "NameScope",

@@ -260,3 +260,19 @@ def test_deduplicated_slices(aggregator, row_7):
     workspace.RunNetOnce(net)
     ids, rows = workspace.FetchBlobs(list(merged))
     assert dict(zip(ids.tolist(), rows.ravel().tolist(), strict=True)) == {7: row_7, 2: 10}
+
+
+def test_nets_that_span_devices_run_with_no_copies():
+    gpu, cpu = core.DeviceOption(caffe2_pb2.CUDA, 1), caffe2_pb2.DeviceOption()
+    init, net = core.Net("init"), core.Net("main")
+    init.ConstantFill([], "w", shape=[1], value=2.0)
+    init.RunAllOnGPU(1)
+    net.Negative(net.Sum(["w", "x", "given"], "sum", device_option=gpu), "y")
+    clones, devices = core.InjectDeviceCopiesAmongNets([init, net], {core.BlobReference("given"): gpu})
+    assert devices == {"w": gpu, "x": cpu, "given": gpu, "sum": gpu, "y": cpu}
+    assert [listing(clone) for clone in clones] == [listing(init), listing(net)]
+    assert listing(*core.InjectDeviceCopiesAmongNetsWithoutB2D([net])) == listing(net)
+    workspace.blobs.update(x=np.float32([1]), given=np.float32([4]))
+    for clone in clones:
+        workspace.RunNetOnce(clone)
+    assert workspace.FetchBlob("y") == -7

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from netbrew.net import core, utils
 
@@ -27,3 +28,19 @@ def test_the_iteration_counter_is_built_once_and_outside_scopes():
         counters = [utils.BuildUniqueMutexIter(init, net) for _ in range(2)]
     assert counters == ["optimizer_iteration"] * 2
     assert [op.type for op in (*init.Proto().op, *net.Proto().op)] == ["ConstantFill", "CreateMutex", "AtomicIter"]
+
+
+def test_debug_opens_the_debugger_only_on_an_exception(monkeypatch, capsys):
+    places = []
+    monkeypatch.setattr("pdb.post_mortem", lambda trace: places.append(trace.tb_next.tb_frame.f_locals))
+    invert = utils.debug(lambda number: 1 / number)
+    assert invert(number=4) == 0.25
+    with pytest.raises(SystemExit, match="1"):
+        invert(0)
+    assert places == [{"number": 0}]
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_no_gpu_memory_is_in_use():
+    stats = utils.GetGPUMemoryUsageStats()
+    assert np.max(stats["max_by_gpu"][:8]) == stats["total"] == 0

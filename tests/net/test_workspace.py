@@ -253,3 +253,25 @@ def test_inferred_shapes_and_the_profile():
     assert workspace.InferShapesAndTypes([net])[0]["scores"] == [2, 5]
     times = workspace.BenchmarkNet(net.Name(), 1, 2, True)
     assert len(times) == 5 and min(times) > 0
+
+
+def test_blobs_is_a_whole_mapping():
+    workspace.blobs["x"] = np.float32([1])
+    assert workspace.blobs.get("missing", 3) == 3
+    assert workspace.blobs.pop("x") == 1
+    with pytest.raises(ops.BlobError, match=r'^there is no blob "x"'):
+        workspace.blobs["x"]
+
+
+def test_changes_of_layout_follow_a_changing_batch():
+    """Two nets that meet the same lengths must not share the steps that were planned for one of them."""
+    feed(w=np.ones((2, 2, 1, 1), np.float32))
+    for name in ("first", "second"):
+        net = core.Net(name)
+        net.Conv(["x", "w"], "y", kernel=1)
+        workspace.CreateNet(net, input_blobs=["x"])
+        for batch in (2, 11, 12):
+            x = np.arange(batch * 18, dtype=np.float32).reshape(batch, 2, 3, 3)
+            feed(x=x)
+            workspace.RunNet(net)
+            np.testing.assert_array_equal(workspace.FetchBlob("y")[:, 0], x.sum(1))
