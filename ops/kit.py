@@ -3,10 +3,20 @@
 from netbrew.ops._arguments import FloatArray
 from netbrew.ops._checks import check_indices, check_lengths
 from netbrew.ops._derived import gradient_operator
-from netbrew.ops._errors import DataError, GradientError, OperatorError, ShapeError
+from netbrew.ops._errors import (
+    ArgumentWarning,
+    BlobError,
+    DataError,
+    GradientError,
+    OperatorError,
+    ShapeError,
+    did_you_mean,
+)
+from netbrew.ops._evaluate import as_tensor
 from netbrew.ops._gradient import Backward, GradientOp, Ref, Slices, no_gradient
-from netbrew.ops._native.jit import generic, inline
+from netbrew.ops._native.jit import generic, inline, intrinsic
 from netbrew.ops._native.kernel import Cube, Double, Fault, Flat, Kernel, Rank4, Rank5, Rows, kernel
+from netbrew.ops._native.memory import require_fit
 from netbrew.ops._operator import Operator, Options, operator
 from netbrew.ops._samples import Draw, Refused, Sample, integers, positive, uniform
 from netbrew.ops._spec import (
@@ -26,6 +36,7 @@ from netbrew.ops._spec import (
     ValuesNeeded,
     dtypes,
     same_shape,
+    type_name,
 )
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
@@ -39,8 +50,10 @@ __all__ = [
     "OPAQUE",
     "PLAIN",
     "STRING",
+    "ArgumentWarning",
     "Array",
     "Backward",
+    "BlobError",
     "Cube",
     "DType",
     "DataError",
@@ -69,17 +82,22 @@ __all__ = [
     "Tensor",
     "Types",
     "ValuesNeeded",
+    "as_tensor",
     "check_indices",
     "check_lengths",
+    "did_you_mean",
     "dtypes",
     "generic",
     "gradient_operator",
     "inline",
     "integers",
+    "intrinsic",
     "kernel",
     "no_gradient",
     "operator",
     "positive",
+    "require_fit",
     "same_shape",
+    "type_name",
     "uniform",
 ]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netbrew.ops._evaluate import as_tensor
 from netbrew.ops.kit import (
     ANY,
     STRING,
@@ -22,6 +21,7 @@ from netbrew.ops.kit import (
     Shape,
     Spec,
     ValuesNeeded,
+    as_tensor,
     operator,
 )
 from netbrew.proto import DTYPES

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._spec import type_name
 from netbrew.ops.kit import (
     NUMBERS,
     Array,
@@ -20,6 +19,7 @@ from netbrew.ops.kit import (
     Spec,
     no_gradient,
     operator,
+    type_name,
 )
 from netbrew.proto.caffe2_pb2 import OperatorDef
 

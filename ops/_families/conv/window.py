@@ -6,8 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from netbrew.ops.kit import ArgumentWarning
-from netbrew.ops.kit import OperatorError, Shape, ShapeError, Spec
+from netbrew.ops.kit import ArgumentWarning, OperatorError, Shape, ShapeError, Spec
 
 EXPLICIT, VALID, SAME, CAFFE = range(4)  # the values of legacy_pad
 _LIMIT = 2**24  # times any tensor's size, this still fits an int64

@@ -6,8 +6,6 @@ import numpy as np
 
 from netbrew.ops._families.fill.extent import Extent, element_type, elements
 from netbrew.ops._families.shape.known import carrying
-from netbrew.ops._native.memory import require_fit
-from netbrew.ops._spec import type_name
 from netbrew.ops.kit import (
     ANY,
     STRING,
@@ -22,6 +20,8 @@ from netbrew.ops.kit import (
     Tensor,
     no_gradient,
     operator,
+    require_fit,
+    type_name,
 )
 from netbrew.ops.vector import moves
 from netbrew.ops.vector.moves import Strided

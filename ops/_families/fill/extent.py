@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netbrew.ops._families.shape.known import integers_of
-from netbrew.ops._spec import type_name
-from netbrew.ops.kit import STRING, Array, DType, OperatorError, Shape, ShapeError, Spec
+from netbrew.ops.kit import STRING, Array, DType, OperatorError, Shape, ShapeError, Spec, type_name
 from netbrew.proto.tensors import DTYPES
 
 

@@ -19,7 +19,6 @@ from netbrew.ops._families.optimizer._update import (
     row_by_row,
     stepped,
 )
-from netbrew.ops._native.jit import intrinsic
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
@@ -33,6 +32,7 @@ from netbrew.ops.kit import (
     Tensor,
     inline,
     integers,
+    intrinsic,
     operator,
     positive,
     uniform,

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops._errors import did_you_mean
 from netbrew.ops._families.optimizer.counter import ITERATION
 from netbrew.ops.kit import (
     Array,
@@ -23,6 +22,7 @@ from netbrew.ops.kit import (
     Spec,
     Steps,
     Tensor,
+    did_you_mean,
     inline,
     kernel,
     no_gradient,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from netbrew.ops._spec import type_name
-from netbrew.ops.kit import INDICES, Array, ShapeError, Spec
+from netbrew.ops.kit import INDICES, Array, ShapeError, Spec, type_name
 
 _SMALL = 64
 

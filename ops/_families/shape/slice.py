@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from netbrew.ops._families.shape.known import carrying, integers_of
-from netbrew.ops._spec import type_name
 from netbrew.ops.kit import (
     ANY,
     PLAIN,
@@ -23,6 +22,7 @@ from netbrew.ops.kit import (
     Steps,
     Tensor,
     operator,
+    type_name,
 )
 from netbrew.ops.vector import moves
 from netbrew.ops.vector.moves import Strided
