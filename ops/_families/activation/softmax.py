@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from netbrew.ops._families.elementwise.formula import Term, terms
@@ -17,6 +19,7 @@ from netbrew.ops.kit import (
     Spec,
     Steps,
     Tensor,
+    inline,
     kernel,
     operator,
     same_shape,
@@ -49,26 +52,34 @@ def _(X: Array, axis: int) -> Array:
     return np.asarray(np.exp(X) / np.exp(X).sum(tuple(range(axis % X.ndim, X.ndim)), keepdims=True))
 
 
+@inline
+def softmax_row(X: Rows, Y: Rows, row: int) -> tuple[Any, Any]:
+    """Write one row. Returns its largest score, and what the exponentials below that were divided by."""
+    width = X.shape[1]
+    count = min(width, (width - 1) % LANES + 1)  # the last vector stays in a register; it may be the only one
+    first, last = row * width, (row + 1) * width - count
+    peaks = tail = where(iota() < count, load(X, last, count), -np.inf)
+    for i in range(first, last, LANES):
+        peaks = maximum(peaks, load(X, i, LANES))
+    peak = largest(peaks)
+    tail = where(iota() < count, vmath.exp(where(iota() < count, tail - peak, 0)), 0)
+    sums = convert(tail, np.float64)
+    for i in range(first, last, LANES):
+        grown = vmath.exp(load(X, i, LANES) - peak)
+        store(Y, i, grown, LANES)
+        sums += convert(grown, sums)
+    divisor = total(sums)
+    scale = splat(1 / divisor, Y)
+    for i in range(first, last, LANES):
+        store(Y, i, load(Y, i, LANES) * scale, LANES)
+    store(Y, last, tail * scale, count)
+    return peak, divisor
+
+
 @kernel(split="X")
 def _softmax(X: Rows, Y: Rows, start: int, stop: int) -> None:
-    width = X.shape[1]
-    count = (width - 1) % LANES + 1  # the last vector of a row stays in a register; it may be the only one
     for row in range(start, stop):
-        first, last = row * width, (row + 1) * width - count
-        peaks = tail = where(iota() < count, load(X, last, count), -np.inf)
-        for i in range(first, last, LANES):
-            peaks = maximum(peaks, load(X, i, LANES))
-        peak = largest(peaks)
-        tail = where(iota() < count, vmath.exp(where(iota() < count, tail - peak, 0)), 0)
-        sums = convert(tail, np.float64)
-        for i in range(first, last, LANES):
-            grown = vmath.exp(load(X, i, LANES) - peak)
-            store(Y, i, grown, LANES)
-            sums += convert(grown, sums)
-        scale = splat(1 / total(sums), Y)
-        for i in range(first, last, LANES):
-            store(Y, i, load(Y, i, LANES) * scale, LANES)
-        store(Y, last, tail * scale, count)
+        softmax_row(X, Y, row)
 
 
 @Softmax.lowering

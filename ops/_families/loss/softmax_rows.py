@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
+from netbrew.ops._families.activation.softmax import softmax_row
 from netbrew.ops._families.loss.entropy import TINY
 from netbrew.ops._families.reduce.axes import sum_to
 from netbrew.ops.kit import (
@@ -19,24 +19,18 @@ from netbrew.ops.kit import (
     Steps,
     Tensor,
     check_indices,
-    inline,
     kernel,
 )
 from netbrew.ops.vector.simd import (
     LANES,
-    iota,
-    largest,
     load,
-    maximum,
     minimum,
     smallest,
     splat,
     store,
     total,
-    where,
     zeros,
 )
-from netbrew.ops.vector.vmath import exp
 
 IGNORED = -1  # the label of a pixel that doesn't count
 CEILING = -math.log(TINY)  # on one class's surprise
@@ -67,35 +61,12 @@ def _check_probabilities(label: Rows, start: int, stop: int) -> Fault:
     return None
 
 
-@inline
-def _softmax_row(X: Rows, softmax: Rows, row: int) -> tuple[Any, Any]:
-    """Write one row. Returns its largest score and the logarithm of what it was divided by."""
-    first, rest = row * X.shape[1], X.shape[1] % LANES
-    end = first + X.shape[1] - rest
-    # The last few scores stay in a register, so the loops need no masks, and a short row is stored only once.
-    peaks = tail = where(iota() < rest, load(X, end, rest), -np.inf)
-    for i in range(first, end, LANES):
-        peaks = maximum(peaks, load(X, i, LANES))
-    peak = largest(peaks)
-    sums = tail = where(iota() < rest, exp(where(iota() < rest, tail - peak, 0)), 0)
-    for i in range(first, end, LANES):
-        powers = exp(load(X, i, LANES) - peak)
-        store(softmax, i, powers, LANES)
-        sums += powers
-    divisor = total(sums)
-    inverse = 1 / splat(divisor, X)
-    for i in range(first, end, LANES):
-        store(softmax, i, load(softmax, i, LANES) * inverse, LANES)
-    store(softmax, end, tail * inverse, rest)
-    return peak, math.log(divisor)
-
-
 @kernel(split="X")
 def _against_classes(X: Rows, label: Flat, softmax: Rows, shares: Flat, ceiling: float, start: int, stop: int) -> None:
     for row in range(start, stop):
-        peak, log_divisor = _softmax_row(X, softmax, row)
+        peak, divisor = softmax_row(X, softmax, row)
         if label[row] != IGNORED:
-            surprise = peak - X[row, label[row]] + log_divisor
+            surprise = peak - X[row, label[row]] + math.log(divisor)
             shares[row] *= ceiling if surprise > ceiling else surprise
 
 
@@ -103,8 +74,8 @@ def _against_classes(X: Rows, label: Flat, softmax: Rows, shares: Flat, ceiling:
 def _against_probabilities(X: Rows, label: Rows, softmax: Rows, shares: Flat, start: int, stop: int) -> None:
     classes = X.shape[1]
     for row in range(start, stop):
-        peak, log_divisor = _softmax_row(X, softmax, row)
-        sums, end = zeros(X), (row + 1) * classes
+        peak, divisor = softmax_row(X, softmax, row)
+        sums, end, log_divisor = zeros(X), (row + 1) * classes, math.log(divisor)
         for i in range(row * classes, end, LANES):
             sums += load(label, i, end - i) * minimum(peak - load(X, i, end - i) + log_divisor, CEILING)
         shares[row] *= total(sums)
