@@ -84,13 +84,15 @@ def _divided(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+ADD = Pairwise("Add", lambda a, b: a + b)
+SUBTRACT = Pairwise("Sub", lambda a, b: a - b)
 MULTIPLY = Pairwise("Mul", lambda a, b: a * b)
 _DIVIDE = Pairwise("Div", quotient, cost=2)
 _NEGATE = Lanewise("negate", lambda x: -x)
 _NEGATED_QUOTIENT = Lanewise("negated_quotient", lambda a, b: -quotient(a, b))
 
-Add = binary("Add", "A + B.", Pairwise("Add", lambda a, b: a + b), np.add, samples=_samples())
-Sub = binary("Sub", "A - B.", Pairwise("Sub", lambda a, b: a - b), np.subtract, samples=_samples())
+Add = binary("Add", "A + B.", ADD, np.add, samples=_samples())
+Sub = binary("Sub", "A - B.", SUBTRACT, np.subtract, samples=_samples())
 Mul = binary("Mul", "A times B.", MULTIPLY, np.multiply, samples=_samples())
 Div = binary(
     "Div",

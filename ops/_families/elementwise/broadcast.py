@@ -34,7 +34,7 @@ class Broadcasting:
     def shapes(self, A: Spec, B: Spec) -> tuple[Shape, Shape, Shape]:
         """The shapes of A, B and the result, all of one rank."""
         if self.broadcast:
-            return A.shape, self._within(A, B), A.shape
+            return A.shape, self.within(A, B), A.shape
         a, b = ((1,) * (max(A.ndim, B.ndim) - spec.ndim) + spec.shape for spec in (A, B))
         if any(m != n and 1 not in (m, n) for m, n in zip(a, b, strict=True)):
             hint = "Shapes line up at their last axes. Pass broadcast=1 and axis= to line B up elsewhere."
@@ -45,14 +45,14 @@ class Broadcasting:
         """B in the shape that makes NumPy's rule do the same, for references."""
         return B.reshape(self.shapes(Spec.of(A), Spec.of(B))[1])
 
-    def _within(self, A: Spec, B: Spec) -> Shape:
+    def within(self, A: Spec, B: Spec) -> Shape:
+        """B's shape by the older rule, padded with 1s to A's rank."""
         axis = self._first_axis(A.ndim - B.ndim)
         if B.size == 1:
             return (1,) * A.ndim
-        shape = (1,) * axis + B.shape + (1,) * (A.ndim - B.ndim - axis)
-        if not 0 <= axis <= A.ndim - B.ndim or any(n not in (1, m) for m, n in zip(A.shape, shape, strict=True)):
-            raise ShapeError(f"with broadcast=1, {B} must match {A} from axis {axis} on")
-        return shape
+        if not 0 <= axis <= A.ndim - B.ndim or any(n not in (1, A.shape[i]) for i, n in enumerate(B.shape, axis)):
+            raise ShapeError(f"{B} must match {A} from axis {axis} on")
+        return (1,) * axis + B.shape + (1,) * (A.ndim - B.ndim - axis)
 
     def _first_axis(self, default: int) -> int:
         if not self.axis_str:

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from netbrew.ops._families.reduce.axes import SUM_OF_SQUARES, reduce_to
 from netbrew.ops.kit import (
     FLOATS,
     Array,
@@ -21,26 +22,12 @@ from netbrew.ops.kit import (
     operator,
     positive,
 )
-from netbrew.ops.vector.simd import LANES, load, store, total, zeros
-
-_CHUNK = 4096  # elements that are summed in their own type
-
-
-@kernel(split="sums")
-def _sum_squares(X: Flat, sums: Flat, start: int, stop: int) -> None:
-    for chunk in range(start, stop):
-        squares, end = zeros(X), min((chunk + 1) * _CHUNK, len(X))
-        for i in range(chunk * _CHUNK, end, LANES):
-            x = load(X, i, end - i)
-            squares += x * x
-        sums[chunk] = total(squares)
+from netbrew.ops.vector.simd import LANES, load, store
 
 
 @kernel
-def _trust_ratio(
-    param_sums: Flat, grad_sums: Flat, wd: Flat, trust: Flat, lr_max: Flat, offset: Double, lr_min: Double, Y: Flat
-) -> None:
-    param_norm, grad_norm = math.sqrt(param_sums.sum()), math.sqrt(grad_sums.sum())
+def _trust_ratio(squares: Flat, wd: Flat, trust: Flat, lr_max: Flat, offset: Double, lr_min: Double, Y: Flat) -> None:
+    param_norm, grad_norm = math.sqrt(squares[0]), math.sqrt(squares[1])
     ratio = trust[0] / (grad_norm / param_norm + wd[0] + offset) if param_norm > 0 else 1.0
     Y[0] = max(min(ratio, lr_max[0]), lr_min)
 
@@ -72,10 +59,10 @@ def _(
     steps: Steps, param: Tensor, grad: Tensor, wd: Tensor, trust: Tensor, lr_max: Tensor, Y: Tensor,
     offset: float, lr_min: float,
 ) -> None:  # fmt: skip
-    sums = steps.scratch((2, -(-param.size // _CHUNK)), np.float64)
-    steps.run(_sum_squares, param, sums[0])
-    steps.run(_sum_squares, grad, sums[1])
-    steps.run(_trust_ratio, sums[0], sums[1], wd, trust, lr_max, offset, lr_min, Y)
+    squares = steps.scratch((2,), param.dtype)
+    for index, tensor in enumerate((param, grad)):
+        reduce_to(steps, SUM_OF_SQUARES, tensor.reshape(tensor.size), squares[index], (1,))
+    steps.run(_trust_ratio, squares, wd, trust, lr_max, offset, lr_min, Y)
 
 
 @Lars.in_numpy

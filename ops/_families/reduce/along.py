@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
 
+from netbrew.ops._families.elementwise.broadcast import Broadcasting
 from netbrew.ops._families.reduce.statistics import L1, L2, MAX, MEAN, MIN, SUM, Statistic, again
 from netbrew.ops.kit import (
     FLOATS,
@@ -40,9 +40,14 @@ def _chosen(X: Spec, axes: Sequence[int]) -> set[int]:
     return {X.axis(axis, "axes") for axis in axes} or set(range(X.ndim))
 
 
-def _kept(X: Spec, axes: Sequence[int]) -> Shape:
+def kept_shape(X: Spec, axes: Sequence[int]) -> Shape:
     chosen = _chosen(X, axes)
     return tuple(1 if axis in chosen else size for axis, size in enumerate(X.shape))
+
+
+def reduced(X: Spec, axes: Sequence[int], keepdims: bool) -> Spec:
+    chosen = _chosen(X, axes)
+    return X.like(kept_shape(X, axes) if keepdims else (n for axis, n in enumerate(X.shape) if axis not in chosen))
 
 
 def _reduce(name: str, statistic: Statistic, types: Types, in_numpy: Callable[..., Array], what: str) -> None:
@@ -56,15 +61,14 @@ def _reduce(name: str, statistic: Statistic, types: Types, in_numpy: Callable[..
         samples=[*_SAMPLES, *[Sample(integers((3, 19), -9, 9), axes=[1])] * (types == NUMBERS)],
     )
     def forward(X: Spec, *, axes: tuple[int, ...] = (), keepdims: bool = True) -> Spec:
-        chosen = _chosen(X, axes)
-        return X.like(_kept(X, axes) if keepdims else (n for axis, n in enumerate(X.shape) if axis not in chosen))
+        return reduced(X, axes, keepdims)
 
     @forward.lowering
     def _(steps: Steps, X: Tensor, Y: Tensor, axes: tuple[int, ...]) -> None:
-        statistic.lower(steps, X, Y, Y.stored.shape if X.channels_last else _kept(X, axes))
+        statistic.lower(steps, X, Y, Y.stored.shape if X.channels_last else kept_shape(X, axes))
 
     def lower(steps: Steps, dY: Tensor, X: Tensor, Y: Tensor, dX: Tensor, axes: tuple[int, ...]) -> None:
-        statistic.lower_gradient(steps, X, Y, dY, dX, _kept(X, axes))
+        statistic.lower_gradient(steps, X, Y, dY, dX, kept_shape(X, axes))
 
     def second_order(g: Backward, dY: Ref, X: Ref, Y: Ref, ddX: Ref) -> list[Ref]:
         product = g.Mul(ddX, again(g, g.filled(dY, 1), X, Y))
@@ -98,12 +102,12 @@ def _matrix_max(name: str, axis: int, what: str) -> None:
         return X.like(X.shape[:axis] + X.shape[axis + 1 :])
 
     def lower(steps: Steps, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor) -> None:
-        MAX.lower_gradient(steps, X, Y, dY, dX, _kept(X, [axis]))
+        MAX.lower_gradient(steps, X, Y, dY, dX, kept_shape(X, [axis]))
 
     def second_order(g: Backward, X: Ref, Y: Ref, dY: Ref, ddX: Ref) -> list[Ref]:
         return [None, None, g.ReduceSum(g.Mul(ddX, again(g, X, Y, g.filled(dY, 1))), axes=[axis], keepdims=0)]
 
-    forward.lower = lambda steps, X, Y: MAX.lower(steps, X, Y, _kept(X, [axis]))
+    forward.lower = lambda steps, X, Y: MAX.lower(steps, X, Y, kept_shape(X, [axis]))
     gradient_operator(forward, "X Y dY", "dX", lower=lower, gradient=second_order)
 
 
@@ -111,57 +115,41 @@ _matrix_max("RowwiseMax", 2, "row")
 _matrix_max("ColwiseMax", 1, "column")
 
 
-def _aligned(A: Spec | Array, B: Spec | Array, axis: int, axis_str: str, order: str) -> Shape:
-    """B's shape, padded with 1s to A's rank."""
-    if axis_str and (axis != -1 or len(axis_str) != 1 or axis_str not in order):
-        raise ShapeError(f'axis_str must be one letter of "{order}", and goes without axis')
-    if B.size == 1:
-        return (1,) * A.ndim
-    first = order.index(axis_str) if axis_str else A.ndim - B.ndim if axis == -1 else axis
-    kept = (1,) * first + B.shape + (1,) * (A.ndim - B.ndim - first)
-    if not 0 <= first <= A.ndim - B.ndim or any(n not in (1, size) for n, size in zip(kept, A.shape, strict=True)):
-        raise ShapeError(f"{B} doesn't line up with {A} at axis {first}")
-    return kept
-
-
 @operator(
     types={"A": NUMBERS},
-    ignores="broadcast",
     samples=[
         Sample((2, 3, 19), (19,)),
         Sample((2, 3, 4, 5), (3, 1), axis=1),
         Sample((2, 3, 2, 2), (3,), axis_str="C"),
         Sample((2, 3), (1, 1, 1)),
         Sample((0, 3), (3,)),
-        Refused((2, 3), (2,), says="doesn't line up"),
+        Refused((2, 3), (2,), says="must match"),
     ],
 )
-def SumReduceLike(
-    A: Spec, B: Spec, *, axis: int = -1, axis_str: str = "", order: Literal["NCHW", "NHWC"] = "NCHW"
-) -> Spec:
+def SumReduceLike(A: Spec, B: Spec, *, rule: Broadcasting) -> Spec:
     """Sums A down to B's shape, which undoes a broadcast.
 
     B lines up with A's last axes, or starts at `axis`, or at the letter `axis_str` of `order`.
     """
     if B.dtype.kind == "V":
         raise ShapeError(f"{B} must be a tensor")
-    _aligned(A, B, axis, axis_str, order)
+    rule.within(A, B)
     return A.like(B.shape)
 
 
 @SumReduceLike.in_numpy
-def _(A: Array, B: Array, axis: int, axis_str: str, order: str) -> Array:
-    summed = tuple(index for index, size in enumerate(_aligned(A, B, axis, axis_str, order)) if size == 1)
+def _(A: Array, B: Array, rule: Broadcasting) -> Array:
+    summed = tuple(index for index, size in enumerate(rule.within(Spec.of(A), Spec.of(B))) if size == 1)
     return np.reshape(A.sum(summed, A.dtype), B.shape)
 
 
 @SumReduceLike.lowering
-def _(steps: Steps, A: Tensor, B: Tensor, Y: Tensor, axis: int, axis_str: str, order: str) -> None:
-    SUM.lower(steps, A, Y, _aligned(A, B, axis, axis_str, order))
+def _(steps: Steps, A: Tensor, B: Tensor, Y: Tensor, rule: Broadcasting) -> None:
+    SUM.lower(steps, A, Y, rule.within(A, B))
 
 
 @gradient_operator(
     SumReduceLike, "dY A B", "dA", types={"A": FLOATS}, gradient=lambda g, B, ddA: g.SumReduceLike(ddA, B, inherit=True)
 ).lowering
-def _(steps: Steps, dY: Tensor, A: Tensor, dA: Tensor, axis: int, axis_str: str, order: str) -> None:
-    SUM.lower_gradient(steps, A, None, dY, dA, _aligned(A, dY, axis, axis_str, order))
+def _(steps: Steps, dY: Tensor, A: Tensor, dA: Tensor, rule: Broadcasting) -> None:
+    SUM.lower_gradient(steps, A, None, dY, dA, rule.within(A, dY))
