@@ -97,7 +97,7 @@ def test_inputs_that_disagree_are_refused(type, inputs):
 @pytest.mark.parametrize(
     "op",
     [
-        make("Gather", "table ids"),
+        make("Gather", "table ids", wrap_indices=0),
         make("SparseLengthsSum", "table ids lengths"),
         make("SparseLengthsMean", "table ids lengths"),
         make("SparseLengthsWeightedSum", "table weights ids lengths"),
@@ -108,6 +108,16 @@ def test_lookups_give_sparse_gradients(op):
     gradient = add_gradients(caffe2_pb2.NetDef(op=[op]), {"y": "dy"})["table"]
     assert isinstance(gradient, GradientSlice)
     assert gradient.indices == "ids"
+
+
+def test_rows_gathered_from_the_end_can_be_updated():
+    net = caffe2_pb2.NetDef(op=[make("Gather", "table ids")])
+    indices, values = add_gradients(net, {"y": "dy"})["table"]
+    net.op.append(make("ScatterWeightedSum", f"table one {indices} {values} one", "table"))
+    one, dy = np.ones(1, np.float32), np.float32([1, 10, 100])
+    workspace = holding(table=np.zeros(3, np.float32), ids=np.int32([-1, 2, -3]), dy=dy, one=one)
+    workspace.run(net)
+    assert workspace.fetch_blob("table").tolist() == [100, 0, 11]
 
 
 def test_sparse_and_dense_gradients_of_one_blob_add_up():

@@ -25,6 +25,7 @@ from netbrew.ops.kit import (
     check_indices,
     integers,
     kernel,
+    no_gradient,
     operator,
 )
 from netbrew.ops.vector import moves
@@ -81,7 +82,7 @@ def _reference(data: Array, indices: Array, axis: int, match_outer: bool) -> Arr
     lower=_lower,
     reference=_reference,
     samples=[
-        Sample((5, 19), integers((2, 4), 0, 5)),
+        Sample((5, 19), integers((2, 4), -5, 5)),
         Sample((5,), integers((7,), 0, 5, np.int64), dense_gradient=1),
         Sample((5, 2), integers((0,), 0, 5)),
         Sample((2, 4, 3), integers((5,), -4, 4), axis=-2, wrap_indices=1),
@@ -103,16 +104,36 @@ def Gather(
     """The slices of `data` at `indices` along `axis`. On axis 0 the gradient is sparse, unless `dense_gradient` is set.
 
     With `match_outer`, each position in the axes before `axis` has its own indices. With `wrap_indices`, which is the
-    default on axis 0, negative indices count from the end; a sparse gradient can't hold those.
+    default on axis 0, negative indices count from the end.
     """
     return _gathered(data, indices, axis, match_outer)
 
 
 @Gather.differentiate
-def _(g: Backward, data: Ref, indices: Ref, dY: Ref, axis: int, dense_gradient: bool) -> Ref | Slices:
+def _(
+    g: Backward, data: Ref, indices: Ref, dY: Ref, axis: int, wrap_indices: bool | None, dense_gradient: bool
+) -> Ref | Slices:
     if axis != 0:
         return g.BatchGatherGradient(data, indices, dY, inherit=True)
-    return g.dense(Slices(indices, dY), data) if dense_gradient else Slices(indices, dY)
+    slices = Slices(indices if wrap_indices is False else g.WrapIndices(data, indices), dY)
+    return g.dense(slices, data) if dense_gradient else slices
+
+
+@operator(
+    types={"data": ANY, "indices": INDICES},
+    gradient=no_gradient,
+    reference=lambda data, indices: np.where(indices < 0, indices + len(data), indices),
+    samples=[Sample((4, 2), integers((2, 9), -4, 4)), Refused((), np.array([0]), says="rank")],
+)
+def WrapIndices(data: Spec, indices: Spec) -> Spec:
+    """`indices`, with the number of rows of `data` added to the negative ones. Sparse updates take no others."""
+    data.require_rank(1)
+    return indices.like()
+
+
+@WrapIndices.lowering
+def _(steps: Steps, data: Tensor, indices: Tensor, Y: Tensor) -> None:
+    steps.run(_number_rows, indices.reshape(1, indices.size), data.shape[0], Y.reshape(1, Y.size))
 
 
 @operator(
