@@ -28,7 +28,8 @@ class Call:
     """It copies what it needs, so later edits of the OperatorDef don't reach it. Its errors don't say where it is."""
 
     def __init__(self, op_def: caffe2_pb2.OperatorDef) -> None:
-        self.operator = operator = find_operator(op_def.type)
+        operator = find_operator(op_def.type)
+        self.operator = operator = operator if op_def.input else operator.without_inputs or operator
         self.inputs: list[str] = list(op_def.input)
         self.outputs: list[str] = list(op_def.output)
         operator.inputs.require(len(self.inputs), "input")

@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     constants: str
     takes_slices: bool
     pure: bool
+    without_inputs: Operator | None
     ignores: str
     reference: Function | None
     samples: Sequence[Sample]
@@ -81,6 +82,8 @@ class Operator:
     """The gradient function can handle a sparse `dY`."""
     pure: bool = True
     """The outputs depend on the inputs alone, and running it does nothing else."""
+    without_inputs: Operator | None = None
+    """An unregistered definition that stands in when the OperatorDef has no inputs."""
     ignores: str = ""
     """Tuning hints that it accepts."""
     reference: Function | None = None

@@ -39,14 +39,14 @@ class Program:
             self.written.update(dict.fromkeys(call.outputs))
         self.state = self.written.keys() & self.inputs.keys()
         self.uses_workspace = any(call.uses_workspace for call in calls)
+        # Random operators follow the net's iteration counter if it has one, so a resumed run repeats their numbers.
+        self.counter = next((call.outputs[0] for call in calls if call.operator.name in ("Iter", "AtomicIter")), None)
         self.private = set() if keep is None else self._unpromised([*keep], net_def.external_output)
 
         self.operations = self._needed(net_def, calls)
         self.last_read = {name: at for at, operation in enumerate(self.operations) for name in operation.call.inputs}
 
         self.is_random = any(not call.operator.pure and not call.operator.host for call in calls)
-        # Random operators follow the net's iteration counter if it has one, so a resumed run repeats their numbers.
-        self.counter = next((call.outputs[0] for call in calls if call.operator.name in ("Iter", "AtomicIter")), None)
         self.turns = itertools.count()
 
     def explain(self, error: E, index: int) -> E:
@@ -63,7 +63,7 @@ class Program:
             if name not in self.written and name not in self.inputs:
                 cause = f'keep names "{name}", but net "{self.name}" has no such blob'
                 raise BlobError(cause, did_you_mean(name, self.written))
-        return self.written.keys() - self.state - {*keep, *outputs}
+        return self.written.keys() - self.state - {*keep, *outputs, self.counter}
 
     def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""

@@ -98,9 +98,16 @@ def test_senseless_schedules_are_refused(arguments, says):
         rates(5, **arguments)
 
 
-def test_iter_without_a_counter_names_the_fix():
-    with pytest.raises(ops.OperatorError, match=r"Iter\(name, name\)"):
-        ops.evaluate(make("Iter", "", "iter"), [])
+@pytest.mark.parametrize("keep", [None, ["rate"]])
+@pytest.mark.parametrize(("made", "after"), [({}, 3), ({"iter": np.array([10])}, 13)])
+def test_iter_without_an_input_counts_in_its_output(made, after, keep):
+    workspace = holding(**made)
+    schedule = make("LearningRate", "iter", "rate", base_lr=1.0, policy="step", stepsize=1, gamma=0.5)
+    net = workspace.create_net(caffe2_pb2.NetDef(name="old", op=[make("Iter", "", "iter"), schedule]), keep=keep)
+    for _ in range(3):
+        net.run()
+    assert workspace.fetch_blob("iter").tolist() == [after]
+    assert workspace.fetch_blob("rate") == 0.5**after
 
 
 def test_atomic_iter_loses_no_count_between_threads():

@@ -6,12 +6,16 @@ import threading
 
 import numpy as np
 
+from netbrew.ops._evaluate import evaluate
+from netbrew.ops._families.storage.checkpoints import present_value
+from netbrew.ops._families.storage.database import Workspace
 from netbrew.ops._native.words import peek, swap_if
 from netbrew.ops.kit import (
     OPAQUE,
+    Array,
     Fault,
     Flat,
-    OperatorError,
+    Operator,
     Refused,
     Sample,
     Spec,
@@ -23,6 +27,7 @@ from netbrew.ops.kit import (
     operator,
 )
 from netbrew.ops.vector import moves
+from netbrew.proto.caffe2_pb2 import OperatorDef
 
 ITERATION = dtypes("int64")
 _LAST = 2**63 - 1
@@ -44,23 +49,25 @@ def _count(steps: Steps, iteration: Tensor, next_iteration: Tensor) -> None:
     steps.run(_increment, next_iteration)
 
 
+def _count_in_output(op: OperatorDef, workspace: Workspace) -> Array:
+    before = present_value(workspace, op.output[0])
+    counting = OperatorDef(type="Iter", input=op.output, output=op.output)
+    [after] = evaluate(counting, [np.zeros(1, np.int64) if before is None else before])
+    return np.asarray(after)
+
+
 @operator(
     outputs="next_iteration",
     types=ITERATION,
+    without_inputs=Operator("Iter", lambda: Spec((1,), np.int64), host=_count_in_output, pure=False),
     lower=_count,
     inplace={"next_iteration": "iteration"},
     gradient=no_gradient,
     reference=lambda iteration: iteration + 1,
     samples=[Sample(np.array([7])), Refused(np.array([-1]), says="is -1"), Refused(np.array([1, 2]), says="1 element")],
 )
-def Iter(iteration: Spec | None = None) -> Spec:
-    """Adds one to an int64 counter, usually in place."""
-    if iteration is None:
-        raise OperatorError(
-            "has no counter to read",
-            "Make one with ConstantFill([], name, shape=[1], value=0, dtype=core.DataType.INT64) in the init net, "
-            "and write Iter(name, name).",
-        )
+def Iter(iteration: Spec) -> Spec:
+    """Adds one to an int64 counter, usually in place. With no input it counts in its output, which may start absent."""
     iteration.require_size(1)
     return iteration.like()
 

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netbrew.ops._errors import BlobError, did_you_mean
 from netbrew.ops._families.storage import objects
 from netbrew.ops._families.storage.database import Database, Record, Workspace
 from netbrew.ops._families.storage.datasets import as_reader
 from netbrew.ops.kit import (
     INDICES,
     Array,
+    BlobError,
     OperatorError,
     Refused,
     Spec,
     ValuesNeeded,
+    did_you_mean,
     no_gradient,
     operator,
 )
@@ -198,12 +199,12 @@ def _(readers: list[object], loading: Loading, op: OperatorDef, workspace: Works
     for name in [name for name in loaded if name not in named]:
         workspace.create_blob(name).set(loaded.pop(name))
     return [
-        loaded[source] if source in loaded else _present_value(workspace, output)
+        loaded[source] if source in loaded else present_value(workspace, output)
         for source, output in zip(sources, op.output, strict=True)
     ]
 
 
-def _present_value(workspace: Workspace, name: str) -> object:
+def present_value(workspace: Workspace, name: str) -> object:
     try:
         return workspace.fetch_blob(name)
     except BlobError:
