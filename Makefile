@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test bench lint format schema clean
+.PHONY: demo test bench lint format reference schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -27,6 +27,10 @@ lint: $(VENV)/.lint build/src/netbrew
 format: $(VENV)/.lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+reference: $(VENV)/.test
+	$(BIN)/python -X utf8 -m netbrew.ops.reference > build/operators.md
+	mv build/operators.md docs/operators.md
 
 # The generated code is committed. This protoc is old enough for protobuf 4.25 to load its output.
 schema: | build/src/netbrew

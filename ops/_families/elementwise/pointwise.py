@@ -61,6 +61,7 @@ def unary(name: str, doc: str, value: Function, **row: Unpack[Row]) -> Operator:
         return X.like()
 
     rule.__name__, rule.__doc__ = name, doc
+    rule.__module__ = row.get("grad", rule).__module__  # the reference finds an operator's family by this
     return pointwise(value, **row)(rule)
 
 

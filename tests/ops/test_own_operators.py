@@ -1,0 +1,57 @@
+"""Operators that users define, and the reference of those that netbrew has."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from netbrew import ops
+from netbrew.net import core, workspace
+from netbrew.ops import _operator, reference
+from netbrew.ops.kit import Spec, operator
+
+ROOT = Path(__file__).parents[2]
+SOURCE = """
+from netbrew.ops.kit import Flat, Spec, kernel, operator
+
+@kernel
+def shift(X: Flat, Y: Flat):
+    for i in range(len(X)):
+        Y[i] = X[i] + {}
+
+@operator(kernel=shift)
+def Shift(X: Spec):
+    return X.like()
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    monkeypatch.setattr(_operator, "_registry", dict(_operator._registry))
+
+
+def test_the_reference_is_current():
+    assert (ROOT / "docs" / "operators.md").read_text(encoding="utf-8") == reference.page(), "run `make reference`"
+
+
+def test_the_example_learns_with_no_step_in_python(monkeypatch):
+    runpy.run_path(ROOT / "examples" / "own_operator.py", run_name="__main__")
+    assert workspace.FetchBlob("loss") < 0.005
+    monkeypatch.delattr("netbrew.net._runtime.runner.run_call")
+    workspace.RunNet("wave")
+
+
+def test_source_with_no_file_defines_an_operator_and_replaces_it():
+    for amount in 1, 2:
+        exec(SOURCE.format(amount), {})
+        [y] = ops.evaluate(core.CreateOperator("Shift", "x", "y"), [np.zeros(3, np.float32)])
+        assert y.tolist() == [amount] * 3
+
+
+def test_a_name_of_netbrews_is_refused():
+    def Relu(X: Spec):
+        return X.like()
+
+    with pytest.raises(ops.OperatorError, match="already an operator"):
+        operator()(Relu)
