@@ -8,10 +8,15 @@ from netbrew.net.gradient_checker._directions import GradientCase, differentiabl
 from netbrew.net.gradient_checker._runs import is_float, run
 from netbrew.ops._machine import Call, spec_of
 from netbrew.ops.kit import Refused, ValuesNeeded
+from netbrew.ops.reference import families
 from netbrew.proto import caffe2_pb2, make_argument
 
 OPERATORS = [ops.find_operator(name) for name in ops.operator_names()]
 SAMPLED = [operator for operator in OPERATORS if operator.samples]
+# None of these may fall back on saying that it is first-order only.
+TWICE = ("dense", "conv", "elementwise", "activation", "reduce", "shape")
+SECOND_ORDER = {operator.name for name, family in families().items() if name in TWICE for operator in family} - {"Free"}
+SECOND_ORDER |= {"SoftmaxWithLoss", "SpatialSoftmaxWithLoss", "LabelCrossEntropy", "CrossEntropy", "AveragedLoss"}
 each_operator = pytest.mark.parametrize("operator", SAMPLED, ids=lambda operator: operator.name)
 
 
@@ -149,5 +154,9 @@ def test_gradients_of_first_and_second_order(operator):
     for op, inputs, _ in calls(operator):
         if case := gradient_case(op, inputs, in_float64=True):
             case.check()
-            if second := deeper(case):
+            if second := case.deeper() if operator.name in SECOND_ORDER else deeper(case):
                 second.check()
+
+
+def test_operators_of_second_order_have_a_gradient():
+    assert sorted(name for name in SECOND_ORDER if ops.find_operator(name).gradient is None) == []
