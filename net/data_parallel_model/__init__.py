@@ -1,6 +1,7 @@
 """One replica of a model on each device, under the names of `caffe2.python.data_parallel_model`."""
 
 from netbrew.net.data_parallel_model._building import Parallelize, Parallelize_CPU, Parallelize_GPU
+from netbrew.net.data_parallel_model._memory import OptimizeGradientMemory
 from netbrew.net.data_parallel_model._running import (
     CreateNet,
     ExtractPredictorNet,
@@ -17,6 +18,7 @@ __all__ = [
     "FinalizeAfterCheckpoint",
     "GetCheckpointParams",
     "GetLearningRateBlobNames",
+    "OptimizeGradientMemory",
     "Parallelize",
     "Parallelize_CPU",
     "Parallelize_GPU",

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from netbrew.net import _hooks, core, scope
 from netbrew.net.core._blob import Blobs, scoped_names
+from netbrew.net.data_parallel_model._memory import OptimizeGradientMemory
 from netbrew.net.data_parallel_model._replicas import Replicas, written_by
 from netbrew.net.model_helper import ModelHelper
 from netbrew.proto import caffe2_pb2
@@ -27,6 +28,7 @@ def Parallelize(
     *,
     net_type: str = "dag",
     broadcast_computed_params: bool = True,
+    optimize_gradient_memory: bool = False,
     cpu_device: bool = False,
     num_threads_per_device: int = 4,
     **options: object,
@@ -43,6 +45,7 @@ def Parallelize(
     6. The init net copies the first device's parameters to the others.
     7. On each device, `post_sync_builder_fun(model)`.
 
+    `optimize_gradient_memory` then lets the activations' gradients share blobs.
     On an error the model is left as it was.
     """
     _check_options(options)
@@ -71,6 +74,8 @@ def Parallelize(
         _start_equal(model, replicas)
         if trains:
             _on_each_device(model, replicas, post_sync_builder_fun)
+        if trains and optimize_gradient_memory:
+            OptimizeGradientMemory(model, {}, (), recycle_activations=False)
 
     # Hints for Caffe2's executor, should it load this net.
     model.Proto().type = net_type
@@ -93,7 +98,6 @@ _UNSUPPORTED = {
     "combine_spatial_bn",
     "dynamic_memory_management",
     "ideep",
-    "optimize_gradient_memory",
     "rendezvous",
     "shared_model",
 }

@@ -1,5 +1,6 @@
 """Cutting the inference net out of a training net."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,8 @@ from netbrew.net.core._cloning import clone
 from netbrew.net.core._ssa import NetLike, free_inputs, proto_of
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms import sites
+from netbrew.transforms import Graph, sites
+from netbrew.transforms.passes._inference import cut_down
 
 
 def ExtractPredictorNet(
@@ -28,8 +30,11 @@ def ExtractPredictorNet(
     inputs, outputs, disabled = (
         [name_of(blob) for blob in as_list(blobs)] for blobs in (input_blobs, output_blobs, disabled_inputs)
     )
-    operators = _operators_between(source, inputs, outputs)
-    _check(source.name, operators, inputs, outputs, disabled)
+    graph = Graph(copy.deepcopy(source))
+    cut_down(graph, inputs, outputs)
+    graph.write()
+    operators = list(graph.net_def.op)
+    _check(source.name, operators, inputs, disabled)
 
     parameters = [name for name in free_inputs(operators) if name not in inputs]
     cut = caffe2_pb2.NetDef(op=operators, external_input=inputs + parameters, external_output=outputs)
@@ -41,28 +46,9 @@ def ExtractPredictorNet(
     return net, [str(blob) for blob in net.external_inputs[len(inputs) :]]
 
 
-def _operators_between(net: caffe2_pb2.NetDef, inputs: list[str], outputs: list[str]) -> list[caffe2_pb2.OperatorDef]:
-    """Walk back from the outputs. The caller replaces whatever makes an input, but not what edits it in place."""
-    needed = set(outputs)
-    operators = []
-    for op in reversed(net.op):
-        if op.is_gradient_op or needed.isdisjoint(op.output):
-            continue
-        needed.difference_update(op.output)
-        if not any(name in inputs and name not in op.input for name in op.output):
-            operators.append(op)
-            needed.update(op.input)
-    return operators[::-1]
-
-
-def _check(
-    net_name: str, operators: list[caffe2_pb2.OperatorDef], inputs: list[str], outputs: list[str], disabled: list[str]
-) -> None:
+def _check(net_name: str, operators: list[caffe2_pb2.OperatorDef], inputs: list[str], disabled: list[str]) -> None:
     refusal = f'Cannot extract a predictor from net "{net_name}"'
     read = {name for op in operators for name in op.input}
-    written = {name for op in operators for name in op.output}
-    if missing := [name for name in outputs if name not in written]:
-        raise BlobError(f'{refusal}: no operator writes the output "{missing[0]}"')
     if read.isdisjoint(inputs):
         raise BlobError(f"{refusal}: the outputs depend on none of the inputs {inputs}")
     if forbidden := [name for name in disabled if name in read]:

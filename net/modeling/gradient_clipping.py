@@ -7,6 +7,7 @@ from netbrew.net import core
 from netbrew.net.core._blob import Blob, as_list
 from netbrew.net.core._net import Gradient
 from netbrew.proto import caffe2_pb2
+from netbrew.transforms.passes._training import norm_of
 
 __all__ = ["GradientClipping"]
 
@@ -85,5 +86,4 @@ class GradientClipping:
 
     def _norm(self, net: core.Net, blob: core.BlobReference) -> Any:
         power = 1 if self.clip_norm_type == self.L1_NORM else 2
-        total = net.LpNorm(blob, net.NextScopedBlob(f"{blob}_{self.clip_norm_type}"), p=power)
-        return total if power == 1 else net.Pow(total, exponent=0.5)
+        return norm_of(net, blob, power, net.NextScopedBlob(f"{blob}_{self.clip_norm_type}"))

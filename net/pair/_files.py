@@ -1,16 +1,16 @@
 """Writing and reading a pair's folder."""
 
+import copy
 import os
 from pathlib import Path
 
 from netbrew.net._runtime.workspace import Workspace, as_net_def
 from netbrew.net.core._blob import Blobs, as_list, name_of
-from netbrew.net.core._ssa import free_inputs
-from netbrew.net.model_helper._extract import _operators_between
-from netbrew.net.predictor import _fills, _layers
+from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
 from netbrew.proto import FormatError, atomic_write, caffe2_pb2, load_net
+from netbrew.transforms import Graph
+from netbrew.transforms.passes import to_inference
 
 INIT_FILE, PREDICT_FILE = "init_net.pb", "predict_net.pb"
 _MAX_SIZE = 2**31 - 1
@@ -53,25 +53,12 @@ def _inference_net(source: caffe2_pb2.NetDef, inputs: list[str], outputs: list[s
     refusal = f'Cannot save net "{source.name}"'
     if not outputs or len(set(inputs)) < len(inputs):
         raise BlobError(f"{refusal}: it takes distinct inputs and at least one output, not {inputs} and {outputs}")
-    forward = caffe2_pb2.NetDef(op=[op for op in source.op if not op.is_gradient_op and not _only_stops_gradient(op)])
-    training_only = {name: op.type for op in forward.op for name in _layers.to_test_mode(op)}
-    net = caffe2_pb2.NetDef(name=f"{source.name or 'net'}_predict", op=_operators_between(forward, inputs, outputs))
-
-    read = free_inputs(net.op)
-    for name in training_only.keys() & {*read, *outputs}:
-        raise BlobError(f'{refusal}: the outputs need "{name}", which {training_only[name]} makes only in training')
-    written = {name for op in net.op for name in op.output}
-    for name in outputs:
-        if name not in written:
-            known = (blob for op in forward.op for blob in op.output)
-            raise BlobError(f'{refusal}: no operator computes the output "{name}"', did_you_mean(name, known))
-    for name in inputs:
-        if name not in read:
-            raise BlobError(f'{refusal}: the outputs don\'t depend on the input "{name}"', did_you_mean(name, read))
-    net.external_input[:] = inputs + [name for name in read if name not in inputs]
-    net.external_output[:] = outputs
-    return net
-
-
-def _only_stops_gradient(op: caffe2_pb2.OperatorDef) -> bool:
-    return op.type == "StopGradient" and op.input == op.output
+    graph = Graph(copy.deepcopy(source))
+    try:
+        to_inference.function(graph, inputs, outputs)
+    except BlobError as error:
+        raise error.at(refusal) from None
+    graph.write(declare=False)
+    net = graph.net_def
+    name = f"{source.name or 'net'}_predict"
+    return caffe2_pb2.NetDef(name=name, op=net.op, external_input=net.external_input, external_output=outputs)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import fnmatch
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from netbrew.net import core
 from netbrew.net._runtime.predictor import _unread
@@ -17,6 +16,8 @@ from netbrew.net.predictor import _fills, _layers
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import caffe2_pb2
+from netbrew.transforms import Graph
+from netbrew.transforms.passes._training import parameters_named, stop_needless_gradients
 from netbrew.transforms.shapes import infer_shapes
 
 _Operators = list[caffe2_pb2.OperatorDef]
@@ -53,19 +54,22 @@ def to_trainable(
     model.param_init_net.extend_ops(_leading_to(init, stored))
     specs = infer_shapes(model.InitProto(), {})
     parameters = [blob for blob in stored if blob not in specs or specs[blob].dtype.kind == "f"]
-    frozen = _frozen(_names(freeze), operators, parameters)
+    copy = core.Net(caffe2_pb2.NetDef(name=f"{model.net}_forward", op=operators))
+    frozen = parameters_named(Graph(copy.Proto()), _names(freeze), set(parameters))
     for blob in parameters:
         tag = ParameterTags.COMPUTED_PARAM if blob in frozen else tags.get(blob)
         shape = specs[blob].shape if blob in specs else None
         model.create_param(core.BlobReference(blob, model.param_init_net), shape, ExternalInitializer(), tag)
 
-    copy = core.Net(caffe2_pb2.NetDef(name=f"{model.net}_forward", op=operators))
     for op in copy.Proto().op:
         if op.type != "SpatialBN" or not frozen.issuperset(op.input[1:3]):
             _layers.to_training_mode(op, lambda wish: str(copy.NextBlob(wish)))
-    operators = list(copy.Proto().op)
+    if frozen:
+        graph = Graph(copy.Proto(), keep=ends)
+        stop_needless_gradients(graph, set(map(str, model.params)), ends)
+        graph.write()
     model.net.AddExternalInput(*(blob for blob in read if blob not in stored), *stored)
-    model.net.extend_ops(_with_gradient_stops(operators, map(str, model.params), ends) if frozen else operators)
+    model.net.extend_ops(copy.Proto().op)
     model.net.AddExternalOutput(*ends)
     return model
 
@@ -84,39 +88,3 @@ def _leading_to(net: caffe2_pb2.NetDef, ends: list[str]) -> _Operators:
     ssa, versions = get_ssa(net)
     _require(ends, versions, f'is not a blob of net "{net.name}"')
     return [net.op[position] for position in get_op_ids_in_path(ssa, versions, [], ends)]
-
-
-def _frozen(patterns: list[str], operators: _Operators, parameters: list[str]) -> set[str]:
-    """A layer goes by its operator's name, by its output, and by its parameters' names without their last word."""
-    groups = {name: {name} for name in parameters}
-    for op in operators:
-        if owned := set(op.input).intersection(parameters):
-            for layer in {op.name, *op.output[:1], *(name.rpartition("_")[0] for name in owned)} - {""}:
-                groups.setdefault(layer, set()).update(owned)
-    frozen: set[str] = set()
-    for pattern in patterns:
-        if not (matched := [name for name in groups if name == pattern or fnmatch.fnmatchcase(name, pattern)]):
-            raise BlobError(f'freeze: "{pattern}" matches no layer or parameter', did_you_mean(pattern, groups))
-        frozen.update(*(groups[name] for name in matched))
-    return frozen
-
-
-def _with_gradient_stops(
-    operators: _Operators, trained: Iterable[str], ends: list[str]
-) -> Iterator[caffe2_pb2.OperatorDef]:
-    """End the backward pass where nothing is left to train, which saves most of its work."""
-    learning = set(trained)  # the values that depend on a trained parameter
-    settled: set[str] = set()  # the computed ones that don't
-
-    def stops(names: Iterable[str]) -> Iterator[caffe2_pb2.OperatorDef]:
-        for name in filter(settled.__contains__, names):
-            settled.remove(name)
-            yield caffe2_pb2.OperatorDef(type="StopGradient", input=[name], output=[name])
-
-    for op in operators:
-        learns = not learning.isdisjoint(op.input)
-        yield from stops(op.input if learns else ())
-        yield op
-        (learning if learns else settled).update(op.output)
-        (settled if learns else learning).difference_update(op.output)
-    yield from stops(ends)

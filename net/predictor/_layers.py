@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from netbrew.net.modeling.parameter_info import ParameterTags
-from netbrew.proto import caffe2_pb2, make_argument
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms import Arguments
 
 _WEIGHT, _BIAS, _COMPUTED = ParameterTags.WEIGHT, ParameterTags.BIAS, ParameterTags.COMPUTED_PARAM
 _AFFINE = """AffineChannel Conv Conv1D Conv2D Conv3D ConvTranspose FC FCTransposed GroupNorm InstanceNorm LayerNorm
@@ -32,28 +33,11 @@ def in_test_mode(op: caffe2_pb2.OperatorDef) -> bool:
     return any(arg.name == "is_test" and arg.i for arg in op.arg)
 
 
-def to_test_mode(op: caffe2_pb2.OperatorDef) -> list[str]:
-    """Switch a SpatialBN or a Dropout, and return the by-products that it no longer writes."""
-    if op.type not in ("SpatialBN", "Dropout"):
-        return []
-    lost = [name for name in op.output[1:] if name not in op.input]
-    del op.input[5:], op.output[1:]  # further inputs are batch sums over several devices
-    _set_mode(op, is_test=True)
-    return lost
-
-
 def to_training_mode(op: caffe2_pb2.OperatorDef, fresh: Callable[[str], str]) -> None:
-    """Switch a SpatialBN or a Dropout back. `fresh` makes an unused blob name from a wish."""
+    """Switch a SpatialBN or a Dropout to training. `fresh` makes an unused blob name from a wish."""
     if op.type == "SpatialBN" and len(op.output) == 1:
         op.output.extend([*op.input[3:5], fresh(f"{op.output[0]}_sm"), fresh(f"{op.output[0]}_siv")])
     elif op.type == "Dropout" and len(op.output) == 1:
         op.output.append(fresh(f"_{op.output[0]}_mask"))
     if op.type in ("SpatialBN", "Dropout"):
-        _set_mode(op, is_test=False)
-
-
-def _set_mode(op: caffe2_pb2.OperatorDef, is_test: bool) -> None:
-    for position in reversed(range(len(op.arg))):
-        if op.arg[position].name in ("is_test", "num_batches"):
-            del op.arg[position]
-    op.arg.append(make_argument("is_test", is_test))
+        Arguments(op).update(is_test=False, num_batches=None)

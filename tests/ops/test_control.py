@@ -123,3 +123,14 @@ def test_files_in_the_root_folder_get_a_line_for_each_run(tmp_path):
         run(net, times, **{"tower/x": X})
     assert (tmp_path / "tower_x.log").read_text() == "Tensor tower/x of type float32. Dims: (2,3,): 0.0,1.0\n" * 2
     assert (tmp_path / "tower_x.summary").read_text() == "0 5 2.5 1.87083\n" * 2
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_enforce_finite_stops_at_the_first_bad_element_only(dtype, bad):
+    check = core.CreateOperator("EnforceFinite", "x", [])
+    x = np.full(100, np.finfo(dtype).min, dtype)
+    ops.evaluate(check, [x])
+    x[[37, 90]] = bad
+    with pytest.raises(ops.DataError, match="position 37"):
+        ops.evaluate(check, [x])

@@ -1,0 +1,25 @@
+"""The built-in passes. Call `apply` on one, give it as a hook, or name it to `netbrew transform --pass`."""
+
+from netbrew.transforms.passes._activations import fuse_activations
+from netbrew.transforms.passes._affine import fold_batch_norm
+from netbrew.transforms.passes._inference import to_inference
+from netbrew.transforms.passes._layout import to_nchw, to_nhwc
+from netbrew.transforms.passes._nans import find_nans
+from netbrew.transforms.passes._recompute import recompute
+from netbrew.transforms.passes._simplify import fold_constants, merge_common_subexpressions, remove_dead_code
+from netbrew.transforms.passes._training import clip_gradients, freeze
+
+__all__ = [
+    "clip_gradients",
+    "find_nans",
+    "fold_batch_norm",
+    "fold_constants",
+    "freeze",
+    "fuse_activations",
+    "merge_common_subexpressions",
+    "recompute",
+    "remove_dead_code",
+    "to_inference",
+    "to_nchw",
+    "to_nhwc",
+]

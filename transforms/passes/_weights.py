@@ -1,0 +1,33 @@
+"""Tidying the init net after a pass has computed new weights in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from netbrew.transforms import Graph
+
+
+@contextmanager
+def tidy_weights(graph: Graph) -> Iterator[None]:
+    """The weights that the block adds become plain fills, and those that it leaves unread are dropped."""
+    init = graph.init_graph
+    if init is None:
+        yield
+        return
+    old_nodes = set(init)
+    old_weights = {name for name, value in graph.inputs.items() if value.is_constant}
+    yield
+
+    needed = [name for name, value in graph.inputs.items() if name in init and value.is_used]
+    for name in needed:
+        weight = init.keep(init[name])
+        if weight.producer and weight.producer not in old_nodes and weight.producer.inputs:
+            array = weight.array()  # None if the init net draws or loads it
+            if array is not None and array.dtype != np.float64:  # a fill holds only float32's digits
+                init.replace(weight, init.after(weight).constant(array))
+    superseded = old_weights.difference(needed)
+    init.release(*superseded)
+    init.prune(*(node for node in init if node not in old_nodes or any(v.name in superseded for v in node.outputs)))
