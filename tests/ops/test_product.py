@@ -109,3 +109,31 @@ def test_generic_vectors():
         [sys.executable, "-m", "pytest", "-q", __file__], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "arguments"),
+    [
+        ((5, 17, 22, 19), (35, 17, 3, 3), {"pad": 1}),  # Winograd, with ragged patches and channels
+        ((1, 96, 14, 15), (80, 96, 3, 3), {"pads": [0, 2, 3, 0]}),  # Winograd, with too few patches to share
+        ((2, 35, 9, 61), (35, 1, 3, 3), {"group": 35, "pad": 1}),  # depthwise, over several strips
+        ((2, 35, 8, 61), (35, 1, 3, 3), {"group": 35, "pads": [2, 0, 1, 2], "stride": 2}),
+        ((70, 3, 40, 40), (9, 3, 5, 5), {}),  # the input's gradient is spread, a few images at a time
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_each_method_of_convolving(x_shape, w_shape, arguments, threads):
+    ops.set_num_threads(threads)
+    rng = np.random.default_rng(0)
+    x, w, b = draw(rng, *x_shape), draw(rng, *w_shape), draw(rng, w_shape[0])
+    call = Call(core.CreateOperator("Conv", ["x", "w", "b"], "y", **arguments))
+    (y,) = call.apply(call.operator.reference, [x, w, b])
+    np.testing.assert_allclose(evaluate("Conv", x, w, b, **arguments)[0], y, atol=1e-5 * np.abs(y).max())
+    dy = draw(rng, *y.shape)
+    to_w, _, to_x = evaluate("ConvGradient", x, w, dy, outputs=3, **arguments)
+    dx, dw = draw(rng, *x_shape), draw(rng, *w_shape)
+    for gradient, change, inputs in (to_w, dw, [x, dw]), (to_x, dx, [dx, w]):
+        np.testing.assert_allclose(gradient, np.round(gradient), atol=1e-5 * np.abs(gradient).max())
+        assert (np.round(gradient).astype(float) * change).sum() == (
+            call.apply(call.operator.reference, inputs)[0] * dy
+        ).sum()
