@@ -76,7 +76,9 @@ class Plan:
 
     def finish(self, is_stored: Callable[[str], bool]) -> None:
         """Place every value. Those that are last written under a name for which `is_stored` holds go in that blob."""
-        stored = {name: value for name, value in self._latest.items() if value.born >= 0 and is_stored(name)}
+        # An output that nobody reads may have been given no memory, though a later stretch writes its name again.
+        made = {n: v for n, v in self._latest.items() if v.born >= 0 and (v.span.nbytes or 0 in v.form.shape)}
+        stored = {name: value for name, value in made.items() if is_stored(name)}
         for value in (*stored.values(), *(v for name, v in self._latest.items() if name in self.inputs and v.born < 0)):
             value.dies = value.span.dies = len(self.pieces)
         for time, piece in enumerate(self.pieces):

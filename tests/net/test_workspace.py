@@ -275,3 +275,13 @@ def test_changes_of_layout_follow_a_changing_batch():
             feed(x=x)
             workspace.RunNet(net)
             np.testing.assert_array_equal(workspace.FetchBlob("y")[:, 0], x.sum(1))
+
+
+def test_an_unread_output_that_is_written_again_after_a_host_step():
+    net = core.Net("again")
+    net.Split("x", ["left", "right"], axis=0)
+    net.Python(lambda inputs, outputs: outputs[0].feed(inputs[0].data + 1))("left", "raised")
+    net.Split("raised", ["left", "right"], axis=0)
+    feed(x=np.arange(400, dtype=np.float32))
+    workspace.RunNetOnce(net)
+    np.testing.assert_array_equal(workspace.FetchBlob("right"), np.arange(101, 201))
