@@ -2,6 +2,7 @@
 
 from netbrew.net.data_parallel_model._building import Parallelize, Parallelize_CPU, Parallelize_GPU
 from netbrew.net.data_parallel_model._memory import OptimizeGradientMemory
+from netbrew.net.data_parallel_model._ranks import MPIRendezvous
 from netbrew.net.data_parallel_model._running import (
     CreateNet,
     ExtractPredictorNet,
@@ -10,6 +11,7 @@ from netbrew.net.data_parallel_model._running import (
     GetLearningRateBlobNames,
     RunInitNet,
     RunNet,
+    Synchronize,
 )
 
 __all__ = [
@@ -18,10 +20,12 @@ __all__ = [
     "FinalizeAfterCheckpoint",
     "GetCheckpointParams",
     "GetLearningRateBlobNames",
+    "MPIRendezvous",
     "OptimizeGradientMemory",
     "Parallelize",
     "Parallelize_CPU",
     "Parallelize_GPU",
     "RunInitNet",
     "RunNet",
+    "Synchronize",
 ]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-from netbrew import ops
 from netbrew.net import core
 from netbrew.net.model_helper import ModelHelper
+from netbrew.ops.kit import OPAQUE
+from netbrew.transforms.shapes import infer_shapes
 
 
 class Replicas:
@@ -26,19 +26,27 @@ class Replicas:
         with core.DeviceScope(option), core.NameScope(self.prefix(device).removesuffix("/")):
             yield
 
+    def unscoped(self, name: str) -> str:
+        """The name without its device's prefix."""
+        return name.partition("/")[2] if name.startswith(tuple(map(self.prefix, self.devices))) else name
+
     def copies_of(self, blobs: Iterable[object]) -> list[list[core.BlobReference]]:
-        """Group the blobs that differ only in their device, in the devices' order. Those with no peer are left out."""
+        """Group the blobs that differ only in their device, in the devices' order. One on no device is alone."""
         names = dict.fromkeys(map(str, blobs))
         groups: dict[str, list[core.BlobReference]] = {}
         for prefix in map(self.prefix, self.devices):
             for name in names:
                 if name.startswith(prefix):
                     groups.setdefault(name.removeprefix(prefix), []).append(core.BlobReference(name))
-        return [copies for copies in groups.values() if len(copies) > 1]
+        return [*groups.values(), *([core.BlobReference(name)] for name in names if self.unscoped(name) == name)]
+
+    def one_of_each(self, blobs: Iterable[object]) -> list[core.BlobReference]:
+        return [copies[0] for copies in self.copies_of(blobs)]
 
     def state(self) -> list[str]:
-        """What training changes: the parameters, and whatever else the init net makes and the net updates."""
-        updated = set(written_by(self._model.net))
+        """What training changes: the parameters, and the other tensors that the init net makes and the net updates."""
+        specs = infer_shapes(self._model.InitProto(), {})
+        updated = {name for name in written_by(self._model.net) if name not in specs or specs[name].dtype != OPAQUE}
         carried = [name for name in written_by(self._model.param_init_net) if name in updated]
         return list(dict.fromkeys([*map(str, self._model.GetAllParams("")), *carried]))
 
@@ -49,37 +57,14 @@ class Replicas:
                 for target in targets:
                     net.Copy(source, target)
 
-    def reduce_gradients(self) -> None:
-        """Add operators that give every copy of a parameter the sum of all the copies' gradients."""
-        dense: dict[tuple[Any, ...], None] = {}  # parameters may share a gradient blob, which must be summed once
-        with self.scope(self.master):
-            for params in self.copies_of(self._model.params):
-                gradients: list[Any] = [self._model.param_to_grad.get(param) for param in params]
-                if len({(gradient is None, isinstance(gradient, core.GradientSlice)) for gradient in gradients}) > 1:
-                    raise ops.GradientError(
-                        f'The copies of "{params[0]}" must all have a dense gradient, a sparse one or none,'
-                        f" but they have {gradients}"
-                    )
-                if isinstance(gradients[0], core.GradientSlice):
-                    self._join_slices(params, gradients)
-                elif gradients[0] is not None:
-                    dense[tuple(map(core.BlobReference, gradients))] = None
-            for total, *others in dense:
-                self._model.net.Sum([total, *others], total)
-                for other in others:
-                    self._model.net.Copy(total, other)
-
-    def _join_slices(self, params: Sequence[core.BlobReference], slices: Sequence[core.GradientSlice]) -> None:
-        """Sparse gradients add up by joining their rows. These go to new blobs, since the indices are the user's."""
-        model = self._model
-        for param in params:
-            joined = []
-            for field, parts in zip(core.GradientSlice._fields, zip(*slices, strict=True), strict=True):
-                whole = model.net.NextBlob(f"{param}_grad_{field}")
-                model.net.Concat(map(core.BlobReference, parts), [whole, whole + "_split"], axis=0)
-                joined.append(whole)
-            model.param_to_grad[param] = model.grad_map[param] = core.GradientSlice(*joined)
-
 
 def written_by(net: core.Net) -> list[str]:
     return list(dict.fromkeys(name for op in net.Proto().op for name in op.output))
+
+
+def reorder(net: core.Net, turns: Sequence[int]) -> None:
+    """Sort the operators by their turns. Those of one turn keep their order."""
+    operators = net.Proto().op
+    ordered = [operators[at] for at in sorted(range(len(operators)), key=turns.__getitem__)]
+    del operators[:]
+    operators.extend(ordered)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from netbrew.net import core, model_helper, workspace
 from netbrew.net.core._blob import Blob, name_of
-from netbrew.net.data_parallel_model._replicas import Replicas, written_by
+from netbrew.net.data_parallel_model._ranks import Ranks
+from netbrew.net.data_parallel_model._replicas import Replicas
 from netbrew.net.model_helper import ModelHelper
 from netbrew.proto import caffe2_pb2
 
@@ -23,28 +24,40 @@ def RunNet(model: ModelHelper, num_iterations: int) -> None:
     workspace.RunNet(model.net, num_iterations)
 
 
+def Synchronize(model: ModelHelper, timeout_sec: float | None = None) -> None:
+    """Wait until every rank has come here, by default for as long as the model's collectives wait."""
+    ranks = Ranks.of(model)
+    if ranks.are_several:
+        limit = ranks.timeout_sec if timeout_sec is None else float(timeout_sec)
+        workspace.RunOperatorOnce(core.CreateOperator("Barrier", [], [], timeout_sec=limit))
+
+
 def GetCheckpointParams(model: ModelHelper) -> set[core.BlobReference]:
-    """The blobs to save: one device's parameters and optimizer state, and the state that all devices share."""
+    """The blobs to save: one device's parameters and optimizer state, and the state that all devices share.
+
+    Database readers are left out, since each belongs to one shard.
+    """
     replicas = Replicas(model)
     master = replicas.prefix(replicas.master)
-    names = {*replicas.state(), *(name for name in written_by(model.param_init_net) if name.startswith(master))}
-    copies = {copy for _, *others in replicas.copies_of(names) for copy in others}
-    return set(map(core.BlobReference, names)) - copies
+    made = (name for op in model.InitProto().op if op.type != "CreateDB" for name in op.output)
+    return set(replicas.one_of_each([*replicas.state(), *(name for name in made if name.startswith(master))]))
 
 
 def FinalizeAfterCheckpoint(model: ModelHelper, blobs: Iterable[Blob] | None = None, cpu_mode: bool = False) -> None:
-    """Copy loaded blobs, by default all parameters and optimizer state, from the first device to the others.
+    """Copy loaded blobs, by default all parameters and optimizer state, from rank 0's first device to all others.
 
-    The copies are made on the CPU, whatever `cpu_mode` says.
+    Every rank must call it. The copies are made on the CPU, whatever `cpu_mode` says.
     """
     replicas = Replicas(model)
     if blobs is None:
         names = replicas.state()
     else:
-        prefixes = [replicas.prefix(device) for device in replicas.devices]
-        loaded = [name.partition("/")[2] for name in map(name_of, blobs) if name.startswith(tuple(prefixes))]
-        names = [prefix + name for name in loaded for prefix in prefixes]
+        prefixes, names = [replicas.prefix(device) for device in replicas.devices], []
+        for name in sorted(map(name_of, blobs)):  # a set's order differs from rank to rank
+            stem = replicas.unscoped(name)
+            names += [name] if stem == name else [prefix + stem for prefix in prefixes]
     net = core.Net("checkpoint_sync_net")
+    Ranks.of(model).broadcast(net, replicas.one_of_each(names))
     replicas.broadcast(net, names)
     workspace.RunNetOnce(net)
 

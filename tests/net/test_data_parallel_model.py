@@ -1,12 +1,19 @@
+import sys
+
 import numpy as np
+import parallel_job
 import pytest
 
-from netbrew.net import core, data_parallel_model, scope, workspace
+from netbrew import ops
+from netbrew.net import brew, core, data_parallel_model, scope, workspace
+from netbrew.net.data_parallel_model import _building
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.initializers import Initializer
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import argument_value, caffe2_pb2
+from netbrew.transforms import rewrite
 
 RANDOM = Initializer("GaussianFill")
+SECOND_OF_TWO = {"engine": "MPI", "shard_id": 1, "num_shards": 2}
 
 
 @pytest.fixture
@@ -148,8 +155,12 @@ def test_the_predictor_is_the_first_replica(model):
 @pytest.mark.parametrize(
     ("options", "error", "says"),
     [
-        ({"rendezvous": {"num_shards": 2}}, NotImplementedError, "rendezvous"),
-        ({"shared_model": True}, NotImplementedError, "shared_model"),
+        ({"rendezvous": {"num_shards": 2}}, ValueError, "needs engine and shard_id"),
+        ({"rendezvous": SECOND_OF_TWO | {"engine": "GLOO"}}, NotImplementedError, "not 'GLOO'"),
+        ({"rendezvous": SECOND_OF_TWO | {"shard_id": 2}}, ValueError, "below num_shards=2"),
+        ({"rendezvous": SECOND_OF_TWO | {"bucket_byte": 1}}, ValueError, 'Did you mean "bucket_bytes"'),
+        ({"rendezvous": SECOND_OF_TWO | {"timeout_sec": 0}}, ops.OperatorError, "timeout_sec must be positive"),
+        ({"dynamic_memory_management": True}, NotImplementedError, "dynamic_memory_management"),
         ({"device": [0]}, TypeError, "device"),
         ({"devices": [0, 0]}, ValueError, "different ids"),
         ({"optimizer_builder_fun": nothing}, ValueError, "not both"),
@@ -165,3 +176,125 @@ def test_bad_options_are_refused_by_name(model, options, error, says):
 def test_training_needs_a_loss(model):
     with pytest.raises(ValueError, match="return a list of losses"):
         data_parallel_model.Parallelize_CPU(model, nothing, lambda *_: None, descend, devices=[0])
+
+
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [(1, {}), (2, {}), (4, {}), (3, {"shared_model": True}), (2, {"optimize_gradient_memory": True})],
+)
+def test_devices_with_batch_norm_and_a_table_learn_what_one_net_does(count, options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parallel_job.write_examples()
+    expected = parallel_job.expected_weights(norm=True)
+    workspace.ResetWorkspace()
+    model = parallel_job.parallel_model(range(count), norm=True, combine_spatial_bn=True, **options)
+    ops.set_seed(0)
+    data_parallel_model.RunInitNet(model)
+    data_parallel_model.RunNet(model, parallel_job.STEPS)
+    for device in range(1 if "shared_model" in options else count):
+        parallel_job.assert_same_weights(parallel_job.weights_of(model, f"cpu_{device}/"), expected)
+
+
+def normalised(model, loss_scale):
+    return [brew.spatial_bn(model, "x", "bn", 1, is_test=False, momentum=0.0)]
+
+
+@pytest.mark.parametrize(("broadcast", "means"), [(True, [1, 1]), (False, [1, 5])])
+def test_running_statistics_follow_the_first_device(model, broadcast, means):
+    data_parallel_model.Parallelize_CPU(
+        model, nothing, normalised, nothing, devices=[0, 1], broadcast_computed_params=broadcast
+    )
+    feed_shards("x", np.float32([[0], [2], [4], [6]]), 2)
+    data_parallel_model.RunInitNet(model)
+    data_parallel_model.RunNet(model, 1)
+    assert [workspace.FetchBlob(f"cpu_{device}/bn_rm").item() for device in (0, 1)] == means
+
+
+def test_combined_batch_norm_refuses_unequal_batches(model):
+    data_parallel_model.Parallelize_CPU(model, nothing, normalised, devices=[0, 1], combine_spatial_bn=True)
+    for device in (0, 1):
+        workspace.FeedBlob(f"cpu_{device}/x", np.ones((2 + device, 1), np.float32))
+    data_parallel_model.RunInitNet(model)
+    with pytest.raises(ops.ShapeError, match="same shape"):
+        data_parallel_model.RunNet(model, 1)
+
+
+def test_combined_batch_norm_refuses_replicas_that_feed_each_other(model):
+    def chained(model, loss_scale):
+        x = core.BlobReference("cpu_0/bn") if model.params else "x"
+        return [brew.spatial_bn(model, x, "bn", 1, is_test=False)]
+
+    with pytest.raises(ops.OperatorError, match="independent replicas"):
+        data_parallel_model.Parallelize_CPU(model, nothing, chained, devices=[0, 1], combine_spatial_bn=True)
+
+
+@pytest.mark.parametrize("update", [descend, None])
+def test_a_shared_model_has_one_copy_of_its_parameters(model, update):
+    data_parallel_model.Parallelize_CPU(model, nothing, forward, update, devices=[0, 1], shared_model=True)
+    feed_shards("x", np.ones((2, 3), np.float32), 2)
+    data_parallel_model.RunInitNet(model)
+    data_parallel_model.RunNet(model, 2)
+    assert model.params == ["cpu_0/b", "cpu_0/c", "cpu_0/w"] and not workspace.HasBlob("cpu_1/w")
+    np.testing.assert_array_equal(*workspace.FetchBlobs(["cpu_0/loss", "cpu_1/loss"]))
+
+
+def test_gpu_replicas_run_on_the_cpu_and_say_so_once(caplog):
+    _building._say_that_it_runs_on_the_cpu.cache_clear()
+    for name in ("train", "test"):
+        model = ModelHelper(name)
+        data_parallel_model.Parallelize_GPU(model, nothing, forward, descend, devices=[1])
+    workspace.FeedBlob("gpu_1/x", np.ones((1, 3), np.float32))
+    data_parallel_model.RunInitNet(model)
+    data_parallel_model.RunNet(model, 1)
+    assert workspace.FetchBlob("gpu_1/w_velocity").any()
+    assert ["run on the CPU" in message for message in caplog.messages] == [True]
+
+
+def test_a_transform_reaches_the_reduction_and_the_updates():
+    model = parallel_job.parallel_model([0, 1], SECOND_OF_TWO)
+    before = [op.type for op in model.Proto().op]
+    report = rewrite(lambda op, x, y: op.Sum(x, y))(lambda op, x, y: op.Add(x, y)).apply(model)
+    assert report.applied == before.count("Sum") - 1  # that of the five squared norms
+    assert [op.type for op in model.Proto().op] == [
+        "Add" if op.type == "Add" else type for type, op in zip(before, model.Proto().op, strict=True)
+    ]
+    assert ["cpu_0/fc_w_grad", "cpu_1/fc_w_grad"] in [op.input for op in model.Proto().op if op.type == "Add"]
+
+
+# The nets of a rank, which are built without MPI
+
+
+def test_buckets_leave_during_the_backward_pass_and_are_awaited_after_it():
+    model = parallel_job.parallel_model([0], SECOND_OF_TWO | {"bucket_bytes": 60})
+    kinds = ("FCGradient", "Allreduce", "AllreduceWait", "Allgather", "LearningRate")
+    assert [op.type for op in model.Proto().op if op.type in kinds] == [
+        *["FCGradient", "Allreduce"] * 2,
+        *["AllreduceWait", "AllreduceWait", "Allgather", "LearningRate"],
+    ]
+    assert [sorted(op.input) for op in model.Proto().op if op.type == "Allreduce"] == [
+        [f"cpu_0/{layer}_b_grad", f"cpu_0/{layer}_w_grad"] for layer in ("scores", "fc")
+    ]
+
+
+def test_readers_are_sharded_unless_they_say_how(model):
+    for name, options in {"common": {}, "whole": {"num_shards": 1}}.items():
+        model.CreateDB(name, "examples", "minidb", **options)
+
+    def add_reader(model):
+        model.CreateDB("own", "examples", "minidb")
+
+    data_parallel_model.Parallelize_CPU(model, add_reader, forward, descend, devices=[0, 1], rendezvous=SECOND_OF_TWO)
+    shards = {
+        op.output[0]: [argument_value(arg) for arg in op.arg if "shard" in arg.name]
+        for op in model.InitProto().op
+        if op.type == "CreateDB"
+    }
+    assert shards == {"common": [1, 2], "whole": [1], "cpu_0/own": [2, 4], "cpu_1/own": [3, 4]}
+    assert "cpu_0/own" not in data_parallel_model.GetCheckpointParams(model)
+
+
+def test_several_ranks_say_how_to_install_mpi4py(model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    data_parallel_model.Parallelize_CPU(model, nothing, forward, descend, devices=[0], rendezvous=SECOND_OF_TWO)
+    with pytest.raises(ops.NetError, match=r'pip install "\.\[mpi\]"'):
+        data_parallel_model.RunInitNet(model)

@@ -1,0 +1,115 @@
+"""Giving every copy of a parameter the sum of all the copies' gradients, over devices and over ranks."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from netbrew import ops
+from netbrew.net import core
+from netbrew.net.data_parallel_model._ranks import Ranks
+from netbrew.net.data_parallel_model._replicas import Replicas, reorder
+from netbrew.net.model_helper import ModelHelper
+from netbrew.transforms.shapes import infer_shapes
+
+
+class _Dense(NamedTuple):
+    """One parameter's gradient on each device. The first gets the total."""
+
+    param: str
+    copies: tuple[core.BlobReference, ...]
+
+
+def reduce_gradients(model: ModelHelper, ranks: Ranks, to_all_devices: bool) -> None:
+    replicas, net = Replicas(model), model.net
+    dense, sparse = _sort_gradients(model, replicas)
+    with replicas.scope(replicas.master):
+        if ranks.are_several:
+            _sum_over_ranks(model, ranks, dense)
+        else:
+            _sum_over_devices(net, dense)
+        for total, *others in (gradient.copies for gradient in dense if to_all_devices):
+            for other in others:
+                net.Copy(total, other)
+
+        for first, *peers in sparse:
+            indices, values = whole = _join_rows(model, ranks, [first, *peers])
+            model.param_to_grad[first] = model.grad_map[first] = whole
+            for peer in peers if to_all_devices else ():
+                own = net.Copy(values, net.NextBlob(f"{peer}_grad_values"))  # updates may overwrite it
+                model.param_to_grad[peer] = model.grad_map[peer] = core.GradientSlice(indices, own)
+
+
+def _sort_gradients(model: ModelHelper, replicas: Replicas) -> tuple[list[_Dense], list[list[core.BlobReference]]]:
+    """The dense gradients, and the copies of each parameter that has a sparse one."""
+    dense: dict[tuple[core.BlobReference, ...], str] = {}  # parameters may share a blob, which must be summed once
+    sparse = []
+    for params in replicas.copies_of(model.params):
+        gradients: list[Any] = [model.param_to_grad.get(param) for param in params]
+        if len({(gradient is None, isinstance(gradient, core.GradientSlice)) for gradient in gradients}) > 1:
+            raise ops.GradientError(
+                f'The copies of "{params[0]}" must all have a dense gradient, a sparse one or none,'
+                f" but they have {gradients}"
+            )
+        if isinstance(gradients[0], core.GradientSlice):
+            sparse.append(params)
+        elif gradients[0] is not None:
+            dense[tuple(map(core.BlobReference, gradients))] = str(params[0])
+    return [_Dense(param, copies) for copies, param in dense.items()], sparse
+
+
+def _sum_over_devices(net: core.Net, gradients: Sequence[_Dense]) -> None:
+    for _, copies in gradients:
+        if len(copies) > 1:
+            net.Sum(copies, copies[0])
+
+
+def _sum_over_ranks(model: ModelHelper, ranks: Ranks, gradients: Sequence[_Dense]) -> None:
+    """Send each bucket off as soon as the backward pass is done with it, and wait for them all at the end."""
+    net, operators = model.net, model.Proto().op
+    end = len(operators)
+    last_use = {name: at for at, op in enumerate(operators) for name in (*op.input, *op.output)}
+
+    def ready(gradient: _Dense) -> int:
+        return max(last_use.get(str(copy), end) for copy in gradient.copies)
+
+    by_turn = {turn: list(group) for turn, group in itertools.groupby(sorted(gradients, key=ready), ready)}
+    turns, tickets = list(range(end)), []
+    for turn, bucket in _buckets(model, by_turn, ranks.bucket_bytes):
+        _sum_over_devices(net, bucket)
+        totals = [gradient.copies[0] for gradient in bucket]
+        tickets.append((net.Allreduce(totals, net.NextBlob("allreduce_ticket"), background=True), totals))
+        turns += [turn] * (len(operators) - len(turns))
+    reorder(net, turns)
+    for ticket, totals in tickets:
+        net.AllreduceWait([ticket, *totals], totals, timeout_sec=ranks.timeout_sec)
+
+
+def _buckets(
+    model: ModelHelper, by_turn: Mapping[int, list[_Dense]], enough: int
+) -> Iterator[tuple[int, list[_Dense]]]:
+    """Each with the turn that completes it. A parameter that the init net doesn't make counts as large."""
+    specs, last = infer_shapes(model.InitProto(), {}), max(by_turn, default=0)
+    bucket, size = [], 0
+    for turn, gradients in by_turn.items():
+        bucket += gradients
+        size += sum(specs[param].nbytes if param in specs else enough for param, _ in gradients)
+        if size >= enough or turn == last:
+            yield turn, bucket
+            bucket, size = [], 0
+
+
+def _join_rows(model: ModelHelper, ranks: Ranks, params: Sequence[core.BlobReference]) -> core.GradientSlice:
+    """Sparse gradients add up by joining their rows. These go to new blobs, since the indices are the user's."""
+    net, slices = model.net, [model.param_to_grad[param] for param in params]
+    if len(params) == 1 and not ranks.are_several:
+        return core.GradientSlice(*slices[0])
+    joined = []
+    for field, parts in zip(core.GradientSlice._fields, zip(*slices, strict=True), strict=True):
+        whole = net.NextBlob(f"{params[0]}_grad_{field}")
+        net.Concat(map(core.BlobReference, parts), [whole, whole + "_split"], axis=0)
+        joined.append(whole)
+    if ranks.are_several:
+        # Under other names again: blobs that change their shape twice in a run would be planned anew each time.
+        gathered = [net.NextBlob(f"{whole}_gathered") for whole in joined]
+        return core.GradientSlice(*net.Allgather(joined, gathered, timeout_sec=ranks.timeout_sec))
+    return core.GradientSlice(*joined)

@@ -1,0 +1,1 @@
+"""Operators that combine tensors across MPI ranks and across devices."""
