@@ -62,6 +62,9 @@ def build() -> argparse.ArgumentParser:
     _add_inputs(diff, ", for the drawing")
     diff.add_argument("-o", "--output", metavar="FILE", help="also draw the changes: .svg, .png, .pdf or .dot")
 
+    warm = command("warm", "compile kernels into the cache ahead of time, as for a container image")
+    warm.add_argument("operators", nargs="*", metavar="OPERATOR", help="only these (default: all)")
+
     script = command("script", "run a Python program that imports caffe2, unchanged")
     script.usage = "netbrew script PROGRAM.py [ARGS ...]"
     script.add_argument("argv", nargs=argparse.PARSER, metavar="PROGRAM.py", help="the program, then its arguments")

@@ -21,9 +21,9 @@ class _Lane:
     """The inputs and activations of one call at a time."""
 
     def __init__(self, program: Program, weights: Workspace) -> None:
-        workspace = Workspace(weights, weights.root_folder)
-        self.store = workspace._store
-        self.runner = Runner(program, self.store, workspace)
+        self.workspace = Workspace(weights, weights.root_folder)
+        self.store = self.workspace._store
+        self.runner = Runner(program, self.store, self.workspace)
         self.copied: dict[str, tuple[Blob, int]] = {}  # values that came through other lanes, and their versions
 
 

@@ -68,22 +68,23 @@ class Program:
     def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
         seeds = [0 if call.operator.pure else seed_for(net_def.op[at], net_def, at) for at, call in enumerate(calls)]
-        positions = {call: index for index, call in enumerate(calls)}
-
-        def operation_for(call: Call | Fused, wanted: list[bool]) -> Operation:
-            if isinstance(call, Call):
-                return Operation(call, positions[call], seeds[positions[call]], wanted)
-            parts = [operation_for(call.shorter, [True]), operation_for(call.last, wanted)]
-            operation = Operation(call, parts[0].index, 0, wanted)
-            operation.parts = parts
-            return operation
-
+        places = {call: (index, seeds[index]) for index, call in enumerate(calls)}
         live = self.written.keys() - self.private
         operations = []
         for call in filter(None, reversed(calls if self.once else fuse(net_def, calls, self.private))):
             wanted = [name in live for name in call.outputs]
             if any(wanted) or not wanted or not call.operator.pure or not self.private.issuperset(call.outputs):
-                operations.append(operation_for(call, wanted))
+                operations.append(_operation(call, wanted, places))
                 live.difference_update(call.outputs)
                 live.update(call.inputs)
         return operations[::-1]
+
+
+def _operation(call: Call | Fused, wanted: list[bool], places: dict[Call, tuple[int, int]]) -> Operation:
+    """`places` has each operator's position and seed."""
+    if isinstance(call, Call):
+        return Operation(call, *places[call], wanted)
+    parts = [_operation(call.shorter, [True], places), _operation(call.last, wanted, places)]
+    operation = Operation(call, parts[0].index, 0, wanted)
+    operation.parts = parts
+    return operation

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
+import weakref
 
 import numpy as np
 
@@ -18,11 +20,14 @@ from netbrew.ops._size import Count
 
 
 class Runner:
-    """Between two stages, each value that is still needed lies in the blob of its name, as it would in Caffe2."""
+    """Between two stages, each value that is still needed lies in the blob of its name, as it would in Caffe2.
+
+    References to owners are weak, so that a workspace's memory is freed with it and not by some later collection.
+    """
 
     def __init__(self, program: Program, store: Store, workspace: object) -> None:
         self.program = program
-        self.workspace = workspace  # for host operators
+        self.workspace = weakref.proxy(workspace)  # for host operators
         self.arena = Memory(0)
         self.turn = Memory(8)
         self.turn_cell = self.turn.array((), np.dtype(np.int64))
@@ -102,7 +107,7 @@ class _HostStep:
     """One operator that runs through Python: it handles files, strings or objects, or its shapes depend on data."""
 
     def __init__(self, runner: Runner, at: int) -> None:
-        self._runner = runner
+        self._runner: Runner = weakref.proxy(runner)
         self._at = at
 
     def run(self) -> int:
@@ -134,9 +139,9 @@ class _Stretch:
     """Operators that run natively."""
 
     def __init__(self, runner: Runner, start: int) -> None:
-        self._runner = runner
+        self._runner: Runner = weakref.proxy(runner)
         self._start = start
-        self._planner = Planner(runner.program, start, runner.read)
+        self._planner = Planner(runner.program, start, functools.partial(Runner.read, self._runner))
         self._counts: dict[Count, int] = {}
         self._generation: object = None
         self._plan: Plan

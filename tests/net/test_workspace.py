@@ -1,6 +1,8 @@
 """The runtime's promises about blobs, plans and errors."""
 
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -285,3 +287,14 @@ def test_an_unread_output_that_is_written_again_after_a_host_step():
     feed(x=np.arange(400, dtype=np.float32))
     workspace.RunNetOnce(net)
     np.testing.assert_array_equal(workspace.FetchBlob("right"), np.arange(101, 201))
+
+
+def test_a_reset_frees_the_memory_at_once():
+    workspace.RunNet(classifier())
+    memory = weakref.ref(workspace.Workspace.current.blobs["hidden"].memory.bytes)
+    gc.disable()
+    try:
+        workspace.ResetWorkspace()
+        assert memory() is None
+    finally:
+        gc.enable()
