@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -52,6 +52,13 @@ class Code:
     def fingerprint(self) -> Hashable:
         """Equal for two lowerings of one operator that do the same work."""
         return tuple((step.kernel, *map(_fingerprint, step.arguments.values())) for step in self.steps)
+
+
+class Moving(NamedTuple):
+    """A place that starts at `tensor`, and lies `stride` bytes further on in each turn of a loop."""
+
+    tensor: Tensor
+    stride: int
 
 
 class Steps:
@@ -138,6 +145,31 @@ class Steps:
         finally:
             self._code = outer
 
+    def repeat(self, body: Steps, turns: range, homes: Mapping[Buffer, Moving]) -> None:
+        """Add the body's calls once for each turn, with its buffers in their `homes`. What it prepares is done once.
+
+        Its other buffers must be its own scratch, and none of its sizes may differ from run to run.
+        """
+        sources = (homes[buffer].tensor for _, buffer in body.preparation.links if buffer in homes)
+        with self.derived_from(*sources):
+            self._include(body.preparation, range(1), homes)
+        self._include(body.each_run, turns, homes)
+
+    def _include(self, body: Code, turns: range, homes: Mapping[Buffer, Moving]) -> None:
+        code = self._code
+        require_fit(len(turns) * len(body.words) * 64, f"a loop of {len(turns)} turns")
+        moving = [(at, homes[buffer]) for at, buffer in body.links if buffer in homes]
+        links = [(at, homes[buffer].tensor.buffer if buffer in homes else buffer) for at, buffer in body.links]
+        for turn in turns if body.words else ():
+            start = len(code.words)
+            code.words += body.words
+            for at, (tensor, stride) in moving:
+                code.words[start + at] += int(tensor.offset) + turn * stride
+            code.links += [(start + at, buffer) for at, buffer in links]
+            code.steps += [Step(step.kernel, step.arguments, start + step.position, step.note) for step in body.steps]
+        code.scratch += body.scratch
+        code.cost += len(turns) * body.cost
+
     def turn(self) -> Tensor:
         """One int64 that differs from run to run. With `seed`, it decides a random operator's numbers."""
         self.turn_buffer = self.turn_buffer or Buffer(8)
@@ -148,7 +180,7 @@ def _constant(value: Any, earlier: list[DType]) -> Array:
     if value is None:
         return np.empty(0, earlier[0] if earlier else np.float32)
     has_type = isinstance(value, np.ndarray) and value.dtype != object  # an array of Sizes has none
-    return np.require(value, None if has_type else np.int64, "CA")
+    return np.require(value if has_type else np.array(value, np.int64), requirements=["C", "A"])
 
 
 def _with_rank(shape: Shape, axes: int) -> Shape:

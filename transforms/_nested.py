@@ -8,6 +8,9 @@ from netbrew.proto import caffe2_pb2
 
 
 def nested_nets(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:
+    # Step nets see only their operator's inputs, and must stay as their ready-made gradient expects them.
+    if op_def.type in ("RecurrentNetwork", "RecurrentNetworkGradient"):
+        return []
     return [net for argument in op_def.arg[:] for net in ([argument.n] if argument.HasField("n") else argument.nets[:])]
 
 

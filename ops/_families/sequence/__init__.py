@@ -1,0 +1,1 @@
+"""Sequences: recurrent nets and their cells, and padding and masking by length."""
