@@ -83,7 +83,9 @@ def _run_kernels(call: Call, inputs: list[Any], specs: list[Spec], seed: int, tu
 def _stored(tensor: Tensor) -> Array:
     if tensor.value is None:  # not a tensor, so no kernel reads it
         return np.empty(1, np.uint8)
-    return np.require(np.moveaxis(tensor.value, 1, -1) if tensor.channels_last else tensor.value, requirements="CA")
+    return np.require(
+        np.moveaxis(tensor.value, 1, -1) if tensor.channels_last else tensor.value, requirements=["C", "A"]
+    )
 
 
 class _StringCodes:

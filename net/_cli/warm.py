@@ -14,7 +14,7 @@ from netbrew import ops
 from netbrew.net import core
 from netbrew.net.workspace import Workspace
 from netbrew.ops._machine import Call
-from netbrew.ops.kit import Refused
+from netbrew.ops.kit import Refused, Shape
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import add_gradients
 
@@ -43,7 +43,7 @@ def _samples(name: str) -> Iterator[tuple[caffe2_pb2.NetDef, dict[str, Any]]]:
 
 def _large_layers(name: str) -> Iterator[tuple[caffe2_pb2.NetDef, dict[str, Any]]]:
     """Products pick other methods at sizes that no sample has, and when operators are fused into them."""
-    layers = {
+    layers: dict[str, list[tuple[Shape, Shape]]] = {
         "Conv": [((8, 32, 16, 16), (32, 32, 3, 3)), ((8, 16, 40, 40), (16, 16, 1, 1)), ((2, 3, 9, 9), (32, 3, 3, 3))],
         "FC": [((32, 128), (128, 128))],
     }

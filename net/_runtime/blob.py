@@ -9,7 +9,7 @@ import numpy as np
 
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import Memory, as_tensor, declared_view, stored_shape
-from netbrew.ops._size import Count, resolved
+from netbrew.ops._size import Count, Size, resolved
 from netbrew.ops.kit import ANY, OPAQUE, STRING, Array, DType, Shape
 
 
@@ -25,6 +25,11 @@ class Form(NamedTuple):
     def spec(self) -> Spec:
         value = None if self.contents is None else np.frombuffer(self.contents, self.dtype).reshape(self.shape)
         return Spec(self.shape, self.dtype, value)
+
+    @property
+    def is_elastic(self) -> bool:
+        """Whether its shape has a Size. That belongs to one plan, and so has no place in a cache."""
+        return Size in map(type, self.shape)
 
     def with_counts(self, counts: Mapping[Count, int]) -> Form:
         return self._replace(shape=tuple(resolved(size, counts) for size in self.shape))

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from netbrew.net._runtime.blob import Blob, Form
 from netbrew.ops._fusion import Fused
 from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, aligned, layout_matters
-from netbrew.ops._size import Size
 from netbrew.ops.kit import STRING, Spec, Steps, Tensor, ValuesNeeded
 from netbrew.ops.vector import moves
 
@@ -82,7 +81,7 @@ class Operation:
 
     def lower(self, forms: tuple[Form, ...], threads: int) -> Lowered:
         """Raises ValuesNeeded if this has to be a host step."""
-        if any(type(size) is Size for form in forms for size in form.shape):
+        if any(form.is_elastic for form in forms):
             return self._lower(forms, threads)  # for one plan alone
         if (lowered := self._lowerings.get((forms, threads))) is None:
             if len(self._lowerings) >= CACHED_SHAPES:
@@ -121,8 +120,7 @@ def needs_relayout(form: Form, channels_last: bool) -> bool:
 
 def lower_move(form: Form, channels_last: bool, threads: int) -> Lowered:
     """A copy of a value, into the given layout."""
-    is_elastic = any(type(size) is Size for size in form.shape)  # then it is for one plan alone
-    return (_lower_move.__wrapped__ if is_elastic else _lower_move)(form, channels_last, threads)
+    return (_lower_move.__wrapped__ if form.is_elastic else _lower_move)(form, channels_last, threads)
 
 
 @functools.lru_cache(maxsize=1024)

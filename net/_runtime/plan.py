@@ -44,20 +44,19 @@ class Piece:
 class Plan:
     """Call `add` for each operator, and then `finish`."""
 
-    def __init__(self, form_of: Callable[[str], Form], threads: int, counts: dict[str, Count]) -> None:
+    def __init__(self, threads: int, counts: dict[str, Count]) -> None:
         self.threads = threads
         self.counts = counts  # of the inputs whose length may differ between runs
         self.prepared: list[Prepared] = []  # for the pieces of `preparing`, as of the last run
         self.pieces: list[Piece] = []
         self.inputs: dict[str, _Value] = {}
         self.results: dict[str, Form] = {}  # what the run leaves in blobs
-        self._form_of = form_of
         self._latest: dict[str, _Value] = {}
 
-    def add(self, operation: Operation) -> None:
-        """If this raises, the plan is as it was."""
+    def add(self, operation: Operation, form_of: Callable[[str], Form]) -> None:
+        """`form_of` describes a blob from before the plan. If this raises, the plan is as it was."""
         names = operation.call.inputs
-        forms = tuple(self._latest[name].form if name in self._latest else self._form_of(name) for name in names)
+        forms = tuple(self._latest[name].form if name in self._latest else form_of(name) for name in names)
         lowered = operation.lower(forms, self.threads)
         inputs = []
         for name, form, tensor in zip(names, forms, lowered.inputs, strict=True):

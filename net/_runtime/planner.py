@@ -94,10 +94,10 @@ class Planner:
             shape = (Size(counts[name]), *form.shape[1:]) if name in counts else form.shape
             return form._replace(shape=shape, steady=not program.once and name not in program.written)  # type: ignore[arg-type]
 
-        plan, stop = Plan(form_of, pool.threads, counts), self._start
+        plan, stop = Plan(pool.threads, counts), self._start
         while stop < self.stop and not program.operations[stop].call.operator.host:
             try:
-                self._add(plan, program.operations[stop])
+                self._add(plan, program.operations[stop], form_of)
             except ValuesNeeded:
                 break
             stop += 1
@@ -106,11 +106,11 @@ class Planner:
         plan.finish(lambda name: name not in program.private or program.last_read.get(name, -1) >= stop)
         return plan
 
-    def _add(self, plan: Plan, operation: Operation) -> None:
+    def _add(self, plan: Plan, operation: Operation, form_of: Callable[[str], Form]) -> None:
         try:
-            plan.add(operation)
+            plan.add(operation, form_of)
         except NetError as error:
             if not operation.parts:
                 raise self._program.explain(error, operation.index) from error.__cause__
             for part in operation.parts:
-                self._add(plan, part)
+                self._add(plan, part, form_of)

@@ -69,14 +69,19 @@ class Program:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
         seeds = [0 if call.operator.pure else seed_for(net_def.op[at], net_def, at) for at, call in enumerate(calls)]
         places = {call: (index, seeds[index]) for index, call in enumerate(calls)}
-        live = self.written.keys() - self.private
+        visible = self.written.keys() - self.private
+        live, hidden = set(visible), set[str]()  # `hidden` has the visible names that are written again further on
         operations = []
         for call in filter(None, reversed(calls if self.once else fuse(net_def, calls, self.private))):
             wanted = [name in live for name in call.outputs]
             if any(wanted) or not wanted or not call.operator.pure or not self.private.issuperset(call.outputs):
                 operations.append(_operation(call, wanted, places))
                 live.difference_update(call.outputs)
+                hidden.update(visible.intersection(call.outputs))
                 live.update(call.inputs)
+                if call.operator.host:  # it may look into the workspace
+                    live |= hidden
+                    hidden.clear()
         return operations[::-1]
 
 

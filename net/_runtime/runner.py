@@ -6,6 +6,7 @@ import functools
 import threading
 import time
 import weakref
+from typing import cast
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from netbrew.net._runtime.planner import Planner
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.store import Store
 from netbrew.ops import NetError
-from netbrew.ops._machine import LinkedTable, Memory, pool, run_call
+from netbrew.ops._machine import Call, LinkedTable, Memory, pool, run_call
 from netbrew.ops._size import Count
 
 
@@ -115,7 +116,8 @@ class _HostStep:
         operation, started = runner.program.operations[self._at], time.perf_counter()
         try:
             inputs = [runner.read(name).peek() for name in operation.call.inputs]
-            results = run_call(operation.call, inputs, operation.seed, int(runner.turn_cell), runner.workspace)
+            call = cast("Call", operation.call)  # a fused call is always native
+            results = run_call(call, inputs, operation.seed, int(runner.turn_cell), runner.workspace)
         except Exception as problem:
             if isinstance(problem, NetError):
                 raise runner.program.explain(problem, operation.index) from problem.__cause__

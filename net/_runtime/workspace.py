@@ -37,11 +37,10 @@ class Workspace:
     def remove_blob(self, name: object) -> None:
         self._store.remove(blob_name(name))
 
-    def feed_blob(self, name: object, value: Any, device_option: object = None) -> bool:
+    def feed_blob(self, name: object, arr: Any, device_option: object = None) -> bool:
         """Store a copy of an array, a TensorProto or a string. Every device is the CPU."""
         name = name if type(name) is str else blob_name(name)
-        if type(value) is caffe2_pb2.TensorProto:
-            value = tensor_to_numpy(value)
+        value = tensor_to_numpy(arr) if type(arr) is caffe2_pb2.TensorProto else arr
         if blob := self._store.own.get(name):
             return blob.feed(value)
         blob = Blob(name)

@@ -298,3 +298,17 @@ def test_a_reset_frees_the_memory_at_once():
         assert memory() is None
     finally:
         gc.enable()
+
+
+def test_a_python_operator_sees_every_blob_as_it_is_at_that_point():
+    def count(inputs, outputs, space):
+        outputs[0].data[...] += space.blobs["b"].fetch()
+
+    net = core.Net("prying")
+    net.Split("x", ["a", "b"], axis=0)
+    net.Python(count, pass_workspace=True)([], ["total"])
+    net.Relu("a", "b")
+    feed(x=[1, 5], total=[0])
+    workspace.CreateNet(net)
+    workspace.RunNet(net, 2)
+    assert workspace.FetchBlob("total") == 10

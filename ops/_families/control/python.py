@@ -70,6 +70,22 @@ class BlobTensor:
 
 
 class _Output(BlobTensor):
+    """It starts as what its blob holds, which is fetched only if the function looks."""
+
+    def __init__(self, name: str, current: Callable[[str], Any]) -> None:
+        super().__init__(name)
+        self._current = current
+
+    @property
+    def data(self) -> Any:
+        self.result()
+        return super().data
+
+    def result(self) -> Any:
+        if self._value is None:
+            self._value = self._current(self.name)
+        return self._value
+
     def feed(self, value: Any, device_option: object = None) -> None:
         """Take a copy of an array."""
         array = as_tensor(value)
@@ -84,7 +100,7 @@ class _Output(BlobTensor):
 
     def reshape(self, dims: Iterable[int]) -> None:
         """Take this shape. The type stays, or is float32 at first; the elements stay if their number does."""
-        old = np.empty(0, np.float32) if self._value is None else self._value
+        old = self._value if isinstance(self.result(), np.ndarray) else np.empty(0, np.float32)
         new = np.full(tuple(dims), b"" if old.dtype == STRING else 0, old.dtype)
         self._value = old.reshape(new.shape) if old.size == new.size else new
 
@@ -109,18 +125,24 @@ class Callback:
             raise GradientError(f'the function "{self.token}" has no gradient', "Pass one as grad_f.")
         return function
 
-    def call(self, function: Function, op: OperatorDef, values: Sequence[Any], workspace: object) -> list[Any]:
+    def call(self, function: Function, op: OperatorDef, values: Sequence[Any], workspace: Any) -> list[Any]:
         given = dict(zip(op.input, values, strict=True))
         inputs = [BlobTensor(name, _read_only(given[name])) for name in op.input]
-        # An output that is named like an input starts with its contents.
-        outputs = [_Output(name, np.array(given[name]) if name in given else None) for name in op.output]
+
+        def current(name: str) -> Any:
+            if name in given:
+                return given[name].copy() if isinstance(given[name], np.ndarray) else given[name]
+            blob = None if workspace is None else workspace.blobs.get(name)
+            return blob.fetch() if blob and blob.form else None
+
+        outputs = [_Output(name, current) for name in op.output]
         if not self.find().pass_workspace:
             function(inputs, outputs)
         elif workspace is None:
             raise OperatorError(f'"{self.token}" works on a workspace', "Run it with workspace.RunOperatorOnce.")
         else:
             function(inputs, outputs, workspace)
-        return [output._value for output in outputs]
+        return [output.result() for output in outputs]
 
 
 def _read_only(value: Any) -> Any:

@@ -176,8 +176,8 @@ class Convolution:
     def _reads(self) -> list[Axis]:
         """The inputs that each output's taps read."""
         g, axes = self.geometry, []
-        for i, (size, outputs, kernel) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
-            output, tap = np.indices((outputs, kernel))
+        for i, (size, outputs, taps) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
+            output, tap = np.indices((outputs, taps))
             at = output * g.stride[i] + tap * g.dilation[i] - g.before[i]
             steps = [math.prod(sizes[i + 1 :]) * g.channels for sizes in (g.input, g.kernel)]
             axes.append(((at >= 0) & (at < size), at * steps[0], tap * steps[1]))
@@ -186,8 +186,8 @@ class Convolution:
     def _spreads(self, output_steps: Sequence[int], tap_steps: Sequence[int]) -> list[Axis]:
         """The outputs whose taps reach each input, in a tensor with these strides."""
         g, axes = self.geometry, []
-        for i, (size, outputs, kernel) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
-            at, tap = np.indices((size, kernel))
+        for i, (size, outputs, taps) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
+            at, tap = np.indices((size, taps))
             output, missed = np.divmod(at + g.before[i] - tap * g.dilation[i], g.stride[i])
             exists = (missed == 0) & (output >= 0) & (output < outputs)
             weight_step = math.prod(g.kernel[i + 1 :]) * g.channels
