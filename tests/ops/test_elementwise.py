@@ -2,26 +2,19 @@
 
 import numpy as np
 import pytest
+from calls import apply, holding
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from netbrew import ops
 from netbrew.net import core
-from netbrew.net.workspace import Workspace
 
 NAN, INF = np.nan, np.inf
 
 
-def apply(type, *arrays, **arguments):
-    op = core.CreateOperator(type, [f"in{index}" for index in range(len(arrays))], "out", **arguments)
-    return ops.evaluate(op, arrays)[0]
-
-
 def run(net, **feeds):
-    workspace = Workspace()
-    for name, value in feeds.items():
-        workspace.create_blob(name).set(value)
+    workspace = holding(**feeds)
     workspace.run(net.Proto())
     return lambda blob: workspace.fetch_blob(str(blob))
 

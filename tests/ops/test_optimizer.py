@@ -5,23 +5,11 @@ import threading
 
 import numpy as np
 import pytest
+from calls import holding, make
 
 from netbrew import ops
-from netbrew.net.workspace import Workspace
 from netbrew.ops._machine import Call
-from netbrew.proto import caffe2_pb2, make_argument
-
-
-def make(type, inputs, outputs, **arguments):
-    arguments = [make_argument(*item) for item in arguments.items()]
-    return caffe2_pb2.OperatorDef(type=type, input=inputs.split(), output=outputs.split(), arg=arguments)
-
-
-def holding(**blobs):
-    workspace = Workspace()
-    for name, value in blobs.items():
-        workspace.create_blob(name).set(value)
-    return workspace
+from netbrew.proto import caffe2_pb2
 
 
 def rates(count, base_lr=1, **arguments):

@@ -2,30 +2,15 @@
 
 import numpy as np
 import pytest
+from calls import apply, run
 
 from netbrew import ops
 from netbrew.net import core
-from netbrew.net.workspace import Workspace
 from netbrew.ops._machine import Call
 from netbrew.ops.kit import Spec
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
 
 SIZES = [1, 2, 3, 4, 5, 8, 15, 16, 17, 33]
-
-
-def evaluate(type, *inputs, outputs=1, **arguments):
-    names = [f"in{index}" for index in range(len(inputs))]
-    op = core.CreateOperator(type, names, [f"out{index}" for index in range(outputs)], **arguments)
-    results = ops.evaluate(op, inputs)
-    return results[0] if outputs == 1 else results
-
-
-def run(net, **feeds):
-    workspace = Workspace()
-    for name, value in feeds.items():
-        workspace.create_blob(name).set(value)
-    workspace.run(net)
-    return workspace
 
 
 def tensors(count, dtype=np.float32):
@@ -47,23 +32,23 @@ def threads(eager_threads):
 def test_random_transposes(dtype, threads):
     for rng, X in tensors(150, dtype):
         axes = rng.permutation(X.ndim)
-        assert_equal(evaluate("Transpose", X, axes=axes), X.transpose(axes))
+        assert_equal(apply("Transpose", X, axes=axes), X.transpose(axes))
 
 
 @pytest.mark.parametrize("rows", [2, 3, 4, 5, 8, 17])
 def test_transposes_wider_than_a_tile(rows, threads):
     X = np.arange(rows * 4099, dtype=np.float32).reshape(rows, -1)
-    assert_equal(evaluate("Transpose", X), X.T)
-    assert_equal(evaluate("Transpose", X.T), X)
+    assert_equal(apply("Transpose", X), X.T)
+    assert_equal(apply("Transpose", X.T), X)
 
 
 def test_split_undoes_concat(threads):
     for rng, X in tensors(60):
         axis = int(rng.integers(-X.ndim, X.ndim))
         pieces = np.split(X, np.sort(rng.integers(0, X.shape[axis] + 1, 2)), axis)
-        joined, sizes = evaluate("Concat", *pieces, outputs=2, axis=axis)
+        joined, sizes = apply("Concat", *pieces, outputs=2, axis=axis)
         assert_equal(joined, X)
-        for got, want in zip(evaluate("Split", X, sizes, outputs=3, axis=axis), pieces, strict=True):
+        for got, want in zip(apply("Split", X, sizes, outputs=3, axis=axis), pieces, strict=True):
             assert_equal(got, want)
 
 
@@ -71,23 +56,23 @@ def test_slices_along_every_axis_at_once(threads):
     for rng, X in tensors(60):
         starts, ends = np.sort(rng.integers(0, np.add(X.shape, 1), (2, X.ndim)), axis=0)
         box = tuple(map(slice, starts, ends))
-        assert_equal(evaluate("Slice", X, starts, ends - X.shape - 1), X[box])
+        assert_equal(apply("Slice", X, starts, ends - X.shape - 1), X[box])
         dX = np.zeros_like(X)
         dX[box] = X[box]
-        assert_equal(evaluate("SliceGradient", X, X[box], starts=starts, ends=ends), dX)
+        assert_equal(apply("SliceGradient", X, X[box], starts=starts, ends=ends), dX)
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge"])
 def test_padding_wider_than_the_image(mode, threads):
     X = np.arange(2 * 17 * 3 * 2, dtype=np.float32).reshape(2, 17, 3, 2)
-    Y = evaluate("PadImage", X, pads=[7, 0, 1, 5], mode=mode)
+    Y = apply("PadImage", X, pads=[7, 0, 1, 5], mode=mode)
     assert_equal(Y, np.pad(X, [(0, 0), (0, 0), (7, 1), (0, 5)], mode))
-    assert np.vdot(evaluate("PadImageGradient", Y, pads=[7, 0, 1, 5], mode=mode), X) == pytest.approx(np.vdot(Y, Y))
+    assert np.vdot(apply("PadImageGradient", Y, pads=[7, 0, 1, 5], mode=mode), X) == pytest.approx(np.vdot(Y, Y))
 
 
 def test_reshaping_an_empty_tensor_takes_zeros_as_they_are():
-    assert evaluate("Reshape", np.zeros((2, 3)), shape=[0, -1]).shape == (2, 3)
-    assert evaluate("Reshape", np.zeros((2, 0)), shape=[0, 7]).shape == (0, 7)
+    assert apply("Reshape", np.zeros((2, 3)), shape=[0, -1]).shape == (2, 3)
+    assert apply("Reshape", np.zeros((2, 0)), shape=[0, 7]).shape == (0, 7)
 
 
 def test_computed_shapes_are_known_without_running():
@@ -161,4 +146,4 @@ def test_a_freed_blob_cannot_be_read():
 )
 def test_gradient_operators_check_what_they_are_fed(type, shapes, arguments, says):
     with pytest.raises(ops.NetError, match=says):
-        evaluate(type, *(np.zeros(shape, np.float32) for shape in shapes), **arguments)
+        apply(type, *(np.zeros(shape, np.float32) for shape in shapes), **arguments)

@@ -2,27 +2,11 @@
 
 import numpy as np
 import pytest
+from calls import apply, holding, make
 
 from netbrew import ops
-from netbrew.net.workspace import Workspace
-from netbrew.proto import caffe2_pb2, make_argument
+from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
-
-
-def make(type, inputs, outputs="y", **arguments):
-    arguments = [make_argument(*item) for item in arguments.items()]
-    return caffe2_pb2.OperatorDef(type=type, input=inputs.split(), output=outputs.split(), arg=arguments)
-
-
-def apply(type, *inputs, **arguments):
-    return ops.evaluate(make(type, " ".join(f"x{i}" for i in range(len(inputs))), **arguments), inputs)[0]
-
-
-def holding(**blobs):
-    workspace = Workspace()
-    for name, value in blobs.items():
-        workspace.create_blob(name).set(value)
-    return workspace
 
 
 @pytest.mark.parametrize("width", [1, 15, 16, 17, 32, 33, 100])
@@ -89,7 +73,7 @@ def test_a_bad_index_leaves_the_table_as_it_was(op, bad):
     ],
 )
 def test_inputs_that_disagree_are_refused(type, inputs):
-    outputs = "dx dw" if "WeightedSumWithMainInput" in type else "dx"
+    outputs = 2 if "WeightedSumWithMainInput" in type else 1
     with pytest.raises((ops.DataError, ops.ShapeError)):
         apply(type, *inputs, outputs=outputs)
 
