@@ -114,7 +114,7 @@ class _BackwardPass:
         return total
 
     def _sum(self, value: Value, parts: list[_Gradient]) -> _Gradient:
-        g = self._builder(value.producer or next(iter(value.readers), None))
+        g = self._builder(value.producer or next((node for node in value.readers if node.outputs), None))
         if all(isinstance(part, Slices) for part in parts):
             return Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in zip(*parts, strict=True)))
         total: Value = g.Sum(*(g.dense(part, value) for part in parts))

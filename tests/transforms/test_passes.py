@@ -345,6 +345,14 @@ def test_the_first_bad_operator_is_named(x, says):
         workspace.RunNetOnce(net)
 
 
+def test_a_net_with_checks_can_still_be_differentiated():
+    net = core.Net("net")
+    net.SumElements(net.Mul(["x", "x"]), "loss")
+    passes.find_nans.apply(net)
+    net.AddGradientOperators(["loss"])
+    np.testing.assert_array_equal(interpret(net.Proto(), {"x": np.float32([3])})["x_grad"], [6])
+
+
 @pytest.mark.parametrize("when", ["after", "finished"])
 @pytest.mark.parametrize("options", [{}, {"segments": 5}, {"checkpoints": "logits"}])
 def test_recomputing_trains_to_the_same_bits(options, when):
