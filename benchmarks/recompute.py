@@ -10,8 +10,8 @@ import argparse
 import time
 
 import numpy as np
-from child import Child, peak_mb, resident_mb
 
+from child import Child, peak_mb, resident_mb
 from netbrew import ops
 from netbrew.net import brew, optimizer, workspace
 from netbrew.net.model_helper import ModelHelper

@@ -31,12 +31,14 @@ def reduce_gradients(model: ModelHelper, ranks: Ranks, to_all_devices: bool) -> 
             for other in others:
                 net.Copy(total, other)
 
-        for first, *peers in sparse:
-            indices, values = whole = _join_rows(model, ranks, [first, *peers])
+        joined = [_join_over_devices(model, params) for params in sparse]
+        if joined and ranks.are_several:
+            joined = _join_over_ranks(net, ranks, joined)
+        for (first, *peers), whole in zip(sparse, joined, strict=True):
             model.param_to_grad[first] = model.grad_map[first] = whole
             for peer in peers if to_all_devices else ():
-                own = net.Copy(values, net.NextBlob(f"{peer}_grad_values"))  # updates may overwrite it
-                model.param_to_grad[peer] = model.grad_map[peer] = core.GradientSlice(indices, own)
+                own = net.Copy(whole.values, net.NextBlob(f"{peer}_grad_values"))  # updates may overwrite it
+                model.param_to_grad[peer] = model.grad_map[peer] = core.GradientSlice(whole.indices, own)
 
 
 def _sort_gradients(model: ModelHelper, replicas: Replicas) -> tuple[list[_Dense], list[list[core.BlobReference]]]:
@@ -98,18 +100,21 @@ def _buckets(
             bucket, size = [], 0
 
 
-def _join_rows(model: ModelHelper, ranks: Ranks, params: Sequence[core.BlobReference]) -> core.GradientSlice:
+def _join_over_devices(model: ModelHelper, params: Sequence[core.BlobReference]) -> core.GradientSlice:
     """Sparse gradients add up by joining their rows. These go to new blobs, since the indices are the user's."""
     net, slices = model.net, [model.param_to_grad[param] for param in params]
-    if len(params) == 1 and not ranks.are_several:
+    if len(params) == 1:
         return core.GradientSlice(*slices[0])
     joined = []
     for field, parts in zip(core.GradientSlice._fields, zip(*slices, strict=True), strict=True):
         whole = net.NextBlob(f"{params[0]}_grad_{field}")
         net.Concat(map(core.BlobReference, parts), [whole, whole + "_split"], axis=0)
         joined.append(whole)
-    if ranks.are_several:
-        # Under other names again: blobs that change their shape twice in a run would be planned anew each time.
-        gathered = [net.NextBlob(f"{whole}_gathered") for whole in joined]
-        return core.GradientSlice(*net.Allgather(joined, gathered, timeout_sec=ranks.timeout_sec))
     return core.GradientSlice(*joined)
+
+
+def _join_over_ranks(net: core.Net, ranks: Ranks, slices: Sequence[core.GradientSlice]) -> list[core.GradientSlice]:
+    parts = [core.BlobReference(part) for each in slices for part in each]
+    wholes = [net.NextBlob(f"{part}_gathered") for part in parts]
+    net.Allgather(parts, wholes, timeout_sec=ranks.timeout_sec)
+    return list(map(core.GradientSlice, wholes[::2], wholes[1::2]))

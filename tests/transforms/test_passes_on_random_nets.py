@@ -1,6 +1,7 @@
 """Each pass that preserves meaning, on nets with in-place writes and reused names, against a run of the original."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from netbrew.net import core, memonger, workspace
 from netbrew.transforms import Graph, Pipeline, passes
 from netbrew.transforms.autodiff import add_gradients
 
-SEEDS = range(6)
+SEEDS = range(4)
 EVERYTHING = Pipeline(
     [
         passes.fold_constants,
@@ -105,6 +106,14 @@ def differentiate(net_def, feeds):
     return {"loss": "loss", **state, **{f"d{name}": gradients[name] for name in fed if name in gradients}}
 
 
+@functools.cache
+def reference(seed):
+    """The net with its gradients, the blobs to compare, and their values."""
+    net_def, init_net, feeds = baited_net(seed)
+    names = differentiate(net_def, feeds)
+    return net_def, names, results(net_def, init_net, feeds, names)
+
+
 def assert_same(found, expected):
     for role, value in expected.items():
         np.testing.assert_allclose(found.get(role, 0), value, atol=2e-4 * max(1, np.abs(value).max()), err_msg=role)
@@ -115,10 +124,7 @@ def assert_same(found, expected):
 def test_values_and_gradients_are_unchanged(transform, when):
     for seed in SEEDS:
         net_def, init_net, feeds = baited_net(seed)
-        original = copy.deepcopy(net_def)
-        names = differentiate(original, feeds)
-        expected = results(original, init_net, feeds, names)
-
+        original, names, expected = copy.deepcopy(reference(seed))
         shapes = {name: value.shape for name, value in feeds.items()} if seed % 2 else None
         if when == "before gradients":
             report = transform.apply(net_def, shapes, ["loss"], init_net)

@@ -50,7 +50,7 @@ def recompute(graph: Graph, segments: int | None = None, checkpoints: Iterable[A
 def _named(patterns: list[str], forward: list[Node]) -> set[Value]:
     """The last version of each, which comes after an activation that works in place."""
     latest = {value.name: value for node in forward for value in node.outputs}
-    saved = set()
+    saved: set[Value] = set()
     for pattern in patterns:
         if not (matched := {*fnmatch.filter(latest, pattern), *latest.keys() & {pattern}}):
             raise TransformError(f'the forward pass has no blob "{pattern}"', did_you_mean(pattern, latest))

@@ -65,7 +65,7 @@ def parameters_named(graph: Graph, patterns: list[str], parameters: Collection[s
 def stop_needless_gradients(graph: Graph, trained: Collection[str], ends: Iterable[str]) -> None:
     """Have the backward pass end where nothing is left to train, which saves most of its work."""
     learning = {value for name, value in graph.inputs.items() if name in trained}
-    borders = []
+    borders: list[Value] = []
     for node in graph:
         if not learning.isdisjoint(node.reads):
             borders += node.inputs

@@ -48,7 +48,7 @@ def _check_finite(steps: Steps, X: Tensor) -> None:
     samples=[
         Sample((3, 19), outputs=0),
         Sample(integers((3,), 0, 9), outputs=0),
-        Refused(np.float32([1, np.inf]), outputs=0, says="infinity at position 1"),
+        Refused(np.array([1, np.inf]), outputs=0, says="infinity at position 1"),
     ],
 )
 def EnforceFinite(X: Spec) -> None:
@@ -61,7 +61,7 @@ def EnforceFinite(X: Spec) -> None:
     pure=False,
     gradient=lambda g, dY: g.NanCheck(dY),
     reference=lambda X: X,
-    samples=[Sample((3, 19)), Sample((0, 2), (3,)), Refused(np.float32([0, np.nan]), says="NaN")],
+    samples=[Sample((3, 19)), Sample((0, 2), (3,)), Refused(np.array([0, np.nan]), says="NaN")],
 )
 def NanCheck(X: Spec, *others: Spec) -> Spec:
     """X as it is, but a NaN or an infinity in it, or in its gradient, stops the run. Other inputs are ignored."""
