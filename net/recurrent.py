@@ -44,7 +44,8 @@ def recurrent_net(
     written = {name for op in step.op for name in op.output}
 
     wiring: list[_Link] = []
-    states, outputs = [], []
+    states: list[str] = []
+    outputs: list[str] = []
     for state in (str(state) for state, _ in initial_cell_inputs):
         if following.get(state) not in written:
             raise BlobError(f'links must map the state "{state}" to a blob that net "{cell_net}" writes')

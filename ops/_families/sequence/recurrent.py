@@ -37,6 +37,7 @@ _SAMPLE: dict[str, Any] = {
     "param": [2],
     "param_grads": ["dw"],
 }
+_ASTRAY: dict[str, Any] = _SAMPLE | {"link_offset": [0, 2, 0]}
 
 
 def _sample_in_numpy(X: Array, more: list[Array]) -> list[Array]:
@@ -57,7 +58,7 @@ def _sample_in_numpy(X: Array, more: list[Array]) -> list[Array]:
         Sample((3, 2, 2), (2,), (2,), **_SAMPLE),
         Sample((0, 2, 2), (2, 2), (2,), **_SAMPLE),
         Refused((3, 2, 2), (1, 3, 2), (2,), says="has a batch of 3", **_SAMPLE),
-        Refused((3, 2, 2), (2,), (2,), says='link "h", with offset 2', **_SAMPLE | {"link_offset": [0, 2, 0]}),
+        Refused((3, 2, 2), (2,), (2,), says='link "h", with offset 2', **_ASTRAY),
         Refused((3, 2, 2), (2,), (3,), says="Mul (op 0 of its step_net)", **_SAMPLE),
     ],
 )

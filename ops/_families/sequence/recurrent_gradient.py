@@ -174,7 +174,7 @@ def _run_backwards(steps: Steps, net: _Reversal, totals: dict[str, Tensor], grad
         node = next(node for node in net.step.nodes if value in node.outputs)
         is_layer, factors = node.call.operator.name in _TRANSPOSED and value in node.outputs[:2], node.inputs[::2]
         if is_layer and all(factor.can_last(changing) for factor in factors):
-            layers.append((node, value, gradient, *(factor.over_time(steps, length) for factor in factors)))
+            layers.append((node, value, gradient, [factor.over_time(steps, length) for factor in factors]))
         else:
             value.wanted = True
             additions.append((Value(value.spec, Moving(_zeroed(steps, gradient), 0)), value))
@@ -186,7 +186,7 @@ def _run_backwards(steps: Steps, net: _Reversal, totals: dict[str, Tensor], grad
     body.repeat(range(length)[::-1])
 
     # One product over all time steps is much faster than a thin one in each.
-    for node, value, gradient, X, dY in layers:
+    for node, value, gradient, (X, dY) in layers:
         x, w, _ = (each.spec for each in node.inputs)
         layer = Layer.of(x, w, **node.call.arguments, transposed=_TRANSPOSED[node.call.operator.name])
         layer = layer._replace(rows=length * layer.rows)
