@@ -4,13 +4,20 @@ BIN := $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test bench lint format reference schema clean
+.PHONY: demo test test-generic test-bounds bench lint format reference schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+# The kernel tests again: with the 128-bit vectors of an unknown CPU, and with every index checked.
+test-generic: $(VENV)/.test
+	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest -q -n auto --dist worksteal tests/ops
+
+test-bounds: $(VENV)/.test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --dist worksteal tests/ops
 
 # The peers are large, so they get a venv of their own. BENCH_FLAGS takes --threads, --rounds, --seconds, --caffe2-python.
 bench:

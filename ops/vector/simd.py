@@ -14,11 +14,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from netbrew.ops._native.jit import FEATURES, TRIPLE, implicit, intrinsic
+from netbrew.ops._native.jit import FEATURES, TRIPLE, implicit, inline, intrinsic
 from netbrew.ops.vector._emit import I32, LANES, call, freeze, llvm_type, load_lanes, spread, store_lanes
 
 __all__ = [
@@ -49,7 +50,8 @@ __all__ = [
     "zeros",
 ]
 
-REGISTERS = 32 if "+avx512f" in FEATURES or TRIPLE.startswith(("aarch64", "arm64")) else 16
+_IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+REGISTERS = 32 if "+avx512f" in FEATURES or _IS_ARM else 16
 Vec: TypeAlias = Any  # for annotations
 
 
@@ -162,9 +164,7 @@ def bitcast(typing: Any, value: Any, like: Any) -> Any:
 
 
 @intrinsic
-def from_half(typing: Any, bits: Any) -> Any:
-    """float32 from the uint16 lanes that float16 travels in."""
-
+def _extend_half(typing: Any, bits: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         halves = builder.bitcast(args[0], ir.VectorType(ir.HalfType(), LANES))
         return builder.fpext(halves, ir.VectorType(ir.FloatType(), LANES))
@@ -173,12 +173,37 @@ def from_half(typing: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def to_half(typing: Any, value: Any) -> Any:
+def _round_to_half(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         halves = builder.fptrunc(args[0], ir.VectorType(ir.HalfType(), LANES))
         return builder.bitcast(halves, ir.VectorType(ir.IntType(16), LANES))
 
     return VectorType(types.uint16)(VectorType(types.float32)), emit
+
+
+@inline
+def _extend_half_by_bits(bits: Vec) -> Vec:
+    wide = convert(bits, np.int32)
+    shifted = (wide & 0x7FFF) << 13
+    finite = bitcast(bitcast(shifted, np.float32) * 2.0**112, np.int32)  # the product mends the exponent's bias
+    return bitcast(where(shifted >= 0x7C00 << 13, shifted | 0x7F800000, finite) | (wide & 0x8000) << 16, np.float32)
+
+
+@inline
+def _round_to_half_by_bits(value: Vec) -> Vec:
+    size = abs(value)
+    bits = bitcast(size, np.int32)
+    normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13  # ties go to even
+    tiny = bitcast(size + 0.5, np.int32) - 0x3F000000  # the sum rounds to multiples of 2^-24
+    half = where(size != size, 0x7E00, where(size >= 65536, 0x7C00, where(size < 2.0**-14, tiny, normal)))
+    return convert(half | bitcast(value, np.int32) >> 16 & 0x8000, np.uint16)
+
+
+# Between float32 and the uint16 lanes that float16 travels in. Without instructions for that, LLVM would call a
+# library that isn't loaded.
+_HAS_HALF = "+f16c" in FEATURES or _IS_ARM
+from_half = _extend_half if _HAS_HALF else _extend_half_by_bits
+to_half = _round_to_half if _HAS_HALF else _round_to_half_by_bits
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:

@@ -1,9 +1,5 @@
 """FC, MatMul and Conv at sizes that cross the tile's, the blocks' and the threads' boundaries."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -99,16 +95,6 @@ def test_a_nan_stays_in_its_row():
     x[6, 8] = np.nan
     (y,) = evaluate("FC", x, np.ones((20, 9), np.float32), np.zeros(20, np.float32))
     assert np.isnan(y[6]).all() and (y[:6] == 9).all()
-
-
-@pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this is the inner run")
-def test_generic_vectors():
-    """The narrowest tile, as on a CPU that Numba knows nothing of."""
-    environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", __file__], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize(
