@@ -6,7 +6,6 @@ from netbrew.net import memonger
 from netbrew.net.core._blob import Blob, Blobs, as_list, name_of
 from netbrew.net.data_parallel_model._replicas import Replicas, written_by
 from netbrew.net.model_helper import ModelHelper
-from netbrew.transforms._subject import losses_of
 from netbrew.transforms._values import parts_of
 from netbrew.transforms.shapes import infer_shapes
 
@@ -18,7 +17,7 @@ def OptimizeGradientMemory(
     recycle_activations: bool,
 ) -> None:
     """Apply `memonger.share_grad_blobs` to each device. The names in both arguments have no device prefix."""
-    replicas, losses = Replicas(model), losses_of.get(model, [])
+    replicas, losses = Replicas(model), model._losses
     prefixes = [replicas.prefix(device) for device in replicas.devices]
     shapes = None
     if input_shapes:

@@ -14,6 +14,7 @@ from netbrew.net import core
 from netbrew.net.data_parallel_model._replicas import Replicas
 from netbrew.net.model_helper import ModelHelper
 from netbrew.ops._families.collective import world
+from netbrew.ops._families.collective.ranks import Patience
 from netbrew.ops.kit import did_you_mean
 from netbrew.proto import argument_value, caffe2_pb2, make_argument
 
@@ -23,13 +24,13 @@ _FOR_GLOO = ("kv_handler", "transport", "interface", "exit_nets", "mpi_rendezvou
 _SHOWN_BYTES = 80  # of an argument in an outline; a longer one is there as a checksum
 
 
-def MPIRendezvous() -> dict[str, Any]:
+def MPIRendezvous(timeout_sec: float = world.DEFAULT_TIMEOUT) -> dict[str, Any]:
     """Join the ranks that mpiexec started, and return the `rendezvous` for Parallelize. Alone, this is rank 0 of 1.
 
-    Call it first: from here on, an exception in one rank ends them all.
+    Call it first: from here on, an exception in one rank ends them all. `timeout_sec` is for this call alone.
     """
-    joined = world.join()
-    joined.wait(joined.connected, world.DEFAULT_TIMEOUT)
+    joined = Patience(timeout_sec).world
+    joined.wait(joined.connected, timeout_sec)
     return {"engine": "MPI", "shard_id": joined.rank, "num_shards": joined.size}
 
 

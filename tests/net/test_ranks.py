@@ -91,6 +91,12 @@ def test_a_mishap_on_one_rank_ends_the_job_with_a_message(mishap, says):
     assert [words for words in says if words not in output] == [], output
 
 
+def test_a_rank_that_never_starts_mpi_is_not_awaited_for_ever():
+    join = "from netbrew.net import data_parallel_model; data_parallel_model.MPIRendezvous(timeout_sec=0.5)"
+    status, output = launch(1, "-c", join, ":", "-n", "1", sys.executable, "-c", "pass")
+    assert status != 0 and "Timeout" in output and "wait_for_all_ranks_to_start" in output
+
+
 COLLECTIVES = """
 import numpy as np
 import pytest

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._families.collective.world import DEFAULT_TIMEOUT, RankError, Work, join
+from netbrew.ops._families.collective.world import DEFAULT_TIMEOUT, RankError, Work, World, join
 from netbrew.ops.kit import (
     NUMBERS,
     OPAQUE,
@@ -41,8 +41,12 @@ class Patience:
         if not self.timeout_sec > 0:
             raise OperatorError(f"timeout_sec must be positive, not {self.timeout_sec}")
 
+    @property
+    def world(self) -> World:
+        return join(self.timeout_sec)
+
     def run(self, plan: Sequence[str], work: Work = lambda comm: None) -> Any:
-        return join().wait(join().start(plan, work), self.timeout_sec)
+        return self.world.wait(self.world.start(plan, work), self.timeout_sec)
 
 
 @operator(
@@ -59,7 +63,7 @@ def JoinRanks(*, shard_id: int, num_shards: int, outline: tuple[str, ...] = (), 
 def _(shard_id: int, num_shards: int, outline: tuple[str, ...], patience: Patience) -> None:
     if not 0 <= shard_id < num_shards:
         raise OperatorError(f"shard_id must be at least 0 and below num_shards={num_shards}, not {shard_id}")
-    world = join()
+    world = patience.world
     if (shard_id, num_shards) != (world.rank, world.size):
         raise RankError(
             f"the net was built for rank {shard_id} of {num_shards}, but this is rank {world.rank} of {world.size}",
@@ -104,7 +108,7 @@ def _(X: object, Xs: list[object], background: bool, patience: Patience, num_out
         return [total.astype(dtype, copy=False) for total, dtype in zip(parcel.unpack(), types, strict=True)]
 
     plan = _plan("Allreduce", tensors)
-    return join().start(plan, add_up) if background else patience.run(plan, add_up)
+    return patience.world.start(plan, add_up) if background else patience.run(plan, add_up)
 
 
 @operator(outputs="Y *Ys", types={}, pure=False, samples=[Refused((2,), (2,), says="not a ticket")])
@@ -117,7 +121,7 @@ def AllreduceWait(ticket: Spec, X: Spec, *Xs: Spec, patience: Patience) -> list[
 def _(ticket: object, patience: Patience, num_outputs: int) -> list[Array]:
     if not isinstance(ticket, Future):
         raise DataError("the first input is not a ticket", "Get one from an Allreduce with background=1.")
-    sums: list[Array] = join().wait(ticket, patience.timeout_sec)
+    sums: list[Array] = patience.world.wait(ticket, patience.timeout_sec)
     _require_outputs(num_outputs, len(sums))
     return sums
 
@@ -132,8 +136,8 @@ def Broadcast(X: Spec, *Xs: Spec, root: int = 0, patience: Patience) -> list[Spe
 def _(X: object, Xs: list[object], root: int, patience: Patience, num_outputs: int) -> list[Array]:
     tensors = _checked([X, *Xs], PLAIN)
     _require_outputs(num_outputs, len(tensors))
-    if not 0 <= root < join().size:
-        raise OperatorError(f"root must be a rank, from 0 to {join().size - 1}, not {root}")
+    if not 0 <= root < patience.world.size:
+        raise OperatorError(f"root must be a rank, from 0 to {patience.world.size - 1}, not {root}")
     parcel = _Parcel(tensors)
     patience.run(
         _plan(f"Broadcast from rank {root}", tensors),

@@ -7,8 +7,10 @@ ranks that are out of step get an error, where MPI alone would hang or mix up th
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import functools
 import hashlib
+import importlib
 import itertools
 import os
 import queue
@@ -28,6 +30,7 @@ Work: TypeAlias = Callable[[Any], Any]  # gets the communicator
 
 DEFAULT_TIMEOUT = 300.0
 _LEAVING = "the end of the program"
+_STANDARD_ERROR = 2  # sys.stderr may have no file under it
 
 
 class RankError(NetError):
@@ -66,7 +69,7 @@ class World:
             self._is_stuck = True
             raise RankError(
                 f"rank {self.rank} waited {seconds:g} s for the other ranks",
-                "One of them is stuck, or slow. Parallelize's barrier_net_timeout_sec sets the limit.",
+                "One of them is stuck, or slow. timeout_sec, as in the rendezvous, sets the limit.",
             ) from None
 
     def _submit(self, job: Callable[[], object]) -> Future[Any]:
@@ -124,15 +127,31 @@ def _disagreement(plans: list[list[str]]) -> RankError:
     )
 
 
-@functools.cache
-def join() -> World:
+def join(seconds: float) -> World:
+    """The process's one World. The first call waits that long for the other ranks."""
+    if "mpi4py.MPI" not in sys.modules:
+        _wait_for_all_ranks_to_start(seconds)
+    return _world()
+
+
+def _wait_for_all_ranks_to_start(seconds: float) -> None:
+    """MPI_Init waits for ever for a rank that died before it, and holds the GIL. Only faulthandler can end that."""
+    faulthandler.dump_traceback_later(min(seconds, 1e9), exit=True, file=_STANDARD_ERROR)
     try:
-        from mpi4py import MPI
+        importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:  # the second if it finds no MPI library
         raise RankError(
             f"several ranks need mpi4py and an MPI library: {error}",
             'Install mpi4py with pip install ".[mpi]", and if the machine has no MPI, pip install mpich.',
         ) from None
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+@functools.cache
+def _world() -> World:
+    from mpi4py import MPI
+
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         raise RankError("MPI was started without support for threads", "Leave mpi4py.rc.thread_level at its default.")
     abort_on_exceptions()
