@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -50,6 +51,11 @@ class Call:
         """Whether it may read and write blobs that it doesn't name."""
         return self.operator.host is not None and "workspace" in parameters(self.operator.host)
 
+    @property
+    def uses_scope(self) -> bool:
+        """Whether it reads and writes its blobs itself, and so may leave some alone."""
+        return self.operator.host is not None and "scope" in parameters(self.operator.host)
+
     @functools.cached_property
     def type_groups(self) -> list[tuple[list[int], Types]]:
         """The inputs that must share an element type, and the types that each such group may have."""
@@ -74,8 +80,9 @@ class Call:
             raise OperatorError(f"has {len(self.outputs)} outputs, but gives {len(specs)} for these inputs")
         specs = self._labelled(specs, self.output_slots, self.outputs)
         for spec in specs:
-            if spec.ndim > MAX_RANK or not all(0 <= size < 2**48 for size in spec.shape):
-                raise ShapeError(f"{spec} isn't a possible shape (the limits are {MAX_RANK} axes, of 0 to 2^48)")
+            sizes = [size for size in spec.shape if size != 0]  # NumPy bounds an empty array's other axes too
+            if spec.ndim > MAX_RANK or any(size < 0 for size in sizes) or math.prod(sizes) >= 2**56:
+                raise ShapeError(f"{spec} isn't a possible shape (the limits are {MAX_RANK} axes and 2^56 elements)")
         return specs
 
     def layouts(

@@ -15,9 +15,11 @@ from netbrew.ops._arguments import Parameter, parameters_of
 from netbrew.ops._errors import OperatorError, did_you_mean
 from netbrew.ops._gradient import GradientOp
 from netbrew.ops._native.kernel import Kernel
+from netbrew.ops._nesting import Nesting
 from netbrew.ops._samples import Sample
 from netbrew.ops._slots import Slots
 from netbrew.ops._spec import FLOATS, Types
+from netbrew.proto import caffe2_pb2
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -34,6 +36,7 @@ class Options(TypedDict, total=False):
     kernel: Kernel | None
     lower: Function | None
     host: Function | None
+    nesting: Callable[[caffe2_pb2.OperatorDef], Nesting] | None
     inplace: Mapping[str, str]
     images: str
     any_layout: bool
@@ -68,6 +71,8 @@ class Operator:
     operators that follow may be fused into it; that Finish then includes the bias `b`."""
     host: Function | None = None
     """Or a Python function from the inputs' contents to the outputs'. It may ask for the `workspace`."""
+    nesting: Callable[[caffe2_pb2.OperatorDef], Nesting] | None = None
+    """For control flow: how its nets run. The host function then asks for a `scope`, in place of inputs and results."""
     inplace: Mapping[str, str] = field(default_factory=dict)
     """Which inputs each output may overwrite, such as {"Y": "A B"} or {"Y": "Xs[0]"}. The runtime decides."""
     images: str = ""
@@ -147,6 +152,8 @@ def register(definition: Operator) -> Operator:
     # Users may replace their own operators, as when a notebook cell runs again.
     if definition.name in _built_in:
         raise OperatorError(f"{definition.name} is already an operator of netbrew's", "Choose another name.")
+    if not isinstance(definition.kernel, Kernel | None):
+        raise TypeError(f"the kernel of {definition.name} is a plain function; decorate it with @kernel")
     _registry[definition.name] = definition
     return definition
 

@@ -100,7 +100,8 @@ class Kernel:
             return jit.compile_native(jit.renamed(_entry, name, _body=body, _unpack=_unpacker(layout)), words=5)
         except numba.core.errors.NumbaError as problem:
             given = ", ".join(dtype.name for dtype in dtypes)
-            raise OperatorError(f"kernel {self.name} doesn't compile for ({given}): {problem}") from problem
+            hint = "A kernel is loops over its arrays: it can't allocate, and the functions that it calls need @inline."
+            raise OperatorError(f"kernel {self.name} doesn't compile for ({given})", f"{hint}\n{problem}") from problem
 
 
 @overload

@@ -208,6 +208,8 @@ def test_a_misspelt_operator_in_a_netdef():
 def test_a_tensor_larger_than_the_machine_is_refused():
     with pytest.raises(ops.ShapeError, match=r"ConstantFill.*GiB"):
         workspace.RunOperatorOnce(core.CreateOperator("ConstantFill", [], "x", shape=[10**6, 10**6, 100]))
+    with pytest.raises(ops.ShapeError, match="possible shape"):
+        workspace.RunOperatorOnce(core.CreateOperator("ConstantFill", [], "x", shape=[0, 2, 2**32, 2**32]))
 
 
 def test_a_created_net_is_a_private_copy():

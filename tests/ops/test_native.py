@@ -140,6 +140,8 @@ def test_the_first_fault_of_any_thread_is_reported(eager_threads):
 def test_mistakes_in_a_definition_are_named():
     with pytest.raises(ops.OperatorError, match="already an operator"):
         operator("Relu")(lambda X: X)
+    with pytest.raises(TypeError, match="@kernel"):
+        operator("Plain", kernel=lambda X, Y: None)(lambda X: X)
     with pytest.raises(TypeError, match="split="):
         kernel(lambda X, start, stop: None)
 

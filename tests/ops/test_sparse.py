@@ -81,7 +81,7 @@ def test_inputs_that_disagree_are_refused(type, inputs):
 @pytest.mark.parametrize(
     "op",
     [
-        make("Gather", "table ids", wrap_indices=0),
+        make("Gather", "table ids"),
         make("SparseLengthsSum", "table ids lengths"),
         make("SparseLengthsMean", "table ids lengths"),
         make("SparseLengthsWeightedSum", "table weights ids lengths"),
@@ -95,7 +95,7 @@ def test_lookups_give_sparse_gradients(op):
 
 
 def test_rows_gathered_from_the_end_can_be_updated():
-    net = caffe2_pb2.NetDef(op=[make("Gather", "table ids")])
+    net = caffe2_pb2.NetDef(op=[make("Gather", "table ids", wrap_indices=1)])
     indices, values = add_gradients(net, {"y": "dy"})["table"]
     net.op.append(make("ScatterWeightedSum", f"table one {indices} {values} one", "table"))
     one, dy = np.ones(1, np.float32), np.float32([1, 10, 100])

@@ -115,7 +115,8 @@ def _(
 ) -> Ref | Slices:
     if axis != 0:
         return g.BatchGatherGradient(data, indices, dY, inherit=True)
-    slices = Slices(indices if wrap_indices is False else g.WrapIndices(data, indices), dY)
+    # By default the gradient has the very blob `indices`, as in Caffe2, and an update refuses a negative one.
+    slices = Slices(g.WrapIndices(data, indices) if wrap_indices or dense_gradient else indices, dY)
     return g.dense(slices, data) if dense_gradient else slices
 
 
