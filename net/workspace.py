@@ -19,6 +19,7 @@ from netbrew.net._immediate import (
     StopImmediate,
 )
 from netbrew.net._runtime.predictor import Predictor
+from netbrew.net._runtime.steps import run_plan
 from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name, net_name
 from netbrew.ops.kit import OPAQUE
 from netbrew.proto import DTYPES, caffe2_pb2, data_type_of
@@ -58,6 +59,7 @@ __all__ = [
     "RunOperatorMultiple",
     "RunOperatorOnce",
     "RunOperatorsOnce",
+    "RunPlan",
     "StartImmediate",
     "StopImmediate",
     "StringifyBlobName",
@@ -190,6 +192,18 @@ def RunOperatorsOnce(operators: Iterable[caffe2_pb2.OperatorDef]) -> bool:
 
 def RunOperatorMultiple(operator: caffe2_pb2.OperatorDef, num_runs: int) -> bool:
     return RunOperatorsOnce([operator] * num_runs)
+
+
+def RunPlan(plan_or_step: Any) -> bool:
+    """Run a Plan, a PlanDef or its bytes, or one ExecutionStep. An error on one of its threads ends them all."""
+    plan = plan_or_step.Proto() if hasattr(plan_or_step, "Proto") else plan_or_step
+    if isinstance(plan, caffe2_pb2.ExecutionStep) and plan is not plan_or_step:
+        plan = caffe2_pb2.PlanDef(network=[net.Proto() for net in plan_or_step.Nets()], execution_step=[plan])
+    plan = caffe2_pb2.PlanDef.FromString(plan) if isinstance(plan, bytes) else plan
+    if not isinstance(plan, caffe2_pb2.PlanDef):
+        raise TypeError(f"RunPlan takes a Plan or an ExecutionStep, not a {type(plan_or_step).__name__}")
+    run_plan(plan, Workspace.current)
+    return True
 
 
 def Nets() -> list[str]:

@@ -25,7 +25,7 @@ def evaluate(op_def: caffe2_pb2.OperatorDef, arrays: Sequence[Any]) -> list[Any]
         call = Call(op_def)
         if len(arrays) != len(call.inputs):
             raise OperatorError(f"has {len(call.inputs)} inputs, but got {len(arrays)} arrays")
-        if call.uses_workspace:
+        if call.uses_workspace or call.uses_scope:
             raise OperatorError("works on a workspace", "Run it with workspace.RunOperatorOnce.")
         inputs = [as_tensor(item) if isinstance(item, np.ndarray | np.generic | list) else item for item in arrays]
         return run_call(call, inputs, 0 if call.operator.pure else seed_for(op_def))

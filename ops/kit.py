@@ -17,6 +17,7 @@ from netbrew.ops._gradient import Backward, GradientOp, Ref, Slices, no_gradient
 from netbrew.ops._native.jit import generic, inline, intrinsic
 from netbrew.ops._native.kernel import Cube, Double, Fault, Flat, Kernel, Rank4, Rank5, Rows, kernel
 from netbrew.ops._native.memory import require_fit
+from netbrew.ops._nesting import Nesting, Scope
 from netbrew.ops._operator import Operator, Options, operator
 from netbrew.ops._samples import Draw, Refused, Sample, integers, positive, uniform
 from netbrew.ops._spec import (
@@ -65,6 +66,7 @@ __all__ = [
     "GradientError",
     "GradientOp",
     "Kernel",
+    "Nesting",
     "Operator",
     "OperatorError",
     "Options",
@@ -74,6 +76,7 @@ __all__ = [
     "Refused",
     "Rows",
     "Sample",
+    "Scope",
     "Shape",
     "ShapeError",
     "Slices",

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from netbrew import ops
+from netbrew.ops._nesting import Nesting
 from netbrew.ops._slots import parameters
 from netbrew.proto import caffe2_pb2
 
@@ -16,8 +19,9 @@ def nested_nets(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:
 
 def nested_names(op_def: caffe2_pb2.OperatorDef) -> tuple[list[str], list[str]]:
     """The outer blobs that the operator's nets read before writing them, and those that they write."""
-    reads: dict[str, None] = {}
-    writes: dict[str, None] = {}
+    # The blobs that control flow lists are known to its nets by name too, and it may leave its outputs as they were.
+    reads = dict.fromkeys(op_def.input if op_def.type == "Do" else ())
+    writes = dict.fromkeys(op_def.output if op_def.type in ("If", "While", "Do") else ())
     for net in _sharing_blobs(op_def):
         own: dict[str, None] = {}
         for inner in net.op:
@@ -26,6 +30,20 @@ def nested_names(op_def: caffe2_pb2.OperatorDef) -> tuple[list[str], list[str]]:
             own.update(dict.fromkeys((*inner.output, *inner_writes)))
         writes.update(own)
     return list(reads), list(writes)
+
+
+def every_name(op_def: caffe2_pb2.OperatorDef) -> Iterator[str]:
+    """All the blobs that the operator and its nets mention, shared or not."""
+    yield from (*op_def.input, *op_def.output)
+    for net in nested_nets(op_def):
+        for inner in net.op:
+            yield from every_name(inner)
+
+
+def nesting_of(op_def: caffe2_pb2.OperatorDef) -> Nesting | None:
+    """How a control-flow operator runs its nets."""
+    describe = ops.find_operator(op_def.type).nesting
+    return describe(op_def) if describe else None
 
 
 def uses_workspace(type: str) -> bool:
@@ -45,4 +63,4 @@ def rename_nested(op_def: caffe2_pb2.OperatorDef, old: str, new: str) -> None:
 
 def _sharing_blobs(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:
     nets = nested_nets(op_def)
-    return [] if nets and op_def.type == "Do" else nets  # Do's net has a workspace of its own
+    return [] if nets and op_def.type in ("Do", "ControlFlowGradient") else nets  # those have blobs of their own

@@ -9,11 +9,13 @@ from typing import TypeAlias
 
 from netbrew.ops import GradientError, NetError
 from netbrew.ops._machine import Call, did_you_mean
-from netbrew.ops.kit import Backward, Slices
+from netbrew.ops.kit import Backward, Nesting, Slices
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
 from netbrew.transforms._flow import growing
 from netbrew.transforms._graph import Graph
+from netbrew.transforms._nested import every_name, nesting_of
+from netbrew.transforms._nested_gradient import NestedGradient
 from netbrew.transforms._values import GradientSlice, Node, Value
 
 __all__ = ["GradientSlice", "add_gradients"]
@@ -35,6 +37,14 @@ def add_gradients(
     if not 0 <= skip <= len(net_def.op):
         raise GradientError(f'skip={skip} is out of range for the {len(net_def.op)} operators of net "{net_def.name}"')
     graph = Graph(net_def)
+    for op_def in net_def.op:
+        graph._taken.update(every_name(op_def) if op_def.arg else ())
+    return _differentiate(graph, seeds, skip)
+
+
+def _differentiate(
+    graph: Graph, seeds: Mapping[str, str | GradientSlice | None], skip: int = 0, dense: bool = False
+) -> dict[str, str | GradientSlice]:
     forward = list(enumerate(graph.nodes))[skip:]
     backward = _BackwardPass(graph)
     for name, given in seeds.items():
@@ -43,8 +53,8 @@ def add_gradients(
         try:
             backward.differentiate(node)
         except NetError as error:
-            raise sites.explain(error, net_def, index) from None
-    found = backward.finish()
+            raise sites.explain(error, graph.net_def, index) from None
+    found = backward.finish(dense)
     graph.write(declare=False)
     return {
         name: GradientSlice(*(part.name for part in gradient)) if isinstance(gradient, Slices) else gradient.name
@@ -52,12 +62,17 @@ def add_gradients(
     }
 
 
+def _differentiate_nested(graph: Graph, seeds: Mapping[str, str]) -> dict[str, str]:
+    found = _differentiate(graph, seeds, dense=True)
+    return {name: str(gradient) for name, gradient in found.items() if name in graph.inputs}
+
+
 class _BackwardPass:
     """New values start with no name, and get one when it is known whose gradient they are."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._forward_count = len(graph)
+        self._nested: list[NestedGradient] = []
         self._parts: defaultdict[Value, list[_Gradient]] = defaultdict(list)  # one from each reader
         self._found: dict[str, _Gradient] = {}
         self._scratch_names: dict[Value, str] = {}  # for each new value, in case it turns out to be nobody's gradient
@@ -77,27 +92,41 @@ class _BackwardPass:
         self._parts[value].append(gradient)
 
     def differentiate(self, node: Node) -> None:
-        if not any(value in self._parts for value in node.outputs):
+        if not any(value in self._parts for value in node.writes):
+            return
+        call = Call(node.op)
+        if nesting := nesting_of(node.op):
+            self._differentiate_nested(node, nesting)
             return
         gradients = [self._total(value) if value in self._parts else None for value in node.outputs]
         for name in {value.name for value in node.inputs} & {value.name for value in node.outputs}:
             self._found.pop(name, None)  # written in place: the name's gradient is the input's, or none
-        results = Call(node.op).differentiate(self._builder(node), node.inputs, node.outputs, gradients)
+        results = call.differentiate(self._builder(node), node.inputs, node.outputs, gradients)
         for value, gradient in zip(node.inputs, results, strict=True):
             if gradient is not None:
                 self._parts[value].append(gradient)
 
-    def finish(self) -> dict[str, _Gradient]:
+    def _differentiate_nested(self, node: Node, nesting: Nesting) -> None:
+        g = self._builder(node)
+        given = {value.name: g.dense(self._total(value), value) for value in node.writes if value in self._parts}
+        self._nested.append(NestedGradient(node, nesting, _differentiate_nested))
+        for value, gradient in self._nested[-1].emit(g, given).items():
+            self._parts[value].append(gradient)
+
+    def finish(self, dense: bool) -> dict[str, _Gradient]:
         """Total the gradients of the leaves, name what is left, and return the gradients by blob name."""
         graph = self._graph
+        for nested in self._nested:
+            nested.commit()
+        for value, parts in self._parts.items() if dense else ():
+            parts[:] = [self._builder(None).dense(part, value) for part in parts]
         for name in graph.inputs:
             self._found.pop(name, None)
         owned: set[Value] = set()
         for value in list(self._parts):
             self._found[value.name] = self._unshared(value, self._total(value), owned)
-        for node in graph.nodes[self._forward_count :]:
-            for value in node.outputs:
-                value.name = value.name or graph.fresh(self._scratch_names[value])
+        for value, name in self._scratch_names.items():
+            value.name = value.name or graph.fresh(name)
         return {
             name: Slices(*map(self._lasting, gradient)) if isinstance(gradient, Slices) else self._lasting(gradient)
             for name, gradient in self._found.items()
@@ -148,7 +177,7 @@ class _BackwardPass:
 
     def _builder(self, forward: Node | None) -> Backward:
         """Operators added through it have the forward operator's device and site."""
-        site, stem = (forward.site, forward.outputs[0].name) if forward else (None, "")
+        site, stem = (forward.site, forward.writes[0].name) if forward else (None, "")
 
         def add(op_def: caffe2_pb2.OperatorDef, inputs: Sequence[Value], outputs: int) -> list[Value]:
             node = self._graph.append(op_def, inputs, [""] * outputs, site)

@@ -8,9 +8,10 @@ import numpy as np
 
 from netbrew.ops import NetError, Spec
 from netbrew.ops._machine import Call
-from netbrew.ops.kit import FLOATS, DType, ValuesNeeded
+from netbrew.ops.kit import FLOATS, DType, Nesting, ValuesNeeded
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
+from netbrew.transforms._nested import nested_names, nesting_of
 
 __all__ = ["infer_shapes"]
 
@@ -25,6 +26,9 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
     for index, op_def in enumerate(net_def.op):
         try:
             call = Call(op_def)
+            if nesting := nesting_of(op_def):
+                specs = _after_nested(nesting, specs)
+                continue
             for name in untyped.intersection(call.inputs):
                 specs[name] = specs[name].like(dtype=natural_type(call, call.inputs.index(name)))
             results = call.infer([specs[name] for name in call.inputs]) if specs.keys() >= {*call.inputs} else []
@@ -38,6 +42,40 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
         for name, spec in zip(op_def.output, results, strict=False):
             specs[name] = Spec(spec.shape, spec.dtype, spec.value)
     return specs
+
+
+def _after_nested(nesting: Nesting, specs: dict[str, Spec]) -> dict[str, Spec]:
+    """A blob keeps a spec if it has that one whichever nets run, or else doesn't exist."""
+    nets = list(nesting.nets.values())
+    if (bindings := nesting.bindings) is not None:
+        inside = infer_shapes(nets[0], {name: specs[outer] for name, outer in bindings.items() if outer in specs})
+        untouched = {name: spec for name, spec in specs.items() if name not in bindings.values()}
+        return untouched | {outer: inside[name] for name, outer in bindings.items() if name in inside}
+    written = [{name for op_def in net.op for name in (*op_def.output, *nested_names(op_def)[1])} for net in nets]
+    if nesting.runs != "in turns":
+        ends = [(infer_shapes(net, specs), names) for net, names in zip(nets, written, strict=True)]
+        return _agreed([*ends, *([(specs, set[str]())] if nesting.runs != "one" else [])], specs)
+    unknown: set[str] = set()  # blobs whose shapes change from turn to turn
+    while True:
+        start = {name: spec for name, spec in specs.items() if name not in unknown}
+        changed = set[str]().union(*written)
+        ends = [({name: spec.like() if name in changed else spec for name, spec in start.items()}, set[str]())]
+        for net, names in zip(nets, written, strict=True):
+            ends.append((infer_shapes(net, ends[-1][0]), names))
+        if not (lost := start.keys() - (found := _agreed(ends, start)).keys()):
+            return {name: spec for name, spec in found.items() if name not in unknown}
+        unknown |= lost
+
+
+def _agreed(ends: list[tuple[dict[str, Spec], set[str]]], before: dict[str, Spec]) -> dict[str, Spec]:
+    """`ends` has the specs at each place where the operator may end, and the blobs written on the way."""
+    written = set[str]().union(*(names for _, names in ends))
+    agreed = {name: spec for name, spec in before.items() if name not in written}
+    for name in sorted(written):
+        first, *others = {specs.get(name) for specs, names in ends if name in names or name in before}
+        if first and not others:
+            agreed[name] = first.like()
+    return agreed
 
 
 def natural_type(call: Call, index: int) -> DType:

@@ -8,5 +8,7 @@ operation          one operator's lowerings, and what it derives from steady wei
 plan, placement    a run of operators as a table of steps, with every value given a place
 planner            the plans for the shapes seen lately
 runner             a program bound to a workspace: native stretches, with host steps between them
+scope              what a control-flow operator sees of a run
+steps              a PlanDef's loops and threads
 predictor          a pair of nets that many threads can call
 """

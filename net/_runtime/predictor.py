@@ -15,6 +15,7 @@ from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import caffe2_pb2
+from netbrew.transforms._nested import nested_names, nested_nets
 
 
 class _Lane:
@@ -98,9 +99,11 @@ def _unread(net_def: caffe2_pb2.NetDef) -> list[str]:
     """Each operator's first output, if it is left as it is. Others are by-products, like Dropout's mask."""
     unread: dict[str, None] = {}
     for op_def in net_def.op:
-        for name in (*op_def.input, *op_def.output):
+        reads, writes = nested_names(op_def)
+        for name in (*op_def.input, *op_def.output, *reads, *writes):
             unread.pop(name, None)
-        unread.update(dict.fromkeys(op_def.output[:1]))
+        inner = [name for net in nested_nets(op_def) for name in _unread(net) if name in writes]
+        unread.update(dict.fromkeys(inner or op_def.output[:1]))
     return list(unread)
 
 

@@ -11,6 +11,7 @@ from netbrew.net._runtime.operation import Operation
 from netbrew.ops import BlobError, NetError
 from netbrew.ops._fusion import Fused
 from netbrew.ops._machine import Call, did_you_mean, seed_for
+from netbrew.ops._nesting import named_nets
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
 
@@ -28,17 +29,20 @@ class Program:
         self.once = once
         self.length = len(net_def.op)
         self._outline = sites.outline(net_def)
+        self.nested: dict[int, dict[str, Program]] = {}  # by operator and argument
         calls = [self._check(op_def, index) for index, op_def in enumerate(net_def.op)]
 
         self.inputs: dict[str, int] = {}  # each with its first reader
         self.written: dict[str, None] = {}
+        self._by_name: set[str] = set()  # blobs that control flow may look up as it runs, so none is private
         for index, call in enumerate(calls):
-            for name in call.inputs:
-                if name not in self.written:
-                    self.inputs.setdefault(name, index)
-            self.written.update(dict.fromkeys(call.outputs))
+            if call.uses_scope:
+                self._note_control_flow(call, net_def, index)
+            else:
+                self._note(index, call.inputs, call.outputs)
         self.state = self.written.keys() & self.inputs.keys()
-        self.uses_workspace = any(call.uses_workspace for call in calls)
+        inner = [program for programs in self.nested.values() for program in programs.values()]
+        self.uses_workspace: bool = any(call.uses_workspace for call in calls) or any(p.uses_workspace for p in inner)
         # Random operators follow the net's iteration counter if it has one, so a resumed run repeats their numbers.
         self.counter = next((call.outputs[0] for call in calls if call.operator.name in ("Iter", "AtomicIter")), None)
         self.private = set() if keep is None else self._unpromised([*keep], net_def.external_output)
@@ -58,12 +62,37 @@ class Program:
         except NetError as error:
             raise self.explain(error, index) from None
 
+    def _note(self, index: int, reads: Iterable[str], writes: Iterable[str]) -> None:
+        for name in reads:
+            if name not in self.written:
+                self.inputs.setdefault(name, index)
+        self.written.update(dict.fromkeys(writes))
+
+    def _note_control_flow(self, call: Call, net_def: caffe2_pb2.NetDef, index: int) -> None:
+        """What its nets read and write counts as its own. Of the inputs that it lists, only the named must exist."""
+        op_def = net_def.op[index]
+        try:
+            nesting = call.operator.nesting(op_def) if call.operator.nesting else None
+            nets = named_nets(op_def).items()
+            programs = {name: Program(_seeded(net, net_def, index, at)) for at, (name, net) in enumerate(nets)}
+        except NetError as error:
+            raise self.explain(error, index) from None
+        self.nested[index] = programs
+        is_bound = nesting is not None and nesting.bindings is not None
+        self._note(index, call.inputs if is_bound else call.inputs[: call.operator.inputs.least], ())
+        shared = [programs[name] for name in nesting.nets] if nesting and not is_bound else []
+        for program in shared:
+            self._note(index, program.inputs, program.written if nesting and nesting.runs == "in turns" else ())
+            self._by_name.update(program.inputs, program.written, program._by_name)
+        self._note(index, (), itertools.chain(call.outputs, *(program.written for program in shared)))
+        self._by_name.update(call.inputs, call.outputs)
+
     def _unpromised(self, keep: list[str], outputs: Iterable[str]) -> set[str]:
         for name in keep:
             if name not in self.written and name not in self.inputs:
                 cause = f'keep names "{name}", but net "{self.name}" has no such blob'
                 raise BlobError(cause, did_you_mean(name, self.written))
-        return self.written.keys() - self.state - {*keep, *outputs, self.counter}
+        return self.written.keys() - self.state - self._by_name - {*keep, *outputs, self.counter}
 
     def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
@@ -83,6 +112,16 @@ class Program:
                     live |= hidden
                     hidden.clear()
         return operations[::-1]
+
+
+def _seeded(net: caffe2_pb2.NetDef, outer: caffe2_pb2.NetDef, *place: int) -> caffe2_pb2.NetDef:
+    """A nested net with no seed of its own gets one from that of the net around it."""
+    if net.device_option.HasField("random_seed") or not outer.device_option.HasField("random_seed"):
+        return net
+    copy = caffe2_pb2.NetDef()
+    copy.CopyFrom(net)
+    copy.device_option.random_seed = hash((outer.device_option.random_seed, *place)) % 2**32
+    return copy
 
 
 def _operation(call: Call | Fused, wanted: list[bool], places: dict[Call, tuple[int, int]]) -> Operation:

@@ -6,6 +6,7 @@ import functools
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from netbrew.net._runtime.blob import Blob, Form, generation
 from netbrew.net._runtime.plan import Plan
 from netbrew.net._runtime.planner import Planner
 from netbrew.net._runtime.program import Program
+from netbrew.net._runtime.scope import RunScope
 from netbrew.net._runtime.store import Store
 from netbrew.ops import NetError
 from netbrew.ops._machine import Call, LinkedTable, Memory, pool, run_call
@@ -28,7 +30,8 @@ class Runner:
 
     def __init__(self, program: Program, store: Store, workspace: object) -> None:
         self.program = program
-        self.workspace = weakref.proxy(workspace)  # for host operators
+        # For host operators. A nested net gets its holder's.
+        self.workspace = workspace if isinstance(workspace, weakref.ProxyTypes) else weakref.proxy(workspace)
         self.arena = Memory(0)
         self.turn = Memory(8)
         self.turn_cell = self.turn.array((), np.dtype(np.int64))
@@ -81,6 +84,15 @@ class Runner:
     def write(self, name: str) -> Blob:
         return (self._private if name in self.program.private else self._store).create(name)
 
+    def scope_for(self, index: int) -> RunScope | None:
+        """For an operator that asks for one."""
+        programs, workspace = self.program.nested.get(index), self.workspace
+
+        def bind(argument: str, store: Store) -> Callable[[], None]:
+            return Runner((programs or {})[argument], store, workspace).run
+
+        return None if programs is None else RunScope(self._store, bind)
+
     def run_on_host(self, at: int) -> int:
         """From now on, the operator at this position is a host step."""
         self._stages[at] = _HostStep(self, at)
@@ -110,14 +122,18 @@ class _HostStep:
     def __init__(self, runner: Runner, at: int) -> None:
         self._runner: Runner = weakref.proxy(runner)
         self._at = at
+        self._scope = runner.scope_for(runner.program.operations[at].index)
 
     def run(self) -> int:
         runner = self._runner
         operation, started = runner.program.operations[self._at], time.perf_counter()
         try:
-            inputs = [runner.read(name).peek() for name in operation.call.inputs]
             call = cast("Call", operation.call)  # a fused call is always native
-            results = run_call(call, inputs, operation.seed, int(runner.turn_cell), runner.workspace)
+            if self._scope and call.operator.host:
+                results = call.apply(call.operator.host, (), scope=self._scope)
+            else:
+                inputs = [runner.read(name).peek() for name in call.inputs]
+                results = run_call(call, inputs, operation.seed, int(runner.turn_cell), runner.workspace)
         except Exception as problem:
             if isinstance(problem, NetError):
                 raise runner.program.explain(problem, operation.index) from problem.__cause__

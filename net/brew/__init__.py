@@ -7,6 +7,7 @@ go to the operator. Defaults come from the model's `arg_scope`, then from any `w
 from collections.abc import Callable
 from typing import Any
 
+from netbrew.net.brew._control import cond, loop
 from netbrew.net.brew._convolution import conv, conv_nd, conv_transpose, group_conv
 from netbrew.net.brew._dense import elementwise_linear, fc, prelu
 from netbrew.net.brew._normalization import instance_norm, layer_norm, lrn, spatial_bn, spatial_gn
@@ -40,6 +41,7 @@ __all__ = [
     "average_pool",
     "batch_mat_mul",
     "concat",
+    "cond",
     "conv",
     "conv_nd",
     "conv_transpose",
@@ -54,6 +56,7 @@ __all__ = [
     "instance_norm",
     "iter",
     "layer_norm",
+    "loop",
     "lrn",
     "mat_mul",
     "max_pool",

@@ -6,6 +6,7 @@ from netbrew.net.core._crossing import InjectDeviceCopiesAmongNets, InjectDevice
 from netbrew.net.core._device import DeviceOption, IsGPUDeviceType, device_option_equal
 from netbrew.net.core._net import Net
 from netbrew.net.core._operator import CreateOperator, IsOperator
+from netbrew.net.core._plan import ExecutionStep, Plan, execution_step, to_execution_step
 from netbrew.net.core._python import CreatePythonOperator
 from netbrew.net.core._ssa import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs
 from netbrew.net.scope import DeviceScope, NameScope
@@ -20,6 +21,7 @@ __all__ = [
     "DataType",
     "DeviceOption",
     "DeviceScope",
+    "ExecutionStep",
     "GlobalInit",
     "GradientSlice",
     "InjectDeviceCopiesAmongNets",
@@ -28,11 +30,14 @@ __all__ = [
     "IsOperator",
     "NameScope",
     "Net",
+    "Plan",
     "ScopedBlobReference",
     "ScopedName",
     "device_option_equal",
+    "execution_step",
     "get_op_ids_in_path",
     "get_output_producers",
     "get_ssa",
     "get_undefined_blobs",
+    "to_execution_step",
 ]

@@ -26,6 +26,7 @@ class _NetNames:
 
 
 net_names = _NetNames()
+step_names = _NetNames()
 
 
 class BlobNames:

@@ -1,0 +1,140 @@
+"""The gradient of an If, a While or a Do.
+
+Each nested net is differentiated like any other, and cut in two. The forward half stays in the operator, and ends by
+recording on a tape what the backward half reads. The backward halves go into one operator that plays the tape back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from netbrew.ops._families.control.tape import gradient_name
+from netbrew.ops.kit import Backward, Nesting
+from netbrew.proto import caffe2_pb2
+from netbrew.proto.arguments import make_argument
+from netbrew.transforms import sites
+from netbrew.transforms._graph import Graph
+from netbrew.transforms._values import Node, Value
+
+# Appends the backward pass from these seeds, writes the graph, and names the dense gradients of its inputs.
+Differentiate: TypeAlias = Callable[[Graph, Mapping[str, str]], dict[str, str]]
+
+
+@dataclass
+class _Halves:
+    forward: caffe2_pb2.NetDef
+    backward: caffe2_pb2.NetDef
+    writes: set[str]
+    takes: list[str]  # the blobs whose gradients the backward half reads
+    gives: list[str]  # and writes
+
+    def needs(self) -> list[str]:
+        """The forward values that the backward half reads, or whose shapes it may need."""
+        gradients = set(map(gradient_name, self.takes))
+        return list(dict.fromkeys([*(n for n in self.backward.external_input if n not in gradients), *self.takes]))
+
+
+class NestedGradient:
+    """Names in here are those that the nested nets use. The user's operator is untouched until `commit`."""
+
+    def __init__(self, node: Node, nesting: Nesting, differentiate: Differentiate) -> None:
+        self._node = node
+        self._nesting = nesting
+        self._differentiate = differentiate
+        self._parts: list[_Halves] = []
+        self._tape = node.graph.fresh(f"{node.type.lower()}_tape")
+
+    def emit(self, g: Backward, gradients: Mapping[str, Value]) -> dict[Value, Value]:
+        """From the gradients of what the operator writes, by outer name, to those of the values from before it."""
+        nesting = self._nesting
+        inner = {outer: name for name, outer in (nesting.bindings or {}).items()}
+        given = {inner.get(name, name): gradient for name, gradient in gradients.items()}
+        seeds = self._carried(given) if nesting.runs == "in turns" else list(given)
+        self._parts = parts = [self._cut(net, seeds, self._node.graph._taken) for net in nesting.nets.values()]
+
+        passed_on = (name for name in given if nesting.runs != "one" or any(name not in p.writes for p in parts))
+        wanted = self._shared([*passed_on, *(name for part in parts for name in part.gives)])
+        if not wanted:
+            self._parts = []
+            return {}
+        written = set[str]().union(*(part.writes for part in parts))
+        steady = self._shared(name for part in parts for name in part.needs() if name not in written)
+        before = {name: self._before(name) for name in (*wanted, *steady)}
+        tape = self._thread_tape(before)
+
+        arguments: dict[str, Any] = {"given": list(given), "wanted": wanted}
+        for number, part in enumerate(parts):
+            names = [name for name in part.needs() if name not in steady]
+            noted = [make_argument("names", names), make_argument("part", number)]
+            part.forward.op.add(type="RecordOnTape", input=[self._tape, *names], output=[self._tape], arg=noted)
+            if part.forward.external_input:
+                part.forward.external_input.append(self._tape)
+            fields = {"net": part.backward, "takes": part.takes, "gives": part.gives}
+            arguments |= {f"part_{number}_{field}": value for field, value in fields.items()}
+        results = g.emit("ControlFlowGradient", tape, *given.values(), outputs=len(wanted), **arguments)
+        return dict(zip(map(before.__getitem__, wanted), results if wanted[1:] else [results], strict=True))
+
+    def commit(self) -> None:
+        """Give the operator its forward halves."""
+        for net, part in zip(self._nesting.nets.values(), self._parts, strict=False):
+            net.CopyFrom(part.forward)
+        if self._parts and self._nesting.bindings is not None:
+            # The tape has become the first input and output.
+            given = {argument.name: argument for argument in self._node.op.arg}
+            given["inner_blobs"].strings.append(self._tape.encode())
+            given["outer_blobs_idx"].ints[:] = [*(position + 1 for position in given["outer_blobs_idx"].ints), 0]
+
+    def _carried(self, given: Iterable[str]) -> list[str]:
+        """The blobs that have a gradient at the end of some turn."""
+        found, count = dict.fromkeys(given), 0
+        while count < (count := len(found)):
+            for net in reversed(list(self._nesting.nets.values())):
+                found |= dict.fromkeys(self._cut(net, list(found), set(self._node.graph._taken)).gives)
+        return list(found)
+
+    def _cut(self, net: caffe2_pb2.NetDef, seeds: list[str], taken: set[str]) -> _Halves:
+        forward = caffe2_pb2.NetDef()
+        forward.CopyFrom(net)
+        body = Graph(forward)
+        body._taken, last = taken, body.nodes[-1:]
+        seeded = [name for name in seeds if name in body.final and body.final[name].producer]
+        found = self._differentiate(body, {name: gradient_name(name) for name in seeded})
+
+        middle = (last[0].index or 0) + 1 if last else 0
+        backward = caffe2_pb2.NetDef(name=f"{net.name}_grad", op=forward.op[middle:])
+        del forward.op[middle:]
+        sites.inherit(backward.name, net.name)
+        writes = {value.name for node in Graph(forward) for value in node.writes}
+        for name, gradient in found.items():  # a blob that is only read collects gradient from every turn
+            type, earlier = ("Copy", []) if name in writes else ("Sum", [gradient_name(name)])
+            backward.op.add(type=type, input=[*earlier, gradient], output=[gradient_name(name)], is_gradient_op=True)
+        backward.external_input.extend(Graph(backward).inputs)
+        backward.external_output.extend(map(gradient_name, found))
+        return _Halves(forward, backward, writes, [*seeded, *(n for n in found if n not in writes)], list(found))
+
+    def _shared(self, names: Iterable[str]) -> list[str]:
+        bindings = self._nesting.bindings
+        return [name for name in dict.fromkeys(names) if bindings is None or name in bindings]
+
+    def _before(self, name: str) -> Value:
+        """What the blob holds when the operator starts. If nothing has written it, that is an input, or nothing."""
+        node, name = self._node, (self._nesting.bindings or {}).get(name, name)
+        held = node.captures.get(name) or node.graph._held_before(node, name)
+        return held or node.graph.inputs.setdefault(name, Value(node.graph, name))
+
+    def _thread_tape(self, start: Mapping[str, Value]) -> Value:
+        """Create the tape before the operator, and return it as the operator leaves it."""
+        node, graph = self._node, self._node.graph
+        op_def = caffe2_pb2.OperatorDef(type="CreateTape", arg=[make_argument("names", list(start))])
+        if node.op.HasField("device_option"):
+            op_def.device_option.CopyFrom(node.op.device_option)
+        creator = graph._link(op_def, start.values(), [self._tape], node)
+        creator.site = node.site
+        empty, full = creator.output, Value(graph, self._tape, node)
+        is_bound = self._nesting.bindings is not None
+        node._rewire((empty, *node.inputs) if is_bound else node.inputs, {**node.captures, self._tape: empty})
+        node.outputs = (full, *node.outputs) if is_bound else node.outputs
+        node.effects = {**node.effects, self._tape: full}
+        return full
