@@ -55,6 +55,10 @@ def _check(states: Sequence[Spec], gates: Spec, count: int, clock: Sequence[Spec
         clock[0].require_size(batch, f"as the lengths for {first}")
 
 
+def _rows(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.reshape(-1, tensor.shape[2]) for tensor in tensors]
+
+
 def _timing(clock: Sequence[Tensor]) -> tuple[Tensor | Array, Tensor]:
     return clock[0] if len(clock) == 2 else _NO_LENGTHS, clock[-1]
 
@@ -201,7 +205,7 @@ def _(
     forget_bias: float,
     drop_states: bool,
 ) -> None:
-    rows = (tensor[0] for tensor in (H_prev, C_prev, gates, H, C))
+    rows = _rows(H_prev, C_prev, gates, H, C)
     steps.run(_lstm, *rows, *_timing(clock), forget_bias, drop_states, cost=_GATE_COST * gates.size)
 
 
@@ -243,7 +247,7 @@ def _(
     drop_states: bool,
 ) -> None:
     *clock, _, C, dH, dC = rest
-    rows = (tensor[0] for tensor in (C_prev, gates, C, dH, dC, dH_prev, dC_prev, dgates))
+    rows = _rows(C_prev, gates, C, dH, dC, dH_prev, dC_prev, dgates)
     steps.run(_lstm_gradient, *rows, *_timing(clock), forget_bias, drop_states, cost=_GATE_COST * gates.size)
 
 
@@ -313,7 +317,7 @@ def GRUUnit(H_prev: Spec, gates: Spec, *clock: Spec, drop_states: bool = False, 
 
 @GRUUnit.lowering
 def _(steps: Steps, H_prev: Tensor, gates: Tensor, clock: list[Tensor], H: Tensor, drop_states: bool) -> None:
-    steps.run(_gru, H_prev[0], gates[0], H[0], *_timing(clock), drop_states, cost=_GATE_COST * gates.size)
+    steps.run(_gru, *_rows(H_prev, gates, H), *_timing(clock), drop_states, cost=_GATE_COST * gates.size)
 
 
 @GRUUnit.in_numpy
@@ -336,5 +340,5 @@ def _(
     steps: Steps, H_prev: Tensor, gates: Tensor, rest: list[Tensor], dH_prev: Tensor, dgates: Tensor, drop_states: bool
 ) -> None:
     *clock, _, dH = rest
-    rows = (tensor[0] for tensor in (H_prev, gates, dH, dH_prev, dgates))
+    rows = _rows(H_prev, gates, dH, dH_prev, dgates)
     steps.run(_gru_gradient, *rows, *_timing(clock), drop_states, cost=_GATE_COST * gates.size)
