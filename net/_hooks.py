@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from netbrew.net.core._net import Gradient
 from netbrew.ops._machine import user_frame
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms._subject import Subject, losses_of
+from netbrew.transforms._subject import Subject
 from netbrew.transforms._transform import as_transform
 from netbrew.transforms._values import parts_of
 
@@ -22,7 +22,7 @@ BackwardHook: TypeAlias = Callable[[Any, int, str, int], object]  # (model, num_
 
 
 def run_before_gradients(model: ModelHelper, hook: ForwardHook | None, losses: Sequence[str]) -> None:
-    losses_of[model] = list(losses)
+    model._losses = list(losses)
     if hook is not None:
         _run(model, "pre_grad_net_transformer_fun", hook)
 
@@ -30,7 +30,7 @@ def run_before_gradients(model: ModelHelper, hook: ForwardHook | None, losses: S
 def run_after_gradients(model: ModelHelper, hook: BackwardHook | None, losses: Sequence[str]) -> None:
     if hook is None:
         return
-    losses_of[model] = list(losses)
+    model._losses = list(losses)
     before, grad_map = _copy(model.Proto()), dict(model.grad_map)
     devices = len(model._devices) or 1, model._device_prefix, model._device_type
     culprit = _run(model, "net_transformer_fun", hook, *devices)

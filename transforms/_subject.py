@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, cast
@@ -25,6 +24,7 @@ class Model(Net, Protocol):
     net: Any
     params: list[Any]
     _computed_params: list[Any]
+    _losses: list[str]
     param_to_grad: dict[Any, Any]
     grad_map: dict[Any, Any]
 
@@ -34,9 +34,6 @@ class Model(Net, Protocol):
 
 
 Target: TypeAlias = caffe2_pb2.NetDef | Net | Model
-
-# A model doesn't remember its losses, so the code that adds its gradients notes them here.
-losses_of: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 
 
 class Subject:
@@ -60,7 +57,7 @@ class Subject:
             self.init_net = _proto_of(init_net, "init_net")
         self.shapes = {str(name): shape for name, shape in (shapes or {}).items()}
         self.keep = names_of(keep)
-        self.losses = names_of(losses) or (list(losses_of.get(model, ())) if model else [])
+        self.losses = names_of(losses) or (list(model._losses) if model else [])
         self._outline = Outline(self.net_def)
         self.expendable: set[str] = set()  # blobs that an earlier step didn't have to keep
 
@@ -82,7 +79,7 @@ class Subject:
                 _refill(mapping, entries)
             raise
         if model:
-            losses_of[model] = self.losses
+            model._losses = self.losses
 
     def view(self) -> Graph:
         graph, model = Graph(self.net_def, self.shapes, self.keep, self.init_net), self.model

@@ -49,6 +49,7 @@ class ModelHelper:
         self.biases: list[core.BlobReference] = []
 
         self.gradient_ops_added = False
+        self._losses: list[str] = []  # as given with the gradients, for the transforms that follow
         self.grad_map: dict[Any, Gradient] = {}
         self.param_to_grad: dict[Any, Gradient] = param_model.param_to_grad if param_model else {}
 
