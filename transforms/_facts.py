@@ -12,6 +12,7 @@ from netbrew import ops
 from netbrew.ops._machine import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto import caffe2_pb2
+from netbrew.transforms._placeholders import fills_zeros, reads_weight
 from netbrew.transforms._values import Node, Value
 from netbrew.transforms.shapes import natural_type
 
@@ -100,13 +101,29 @@ class Facts:
 
     @functools.cached_property
     def placeholders(self) -> set[str]:
-        """Exporters fill a net's inputs with zeros. So may a bias be filled, but no operator reads one first."""
+        """Exporters fill a net's inputs with zeros. So may a bias be filled, but that is read as a weight."""
         graph, init = self._graph, self._graph.init_graph
-        fills = init.find("ConstantFill") if init else []
-        zeros = {node.output.name for node in fills if not node.inputs and not node.args.get("value")}
-        data = {node.inputs[0].name for node in graph if node.inputs and node.inputs[0].producer is None}
+        zeros = {
+            name: v for name, v in (init.final if init else {}).items() if v.producer and fills_zeros(v.producer.op)
+        }
+        data = {
+            value.name
+            for node in graph
+            for position, value in enumerate(node.reads)
+            if value.producer is None and value.name in zeros
+            if not reads_weight(node.op, position, zeros[value.name].spec)
+        }
         updated = {name for name in graph.state if name not in graph.net_def.external_input[:1]}
-        return (zeros & data) - updated - graph.parameters
+        return (data or self._example_input()) - updated - graph.parameters
+
+    def _example_input(self) -> set[str]:
+        """A net with layers has an input. If the init net fills all that it reads, the first blob holds an example."""
+        graph, init = self._graph, self._graph.init_graph
+        if not init or any(name in self.shapes or name not in init for name in graph.inputs):
+            return set()
+        weights = {v.name for node in graph for at, v in enumerate(node.inputs) if reads_weight(node.op, at)}
+        others = [name for name in (*graph.net_def.external_input, *graph.inputs) if name not in weights]
+        return set(others[:1] if weights else ())
 
 
 def upstream(values: Iterable[Value], is_given: Callable[[Value], bool]) -> Iterator[Node]:

@@ -233,11 +233,12 @@ def test_shapes_of_a_deep_net_need_no_recursion():
 
 def test_what_is_constant():
     net, init = core.Net("constants"), core.Net("constants_init")
-    for name in ("data", "bias", "trained"):
+    for name in ("data", "second_input", "bias", "trained"):
         init.ConstantFill([], name, shape=[2])
     init.Scale(init.Const([1.0, 2.0], "weight"), "weight", scale=2.0)
     init.GaussianFill([], "random", shape=[2])
-    net.Sum(["data", "bias", "trained", "random", net.Sqr("weight", "square"), "fed"], "trained")
+    net.FC(["data", "weight", "bias"], "h")
+    net.Sum(["h", "second_input", "trained", "random", net.Sqr("weight", "square"), "fed"], "trained")
     graph = Graph(net.Proto(), init_net=init.Proto())
     assert {name for name, value in graph.inputs.items() if value.is_constant} == {"bias", "weight", "random"}
     assert graph["square"].array().tolist() == [4, 16]

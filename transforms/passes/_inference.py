@@ -8,6 +8,7 @@ from typing import Any
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.transforms import Graph, TransformError, Value, graph_pass
+from netbrew.transforms._graph import UNREAD
 from netbrew.transforms._subject import names_of
 from netbrew.transforms._values import parts_of
 
@@ -23,7 +24,10 @@ def to_inference(graph: Graph, inputs: Iterable[Any] = (), outputs: Iterable[Any
     training = {*graph.losses, *(part for gradient in graph.param_to_grad.values() for part in parts_of(gradient))}
     ends = names_of(outputs) or [name for name in graph.outputs if name not in training]
     if not ends:
-        raise TransformError(f'net "{graph.net_def.name}" names no outputs', "Name them with outputs= or keep=.")
+        raise TransformError(
+            f'net "{graph.net_def.name}" names no outputs',
+            "Name them with the option outputs=[...], or with keep=[...].",
+        )
     cut_down(graph, names_of(inputs), ends)
     to_test_mode(graph)
     declare_ends(graph, names_of(inputs), ends)
@@ -53,10 +57,17 @@ def cut_down(graph: Graph, inputs: Collection[str], outputs: Iterable[str]) -> N
 
 
 def to_test_mode(graph: Graph) -> None:
-    """Switch SpatialBN and Dropout over, and drop StopGradient."""
+    """Switch SpatialBN and Dropout over, and drop StopGradient, in nested nets too."""
+    for level in graph.walk():
+        _switch_over(level)
+
+
+def _switch_over(graph: Graph) -> None:
     for node in graph.find(*_MODES):
         read = {value.name: value for value in node.inputs}
         for value in node.outputs[1:]:
+            if value.is_kept and (value.name in read or graph.kept[value.name] == UNREAD):
+                graph.release(value)
             if value.name in read:  # a running statistic
                 graph.replace(value, read[value.name])
             elif value.is_used:

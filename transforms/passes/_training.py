@@ -16,9 +16,12 @@ _DEVICE = re.compile(r"^[cg]pu_\d+/")
 
 
 def _gradients(graph: Graph) -> dict[str, Value | GradientSlice]:
-    """A model knows its gradients. In a bare net they go by their names."""
-    named = {name: graph[f"{name}_grad"] for name in list(graph.inputs) if f"{name}_grad" in graph}
-    return graph.gradients if graph.parameters else dict(named)
+    """A model knows its gradients. In a bare net they go by their names, and the data's is left out if that shows."""
+    if graph.parameters:
+        return graph.gradients
+    named = [name for name in graph.inputs if f"{name}_grad" in graph]
+    updated = set(graph.state)
+    return {name: graph[f"{name}_grad"] for name in [name for name in named if name in updated] or named}
 
 
 @graph_pass(preserves=False)
@@ -31,8 +34,10 @@ def freeze(graph: Graph, names: Iterable[Any]) -> int:
     for name in frozen:
         graph.freeze(name)
         graph.release(f"{name}_grad")
-        if name in graph and (update := graph[name].producer):
+        if name in graph.inputs and (update := graph[name].producer):
             graph.release(*update.writes)
+            for reader in graph[name].readers:  # such as a Checkpoint
+                reader._substitute(graph[name], graph.inputs[name])
     graph.prune(*graph)
     for name in frozen:
         if name in graph and (update := graph[name].producer):

@@ -13,6 +13,7 @@ from netbrew import ops
 from netbrew.ops import Spec
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._nested import nested_names
+from netbrew.transforms._placeholders import fills_zeros, reads_weight
 from netbrew.transforms.shapes import infer_shapes
 from netbrew.transforms.show._settings import Setting, settings_of
 from netbrew.transforms.show._text import decoded, printable
@@ -25,8 +26,6 @@ class HasProto(Protocol):
 NetLike: TypeAlias = caffe2_pb2.NetDef | HasProto
 Shapes: TypeAlias = Mapping[str, Spec | Iterable[int]]
 
-# Operators whose inputs after the first are parameters, even where no init net says so.
-_LAYERS = re.compile(r"(Int8)?(Conv\w*|FC\w*|SpatialBN|AffineChannel|PRelu|(Instance|Group|Layer)Norm)")
 _PRODUCTS = re.compile(r"(Conv([123]D|Relu|Transpose)?|FC(Transposed)?|(Batch)?MatMul)(Gradient)?")
 
 
@@ -160,11 +159,9 @@ class Flow:
         version = self.inputs.get(filled.name)
         if not (version and filled.writer and filled.spec) or self.final[filled.name] is not version:
             return False
-        fill, size = filled.writer, filled.spec.size
-        is_constant = fill.type == "ConstantFill" or (fill.type == "GivenTensorFill" and size == 1)
-        if is_constant and all(fill.settings[name].is_zero for name in fill.settings.keys() & {"value", "values"}):
-            return size == 0 or version.readers[0].inputs[0] is version
-        return size == 0
+        fill, size = filled.writer.op, filled.spec.size
+        is_blank = fills_zeros(fill) and (fill.type == "ConstantFill" or size == 1)
+        return size == 0 or (is_blank and not _is_layer_parameter(version, filled.spec))
 
 
 def net_def_of(net: NetLike) -> caffe2_pb2.NetDef:
@@ -178,25 +175,22 @@ def _as_spec(given: Spec | Iterable[int]) -> Spec:
     return given if isinstance(given, Spec) else Spec(given)
 
 
-def _is_layer_parameter(version: Version) -> bool:
+def _is_layer_parameter(version: Version, filled: Spec | None = None) -> bool:
     step = version.readers[0]
     if inner := [flow.inputs[version.name] for flow in step.nested.values() if version.name in flow.inputs]:
         return inner[0].is_parameter
-    scales_channels = step.type in ("Mul", "Add") and any(argument.name == "axis" for argument in step.op.arg)
-    return step.inputs[0] is not version and (scales_channels or bool(_LAYERS.fullmatch(step.type)))
+    return reads_weight(step.op, step.inputs.index(version), filled)
 
 
 def _infer(step: Step, known: dict[str, Spec | Iterable[int]]) -> None:
     """One operator at a time, so that a refusal costs only the shapes that depend on it."""
     specs: dict[str, Spec] = {}
     if all(name in known for name in step.op.input) and ops.is_operator(step.type):
-        given = {name: known[name] for name in step.op.input}
-        # A bare shape is float32, unless only integers will do, as for the labels of SoftmaxWithLoss.
-        labels = {name: Spec(shape, "int32") for name, shape in list(given.items())[1:] if not isinstance(shape, Spec)}
-        specs, problem = _attempt(step.op, given)
-        if problem and labels:
-            specs, _ = _attempt(step.op, given | labels)
-        step.problem = "" if specs else problem
+        try:
+            specs = infer_shapes(caffe2_pb2.NetDef(op=[step.op]), {name: known[name] for name in step.op.input})
+        except ops.NetError as error:
+            unplaced = error.__context__ if isinstance(error.__context__, ops.NetError) else error
+            step.problem = printable(unplaced.cause)
     for version in step.inputs:
         if version.name in specs and version.name not in step.op.output:
             known[version.name] = version.spec = specs[version.name]  # a bare shape now has its type
@@ -204,12 +198,3 @@ def _infer(step: Step, known: dict[str, Spec | Iterable[int]]) -> None:
         known.pop(version.name, None)
         if version.name in specs:
             known[version.name] = version.spec = specs[version.name]
-
-
-def _attempt(op: caffe2_pb2.OperatorDef, inputs: Shapes) -> tuple[dict[str, Spec], str]:
-    """The specs after the operator, or else why it refuses its inputs."""
-    try:
-        return infer_shapes(caffe2_pb2.NetDef(op=[op]), inputs), ""
-    except ops.NetError as error:
-        unplaced = error.__context__ if isinstance(error.__context__, ops.NetError) else error
-        return {}, printable(unplaced.cause)

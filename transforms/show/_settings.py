@@ -41,10 +41,6 @@ class Setting:
             return False
         return self.key == Setting(make_argument("", items)).key
 
-    @property
-    def is_zero(self) -> bool:
-        return not any(self._items())
-
     def change_to(self, new: Setting) -> str:
         if self._count == new._count > _MOST_ITEMS and self._argument.floats and new._argument.floats:
             before, after = argument_floats(self._argument), argument_floats(new._argument)
