@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import runpy
 from importlib import metadata
@@ -59,7 +60,9 @@ def _from_file(path: Path, name: str) -> Transform:
         known = [key for key, value in namespace.items() if isinstance(value, Transform)]
         hint = did_you_mean(name, known) or (f"It has: {', '.join(known)}." if known else "")
         raise TransformError(f'"{path}" defines no "{name}"', hint)
-    return _checked(namespace[name], f"{path}:{name}")
+    found = copy.copy(_checked(namespace[name], f"{path}:{name}"))
+    found.name = name  # a lambda or a pipeline has none of its own
+    return found
 
 
 def _checked(found: object, source: str) -> Transform:

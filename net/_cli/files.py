@@ -16,6 +16,7 @@ from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.proto.nets import TEXT_SUFFIXES
 from netbrew.transforms._nested import nested_nets
 from netbrew.transforms.show._flow import Flow
+from netbrew.transforms.show._text import decoded, quoted
 
 _NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
 
@@ -34,6 +35,16 @@ class Model:
             init_path = init_path or _find(folder, INIT_FILE)
         _refuse_onnx(path)
         return Model(load_net(path), load_net(init_path) if init_path else NetDef())
+
+    def require_utf8(self) -> None:
+        """Protobuf reads other names as bytes, and can't write them. Such a net can only be looked at."""
+        for role, net_def in (("net", self.net), ("init net", self.init_net)):
+            for op in operators(net_def):
+                for name in (op.type, *op.input, *op.output, *(argument.name for argument in op.arg)):
+                    if not isinstance(name, str):
+                        raise FormatError(
+                            f"in the {role}, the name {quoted(name)} at a {decoded(op.type)} is not UTF-8"
+                        )
 
     def write(self, target: str) -> None:
         if is_folder(target):

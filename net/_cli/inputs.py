@@ -49,15 +49,16 @@ class Inputs:
         return {n: Spec(v.shape, v.dtype) if isinstance(v, np.ndarray) else v for n, v in self.given.items()}
 
     def specs(self, model: Model) -> Mapping[str, Spec]:
-        """With the type of each bare shape settled by its reader."""
+        """With the type of each bare shape settled by its reader, and with the shapes that the init net records."""
         found = show.summary(model.net, self.shapes, init_net=model.init_net).inputs
-        return {name: found.get(name) or (s if isinstance(s, Spec) else Spec(s)) for name, s in self.shapes.items()}
+        given = {name: shape if isinstance(shape, Spec) else Spec(shape) for name, shape in self.shapes.items()}
+        return given | {name: spec for name, spec in found.items() if spec}
 
     def feedable(self, model: Model) -> Mapping[str, Spec]:
-        """The specs, unless the net would overwrite one of these blobs before reading it."""
+        """The given inputs' specs, unless the net would overwrite one of these blobs before reading it."""
         for name in self.given.keys() - {*read_by(model.net), *model.net.external_input}:
             raise BlobError(f'--input: the net computes "{name}" itself', _other_names(name, model))
-        return self.specs(model)
+        return {name: spec for name, spec in self.specs(model).items() if name in self.given}
 
     def arrays(self, model: Model) -> dict[str, Array]:
         """A shape is filled with the same random floats each time, or else with zeros, which suit any index."""

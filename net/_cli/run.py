@@ -27,6 +27,7 @@ def main(options: Namespace) -> None:
     if options.output and not options.output.lower().endswith(".npz"):
         raise ValueError(f"{options.output}: the outputs are saved as an archive, whose name must end in .npz")
     model = Model.read(options.net, options.init)
+    model.require_utf8()
     if not options.allow_writes:
         writers.refuse(model.init_net, "init net")
         writers.refuse(model.net, "net")

@@ -13,15 +13,23 @@ from netbrew.net._cli import writers
 from netbrew.net._cli.files import Model, is_folder
 from netbrew.net._cli.inputs import Inputs
 from netbrew.ops import NetError
-from netbrew.transforms import Pass, Pipeline, Transform, TransformError, VerificationError, find_pass
+from netbrew.transforms import Pass, Pipeline, Transform, TransformError, find_pass
+from netbrew.transforms.show._text import counted
 
-_WITH_OPTIONS = re.compile(r"(.+?\w)(\(\w+\s*=.*\))", re.DOTALL)
+_WITH_OPTIONS = re.compile(r"((?:.*?\.py:)?[\w.-]+)(\(.*\))", re.DOTALL)
+# How the library's advice reads on the command line.
+_FLAGS = {
+    r"Pass shapes= or inputs=\.": "Give its inputs with --input, and its weights with --init.",
+    r'shapes=\{"(.*?)": \(\.\.\.\)\}': r"--input \1=SHAPE",
+    r"keep=\[\.\.\.\]": "--keep BLOB",
+}
 
 
 def main(options: Namespace) -> None:
     is_folder(options.output)  # a bad name is refused before the work
     pipeline = Pipeline(map(_configured, options.passes))
     model = Model.read(options.net, options.init)
+    model.require_utf8()
     if not options.allow_writes:
         writers.refuse(model.init_net, "init net")  # folding evaluates it
         if options.verify:
@@ -34,19 +42,16 @@ def main(options: Namespace) -> None:
         report = pipeline.apply(
             model.net, inputs.specs(model), options.keep, model.init_net, inputs=arrays if options.verify else None
         )
-    except VerificationError as error:
-        hint = "Give its inputs with --input, and its weights with --init." if "shapes=" in error.hint else error.hint
-        raise VerificationError(error.cause, f"{hint} Nothing was written.".lstrip()) from None
-    except NetError:
-        raise
+    except NetError as error:
+        raise TransformError(f"{_with_flags(str(error))}\n  Nothing was written.") from None
     except Exception as error:  # a wrong option, or a fault in the user's own pass
         raise TransformError(_located(error), " ".join(getattr(error, "__notes__", ()))) from None
     model.write(options.output)
-    print(report)
+    print(_with_flags(str(report)))
     if options.verify and not pipeline.preserves:
         names = ", ".join(step.name for step in pipeline.steps if not step.preserves)
         print(f"Not verified, as they are meant to change the results: {names}")
-    print(f"Wrote {options.output}: {len(model.net.op):,} operators, from {count:,}")
+    print(f"Wrote {options.output}: {counted(len(model.net.op), 'operator')}, from {count:,}")
 
 
 def _configured(text: str) -> Transform:
@@ -54,16 +59,34 @@ def _configured(text: str) -> Transform:
     if not (match := _WITH_OPTIONS.fullmatch(text)):
         return find_pass(text)
     found = find_pass(match[1])
+    try:
+        given = _keywords(match[2])
+    except (SyntaxError, ValueError, TypeError):
+        raise TransformError(
+            f"--pass {text}: options must be literals with names, as in freeze(names=['conv1'])"
+        ) from None
+    if not given:
+        return found
     if not isinstance(found, Pass):
         raise TransformError(f"{match[1]} takes no options")
     try:
-        keywords = (node for node in ast.walk(ast.parse(f"f{match[2]}")) if isinstance(node, ast.keyword))
-        configured: Transform = found(**{str(node.arg): ast.literal_eval(node.value) for node in keywords})
-    except (SyntaxError, ValueError):
-        raise TransformError(f"--pass {text}: options must be literals, as in freeze(names=['conv1_w'])") from None
+        configured: Transform = found(**given)
     except TypeError as error:
         raise TransformError(str(error)) from None
     return configured
+
+
+def _keywords(text: str) -> dict[str, object]:
+    call = ast.parse(f"f{text}", mode="eval").body
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.args:
+        raise ValueError(text)
+    return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+
+
+def _with_flags(message: str) -> str:
+    for advice, flag in _FLAGS.items():
+        message = re.sub(advice, flag, message)
+    return message
 
 
 def _located(error: Exception) -> str:

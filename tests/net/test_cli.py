@@ -23,6 +23,10 @@ swish = rewrite(lambda op, x: op.Mul(x, op.Sigmoid(x)))(lambda op, x: op.Swish(x
 def wrong(op, x):
     return op.Tanh(x)
 
+@rewrite(lambda op, x: op.Sigmoid(x))
+def flat(op, x):
+    return op.Sigmoid(x) if x.ndim == 2 else None
+
 @graph_pass
 def buggy(graph):
     return {}["key"]
@@ -143,7 +147,7 @@ def test_input_types_and_odd_names(netbrew):
         ("transform model --pass rules.py:swish(a=1) -o out", "takes no options"),
         ("transform model --pass to_inference(output=[]) -o out", "Its options"),
         ("transform model --pass to_inference(outputs=open('f','w')) -o out", "must be literals"),
-        ("transform model --pass rules.py:buggy -o out", "KeyError at rules.py:12"),
+        ("transform model --pass rules.py:buggy -o out", "KeyError at rules.py:16"),
         ("transform model --pass rules.py:swish --verify -o out", "--input"),
         ("transform model --pass rules.py:wrong --input x=4x3 --verify -o out", "wrong changed the results"),
         ("transform model --pass rules.py:wrong --input x=x.npy --verify -o model", "Nothing was written"),
@@ -183,6 +187,26 @@ def test_transform_then_diff(netbrew):
 def test_a_built_in_pass_takes_options(netbrew):
     netbrew("transform model --pass to_inference(outputs=['h']) -o out")
     assert [op.type for op in load_net("out/predict_net.pb").op] == ["FC"]
+
+
+def test_options_and_advice_are_in_the_command_lines_terms(netbrew):
+    assert "find_nans: 6 applied" in netbrew("transform model --pass find_nans() -o out")
+    assert "literals with names" in netbrew("transform model --pass freeze(['h']) -o out", 2)
+    assert "--keep BLOB" in netbrew("transform model --pass to_inference -o out", 2)
+    assert "--keep BLOB" in netbrew("transform model --pass remove_dead_code -o out")
+    assert "--input x=SHAPE" in netbrew("transform model --pass rules.py:flat -o out")
+    assert " swish: 1 applied" in netbrew("transform model --pass rules.py:swish -o out")
+
+
+def test_passes_know_the_shapes_that_convert_recorded(netbrew):
+    netbrew("convert model --input x=5x3 -o shaped")
+    assert "flat: 1 applied" in netbrew("transform shaped --pass rules.py:flat --verify -o out")
+
+
+@pytest.mark.parametrize("line", ["run bad.pb --input x=2", "transform bad.pb --pass find_nans -o out"])
+def test_a_name_that_is_not_utf8_is_named(netbrew, line):
+    Path("bad.pb").write_bytes(net(("Relu", "x", "qq", {})).SerializeToString().replace(b"qq", b"q\xff"))
+    assert 'xff" at a Relu is not UTF-8' in netbrew(line, 2)
 
 
 def test_diff_sees_weights(netbrew):
