@@ -37,7 +37,7 @@ class NetBuilder:
         self, name: str | None = None, initial_scope: Iterable[Blob] | None = None, _use_control_ops: bool = False
     ) -> None:
         self._parent = _open.builders[-1] if _open.builders else None
-        self.name: str = "/".join(filter(None, [self._parent and self._parent.name, name]))
+        self.name: str = "/".join(filter(None, [self._parent.name if self._parent else "", name]))
         self._initial = set(map(name_of, initial_scope or ()))
         self._nets_only = _use_control_ops
         self._children: list[Net | ExecutionStep] = []

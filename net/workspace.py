@@ -23,6 +23,7 @@ from netbrew.net._runtime.steps import run_plan
 from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name, net_name
 from netbrew.ops.kit import OPAQUE
 from netbrew.proto import DTYPES, caffe2_pb2, data_type_of
+from netbrew.transforms._nested import every_name
 from netbrew.transforms.shapes import infer_shapes
 
 __all__ = [
@@ -249,7 +250,7 @@ def InferShapesAndTypes(
     for net in nets:
         net_def = as_net_def(net)
         specs = infer_shapes(net_def, known)
-        used = {name for op_def in net_def.op for name in (*op_def.input, *op_def.output)}
+        used = {name for op_def in net_def.op for name in every_name(op_def)}
         known = {name: spec if name in used else known[name] for name, spec in specs.items()}
     tensors = {name: spec for name, spec in specs.items() if spec.dtype != OPAQUE}
     return {n: list(spec.shape) for n, spec in tensors.items()}, {n: data_type_of(s.dtype) for n, s in tensors.items()}

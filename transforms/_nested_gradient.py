@@ -21,6 +21,8 @@ from netbrew.transforms._values import Node, Value
 # Appends the backward pass from these seeds, writes the graph, and names the dense gradients of its inputs.
 Differentiate: TypeAlias = Callable[[Graph, Mapping[str, str]], dict[str, str]]
 
+_COUNTING = ("Add", "Sub", "Sum", "Iter")
+
 
 @dataclass
 class _Halves:
@@ -91,8 +93,18 @@ class NestedGradient:
         found, count = dict.fromkeys(given), 0
         while count < (count := len(found)):
             for net in reversed(list(self._nesting.nets.values())):
-                found |= dict.fromkeys(self._cut(net, list(found), set(self._node.graph._taken)).gives)
+                gives = self._cut(net, list(found), set(self._node.graph._taken)).gives
+                found |= dict.fromkeys(name for name in gives if not self._is_counter(name))
         return list(found)
+
+    def _is_counter(self, name: str) -> bool:
+        """Whether the blob starts as integers and stays so. A Cast of it mustn't bring on the gradient of counting."""
+        nodes = (node for net in self._nesting.nets.values() for node in Graph(net))
+        writers = [node for node in nodes if any(value.name == name for value in node.writes)]
+        if not writers or not all(node.type in _COUNTING and name in node.op.input for node in writers):
+            return False
+        start = self._node.captures.get(name)
+        return bool(start and start.spec and start.dtype.kind in "iu")
 
     def _cut(self, net: caffe2_pb2.NetDef, seeds: list[str], taken: set[str]) -> _Halves:
         forward = caffe2_pb2.NetDef()

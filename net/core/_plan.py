@@ -19,7 +19,8 @@ class ExecutionStep:
         self._nets: dict[str, Net] = {}
         self._substeps: list[ExecutionStep] = []
         self._is_used = False
-        for net in [nets] if isinstance(nets, Net) else nets or ():
+        listed: Iterable[Net] = [nets] if isinstance(nets, Net) else () if nets is None else nets
+        for net in listed:
             self.AddNet(net)
 
     def Name(self) -> str:
@@ -162,15 +163,15 @@ def execution_step(
     if should_stop_blob is not None and num_iter is not None:
         raise ValueError(f'step "{default_name}" takes num_iter or should_stop_blob, not both')
     step = ExecutionStep(default_name, num_iter=1 if num_iter is None and should_stop_blob is None else num_iter)
-    settings = caffe2_pb2.ExecutionStep(
-        should_stop_blob=None if should_stop_blob is None else name_of(should_stop_blob),
-        only_once=only_once,
-        concurrent_substeps=concurrent_substeps,
-        num_concurrent_instances=num_concurrent_instances,
-        create_workspace=create_workspace or None,
-        run_every_ms=run_every_ms,
-    )
-    step.Proto().MergeFrom(settings)
+    settings: dict[str, Any] = {
+        "should_stop_blob": None if should_stop_blob is None else name_of(should_stop_blob),
+        "only_once": only_once,
+        "concurrent_substeps": concurrent_substeps,
+        "num_concurrent_instances": num_concurrent_instances,
+        "create_workspace": create_workspace or None,
+        "run_every_ms": run_every_ms,
+    }
+    step.Proto().MergeFrom(caffe2_pb2.ExecutionStep(**settings))
     if report_net is not None:
         if report_interval is None:
             raise ValueError(f'step "{step}" needs a report_interval for its report_net')

@@ -1,137 +1,193 @@
-"""Fused chains and plans for changing lengths give what the plain operators give."""
+"""Plans, the modules that build them, queues, and stopping a run."""
+
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from random_nets import interpret
 
 from netbrew import ops
-from netbrew.net import core, workspace
-from netbrew.net._runtime import planner
-from netbrew.ops._size import Count, Size
+from netbrew.net import control, core, workspace
+from netbrew.net.net_builder import NetBuilder
+from netbrew.net.net_builder import ops as block
 
-rng = np.random.default_rng(0)
-
-
-def draw(*shape):
-    return rng.uniform(0.5, 1.5, shape).astype(np.float32) * rng.choice(np.float32([-1, 1]), shape)
+fetch = workspace.FetchBlob
 
 
-def check(net, feeds, keep):
-    """Run twice, the second time with other values, and return how many operations that took."""
-    workspace.CreateNet(net, input_blobs=feeds, keep=keep)
-    for factor in 1, 2:
-        feeds = {name: value * np.float32(factor) for name, value in feeds.items()}
-        for name, value in feeds.items():
-            workspace.FeedBlob(name, value)
-        workspace.RunNet(net)
-        expected = interpret(net.Proto(), feeds)
-        for name in keep or expected:
-            scale = np.abs(expected[name]).max()
-            np.testing.assert_allclose(workspace.FetchBlob(name), expected[name], atol=2e-5 * scale, err_msg=name)
-    return len(workspace.Workspace.current.nets[net.Name()].program.operations)
+def net_of(type, inputs, outputs, **arguments):
+    net = core.Net(type)
+    getattr(net, type)(inputs, outputs, **arguments)
+    return net
 
 
-def statistics(channels):
-    return {
-        "b": draw(channels),
-        "s": draw(channels),
-        "t": draw(channels),
-        "m": draw(channels),
-        "v": abs(draw(channels)),
-    }
+def run(type, inputs, outputs, **arguments):
+    workspace.RunOperatorOnce(core.CreateOperator(type, inputs, outputs, **arguments))
+    return [fetch(name) for name in outputs]
 
 
-@pytest.mark.parametrize(
-    ("type", "x", "w", "y", "arguments"),
-    [
-        ("Conv", (2, 600, 3, 3), (21, 600, 1, 1), (2, 21, 3, 3), {}),
-        ("Conv", (2, 32, 16, 17), (35, 32, 3, 3), (2, 35, 16, 17), {"pad": 1}),
-        ("Conv", (2, 19, 5, 6), (19, 1, 3, 3), (2, 19, 5, 6), {"pad": 1, "group": 19}),
-        ("Conv", (2, 70, 5, 6), (70, 1, 5, 5), (2, 70, 5, 6), {"pad": 2, "group": 70}),
-        ("Conv", (2, 6, 4, 4), (9, 2, 1, 1), (2, 9, 4, 4), {"group": 3}),
-        ("ConvTranspose", (2, 40, 3, 3), (40, 17, 2, 2), (2, 17, 6, 6), {"stride": 2}),
-        ("ConvTranspose", (2, 40, 3, 3), (40, 2, 4, 4), (2, 2, 6, 6), {}),
-        ("FC", (5, 9), (21, 9), (5, 21), {}),
-    ],
-)
-def test_a_whole_chain_is_one_operation(type, x, w, y, arguments, eager_threads):
-    net = core.Net("chain")
-    top = getattr(net, type)(["x", "w", "b"], "product", **arguments)
-    top = net.AffineChannel([net.SpatialBN([top, "s", "t", "m", "v"], "normed", is_test=1), "t", "s"], "moved")
-    net.Clip(net.Sum(["skip", top], "total"), "y", min=-3, max=6)
-    assert check(net, {"x": draw(*x), "w": draw(*w), "skip": draw(*y), **statistics(y[1])}, ["y"]) == 1
+def counting(name="n"):
+    workspace.FeedBlob(name, np.array([0]))
+    return net_of("Iter", name, name)
 
 
-def test_weights_that_the_net_changes():
-    net = core.Net("training")
-    net.Relu(net.FC(["x", net.Scale("w", "w", scale=0.5), "b"], "y"), "y")
-    assert check(net, {"x": draw(35, 150), "w": draw(141, 150), "b": draw(141)}, None) == 2
+def compare(type, limit):
+    net = core.Net("condition")
+    net.AddExternalOutput(getattr(net, type)(["n", net.Const([limit])]))
+    return net
 
 
-def test_chains_that_must_stay_apart():
-    feeds = {"x": draw(4, 3, 5), "w": draw(3, 5), "row": draw(3), **statistics(3)}
-
-    def product(name):
-        net = core.Net(name)
-        return net, net.FC(["x", "w", "b"], "h", axis=2)
-
-    net, h = product("fetchable")
-    net.Relu(h, "y")
-    assert check(net, feeds, None) == 2
-    net, h = product("overwritten_input")
-    net.Negative("x", "x")
-    net.Relu(h, "y")
-    assert check(net, feeds, ["y"]) == 3
-    net, h = product("broadcast")
-    net.Relu(net.Add([h, "row"], h), "y")
-    check(net, feeds, ["y"])
-    net, h = product("other_axis")
-    net.SpatialBN([h, "s", "t", "m", "v"], "y", is_test=1)
-    check(net, feeds, ["y"])
+def test_counters():
+    run("CreateCounter", [], ["c"], init_count=1)
+    types = ["CountDown", "CountDown", "RetrieveCount", "CountUp", "ResetCounter", "RetrieveCount"]
+    assert [run(type, ["c"], ["out"])[0] for type in types] == [False, True, -1, -1, 0, 0]
 
 
-def test_an_error_in_a_chain_names_its_own_operator():
-    net = core.Net("bad")
-    net.Relu(net.Sum([net.FC(["x", "w", "b"], "h"), "skip"], "total"), "y")
-    with pytest.raises(ops.ShapeError, match=r'Sum \(op 1 .*"skip"'):
-        check(net, {"x": draw(2, 3), "w": draw(4, 3), "b": draw(4), "skip": draw(2, 5)}, ["y"])
+STEPS = {
+    "For": (lambda add: control.For("s", add, 4), 4),
+    "While": (lambda add: control.While("s", compare("LT", 3), add), 3),
+    "Until": (lambda add: control.Until("s", compare("GE", 0), add), 0),
+    "DoWhile": (lambda add: control.DoWhile("s", compare("LT", 0), add), 1),
+    "DoUntil": (lambda add: control.DoUntil("s", compare("GE", 5), [add, add]), 6),
+    "If": (lambda add: control.If("s", compare("LT", 1), add, [add, add]), 1),
+    "IfNot": (lambda add: control.IfNot("s", compare("LT", 1), add, [add, add]), 2),
+    "Switch": (lambda add: control.Switch("s", (compare("LT", 1), add), (compare("LT", 1), add)), 1),
+    "SwitchNot": (lambda add: control.SwitchNot("s", [(compare("LT", 0), add), (compare("LT", 1), add)]), 2),
+    "merged": (
+        lambda add: control.While(
+            "s", control.MergeConditionNets("m", [compare("LT", 2), compare("LT", 4)], "Or"), add
+        ),
+        4,
+    ),
+    "nested": (lambda add: control.For("s", control.For("t", control.Do("u", add, add), 2), 3), 12),
+}
 
 
-def test_changing_id_counts_share_a_few_plans(monkeypatch, eager_threads):
-    net = core.Net("bags")
-    pooled = [net.SparseLengthsSum(["table", f"ids{i}", f"lengths{i}"], f"bag{i}") for i in range(2)]
-    net.Gather(["other", "ids0"], "rows")
-    net.SumElements(net.Mul(pooled, "both"), "loss")
-    slices = net.AddGradientOperators(["bag0"])["table"]
-    net.ScatterWeightedSum(["table", "one", slices.indices, slices.values, "rate"], "table")
-    blobs = {"table": draw(50, 5), "other": draw(50, 2), "one": np.float32([1]), "rate": np.float32([-0.001])}
-    for name, value in blobs.items():
-        workspace.FeedBlob(name, value)
-    workspace.CreateNet(net, input_blobs=["ids0", "ids1", "lengths0", "lengths1"])
-    built, build = [], planner.Planner._build
-    monkeypatch.setattr(planner.Planner, "_build", lambda self, counts: built.append(1) or build(self, counts))
-    for step in range(60):
-        for i in range(2):
-            lengths = rng.integers(0, 1 if step == 30 else 90 if step == 40 else 30, 8)
-            blobs |= {f"lengths{i}": lengths, f"ids{i}": rng.integers(0, 50, lengths.sum())}
-            for name in f"lengths{i}", f"ids{i}":
-                workspace.FeedBlob(name, blobs[name])
-        workspace.RunNet(net)
-        blobs = interpret(net.Proto(), blobs)
-        for name, value in blobs.items():
-            np.testing.assert_allclose(workspace.FetchBlob(name), value, rtol=1e-4, atol=1e-4, err_msg=name)
-    assert len(built) < 10
-    workspace.FeedBlob("ids0", np.append(blobs["ids0"][1:], 50))
-    with pytest.raises(ops.DataError, match=r'"ids0".* holds 50'):
-        workspace.RunNet(net)
+@pytest.mark.parametrize("name", STEPS)
+def test_control_steps(name):
+    make, count = STEPS[name]
+    workspace.RunPlan(core.Plan(make(counting())))
+    assert fetch("n") == count
 
 
-@given(st.integers(0, 40), st.integers(-3, 3), st.integers(-50, 50), st.integers(-60, 60))
-def test_a_size_narrows_its_range_to_where_the_code_acts_the_same(now, factor, offset, limit):
-    for test in (lambda n: n < limit, lambda n: n >= limit, lambda n: n == limit, lambda n: n % 3, bool):
-        count = Count(now, 0, 80)
-        outcome = test(Size(count) * factor + offset)
-        assert count.low <= now <= count.high
-        assert all(test(n * factor + offset) == outcome for n in range(count.low, count.high + 1))
+def test_blocks_become_steps():
+    with NetBuilder() as builder:
+        total = block.Const(0)
+        with block.loop(2), block.loop(10) as loop:
+            block.stop_if(block.GT([loop.iter(), block.Const(2)]))
+            with block.If(block.LT([loop.iter(), block.Const(1)])) as first:
+                block.Add([total, block.Const(1)], total)
+            with first.Elif(block.LT([loop.iter(), block.Const(2)])) as second:
+                block.Add([total, block.Const(10)], total)
+            with second.Else():
+                block.Add([total, block.Const(100)], total)
+    workspace.RunPlan(core.to_execution_step(builder))
+    assert fetch(total) == 222
+
+
+def test_instances_share_old_blobs_and_keep_new_ones():
+    run("CreateCounter", [], ["c"])
+    worker = core.execution_step("worker", net_of("CountUp", "c", "seen"), num_iter=50, create_workspace=True)
+    report = net_of("RetrieveCount", "c", "total")
+    step = core.execution_step("all", worker, num_concurrent_instances=3, report_net=report, report_interval=1000)
+    workspace.RunPlan(core.Plan(step).Proto().SerializeToString())
+    assert fetch("total") == 150 and not workspace.HasBlob("seen")
+
+
+def test_faulty_steps_are_refused():
+    with pytest.raises(ops.BlobError, match='stops on "typo"'):
+        workspace.RunPlan(core.execution_step("s", counting(), should_stop_blob="typo"))
+    with pytest.raises(ops.OperatorError, match="only_once"):
+        workspace.RunPlan(core.execution_step("s", counting(), only_once=True))
+    with pytest.raises(ops.ShapeError, match="one bool"):
+        workspace.RunPlan(core.execution_step("s", counting(), should_stop_blob="n"))
+
+
+def test_an_error_ends_the_other_threads():
+    run("CreateBlobsQueue", [], ["q"])
+    workspace.FeedBlob("yes", np.array(True))
+    workspace.FeedBlob("no", np.array(False))
+    endless = net_of("While", "yes", [], loop_net=core.Net("idle").Proto())
+    failing = control.Do("late", control.For("wait", counting(), 300), net_of("Assert", "no", [], error_msg="broken"))
+    with pytest.raises(ops.DataError, match="broken"):
+        workspace.RunPlan(control.DoParallel("all", net_of("DequeueBlobs", "q", "x"), endless, failing))
+    with pytest.raises(ops.DataError, match="timeout_secs"):  # the queue is still open
+        run("DequeueBlobs", ["q"], ["x"], timeout_secs=0.01)
+
+
+def test_a_closed_queue_drains():
+    run("CreateBlobsQueue", [], ["q"], capacity=3)
+    for value in (1, 2, 3):
+        workspace.FeedBlob("x", np.array([value]))
+        run("EnqueueBlobs", ["q", "x"], ["x"])
+    run("CloseBlobsQueue", ["q"], [])
+    assert run("SafeEnqueueBlobs", ["q", "x"], ["x", "closed"]) == [3, True]
+    taken = [run("SafeDequeueBlobs", ["q"], ["y", "done"], num_records=2) for _ in range(3)]
+    assert [(y.tolist(), done) for y, done in taken] == [([1, 2], False), ([3], False), ([3], True)]
+    with pytest.raises(ops.DataError, match="closed and empty"):
+        run("DequeueBlobs", ["q"], ["y"])
+
+
+@pytest.mark.parametrize("closer", ["producer", "consumer"])
+def test_a_thread_feeds_a_running_net(closer):
+    run("CreateBlobsQueue", [], ["q"], capacity=2)
+
+    def produce():
+        for value in range(100):
+            workspace.FeedBlob("next", np.full(value % 3 + 1, value))
+            if run("SafeEnqueueBlobs", ["q", "next"], ["next", "closed"])[1]:
+                return
+        run("CloseBlobsQueue", ["q"], [])
+
+    net = net_of("DequeueBlobs", "q", "x")
+    net.Negative("x", "y")
+    workspace.CreateNet(net)
+    thread = threading.Thread(target=produce, daemon=True)
+    thread.start()
+    seen = []
+    while (closer == "producer" or len(seen) < 10) and workspace.RunNet(net, allow_fail=True):
+        seen.append(-fetch("y")[0])
+    run("CloseBlobsQueue", ["q"], [])
+    thread.join(60)
+    assert not thread.is_alive() and seen == list(range(100 if closer == "producer" else 10))
+
+
+INTERRUPTED = """
+import os, signal, threading
+import numpy as np
+from netbrew.net import control, core, workspace
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+workspace.FeedBlob("x", np.zeros(1, np.float32))
+workspace.FeedBlob("yes", np.array(True))
+workspace.RunOperatorOnce(core.CreateOperator("CreateBlobsQueue", [], "q"))
+short, long, endless, blocked = map(core.Net, ["short", "long", "endless", "blocked"])
+short.Cos("x", "y")
+for _ in range(3000):
+    long.Cos("x", "x")
+endless.While("yes", [], loop_net=short.Proto())
+blocked.DequeueBlobs("q", "item")
+for net in (short, long, endless, blocked):
+    workspace.CreateNet(net)
+workspace.RunNet(long)
+for size, run in [
+    (1, lambda: workspace.RunNet(short, 10**12)),
+    (30_000_000, lambda: workspace.RunNet(long, 10**6)),
+    (1, lambda: workspace.RunNet(endless)),
+    (1, lambda: workspace.RunNet(blocked)),
+    (1, lambda: workspace.RunPlan(control.DoParallel("both", endless, blocked))),
+]:
+    workspace.FeedBlob("x", np.zeros(size, np.float32))
+    try:
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        run()
+    except KeyboardInterrupt:
+        workspace.FeedBlob("x", np.zeros(2, np.float32))
+        workspace.RunNet(short)
+        print(workspace.FetchBlob("y").sum())
+"""
+
+
+def test_ctrl_c_stops_any_run_and_leaves_the_workspace_usable():
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["2.0"] * 5, done.stderr

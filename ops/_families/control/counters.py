@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 
 import numpy as np
@@ -11,7 +12,6 @@ from netbrew.ops.kit import (
     Array,
     DataError,
     OperatorError,
-    Options,
     Refused,
     Sample,
     Spec,
@@ -62,31 +62,31 @@ def CreateCounter(*, init_count: int = 0) -> Spec:
     return Spec((), OPAQUE)
 
 
-_ON_A_COUNTER = Options(types={}, pure=False, gradient=no_gradient, samples=[Refused((1,), says="CreateCounter")])
+_on_a_counter = functools.partial(
+    operator, types={}, pure=False, gradient=no_gradient, samples=[Refused((1,), says="CreateCounter")]
+)
 
 
-@operator(host=lambda counter, op: _counter(counter, op).add(1), **_ON_A_COUNTER)
+@_on_a_counter(host=lambda counter, op: _counter(counter, op).add(1))
 def CountUp(counter: Spec) -> Spec:
     """Adds one, and gives the count from before."""
     return Spec((), np.int64)
 
 
-@operator(host=lambda counter, op: _counter(counter, op).add(-1) <= 0, **_ON_A_COUNTER)
+@_on_a_counter(host=lambda counter, op: _counter(counter, op).add(-1) <= 0)
 def CountDown(counter: Spec) -> Spec:
     """Takes one away, and gives whether the count had already reached zero."""
     return Spec((), np.bool_)
 
 
-@operator(host=lambda counter, op: _counter(counter, op).add(0), **_ON_A_COUNTER)
+@_on_a_counter(host=lambda counter, op: _counter(counter, op).add(0))
 def RetrieveCount(counter: Spec) -> Spec:
     """The count, as one int64."""
     return Spec((), np.int64)
 
 
-@operator(
-    outputs="before?",
-    host=lambda counter, op, init_count: _counter(counter, op).replace(_start(init_count)),
-    **_ON_A_COUNTER,
+@_on_a_counter(
+    outputs="before?", host=lambda counter, op, init_count: _counter(counter, op).replace(_start(init_count))
 )
 def ResetCounter(counter: Spec, *, init_count: int = 0) -> Spec:
     """Sets the count to `init_count`, and gives the count from before."""

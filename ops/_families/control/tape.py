@@ -34,7 +34,7 @@ class Tape:
 
 @dataclass(frozen=True)
 class Part:
-    """The gradient of one nested net. It turns the gradients of the blobs that it `takes` into those that it `gives`."""
+    """The gradient of one nested net: from the gradients of the blobs that it `takes`, to those that it `gives`."""
 
     net: NetDef
     takes: tuple[str, ...] = ()

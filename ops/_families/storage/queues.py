@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import time
@@ -16,7 +17,6 @@ from netbrew.ops.kit import (
     OPAQUE,
     DataError,
     OperatorError,
-    Options,
     Refused,
     Sample,
     Scope,
@@ -97,10 +97,12 @@ def _(capacity: int, num_blobs: int) -> BlobsQueue:
     return BlobsQueue(capacity, num_blobs)
 
 
-_ON_A_QUEUE = Options(types={}, pure=False, gradient=no_gradient, samples=[Refused((1,), says="CreateBlobsQueue")])
+_on_a_queue = functools.partial(
+    operator, types={}, pure=False, gradient=no_gradient, samples=[Refused((1,), says="CreateBlobsQueue")]
+)
 
 
-@operator(outputs="*Ys", **_ON_A_QUEUE)
+@_on_a_queue(outputs="*Ys")
 def EnqueueBlobs(queue: Spec, *Xs: Spec) -> list[Spec]:
     """Waits for room, and adds copies of the inputs as one record. The outputs are the inputs, usually in place.
 
@@ -119,7 +121,7 @@ def _(queue: object, Xs: list[Any], op: OperatorDef) -> list[Any]:
     return Xs
 
 
-@operator(outputs="*Ys", **_ON_A_QUEUE)
+@_on_a_queue(outputs="*Ys")
 def SafeEnqueueBlobs(queue: Spec, *Xs: Spec) -> list[Spec]:
     """Like EnqueueBlobs, with one more output: a bool that is true if the queue was closed, and so took nothing."""
     return [*(X.like() for X in Xs), Spec((), np.bool_)]
@@ -133,7 +135,7 @@ def _(queue: object, Xs: list[Any], op: OperatorDef) -> list[Any]:
     return [*Xs, np.array(not opened.put(Xs))]
 
 
-@operator(outputs="*Ys", **_ON_A_QUEUE)
+@_on_a_queue(outputs="*Ys")
 def DequeueBlobs(queue: Spec, *, timeout_secs: float = 0.0) -> list[Spec]:
     """Waits for the oldest record. It fails if the queue is closed and empty, or after `timeout_secs` if not 0."""
     raise ValuesNeeded("the shapes are in the queue")
@@ -147,7 +149,7 @@ def _(queue: object, timeout_secs: float, op: OperatorDef) -> list[Any]:
     return record
 
 
-@operator(outputs="Y *Ys", **_ON_A_QUEUE)
+@_on_a_queue(outputs="Y *Ys")
 def SafeDequeueBlobs(queue: Spec, *, num_records: int = 1) -> list[Spec]:
     """Like DequeueBlobs, with one more output: a bool that is true if the queue was closed and empty.
 
