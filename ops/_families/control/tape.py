@@ -121,4 +121,4 @@ def _zeros(like: object) -> Array:
     """A blob that didn't exist has an empty gradient."""
     if not isinstance(like, np.ndarray):
         return np.zeros(0, np.float32)
-    return np.zeros(like.shape, like.dtype if like.dtype.kind == "f" else np.float32)
+    return np.zeros(like.shape, like.dtype if like.dtype.kind in "fiu" else np.float32)
