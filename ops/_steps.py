@@ -180,7 +180,8 @@ def _constant(value: Any, earlier: list[DType]) -> Array:
     if value is None:
         return np.empty(0, earlier[0] if earlier else np.float32)
     has_type = isinstance(value, np.ndarray) and value.dtype != object  # an array of Sizes has none
-    return np.require(value if has_type else np.array(value, np.int64), requirements=["C", "A"])
+    array: Array = value if has_type else np.array(value, np.int64)
+    return np.require(array, requirements=["C", "A"])
 
 
 def _with_rank(shape: Shape, axes: int) -> Shape:

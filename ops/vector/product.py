@@ -94,6 +94,9 @@ class Product:
         rows, depth, columns, batch = _count(self.rows), _count(self.depth), self.columns.size, _count(self.batch)
         if not rows * columns * batch:
             return
+        if self._crowds_the_cache:
+            self._with_transposed_a(steps).lower(steps, finish)
+            return
         # A lanewise product loads for each multiplication, and a short depth is dwarfed by writing C.
         cost = batch * rows * max(columns, LANES) * (depth * (1 + self.columns.a) + 8) // 8
         panel, panels = _panels(rows, columns)
@@ -113,6 +116,25 @@ class Product:
             steps.run(_add_to_first, partial, partial.shape[1])
         target = Strided(self.C, [loop.c for loop in loops], self.start.c)
         moves.copy_strided(steps, shape, Strided(partial, [loop.c for loop in dense]), target)
+
+    @property
+    def _crowds_the_cache(self) -> bool:
+        """Whether A is a matrix read down its columns, at a stride that puts them all in a few sets of the cache."""
+        if len(self.rows) != 1 or len(self.depth) != 1 or self.batch or self.columns.a:
+            return False
+        return (
+            self.rows[0].a == 1 and self.depth[0].a % 128 == 0 and self.depth[0].size >= 32 and self.columns.size >= 128
+        )
+
+    def _with_transposed_a(self, steps: Steps) -> Product:
+        (rows,), (depth,) = self.rows, self.depth
+        pitch = depth.size + 16 * (depth.size % 128 == 0)
+        A = steps.scratch((rows.size, pitch), self.A.dtype)
+        source = Strided(self.A, (rows.a, depth.a), self.start.a)
+        moves.copy_strided(steps, (rows.size, depth.size), source, Strided(A, (pitch, 1)))
+        return replace(
+            self, A=A, rows=[rows._replace(a=pitch)], depth=[depth._replace(a=1)], start=self.start._replace(a=0)
+        )
 
     def _slices(self, parts: int, panels: int, may_split_depth: bool) -> tuple[int, int, int]:
         """Into how many slices to cut the rows, the panels and the depth, to give each thread the least to do."""

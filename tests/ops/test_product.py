@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from netbrew import ops
 from netbrew.net import core
 from netbrew.ops._machine import Call
 
-sizes = st.one_of(st.integers(1, 70), st.sampled_from([1, 8, 16, 24, 48, 64, 65, 129, 257, 530]))
+sizes = st.one_of(st.integers(1, 70), st.sampled_from([1, 8, 16, 24, 48, 64, 65, 128, 129, 257, 530]))
 
 
 def evaluate(type, *arrays, outputs=1, **arguments):
@@ -25,6 +25,7 @@ def draw(rng, *shape):
 
 
 @settings(max_examples=120)
+@example(rows=128, features=130, units=256, threads=2)
 @given(sizes, sizes, sizes, st.integers(1, 5))
 def test_fc_and_its_gradient(eager_threads, rows, features, units, threads):
     ops.set_num_threads(threads)
