@@ -23,8 +23,8 @@ FloatArray: TypeAlias = Annotated[Array, "floats"]  # a long list of floats, rea
 HINTS = frozenset(
     """algo_bwd_data algo_bwd_filter algo_fwd algo convolution_transform_strategy cudnn_exhaustive_search
     cudnn_state deterministic enable_tensor_core engine exhaustive_search float16_compute force_algo force_algo_dgrad
-    force_algo_fwd force_algo_wgrad is_test num_workers order run_once shared_buffer training_mode use_cudnn use_gpu_engine
-    ws_nbytes_limit""".split()  # noqa: SIM905
+    force_algo_fwd force_algo_wgrad is_test num_workers order run_once shared_buffer training_mode use_cudnn
+    use_gpu_engine ws_nbytes_limit""".split()  # noqa: SIM905
 )
 
 
