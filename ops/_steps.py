@@ -29,6 +29,7 @@ class Step:
     arguments: dict[str, Any]
     position: int
     note: str
+    cost: int
 
     def failure(self, status: int, numbers: list[int]) -> NetError:
         if status == FAULTED:
@@ -47,7 +48,6 @@ class Code:
     sizes: list[tuple[int, Size]] = field(default_factory=list)  # words that differ from run to run
     steps: list[Step] = field(default_factory=list)
     scratch: list[Buffer] = field(default_factory=list)
-    cost: int = 0
 
     def fingerprint(self) -> Hashable:
         """Equal for two lowerings of one operator that do the same work."""
@@ -116,8 +116,7 @@ class Steps:
                 code.sizes += [(at, word) for at, word in enumerate(row, position) if type(word) is Size]
             code.words += map(present if code is self.each_run else int, row)
             code.links += links
-            code.steps.append(Step(kernel, arguments, position, note))
-            code.cost += cost
+            code.steps.append(Step(kernel, arguments, position, note, cost))
 
     def parts(self, cost: int) -> int:
         """How many threads a call of this cost is worth."""
@@ -166,9 +165,8 @@ class Steps:
             for at, (tensor, stride) in moving:
                 code.words[start + at] += int(tensor.offset) + turn * stride
             code.links += [(start + at, buffer) for at, buffer in links]
-            code.steps += [Step(step.kernel, step.arguments, start + step.position, step.note) for step in body.steps]
+            code.steps += [Step(s.kernel, s.arguments, start + s.position, s.note, s.cost) for s in body.steps]
         code.scratch += body.scratch
-        code.cost += len(turns) * body.cost
 
     def turn(self) -> Tensor:
         """One int64 that differs from run to run. With `seed`, it decides a random operator's numbers."""

@@ -35,14 +35,15 @@ class Table:
         links: list[tuple[int, int, int]] = []
         cost = 0
         for code, places in pieces:
-            if cost > STRETCH_COST:
-                self._stretches.append(len(words))
-                cost = 0
+            for step in code.steps:
+                if cost > STRETCH_COST:
+                    self._stretches.append(len(words) + step.position)
+                    cost = 0
+                cost += step.cost
             self._starts.append(len(words))
             links += [(len(words) + position, *places[buffer]) for position, buffer in code.links]
             self._sizes += [(len(words) + position, size) for position, size in code.sizes]
             words += code.words
-            cost += code.cost
         self._stretches.append(len(words))
         self._words = np.array(words, np.int64)
         self._positions, self._regions, offsets = np.array(links, np.int64).reshape(-1, 3).T
@@ -100,7 +101,8 @@ class LinkedTable:
                 if failed := self._walk(address):
                     raise self._failure(failed, request.tolist())
         except KeyboardInterrupt:  # delivered as the walk returns
-            self.finished = bisect.bisect_left(self._table._starts, (request[walker.END] - self._address) // WORD)
+            ends = [*self._table._starts[1:], len(self._words)]
+            self.finished = bisect.bisect_right(ends, (request[walker.END] - self._address) // WORD)
             raise
         finally:
             if board:

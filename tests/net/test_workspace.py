@@ -13,6 +13,8 @@ from random_nets import interpret, random_net
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime.placement import Span, place
+from netbrew.ops import _table
+from netbrew.ops._native import walker
 
 
 def feed(**arrays):
@@ -314,3 +316,28 @@ def test_a_python_operator_sees_every_blob_as_it_is_at_that_point():
     workspace.CreateNet(net)
     workspace.RunNet(net, 2)
     assert workspace.FetchBlob("total") == 10
+
+
+def test_an_interrupt_within_an_operator_leaves_its_outputs_without_a_value(monkeypatch):
+    monkeypatch.setattr(_table, "STRETCH_COST", 0)
+    walk, calls = walker.walk_function(), []
+
+    def counted(request):
+        calls.append(walk(request))
+        if len(calls) == last:
+            raise KeyboardInterrupt
+        return calls[-1]
+
+    monkeypatch.setattr(walker, "walk_function", lambda: counted)
+    net, last = classifier(), 0
+    workspace.RunNet(net, 2)
+    calls.clear()
+    workspace.RunNet(net)
+    last = 2 * len(calls) - 1  # in the next run, before the loss's last step
+    with pytest.raises(KeyboardInterrupt):
+        workspace.RunNet(net)
+    assert workspace.FetchBlob("scores").shape == (2, 5)
+    with pytest.raises(ops.BlobError, match="no value"):
+        workspace.FetchBlob("loss")
+    workspace.RunNet(net)
+    assert workspace.FetchBlob("loss") == pytest.approx(np.log(5))
