@@ -63,7 +63,9 @@ class Backward:
 
     def dense(self, gradient: Ref | Slices, like: Ref) -> Ref:
         """The gradient of `like` as a full tensor."""
-        return self.emit("SparseToDense", *gradient, like) if isinstance(gradient, Slices) else gradient
+        if not isinstance(gradient, Slices):
+            return gradient
+        return self.emit("SparseToDense", *gradient, like, wrap_indices=1)  # as Gather does
 
     def __getattr__(self, type: str) -> Callable[..., Any]:
         if not type[0].isupper():

@@ -339,7 +339,7 @@ class Graph(Flow):
         for body in self._bodies:
             body._rename(old, new)
         for node in self:
-            rename_nested(node.op, old, new)
+            rename_nested(node.op, {old: new})
             node.captures, node.effects = swap_keys(node.captures), swap_keys(node.effects)
         for value in (*self.inputs.values(), *(value for node in self for value in node.writes)):
             value.name = swap(value.name)

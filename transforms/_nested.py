@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from netbrew import ops
 from netbrew.ops._nesting import Nesting
@@ -52,13 +52,13 @@ def uses_workspace(type: str) -> bool:
     return host is not None and "workspace" in parameters(host)
 
 
-def rename_nested(op_def: caffe2_pb2.OperatorDef, old: str, new: str) -> None:
+def rename_nested(op_def: caffe2_pb2.OperatorDef, renames: Mapping[str, str]) -> None:
     for net in _sharing_blobs(op_def):
         lists = [names for inner in net.op for names in (inner.input, inner.output)]
         for names in (net.external_input, net.external_output, *lists):
-            names[:] = [new if name == old else name for name in names]
+            names[:] = [renames.get(name, name) for name in names]
         for inner in net.op:
-            rename_nested(inner, old, new)
+            rename_nested(inner, renames)
 
 
 def _sharing_blobs(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from netbrew.net.core._ssa import free_inputs, get_op_ids_in_path, get_ssa
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2
+from netbrew.transforms._nested import rename_nested
 
 # By operator type: called as (op, prefix, renames) on each copied operator, to rename what its arguments name.
 RemapFuncs: TypeAlias = Mapping[str, Callable[[caffe2_pb2.OperatorDef, str, Mapping[str, str]], object]]
@@ -31,6 +32,8 @@ def clone(
     for op in copy.op:
         if remap_funcs and op.type in remap_funcs:
             remap_funcs[op.type](op, name and name + "/", renames)
+        else:
+            rename_nested(op, renames)
     return copy
 
 

@@ -219,3 +219,13 @@ def test_blocks_become_one_differentiable_net():
     feed(w=np.float32(3))
     workspace.RunNetOnce(net)
     assert (fetch(result), fetch(gradient)) == (18, 12)  # 2 w^2
+
+
+def test_a_clone_renames_inside_nested_nets():
+    branch, net = core.Net("branch"), core.Net("holder")
+    branch.Sub(["a", "b"], "y")
+    net.If("flag", [], then_net=branch.Proto())
+    for name, value in {"flag": np.array(True), "a": np.float32(5), "b": np.float32(3)}.items():
+        workspace.FeedBlob(name, value)
+    workspace.RunNetOnce(net.Clone("swapped", {"a": "b", "b": "a", "y": "z"}))
+    assert workspace.FetchBlob("z") == -2 and not workspace.HasBlob("y")

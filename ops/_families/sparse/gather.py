@@ -116,7 +116,7 @@ def _(
     if axis != 0:
         return g.BatchGatherGradient(data, indices, dY, inherit=True)
     # By default the gradient has the very blob `indices`, as in Caffe2, and an update refuses a negative one.
-    slices = Slices(g.WrapIndices(data, indices) if wrap_indices or dense_gradient else indices, dY)
+    slices = Slices(g.WrapIndices(data, indices) if wrap_indices else indices, dY)
     return g.dense(slices, data) if dense_gradient else slices
 
 
@@ -133,7 +133,7 @@ def WrapIndices(data: Spec, indices: Spec) -> Spec:
 
 
 @WrapIndices.lowering
-def _(steps: Steps, data: Tensor, indices: Tensor, Y: Tensor) -> None:
+def wrap(steps: Steps, data: Tensor, indices: Tensor, Y: Tensor) -> None:
     steps.run(_number_rows, indices.reshape(1, indices.size), data.shape[0], Y.reshape(1, Y.size))
 
 

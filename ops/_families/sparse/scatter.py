@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from netbrew.ops._families.sparse._rows import ONE, add_rows, copy_row, deal, put_rows, require_rows
+from netbrew.ops._families.sparse.gather import wrap
 from netbrew.ops.kit import (
     ANY,
     FLOATS,
@@ -39,7 +40,12 @@ def summed_by_index(indices: Spec, values: Spec, rows: int | None) -> Spec:
     return values.like((rows, *values.shape[indices.ndim :]))
 
 
-def sum_by_index(steps: Steps, indices: Tensor, values: Tensor, Y: Tensor) -> None:
+def sum_by_index(steps: Steps, indices: Tensor, values: Tensor, Y: Tensor, wrap_indices: bool = False) -> None:
+    if wrap_indices and indices.size:
+        wrapped = steps.scratch(indices.shape, indices.dtype)
+        wrapped.label = indices.label
+        wrap(steps, Y, indices, wrapped)
+        indices = wrapped
     shares = deal(steps, indices, Y)
     moves.fill(steps, Y, 0)
     add_rows(steps, shares, Y, values)
@@ -64,14 +70,18 @@ def sum_by_index_in_numpy(indices: Array, values: Array, rows: int | None) -> Ar
         Sample(integers((2, 3), 0, 4, np.int64), (2, 3, 2), np.zeros((6, 2), np.int32)),
         Sample(integers((5,), 0, 4), integers((5,), -9, 9)),
         Sample(integers((0,), 0, 4), (0, 3)),
+        Sample(integers((5,), -4, 4), (5, 2), output_first_dim=4, wrap_indices=1),
         Refused(np.array([0, -1]), (2,), says="out of range"),
         Refused(np.array([0, 1]), (3,), says="must start with"),
     ],
 )
-def SparseToDense(indices: Spec, values: Spec, like: Spec | None = None, *, output_first_dim: int = 0) -> Spec:
+def SparseToDense(
+    indices: Spec, values: Spec, like: Spec | None = None, *, output_first_dim: int = 0, wrap_indices: bool = False
+) -> Spec:
     """Zeros, with `values` added at the rows `indices`.
 
-    There are as many rows as `like` has, or `output_first_dim`, or else just enough for the largest index.
+    There are as many rows as `like` has, or `output_first_dim`, or else just enough for the largest index. With
+    `wrap_indices`, negative ones count from the end.
     """
     if like is None:
         return summed_by_index(indices, values, output_first_dim if output_first_dim > 0 else None)
