@@ -39,7 +39,7 @@ def _make_local(holder: caffe2_pb2.OperatorDef, names: list[str]) -> None:
     linked = {text for op_def in body.op for argument in op_def.arg for text in argument.strings}
     for name in names:
         if not name.startswith(f"{body.name}/") and name.encode() not in linked:
-            rename_nested(holder, name, f"{body.name}/{name}")
+            rename_nested(holder, {name: f"{body.name}/{name}"})
     for op_def, site in zip(body.op, origins, strict=True):
         if site:
             sites.assign(body.name, op_def, site)
