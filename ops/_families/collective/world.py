@@ -29,6 +29,7 @@ from netbrew.ops._native.pool import share_cpus, usable_cpus
 Work: TypeAlias = Callable[[Any], Any]  # gets the communicator
 
 DEFAULT_TIMEOUT = 300.0
+_SPIN_SECONDS = 0.05
 _LEAVING = "the end of the program"
 _STANDARD_ERROR = 2  # sys.stderr may have no file under it
 
@@ -46,7 +47,7 @@ class World:
         self._mpi = mpi
         self._comm: Any = None
         self._fault: Exception | None = None  # the first one ends all communication
-        self._is_stuck = False
+        self._is_stuck = self._is_awaited = False
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], Future[Any]]] = queue.SimpleQueue()
         # Not an executor's thread: those are gone by the time `_leave` runs.
         threading.Thread(target=self._serve, name="netbrew-mpi", daemon=True).start()
@@ -63,6 +64,7 @@ class World:
         return self._submit(job)
 
     def wait(self, pending: Future[Any], seconds: float) -> Any:
+        self._is_awaited = True
         try:
             return pending.result(min(seconds, threading.TIMEOUT_MAX))
         except TimeoutError:
@@ -71,6 +73,8 @@ class World:
                 f"rank {self.rank} waited {seconds:g} s for the other ranks",
                 "One of them is stuck, or slow. timeout_sec, as in the rendezvous, sets the limit.",
             ) from None
+        finally:
+            self._is_awaited = False
 
     def _submit(self, job: Callable[[], object]) -> Future[Any]:
         pending: Future[Any] = Future()
@@ -99,7 +103,11 @@ class World:
         digests = np.empty(self.size, np.int64)
         request, started = self._comm.Iallgather(digest, digests), time.perf_counter()
         while not request.Test():  # MPI's own wait would spin on a core that the backward pass needs
-            time.sleep(min((time.perf_counter() - started) / 16, 0.005))
+            waited = time.perf_counter() - started
+            if self._is_awaited and waited < _SPIN_SECONDS:  # the core is idle, and waking it would take long
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 16, 0.005))
         if (digests != digest).any():
             raise _disagreement(self._comm.allgather(list(plan)))
 
