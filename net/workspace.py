@@ -6,7 +6,9 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from netbrew import ops
 from netbrew.net import _c as C
@@ -21,8 +23,8 @@ from netbrew.net._immediate import (
 from netbrew.net._runtime.predictor import Predictor
 from netbrew.net._runtime.steps import run_plan
 from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name, net_name
-from netbrew.ops.kit import OPAQUE
-from netbrew.proto import DTYPES, caffe2_pb2, data_type_of
+from netbrew.ops.kit import OPAQUE, Array
+from netbrew.proto import DTYPES, caffe2_pb2, data_type_of, dequantize, quantization_of, quantized_type
 from netbrew.transforms._nested import every_name
 from netbrew.transforms.shapes import infer_shapes
 
@@ -38,6 +40,8 @@ __all__ = [
     "FetchBlob",
     "FetchBlobs",
     "FetchImmediate",
+    "FetchInt8Blob",
+    "FetchInt8BlobRealVal",
     "GetCUDAVersion",
     "GetCuDNNVersion",
     "GetNetName",
@@ -46,6 +50,7 @@ __all__ = [
     "HasBlob",
     "ImmediateBlobs",
     "InferShapesAndTypes",
+    "Int8Tensor",
     "IsImmediate",
     "Nets",
     "NumCudaDevices",
@@ -84,7 +89,32 @@ def FeedBlob(name: object, arr: Any, device_option: object = None) -> bool:
 
 def FetchBlob(name: object) -> Any:
     """A copy of the blob's value, which no later run changes."""
-    return Workspace.current.fetch_blob(name)
+    value = Workspace.current.fetch_blob(name)
+    if isinstance(value, np.ndarray) and quantization_of(value.dtype):
+        raise TypeError(f'The blob "{blob_name(name)}" is quantized. Use FetchInt8Blob or FetchInt8BlobRealVal.')
+    return value
+
+
+class Int8Tensor(NamedTuple):
+    """Each integer `q` of `data` stands for `scale * (q - zero_point)`."""
+
+    data: Array
+    scale: float
+    zero_point: int
+
+
+def FetchInt8Blob(name: object) -> Int8Tensor:
+    """A copy of a quantized blob's integers, with their scale and zero point."""
+    value = Workspace.current.fetch_blob(name)
+    if not isinstance(value, np.ndarray) or (found := quantization_of(value.dtype)) is None:
+        raise TypeError(f'The blob "{blob_name(name)}" is not quantized. Use FetchBlob.')
+    return Int8Tensor(value.view(found.storage), found.scale, found.zero_point)
+
+
+def FetchInt8BlobRealVal(name: object) -> Array:
+    """The float32 values that a quantized blob stands for."""
+    data, scale, zero_point = FetchInt8Blob(name)
+    return dequantize(data.view(quantized_type(scale, zero_point, data.dtype)))
 
 
 def FetchBlobs(names: Iterable[object]) -> list[Any]:
@@ -123,7 +153,7 @@ class _Blobs(MutableMapping[str, Any]):
 
     def __getitem__(self, name: object) -> Any:
         try:
-            return FetchBlob(name)
+            return Workspace.current.fetch_blob(name)
         except ops.BlobError as error:
             raise _NoSuchBlob(error.cause, error.hint) from None
 

@@ -16,7 +16,7 @@ from netbrew.ops._gradient import Backward, GradientOp, Ref, Slices
 from netbrew.ops._native.memory import require_fit
 from netbrew.ops._operator import find_operator
 from netbrew.ops._slots import Slots, call_by_name, parameters
-from netbrew.ops._spec import STRING, Spec, Types, type_name
+from netbrew.ops._spec import QUANTIZED, STRING, DType, Spec, Types, is_among, type_name
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor, layout_matters
 from netbrew.proto import caffe2_pb2
@@ -222,14 +222,23 @@ def _required(function: Callable[..., Any]) -> dict[str, bool]:
     return {name: parameter.default is not None for name, parameter in parameters(function).items()}
 
 
+def _conversion(found: DType, allowed: Types) -> str:
+    """How to get from one type to another, if there is a way."""
+    if is_among(found, QUANTIZED):
+        return "Add an Int8Dequantize, or use an Int8 operator."
+    if allowed == QUANTIZED and found.kind == "f":
+        return "Add an Int8Quantize."
+    convertible = found.kind in "biuf" and allowed[0] != STRING and allowed[0].kind != "V"
+    return f"Feed it with .astype(np.{allowed[0]}), or add a Cast." if convertible else ""
+
+
 def _check_group(specs: list[Spec], allowed: Types) -> None:
     for spec in specs:
-        if spec.dtype not in allowed:
+        if not is_among(spec.dtype, allowed):
             names = " or ".join(map(type_name, allowed))
             cause = f"{spec} is {type_name(spec.dtype)}, but must be {names}"
-            convertible = spec.dtype.kind in "biuf" and allowed[0] != STRING and allowed[0].kind != "V"
-            raise ShapeError(cause, f"Feed it with .astype(np.{allowed[0]}), or add a Cast." if convertible else "")
-        if spec.dtype != specs[0].dtype:
+            raise ShapeError(cause, _conversion(spec.dtype, allowed))
+        if spec.dtype != specs[0].dtype and allowed != QUANTIZED:  # those may differ in scale and zero point
             first = specs[0]
             odd = min(first, spec, key=lambda each: -allowed.index(each.dtype))
             usual = (spec if odd is first else first).dtype

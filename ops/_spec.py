@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from netbrew.ops._errors import ShapeError
 from netbrew.ops._size import whole
+from netbrew.proto.quantized import quantization_of
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -33,6 +34,10 @@ BOOLS = dtypes("bool")
 PLAIN = NUMBERS + BOOLS + dtypes("float16 int8 uint8 int16 uint16")
 # For operators that only move or compare items. Their kernels see strings as int64 codes.
 ANY = (*PLAIN, STRING)
+# These two stand for quantized types of any scale and zero point. Kernels see the raw integers.
+QUANTIZED: Types = (np.dtype([("quantized", np.uint8)]),)
+QUANTIZED_INT32: Types = (np.dtype([("quantized", np.int32)]),)
+TENSORS = ANY + QUANTIZED + QUANTIZED_INT32  # all that a blob's tensor can be
 
 
 class ValuesNeeded(Exception):
@@ -131,5 +136,14 @@ def spec_of(value: object) -> Spec:
     return Spec.of(value) if isinstance(value, np.ndarray) else Spec((), OPAQUE)
 
 
+def is_among(dtype: DType, types: Types) -> bool:
+    """`dtype in types`, for groups that may have QUANTIZED or QUANTIZED_INT32."""
+    if dtype.names is None:
+        return dtype in types
+    return quantization_of(dtype) is not None and np.dtype([("quantized", dtype[0])]) in types
+
+
 def type_name(dtype: DType) -> str:
+    if dtype.names:
+        return f"quantized {dtype[0]}" + (f" ({dtype.names[0]})" if quantization_of(dtype) else "")
     return "string" if dtype == STRING else "not a tensor" if dtype == OPAQUE else dtype.name

@@ -94,7 +94,7 @@ class Steps:
                 else:
                     value = arguments[name] = _constant(value, dtypes)  # the step keeps it alive
                     address, shape = value.ctypes.data, value.shape
-                dtypes.append(np.dtype(np.uint16) if value.dtype == np.float16 else value.dtype)
+                dtypes.append(_as_kernels_see(value.dtype))
                 shape = _with_rank(shape, kind.axes)
                 words += address, *shape
                 elements += present(value.size)
@@ -172,6 +172,11 @@ class Steps:
         """One int64 that differs from run to run. With `seed`, it decides a random operator's numbers."""
         self.turn_buffer = self.turn_buffer or Buffer(8)
         return Tensor(Spec((1,), np.int64), self.turn_buffer)
+
+
+def _as_kernels_see(dtype: DType) -> DType:
+    """Numba has no float16, and a quantized tensor is its raw integers."""
+    return dtype[0] if dtype.names else np.dtype(np.uint16) if dtype == np.float16 else dtype
 
 
 def _constant(value: Any, earlier: list[DType]) -> Array:

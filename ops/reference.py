@@ -12,7 +12,7 @@ from netbrew.ops._gradient import Backward, Ref
 from netbrew.ops._operator import Operator, find_operator, operator_names
 from netbrew.ops._samples import Refused
 from netbrew.ops._slots import Slots
-from netbrew.ops._spec import ANY, FLOATS, INDICES, NUMBERS, PLAIN, Types, type_name
+from netbrew.ops._spec import ANY, FLOATS, INDICES, NUMBERS, PLAIN, TENSORS, Types, type_name
 from netbrew.proto.caffe2_pb2 import OperatorDef
 
 __all__ = ["families", "page"]
@@ -85,6 +85,8 @@ def _argument(parameter: Parameter) -> str:
 
 def _types(operator: Operator) -> str:
     def names(types: Types) -> str:
+        if types == TENSORS:
+            return "any, or quantized"
         return _GROUPS.get(types) or " or ".join(map(type_name, types))
 
     if isinstance(operator.types, Mapping):

@@ -9,9 +9,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from netbrew.proto.caffe2_pb2 import CPU, BlobProto, TensorProto
+from netbrew.proto._repeated import extend_integers
+from netbrew.proto.caffe2_pb2 import CPU, BlobProto, QTensorProto, TensorProto
 from netbrew.proto.errors import FormatError
-from netbrew.proto.tensors import Segment, join_segments, numpy_to_tensor, read_segment
+from netbrew.proto.quantized import Quantization, quantization_of, quantized_type
+from netbrew.proto.tensors import Segment, data_type_of, join_segments, numpy_to_tensor, read_segment
 
 __all__ = ["DEFAULT_CHUNK_SIZE", "Blob", "blob_name", "blob_to_records", "records_to_blobs"]
 
@@ -19,7 +21,7 @@ __all__ = ["DEFAULT_CHUNK_SIZE", "Blob", "blob_name", "blob_to_records", "record
 Blob = NDArray[Any] | bytes | BlobProto
 
 DEFAULT_CHUNK_SIZE = 1_000_000
-_TENSOR, _STRING = "Tensor", "std::string"
+_TENSOR, _QUANTIZED, _STRING = "Tensor", "Int8TensorCPU", "std::string"
 _CHUNK_MARK = "#%"
 _CHUNK_SUFFIX = re.compile(rf"{_CHUNK_MARK}\d+\Z")
 
@@ -35,7 +37,7 @@ def blob_to_records(
     """Yield a blob's keys and serialized BlobProtos.
 
     A tensor is cut into chunks of `chunk_size` elements. As in Caffe2, 0 means the default and -1 means one chunk.
-    With `bfloat16`, float32 tensors are rounded to half their size.
+    With `bfloat16`, float32 tensors are rounded to half their size. A quantized tensor is never cut.
     """
     if not name or _CHUNK_MARK in name:
         raise ValueError(f'Blob "{name}" can\'t be saved: a name must not be empty or contain "{_CHUNK_MARK}"')
@@ -48,6 +50,9 @@ def blob_to_records(
         renamed.CopyFrom(value)
         renamed.name = name
         yield name, renamed.SerializeToString()
+    elif isinstance(value, np.ndarray) and (quantization := quantization_of(value.dtype)):
+        whole = _to_qtensor(name, value, quantization)
+        yield name, BlobProto(name=name, type=_QUANTIZED, qtensor=whole).SerializeToString()
     elif isinstance(value, np.ndarray):
         flat = value.reshape(-1)
         extent = max(flat.size, 1)  # An empty tensor still has a chunk, for its shape and type.
@@ -78,6 +83,8 @@ def records_to_blobs(
                 raise FormatError("it is stored twice")
             if blob.type == _TENSOR:
                 chunks.setdefault(name, []).append(read_segment(blob.tensor))
+            elif blob.type == _QUANTIZED:
+                blobs[name] = _from_qtensor(blob.qtensor)
             else:
                 blobs[name] = blob.content if blob.type == _STRING else blob
     for name in list(chunks):
@@ -102,6 +109,26 @@ def _chunk(name: str, segment: Segment, bfloat16: bool) -> TensorProto:
     tensor.segment.begin, tensor.segment.end = segment.begin, segment.begin + values.size
     tensor.device_detail.device_type = CPU
     return tensor
+
+
+def _to_qtensor(name: str, value: NDArray[Any], quantization: Quantization) -> QTensorProto:
+    scale, zero_point, storage = quantization
+    tensor = QTensorProto(name=name, dims=value.shape, scale=scale, bias=zero_point, precision=8, is_signed=False)
+    tensor.data_type = data_type_of(storage)
+    extend_integers(tensor.data, value.view(storage))
+    return tensor
+
+
+def _from_qtensor(tensor: QTensorProto) -> NDArray[Any]:
+    raw = join_segments(
+        [read_segment(TensorProto(dims=tensor.dims, data_type=tensor.data_type, int32_data=tensor.data))]
+    )
+    if tensor.is_multiparam or not tensor.bias.is_integer():
+        raise FormatError("a quantized tensor must have one scale, and one whole number as its zero point")
+    try:
+        return raw.view(quantized_type(tensor.scale, int(tensor.bias), raw.dtype))
+    except ValueError as error:
+        raise FormatError(str(error)) from None
 
 
 def _to_bfloat16(values: NDArray[np.float32]) -> NDArray[np.uint16]:

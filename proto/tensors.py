@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from netbrew.proto._repeated import extend_floats, extend_integers, to_array
 from netbrew.proto.caffe2_pb2 import TensorProto
 from netbrew.proto.errors import FormatError
+from netbrew.proto.quantized import quantization_of
 
 __all__ = ["DTYPES", "Segment", "data_type_of", "join_segments", "numpy_to_tensor", "read_segment", "tensor_to_numpy"]
 
@@ -43,7 +44,8 @@ class Segment(NamedTuple):
 
 def data_type_of(dtype: DTypeLike) -> "TensorProto.DataType":
     """The `TensorProto.DataType` for a NumPy type of either byte order. Every kind of string is STRING."""
-    found = np.dtype(dtype)
+    quantization = quantization_of(dtype)
+    found = quantization.storage if quantization else np.dtype(dtype)
     if found.kind in "OSUT":
         return TensorProto.STRING
     data_type = _DATA_TYPES.get(found.newbyteorder("="))
@@ -55,6 +57,8 @@ def data_type_of(dtype: DTypeLike) -> "TensorProto.DataType":
 def numpy_to_tensor(array: ArrayLike, name: str | None = None) -> TensorProto:
     """Store an array of any layout in the fields that Caffe2 uses for its type. Text is stored as UTF-8."""
     values = np.asarray(array)
+    if quantization_of(values.dtype):
+        raise TypeError("A TensorProto has no place for a quantized tensor's scale and zero point")
     tensor = TensorProto(dims=values.shape, data_type=data_type_of(values.dtype), name=name or None)
     match tensor.data_type:
         case TensorProto.FLOAT:

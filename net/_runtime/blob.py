@@ -10,7 +10,7 @@ import numpy as np
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import Memory, as_tensor, declared_view, stored_shape
 from netbrew.ops._size import Count, Size, resolved
-from netbrew.ops.kit import ANY, OPAQUE, STRING, Array, DType, Shape
+from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, DType, Shape, is_among
 
 
 class Form(NamedTuple):
@@ -167,7 +167,7 @@ class Blob:
             array = as_tensor(value)
         except (TypeError, ValueError) as error:
             raise BlobError(f'can\'t feed this {type(value).__name__} to "{self.name}": {error}') from None
-        if array.dtype not in ANY:
+        if not is_among(array.dtype, TENSORS):
             wider = {"u": "int64", "c": "float32"}.get(array.dtype.kind, "float64")
             cause = f"can't feed \"{self.name}\": tensors can't hold {array.dtype}"
             raise BlobError(cause, f"Convert it first, as with .astype(np.{wider}).")

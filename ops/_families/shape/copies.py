@@ -8,6 +8,7 @@ from netbrew.ops._families.shape.known import carrying
 from netbrew.ops.kit import (
     ANY,
     OPAQUE,
+    TENSORS,
     Backward,
     Options,
     Ref,
@@ -36,7 +37,7 @@ def _pass_on(g: Backward, dY: Ref | Slices) -> Ref | Slices:
 
 
 _COPY: Options = {
-    "types": ANY,
+    "types": TENSORS,
     "lower": copy,
     "inplace": {"Y": "X"},
     "any_layout": True,

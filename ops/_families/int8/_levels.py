@@ -1,0 +1,65 @@
+"""What the Int8 operators share: their output's scale and zero point, rounding to it, and samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netbrew.ops.kit import Array, Draw, DType, OperatorError, Shape, Spec, inline, type_name
+from netbrew.ops.vector.simd import Vec, bitcast, maximum, minimum, splat
+from netbrew.proto import Quantization, quantization_of, quantized_type
+
+_ROUNDER = 1.5 * 2**23  # adding this to a small float32 leaves the nearest integer in its low bits
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A group of arguments: the output's integer `q` stands for `Y_scale * (q - Y_zero_point)`."""
+
+    Y_scale: float | None = None
+    Y_zero_point: int | None = None
+
+    def dtype(self, scale: float = 1.0, zero_point: int = 0, storage: DTypeLike = np.uint8) -> DType:
+        """The output's type. `scale` and `zero_point` stand in for arguments that are left out."""
+        scale = scale if self.Y_scale is None else self.Y_scale
+        try:
+            return quantized_type(scale, zero_point if self.Y_zero_point is None else self.Y_zero_point, storage)
+        except ValueError as error:
+            raise OperatorError(f"Y_scale and Y_zero_point don't describe a quantized tensor: {error}") from None
+
+    def kept(self, X: Spec) -> DType:
+        """The type of X, for an operator that can't change it."""
+        if self.dtype(*levels(X)) != X.dtype:
+            cause = f"Y_scale={self.Y_scale} and Y_zero_point={self.Y_zero_point} must be those of {X}"
+            raise OperatorError(f"{cause}, which is {type_name(X.dtype)}", "Leave them out.")
+        return X.dtype
+
+
+def levels(X: Spec | Array) -> Quantization:
+    """Of a tensor that is known to be quantized."""
+    return cast("Quantization", quantization_of(X.dtype))
+
+
+@inline
+def nearest_level(steps: Vec, zero_point: int, least: int) -> Vec:
+    """float32 multiples of the scale, as int32 from `least` to 255. Ties go to even, and NaN to the least."""
+    within = minimum(maximum(splat(least - zero_point, steps), steps), 255 - zero_point)
+    return bitcast(within + _ROUNDER, np.int32) - (0x4B400000 - zero_point)
+
+
+def real(X: Array) -> Array:
+    """For the references: the values that X stands for, in float64."""
+    scale, zero_point, storage = levels(X)
+    return (X.view(storage).astype(np.float64) - zero_point) * scale
+
+
+def quantized(shape: Shape, scale: float = 0.05, zero_point: int = 120) -> Draw:
+    return lambda rng: rng.integers(0, 256, shape, np.uint8).view(quantized_type(scale, zero_point))
+
+
+def to(scale: float = 0.05, zero_point: int = 120) -> dict[str, Any]:
+    """A sample's arguments for its output."""
+    return {"Y_scale": scale, "Y_zero_point": zero_point}
