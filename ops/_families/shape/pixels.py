@@ -19,6 +19,7 @@ from netbrew.ops.kit import (
     Spec,
     Steps,
     Tensor,
+    gradient_operator,
     kernel,
     operator,
 )
@@ -238,3 +239,24 @@ def ResizeNearestGradient(
     """The gradient of ResizeNearest."""
     dY.require_shape(factors.unless(scales).resized(X, order).shape, "to match the output of ResizeNearest")
     return X.like()
+
+
+@operator(
+    lower=lambda steps, X, Y, scale: _forward(steps, X, Y, Scales(scale, scale)),
+    images="X Y",
+    reference=lambda X, scale, order: X.repeat(scale, order.index("H")).repeat(scale, order.index("W")),
+    samples=[Sample((2, 19, 2, 3)), Sample((1, 2, 3, 2), scale=3, order="NHWC"), Refused((2, 2), says="rank 4")],
+)
+def UpsampleNearest(X: Spec, *, scale: int = 2, order: Order = "NCHW") -> Spec:
+    """Images with each pixel repeated `scale` times each way. Detectron's FPN nets have it for ResizeNearest."""
+    return Scales(scale, scale).resized(X, order)
+
+
+gradient_operator(
+    UpsampleNearest,
+    reads="X dY",
+    writes="dX",
+    lower=lambda steps, dY, dX, scale: _backward(steps, dY, dX, Scales(scale, scale)),
+    images="X dY dX",
+    gradient=lambda g, ddX: (None, g.UpsampleNearest(ddX, inherit=True)),
+)
