@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netbrew import ops
-from netbrew.proto import caffe2_pb2, data_type_of
+from netbrew.ops._families.int8.conversion import fill_for
+from netbrew.proto import caffe2_pb2, data_type_of, quantization_of
 from netbrew.transforms._arguments import Arguments
 from netbrew.transforms._errors import TransformError
 from netbrew.transforms._structure import form_of
@@ -95,6 +96,9 @@ class Builder:
             data = data.astype(np.float32)
         if data.dtype.name in _FILLS:
             value: Value = self.init.add(_FILLS[data.dtype.name], outputs=name, shape=data.shape, values=data.ravel())
+        elif quantization_of(data.dtype):
+            fill, arguments = fill_for(data)
+            value = self.init.add(fill, outputs=name, **arguments)
         else:
             wide = self.constant(data.astype(np.float32 if data.dtype.kind == "f" else np.int64, casting="safe"))
             value = self.init.Cast(wide, outputs=name, to=data_type_of(data.dtype))
@@ -117,7 +121,7 @@ class Builder:
             raise TransformError(f"{origin} belongs to another graph")
         near = [*(origin.outputs if origin else ()), *inputs]  # a new weight is named after the old one
         stem = next((value.name for value in (inputs if self._hoists and inputs else near)), "new")
-        kind = "constant" if op_def.type in _FILLS.values() else op_def.type.lower()
+        kind = "constant" if "Given" in op_def.type else op_def.type.lower()
         names = [graph.fresh(wish or f"{stem}_{kind}") for wish in wishes]
         op_def.input[:], op_def.output[:] = [value.name for value in inputs], names
         if (form := form_of(op_def)) not in graph._valid_forms and ops.is_operator(op_def.type):

@@ -12,7 +12,7 @@ import numpy as np
 
 from netbrew import ops
 from netbrew.ops._machine import Call, run_call, spec_of
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, quantization_of
 from netbrew.transforms import sites
 from netbrew.transforms._graph import Graph
 from netbrew.transforms._nested import nested_names, uses_workspace
@@ -44,6 +44,8 @@ def _make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
         scale = math.prod(spec.shape[1:]) ** -0.5 if role == "w" and spec.size else 1
         low = 0.1 if style.positive or role == "var" else -1
         return np.asarray(rng.uniform(low, 1, spec.shape) * scale, spec.dtype)
+    if quantization := quantization_of(spec.dtype):
+        return np.asarray(rng.integers(256, size=spec.shape), quantization.storage).view(spec.dtype)
     if spec.dtype.kind not in "iub":
         return np.full(spec.shape, b"text", object)
     if "length" in role and siblings and spec.size:

@@ -10,7 +10,8 @@ import numpy as np
 
 from netbrew import ops
 from netbrew.ops._machine import as_tensor, did_you_mean
-from netbrew.proto import caffe2_pb2
+from netbrew.ops.kit import type_name
+from netbrew.proto import caffe2_pb2, dequantize, quantization_of
 from netbrew.transforms._errors import VerificationError
 from netbrew.transforms._execution import STYLES, Dice, Style, execute, is_run, make_up_inputs
 from netbrew.transforms._graph import Graph
@@ -130,7 +131,9 @@ class Verifier:
         if not isinstance(new, np.ndarray):
             return "can no longer be computed"
         if old.shape != new.shape or old.dtype != new.dtype:
-            return f"was {old.dtype} {old.shape}, and is now {new.dtype} {new.shape}"
+            return f"was {type_name(old.dtype)} {old.shape}, and is now {type_name(new.dtype)} {new.shape}"
+        if quantization_of(old.dtype):
+            old, new = dequantize(old), dequantize(new)
         if old.dtype.kind == "f":
             scale = float(np.abs(old[np.isfinite(old)]).max(initial=0))
             wrong = ~np.isclose(new, old, rtol=0, atol=self._tolerance * scale + _NOISE, equal_nan=True)

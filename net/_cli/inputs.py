@@ -12,7 +12,7 @@ from netbrew.net._cli import terminal
 from netbrew.net._cli.files import Model, operators, read_by
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import as_tensor, did_you_mean
-from netbrew.ops.kit import ANY, STRING, Array, DType, Shape
+from netbrew.ops.kit import ANY, STRING, TENSORS, Array, DType, Shape, is_among
 from netbrew.transforms import show
 from netbrew.transforms.show._text import names_text
 
@@ -110,7 +110,7 @@ def _load(path: str, dtype: DType | None) -> Array:
         ):
             raise ValueError(f"{path} has values that {dtype} can't hold")
         return converted
-    if dtype is not None or array.dtype not in ANY:
+    if dtype is not None or not is_among(array.dtype, TENSORS):
         fix = f"; convert it with {path}:int64" * (array.dtype.kind == "u")
         raise ValueError(f"{path} holds {array.dtype}, which can't be read as {dtype or 'a tensor'}{fix}")
     return array

@@ -18,7 +18,7 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import STRING
-from netbrew.proto import atomic_write
+from netbrew.proto import atomic_write, dequantize, quantization_of
 from netbrew.transforms import show
 from netbrew.transforms.show._text import name_text, names_text, spec_text
 
@@ -83,6 +83,8 @@ def _described(value: Any) -> str:
     shape = spec_text(Spec(value.shape, value.dtype))
     if value.dtype == STRING or not value.size:
         return shape
+    if quantization_of(value.dtype):
+        value = dequantize(value)
     if value.size == 1:
         return f"{shape}, value {value.item():.6g}"
     with np.errstate(all="ignore"):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from netbrew.ops import BlobError
+from netbrew.ops._families.int8.conversion import fill_for
 from netbrew.ops.kit import Array
 from netbrew.proto import argument_value, caffe2_pb2, data_type_of, make_argument, quantization_of
 
@@ -38,12 +39,9 @@ def fills(name: str, value: object) -> list[caffe2_pb2.OperatorDef]:
     """Operators, all of which Caffe2 has too, that give the blob exactly this value."""
     if not isinstance(value, np.ndarray):
         raise BlobError(f"an init net holds only tensors, and this is a {type(value).__name__}")
-    if quantization := quantization_of(value.dtype):
-        raw, is_bytes = value.view(quantization.storage), quantization.storage == np.uint8
-        fill = "Int8GivenTensorFill" if is_bytes else "Int8GivenIntTensorFill"
-        op = _given(fill, name, raw, raw.tobytes() if is_bytes else None)
-        op.arg.extend(map(make_argument, ("Y_scale", "Y_zero_point"), quantization[:2]))
-        return [op]
+    if quantization_of(value.dtype):
+        fill, arguments = fill_for(value)
+        return [unscoped_operator(fill, [], [name], **arguments)]
     wide = f"{name}__wide"
     match value.dtype.name:
         case "uint8":

@@ -1,5 +1,6 @@
 """An inference net and its parameters as an init net and a predict net."""
 
+from functools import partial
 from typing import Any, Protocol
 
 from netbrew.net._runtime.predictor import _unread
@@ -8,7 +9,7 @@ from netbrew.net.core._blob import Blob, Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
 from netbrew.net.core._ssa import free_inputs
 from netbrew.net.predictor import _fills, _layers
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, quantized_type
 
 __all__ = ["Export", "add_tensor"]
 
@@ -17,6 +18,7 @@ class _Blobs(Protocol):
     """The `workspace` module."""
 
     def FetchBlob(self, name: object) -> Any: ...
+    def FetchInt8Blob(self, name: object) -> Any: ...
     def HasBlob(self, name: object) -> bool: ...
 
 
@@ -42,11 +44,19 @@ def Export(workspace: _Blobs, net: object, params: Blobs) -> tuple[caffe2_pb2.Ne
     parameters = list(dict.fromkeys([*listed, *(name for name in unlisted if name not in inputs)]))
     valued = [name for name in inputs[1:] if workspace.HasBlob(name)]
     unvalued = [name for name in inputs if name not in valued]
-    init = _fills.init_net(f"{predict.name}_init", parameters + valued, unvalued, workspace.FetchBlob)
+    init = _fills.init_net(f"{predict.name}_init", parameters + valued, unvalued, partial(_fetch, workspace))
 
     predict.external_input[:] = inputs + parameters
     predict.external_output[:] = list(predict.external_output) or _unread(predict)
     return init, predict
+
+
+def _fetch(workspace: _Blobs, name: str) -> Any:
+    try:
+        return workspace.FetchBlob(name)
+    except TypeError:  # it is quantized
+        data, scale, zero_point = workspace.FetchInt8Blob(name)
+        return data.view(quantized_type(scale, zero_point, data.dtype))
 
 
 def add_tensor(net: caffe2_pb2.NetDef, name: Blob, blob: object) -> None:

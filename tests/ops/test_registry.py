@@ -9,7 +9,7 @@ from netbrew.net.gradient_checker._runs import is_float, run
 from netbrew.ops._machine import Call, spec_of
 from netbrew.ops.kit import Refused, ValuesNeeded
 from netbrew.ops.reference import families
-from netbrew.proto import caffe2_pb2, make_argument
+from netbrew.proto import caffe2_pb2, make_argument, quantization_of
 
 OPERATORS = [ops.find_operator(name) for name in ops.operator_names()]
 SAMPLED = [operator for operator in OPERATORS if operator.samples]
@@ -35,7 +35,11 @@ def assert_same(got, want, tolerance=1e-4):
         assert type(got) is type(want)
         return
     assert got.shape == want.shape
-    if got.dtype.kind == "f":
+    if quantization := quantization_of(got.dtype):  # a near tie may round either way
+        assert got.dtype == want.dtype
+        differences = got.view(quantization.storage).astype(np.int64) - want.view(quantization.storage)
+        assert np.abs(differences).max(initial=0) <= (tolerance > 0)
+    elif got.dtype.kind == "f":
         tolerance = 2e-3 if got.dtype == np.float16 else tolerance
         scale = np.abs(want[np.isfinite(want)]).max(initial=0.1)
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale / 10)

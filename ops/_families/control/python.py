@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from netbrew.ops.kit import (
-    ANY,
     STRING,
+    TENSORS,
     Backward,
     GradientError,
     OperatorError,
@@ -22,6 +22,7 @@ from netbrew.ops.kit import (
     Spec,
     ValuesNeeded,
     as_tensor,
+    is_among,
     operator,
 )
 from netbrew.proto import DTYPES
@@ -89,7 +90,7 @@ class _Output(BlobTensor):
     def feed(self, value: Any, device_option: object = None) -> None:
         """Take a copy of an array."""
         array = as_tensor(value)
-        if array.dtype not in ANY:
+        if not is_among(array.dtype, TENSORS):
             raise OperatorError(f"can't feed \"{self.name}\": tensors can't hold {array.dtype}")
         self._value = array.copy()
 

@@ -21,6 +21,7 @@ from netbrew.ops.kit import (
     operator,
     type_name,
 )
+from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import OperatorDef
 
 _DEFAULT_LIMIT = 1000
@@ -72,7 +73,8 @@ def _(X: object, log: Log, limit: int, every_n: int, op: OperatorDef, **run: Any
 def _described(name: str, value: object, limit: int) -> str:
     if not isinstance(value, np.ndarray):
         return f"Blob {name}: {value!r}"
-    items = (item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in value.flat[:limit])
+    shown = value.view(value.dtype[0]) if quantization_of(value.dtype) else value
+    items = (item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in shown.flat[:limit])
     dims = "".join(f"{size}," for size in value.shape)
     return f"Tensor {name} of type {type_name(value.dtype)}. Dims: ({dims}): {','.join(items)}"
 

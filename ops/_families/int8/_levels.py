@@ -1,18 +1,16 @@
-"""What the Int8 operators share: their output's scale and zero point, rounding to it, and samples."""
+"""What the Int8 operators share: their output's scale and zero point, and samples."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.ops.kit import Array, Draw, DType, OperatorError, Shape, Spec, inline, type_name
-from netbrew.ops.vector.simd import Vec, bitcast, maximum, minimum, splat
+from netbrew.ops.kit import Array, Draw, DType, Operator, OperatorError, Shape, Spec, type_name
 from netbrew.proto import Quantization, quantization_of, quantized_type
-
-_ROUNDER = 1.5 * 2**23  # adding this to a small float32 leaves the nearest integer in its low bits
 
 
 @dataclass(frozen=True)
@@ -43,15 +41,13 @@ def levels(X: Spec | Array) -> Quantization:
     return cast("Quantization", quantization_of(X.dtype))
 
 
-@inline
-def nearest_level(steps: Vec, zero_point: int, least: int) -> Vec:
-    """float32 multiples of the scale, as int32 from `least` to 255. Ties go to even, and NaN to the least."""
-    within = minimum(maximum(splat(least - zero_point, steps), steps), 255 - zero_point)
-    return bitcast(within + _ROUNDER, np.int32) - (0x4B400000 - zero_point)
+def lowering_of(definition: Operator) -> Callable[..., None]:
+    """Of an operator that is known to have one."""
+    return cast("Callable[..., None]", definition.lower)
 
 
 def real(X: Array) -> Array:
-    """For the references: the values that X stands for, in float64."""
+    """The values that X stands for, in float64."""
     scale, zero_point, storage = levels(X)
     return (X.view(storage).astype(np.float64) - zero_point) * scale
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from netbrew.ops._families.fill.extent import elements
-from netbrew.ops._families.int8._levels import Levels, levels, nearest_level, quantized, to
+from netbrew.ops._families.int8._levels import Levels, levels, quantized, to
 from netbrew.ops.kit import (
     QUANTIZED,
     Array,
@@ -22,14 +24,15 @@ from netbrew.ops.kit import (
     operator,
 )
 from netbrew.ops.vector import moves
+from netbrew.ops.vector.integer_product import nearest_level
 from netbrew.ops.vector.simd import LANES, convert, load, store
 from netbrew.proto import dequantize, quantize
 
 
 @kernel(split="Y")
-def _quantize(X: Flat, Y: Flat, scale: float, zero_point: int, start: int, stop: int) -> None:
+def _quantize(X: Flat, Y: Flat, scale: float, zero_point: int, least: int, start: int, stop: int) -> None:
     for i in range(start, stop, LANES):
-        store(Y, i, nearest_level(load(X, i, stop - i) / scale, zero_point, 0), stop - i)
+        store(Y, i, nearest_level(load(X, i, stop - i) / scale, zero_point, least), stop - i)
 
 
 @kernel(split="Y")
@@ -38,9 +41,24 @@ def _dequantize(X: Flat, Y: Flat, scale: float, zero_point: int, start: int, sto
         store(Y, i, convert(convert(load(X, i, stop - i), np.int32) - zero_point, Y) * scale, stop - i)
 
 
+def to_levels(steps: Steps, X: Tensor, Y: Tensor, relu: bool = False) -> None:
+    scale, zero_point, _ = levels(Y)
+    steps.run(_quantize, X, Y, scale, zero_point, zero_point * relu)
+
+
+def to_floats(steps: Steps, X: Tensor, Y: Tensor) -> None:
+    steps.run(_dequantize, X, Y, *levels(X)[:2])
+
+
+def floats_like(steps: Steps, X: Tensor) -> Tensor:
+    """Room for float32 values in the shape and layout of X."""
+    room = steps.scratch(X.shape, np.float32)
+    return Tensor(room, room.buffer, channels_last=X.channels_last)
+
+
 @operator(
     types=dtypes("float32"),
-    lower=lambda steps, X, Y: steps.run(_quantize, X, Y, *levels(Y)[:2]),
+    lower=to_levels,
     any_layout=True,
     reference=lambda X, out: quantize(X, out.dtype()),
     samples=[
@@ -57,7 +75,7 @@ def Int8Quantize(X: Spec, *, out: Levels) -> Spec:
 
 @operator(
     types=QUANTIZED,
-    lower=lambda steps, X, Y: steps.run(_dequantize, X, Y, *levels(X)[:2]),
+    lower=to_floats,
     any_layout=True,
     ignores="Y_scale Y_zero_point",
     reference=lambda X: dequantize(X),
@@ -102,3 +120,11 @@ def Int8GivenIntTensorFill(*, shape: tuple[int, ...] = (), values: tuple[int, ..
 @Int8GivenIntTensorFill.lowering
 def _(steps: Steps, Y: Tensor, values: tuple[int, ...]) -> None:
     moves.copy(steps, np.array(values, np.int32), Y)
+
+
+def fill_for(array: Array) -> tuple[str, dict[str, Any]]:
+    """The type and the arguments of the operator that gives this quantized tensor."""
+    scale, zero_point, storage = levels(array)
+    raw, is_bytes = array.view(storage).ravel(), storage == np.uint8
+    arguments = {"shape": array.shape, "values": raw.tobytes() if is_bytes else raw, **to(scale, zero_point)}
+    return (Int8GivenTensorFill if is_bytes else Int8GivenIntTensorFill).name, arguments

@@ -1,0 +1,150 @@
+"""Operators that move a quantized tensor's integers as their namesakes do, and keep its scale and zero point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from netbrew.ops._families.int8._levels import Levels, lowering_of, quantized, to
+from netbrew.ops._families.shape.concat import Concat, Seam
+from netbrew.ops._families.shape.pixels import ResizeNearest, Scales
+from netbrew.ops._families.shape.reshape import Flatten, Reshape
+from netbrew.ops._families.shape.slice import Cut, Slice
+from netbrew.ops._families.shape.transpose import ChannelShuffle, Transpose
+from netbrew.ops.kit import (
+    INDICES,
+    QUANTIZED,
+    Array,
+    Operator,
+    OperatorError,
+    Options,
+    Refused,
+    Sample,
+    ShapeError,
+    Spec,
+    Steps,
+    Tensor,
+    operator,
+    type_name,
+)
+
+_IMAGE = quantized((2, 3, 2, 6))
+
+
+def _like(plain: Operator, **changes: Unpack[Options]) -> Any:
+    """`operator`, with the definition of the one for plain tensors as its defaults."""
+    shared: Options = {
+        "types": {"X": QUANTIZED},
+        "outputs": plain.outputs,
+        "lower": plain.lower,
+        "inplace": plain.inplace,
+        "any_layout": plain.any_layout,
+        "ignores": plain.ignores,
+        "reference": plain.reference,
+    }
+    return operator(**shared | changes)
+
+
+@_like(
+    Reshape,
+    types={"X": QUANTIZED, "new_shape": INDICES},
+    samples=[Sample(_IMAGE, shape=[0, -1], outputs=2, **to()), Refused(_IMAGE, shape=[-1], **to(1), says="those of")],
+)
+def Int8Reshape(X: Spec, new_shape: Spec | None = None, *, shape: tuple[int, ...] | None = None, out: Levels) -> Any:
+    """Reshape for a quantized tensor."""
+    out.kept(X)
+    return Reshape.rule(X, new_shape, shape=shape)
+
+
+@_like(Flatten, samples=[Sample(_IMAGE), Sample(_IMAGE, axis=3, **to())])
+def Int8Flatten(X: Spec, *, axis: int = 1, out: Levels) -> Spec:
+    """Flatten for a quantized tensor."""
+    return Spec(Flatten.rule(X, axis=axis).shape, out.kept(X))
+
+
+@_like(Transpose, samples=[Sample(_IMAGE, axes=[0, 3, 1, 2], **to())])
+def Int8Transpose(X: Spec, *, axes: tuple[int, ...] = (), out: Levels) -> Spec:
+    """Transpose for a quantized tensor."""
+    return Spec(Transpose.rule(X, axes=axes).shape, out.kept(X))
+
+
+@_like(Slice, samples=[Sample(_IMAGE, starts=[0, 1, 0, 2], ends=[-1, 2, -1, -2], **to())])
+def Int8Slice(X: Spec, *bounds: Spec, cut: Cut, out: Levels) -> Spec:
+    """Slice for a quantized tensor."""
+    return Spec(Slice.rule(X, *bounds, cut=cut).shape, out.kept(X))
+
+
+@_like(ChannelShuffle, samples=[Sample(_IMAGE, group=2, order="NHWC", kernel=1, **to()), Sample(_IMAGE, group=3)])
+def Int8ChannelShuffle(X: Spec, *, group: int = 1, order: Literal["NCHW", "NHWC"] = "NCHW", out: Levels) -> Spec:
+    """ChannelShuffle for a quantized tensor."""
+    return Spec(ChannelShuffle.rule(X, group=group, order=order).shape, out.kept(X))
+
+
+@dataclass(frozen=True)
+class _Seam(Seam):
+    order: Literal["", "NCHW", "NHWC"] = ""  # type: ignore[assignment]
+
+    @property
+    def position(self) -> int:
+        return 0 if self.axis is None and not self.order else super().position
+
+
+@_like(
+    Concat,
+    types=QUANTIZED,
+    samples=[
+        Sample(_IMAGE, quantized((2, 3, 2, 19)), order="NHWC", outputs=2, **to()),
+        Sample(_IMAGE, _IMAGE),
+        Refused(_IMAGE, quantized((2, 3, 2, 6), 0.1), says="scale=0.1"),
+    ],
+)
+def Int8Concat(X: Spec, *more: Spec, seam: _Seam, out: Levels) -> Any:
+    """Concat for quantized tensors of one scale and zero point. With neither `axis` nor `order`, the axis is 0."""
+    for other in more:
+        if other.dtype != X.dtype:
+            raise ShapeError(f"{X} is {type_name(X.dtype)}, but {other} is {type_name(other.dtype)}")
+    out.kept(X)
+    return Concat.rule(X, *more, seam=seam)
+
+
+@dataclass(frozen=True)
+class _Enlarging(Scales):
+    output_size: tuple[int, ...] = ()
+
+    def on(self, X: Spec, order: str) -> Scales:
+        X.require_rank(4, 4)
+        if not self.output_size:
+            return self
+        if len(self.output_size) != 2 or min(self.output_size) < 1:
+            raise OperatorError(f"output_size must be a height and a width, not {list(self.output_size)}")
+        sizes = zip(self.output_size, (X.shape[order.index(letter)] for letter in "HW"), strict=True)
+        return Scales(*(wanted // max(size, 1) or 2**-63 for wanted, size in sizes))  # that last gives no pixels
+
+
+@operator(
+    types=QUANTIZED,
+    images="X Y",
+    samples=[
+        Sample(_IMAGE, height_scale=1.5, width_scale=2.0, **to()),
+        Sample(_IMAGE, output_size=[4, 12], order="NCHW"),
+        Refused(_IMAGE, output_size=[4], says="a height and a width"),
+    ],
+)
+def Int8ResizeNearest(X: Spec, *, factors: _Enlarging, order: Literal["NCHW", "NHWC"] = "NHWC", out: Levels) -> Spec:
+    """ResizeNearest for a quantized tensor. As in Caffe2, `output_size` is rounded down to multiples of X's size."""
+    return Spec(factors.on(X, order).resized(X, order).shape, out.kept(X))
+
+
+@Int8ResizeNearest.lowering
+def _(steps: Steps, X: Tensor, Y: Tensor, factors: _Enlarging, order: str) -> None:
+    lowering_of(ResizeNearest)(steps, X, None, Y, factors.on(X, order))
+
+
+@Int8ResizeNearest.in_numpy
+def _(X: Array, factors: _Enlarging, order: str) -> Array:
+    scales = factors.on(Spec.of(X), order)
+    for axis, scale in (order.index("H"), scales.height_scale), (order.index("W"), scales.width_scale):
+        X = X.take((np.arange(int(X.shape[axis] * scale)) / scale).astype(int), axis)
+    return X
