@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import time
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +20,8 @@ from netbrew.ops._tensor import Buffer
 
 # Python sees Ctrl-C only between native stretches. This much work takes about 100 ms.
 STRETCH_COST = 500_000_000
+
+_FEW_LINKS = 24  # Python patches up to this many faster than NumPy does
 
 Place = tuple[int, int]  # a region of memory, by its number, and an offset in it
 
@@ -56,6 +59,12 @@ class Table:
         """A runnable copy for regions at these addresses. The caller keeps that memory alive."""
         return LinkedTable(self, addresses, counts or {})
 
+    @functools.cached_property
+    def _links(self) -> list[tuple[int, int, int]]:
+        """Each address in the table: its position, its region, and its offset there."""
+        columns = self._positions, self._regions, self._words[self._positions]
+        return list(zip(*(column.tolist() for column in columns), strict=True))
+
 
 class LinkedTable:
     """One thread at a time may run it. After `run` has raised, `finished` counts the pieces that ran to their end."""
@@ -68,11 +77,23 @@ class LinkedTable:
         if table._sizes:
             self._words[[at for at, _ in table._sizes]] = [size.at(counts[size.count]) for _, size in table._sizes]
         self._address = self._words.ctypes.data
+        self._cells = self._words.data
         self._stretches = self._requests(table._stretches)
         self._walk = walker.walk_function()
         self._shared = table._shared
 
     def run(self) -> None:
+        self._run(self._stretches)
+
+    def run_at(self, addresses: Sequence[int]) -> None:
+        """Run it with its regions at other addresses, where they then stay."""
+        table, cells = self._table, self._cells
+        if len(table._positions) > _FEW_LINKS:
+            positions = table._positions
+            self._words[positions] = table._words[positions] + np.array(addresses, np.int64)[table._regions]
+        else:
+            for position, region, offset in table._links:
+                cells[position] = addresses[region] + offset
         self._run(self._stretches)
 
     def run_timed(self) -> list[float]:

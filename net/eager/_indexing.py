@@ -1,0 +1,134 @@
+"""NumPy's indexing, spelt in Slice and Gather."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from netbrew.net.eager import _functions as functions
+from netbrew.net.eager._operation import run, run_all
+from netbrew.net.eager._sizes import Size, any_traced, now, scalar_of, shape_of, vector_of
+from netbrew.net.eager._terms import Holder, Term, literal
+
+
+def index(term: Term, key: Any) -> Term:
+    items = [_checked(item) for item in (key if isinstance(key, tuple) else (key,))]
+    picks = [at for at, item in enumerate(items) if isinstance(item, Term | int | Size)]
+    are_together = not picks or picks[-1] - picks[0] == len(picks) - 1
+    arrays: dict[int, Term] = {}  # by axis
+    has_arrays = any(isinstance(item, Term) for item in items)
+    axis = 0
+    for item in _expanded(items, term):
+        if item is None:
+            term = run("ExpandDims", term, dims=[axis])
+        elif isinstance(item, slice):
+            term = _slice(term, axis, item)
+        elif isinstance(item, Term) and item.dtype == np.bool_:
+            term, arrays[axis] = _masked(term, axis, item)
+        else:
+            positions = item if isinstance(item, Term) else _position(item, term, axis)
+            if not has_arrays:
+                term = _gather(term, positions, axis)
+                continue
+            arrays[axis] = positions
+        axis += 1
+    return _pick(term, arrays, are_together) if arrays else term
+
+
+def _checked(item: Any) -> Any:
+    """An index as None, an ellipsis, a slice, an int, a Size or a term."""
+    if item is None or item is Ellipsis or isinstance(item, slice | Size):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    if isinstance(item, Holder):
+        term = item._term
+    else:
+        array = np.asarray(item, np.int64 if isinstance(item, list | tuple) and not np.size(item) else None)
+        term = literal(array, bool if array.dtype == bool else np.int64) if array.dtype.kind in "biu" else None
+    if term is None or term.dtype.kind not in "biu" or (term.dtype == np.bool_ and not term.ndim):
+        raise IndexError(f"an index is an int, a slice, None, ..., or an array of ints or bools, not {item!r}")
+    return term if term.dtype.kind == "b" or term.dtype.itemsize >= 4 else functions.cast(term, np.int64)
+
+
+def _expanded(items: list[Any], term: Term) -> list[Any]:
+    """The items with slices in place of the ellipsis."""
+    widths = (item.ndim if isinstance(item, Term) and item.dtype == np.bool_ else 1 for item in items)
+    used = sum(width for width, item in zip(widths, items, strict=True) if item is not None and item is not Ellipsis)
+    gaps = [at for at, item in enumerate(items) if item is Ellipsis]
+    if used > term.ndim or len(gaps) > 1:
+        raise IndexError(f"too many indices for a tensor of shape {term.shape}")
+    return [*items[: gaps[0]], *[slice(None)] * (term.ndim - used), *items[gaps[0] + 1 :]] if gaps else items
+
+
+def _position(item: int | Size, term: Term, axis: int) -> Term:
+    if not -term.shape[axis] <= now(item) < term.shape[axis]:
+        raise IndexError(f"index {item} is out of range for an axis of size {term.shape[axis]}")
+    return scalar_of(item)
+
+
+def _gather(term: Term, positions: Term, axis: int) -> Term:
+    return run("Gather", term, positions, axis=axis, wrap_indices=1, dense_gradient=1)
+
+
+def _slice(term: Term, axis: int, part: slice) -> Term:
+    if part.start is None and part.stop is None and part.step is None:
+        return term
+    size, step = shape_of(term)[axis], 1 if part.step is None else operator.index(part.step)
+    if step == 0:
+        raise ValueError("a slice's step can't be zero")
+    if any_traced([size, part.start, part.stop]) and (found := _traced_slice(term, axis, size, part, step)):
+        return found
+    chosen = range(operator.index(size))[part]
+    if step != 1:
+        return _gather(term, literal(chosen), axis)
+    return _cut(term, axis, chosen.start, max(chosen.start, chosen.stop))
+
+
+def _traced_slice(term: Term, axis: int, size: Any, part: slice, step: int) -> Term | None:
+    """A slice whose bounds the net works out. None if the example needs Python's forgiveness of bounds out of range."""
+    if step < 0:
+        is_whole = part.start is None and part.stop is None
+        return _gather(term, functions.count(size - 1, -1, step), axis) if is_whole else None
+    given = [0 if part.start is None else part.start, size if part.stop is None else part.stop]
+    start, stop = (now(bound) + now(size) * (now(bound) < 0) for bound in given)
+    if not 0 <= start <= stop:
+        return None
+    # The operator counts from past the end, so that -1 keeps the last element.
+    start, stop = (bound - 1 if now(bound) < 0 else bound for bound in given)
+    term = _cut(term, axis, start, -1 if part.stop is None else stop)
+    return term if step == 1 else _gather(term, functions.count(0, shape_of(term)[axis], step), axis)
+
+
+def _cut(term: Term, axis: int, start: Any, stop: Any) -> Term:
+    starts, ends = [0] * term.ndim, [-1] * term.ndim
+    starts[axis], ends[axis] = start, stop
+    if any_traced([start, stop]):
+        return run("Slice", term, vector_of(starts), vector_of(ends))
+    return run("Slice", term, starts=starts, ends=ends)
+
+
+def _masked(term: Term, axis: int, mask: Term) -> tuple[Term, Term]:
+    """The tensor with the mask's axes as one, and the positions along it that the mask picks."""
+    if mask.shape != term.shape[axis : axis + mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} doesn't match {term.shape} from axis {axis} on")
+    if mask.ndim > 1:
+        term, mask = functions.flatten(term, axis, axis + mask.ndim), run("FlattenToVec", mask)
+    return term, run_all("BooleanMask", mask, mask, outputs=2)[1]
+
+
+def _pick(term: Term, arrays: dict[int, Term], are_together: bool) -> Term:
+    """The arrays broadcast. As in NumPy, their axes take the first one's place, or go in front if they were apart."""
+    first = min(arrays) if are_together else 0
+    if not are_together:
+        term = functions.transpose(term, [*arrays, *(axis for axis in range(term.ndim) if axis not in arrays)])
+    if len(arrays) == 1:
+        return _gather(term, next(iter(arrays.values())), first)
+    sizes = shape_of(term)[first : first + len(arrays)]
+    # Picking from a count checks the positions, and wraps the negative ones.
+    total, *rest = (_gather(functions.count(size), at, 0) for size, at in zip(sizes, arrays.values(), strict=True))
+    for size, positions in zip(sizes[1:], rest, strict=True):
+        total = run("Add", run("Mul", total, scalar_of(size)), positions)
+    return _gather(functions.flatten(term, first, first + len(arrays)), total, first)

@@ -1,0 +1,144 @@
+"""Modules: objects that hold tensors under names, and have a training mode and a test mode."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from netbrew.net.eager._recording import Recording, warn
+from netbrew.net.eager._state import current
+from netbrew.net.eager._tensor import Tensor
+from netbrew.net.eager._terms import Leaf, Node
+from netbrew.ops import BlobError
+from netbrew.ops._machine import did_you_mean
+from netbrew.ops.kit import Array
+
+
+class Module:
+    """A subclass keeps tensors and other modules in its attributes, also in lists and dicts, and defines `forward`.
+
+    Those attributes name them, as in "blocks.0.conv.weight". The tensors that require gradients are its parameters.
+    """
+
+    training = True
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if not (trace := current.mode.trace):
+            return self.forward(*inputs, **options)
+        if id(self) not in trace.modules:
+            introduce(trace, [(type(self).__name__.lower(), self)])
+        before, start = dict(self._own(Tensor)), len(trace.steps)
+        with trace.inside(self):
+            result = self.forward(*inputs, **options)
+            if isinstance(result, Tensor):
+                trace.name_result(result._term, start)
+        for name, tensor in self._own(Tensor):
+            if (old := before.get(name, tensor)) is not tensor and trace.is_read(old._term, start):
+                warn(f'{type(self).__name__} replaced its "{name}", but the net will keep the old one. Use set_data')
+        return result
+
+    def _attributes(self) -> Iterable[tuple[str, Any]]:
+        return vars(self).items()
+
+    def _own(self, kind: Any) -> Iterator[tuple[str, Any]]:
+        return ((name, item) for name, item in members(self._attributes()) if isinstance(item, kind))
+
+    def named_modules(self) -> dict[str, Module]:
+        """This module, under the name "", and all those inside it. One that is shared is listed once."""
+        found: dict[int, tuple[str, Module]] = {}
+        stack: list[tuple[str, Module]] = [("", self)]
+        while stack:
+            path, module = stack.pop()
+            if id(module) not in found:
+                found[id(module)] = path, module
+                stack += reversed([(_joined(path, name), inner) for name, inner in module._own(Module)])
+        return dict(found.values())
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        """The parameters, and what else it holds that isn't part of a graph, such as running statistics."""
+        found: dict[int, tuple[str, Tensor]] = {}
+        for path, module in self.named_modules().items():
+            for name, tensor in module._own(Tensor):
+                if not isinstance(tensor._term.origin, Node):
+                    found.setdefault(id(tensor), (_joined(path, name), tensor))
+        return dict(found.values())
+
+    def named_parameters(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.named_tensors().items() if isinstance(tensor._term.origin, Leaf)}
+
+    def parameters(self) -> list[Tensor]:
+        return list(self.named_parameters().values())
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def train(self, mode: bool = True) -> Self:
+        """Put it, and all the modules inside it, in training mode, or with False in test mode."""
+        for module in self.named_modules().values():
+            module.training = bool(mode)
+        for tensor in () if mode else self.named_tensors().values():
+            tensor._term.value.settle()
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the named tensors' values."""
+        return {name: tensor.numpy() for name, tensor in self.named_tensors().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Set the named tensors, all or none. Without `strict`, names that either side lacks are passed over."""
+        tensors, kind = self.named_tensors(), type(self).__name__
+        for name in state if strict else ():
+            if name not in tensors:
+                raise BlobError(f'{kind} has no tensor "{name}"', did_you_mean(name, tensors) or _LENIENCE)
+        if strict and (missing := [name for name in tensors if name not in state]):
+            raise BlobError(f'the state has no value for "{missing[0]}" of {kind}', _LENIENCE)
+        checked = [(tensor, tensor._matching(state[name], name)) for name, tensor in tensors.items() if name in state]
+        for tensor, term in checked:
+            tensor.set_data(term)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{name}: {item!r}" if isinstance(item, Module) else f"{name}: {item._term.shape}"
+            for name, item in self._own(Module | Tensor)
+        ]
+        if not any(self._own(Module)):
+            return f"{type(self).__name__}({', '.join(lines)})"
+        return "\n".join([f"{type(self).__name__}(", *(textwrap.indent(line, "  ") for line in lines), ")"])
+
+
+_LENIENCE = "Pass strict=False to load the rest."
+
+
+def members(named: Iterable[tuple[str, Any]], outer: tuple[int, ...] = ()) -> Iterator[tuple[str, Module | Tensor]]:
+    """The modules and tensors among the values, and in their lists, tuples and dicts."""
+    for name, value in named:
+        if isinstance(value, Module | Tensor):
+            yield name, value
+        elif isinstance(value, list | tuple | dict) and id(value) not in outer:
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            inner = ((f"{name}.{key}", item) for key, item in items if not isinstance(item, int | float | str))
+            yield from members(inner, (*outer, id(value)))
+
+
+def introduce(trace: Recording, named: Iterable[tuple[str, Any]]) -> None:
+    """Tell a trace the names of the modules and tensors among these values. The first name of each counts."""
+    for name, item in members(named):
+        if isinstance(item, Tensor):
+            trace.know(item, name, is_live=False)
+            continue
+        for path, module in item.named_modules().items():
+            trace.modules.setdefault(id(module), (module, _joined(name, path)))
+        for path, tensor in item.named_tensors().items():
+            trace.know(tensor, _joined(name, path), is_live=True)
+
+
+def _joined(*names: str) -> str:
+    return ".".join(filter(None, names))

@@ -1,0 +1,128 @@
+"""A pair of nets as a module."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from netbrew.net._runtime.predictor import _unread
+from netbrew.net._runtime.workspace import Workspace, as_net_def
+from netbrew.net.core._ssa import free_inputs
+from netbrew.net.eager._module import Module
+from netbrew.net.eager._operation import Operation, apply
+from netbrew.net.eager._tensor import Tensor, wrap
+from netbrew.net.eager._terms import Term, term_of
+from netbrew.net.modeling.parameter_info import ParameterTags
+from netbrew.net.predictor import _fills, _layers
+from netbrew.ops import BlobError, NetError
+from netbrew.ops._machine import did_you_mean
+from netbrew.ops._stored import Stored
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms import Arguments, sites
+
+
+class NetModule(Module):
+    """Runs a predict net's operators one at a time. Its `weights` are the init net's blobs, under their own names.
+
+    `inputs` are the blobs that a call takes, in order: by default, those that the init net gives no value or only a
+    placeholder. A call returns the net's outputs. The operators run as they are written until `train` or `eval` is
+    called, and so a trace gives the nets back.
+    """
+
+    def __init__(self, init_net: object, predict_net: object, inputs: Sequence[str] | None = None) -> None:
+        init, self.net = as_net_def(init_net), copy.deepcopy(as_net_def(predict_net))
+        self.outputs = list(self.net.external_output) or _unread(self.net)
+        declared, read = list(self.net.external_input), free_inputs(self.net.op)
+        read += [name for name in self.outputs if name in declared]
+        read = [name for name in dict.fromkeys([*declared, *read]) if name in read]
+        tags, makers = _layers.parameter_tags(self.net.op), {name: op for op in init.op for name in op.output}
+        if inputs is None:
+            inputs = [n for n in read if n not in makers or (n not in tags and _fills.is_placeholder(makers[n]))]
+        self.inputs = [inputs] if isinstance(inputs, str) else list(map(str, inputs))
+        for name in self.inputs:
+            if name not in read:
+                raise BlobError(f'"{name}" is not an input of net "{self.net.name}"', did_you_mean(name, read))
+
+        workspace = Workspace(root_folder=Workspace.current.root_folder)
+        workspace.run(init)
+        written = {name for op_def in self.net.op for name in op_def.output}
+        self.weights: dict[str, Tensor] = {}
+        for name in (name for name in read if name not in self.inputs):
+            self.weights[name] = weight = wrap(Term(Stored.copy_of(workspace.fetch_blob(name), steady=True)))
+            is_computed = name in written or tags.get(name) == ParameterTags.COMPUTED_PARAM
+            weight.requires_grad = weight.dtype.kind == "f" and not is_computed
+        self._title, self._input_names = self.net.name or "net", self.inputs
+        self._mode: bool | None = None
+        self._operations: dict[bool | None, list[Operation]] = {}
+        self._current()  # a faulty net is refused here
+
+    @property
+    def training(self) -> bool:
+        if self._mode is None:
+            return any(op.type in ("SpatialBN", "Dropout") and not _layers.in_test_mode(op) for op in self.net.op)
+        return self._mode
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._mode = mode
+
+    def forward(self, *inputs: Any) -> Any:
+        blobs = self._feed(inputs)
+        deque(self._run(blobs, keep=False), maxlen=0)
+        results = tuple(wrap(blobs[name]) for name in self.outputs)
+        return results[0] if len(results) == 1 else results
+
+    def steps(self, *inputs: Any) -> Iterator[tuple[caffe2_pb2.OperatorDef, dict[str, Tensor]]]:
+        """Run the net an operator at a time, and yield each one with its outputs by name."""
+        for op_def, results in self._run(self._feed(inputs), keep=True):
+            yield copy.deepcopy(op_def), dict(zip(op_def.output, map(wrap, results), strict=True))
+
+    def _attributes(self) -> Iterable[tuple[str, Any]]:
+        return [*self.weights.items(), *((name, item) for name, item in vars(self).items() if name != "weights")]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_operations": {}}
+
+    def _feed(self, inputs: Sequence[Any]) -> dict[str, Term]:
+        if len(inputs) != len(self.inputs):
+            raise BlobError(f'net "{self.net.name}" takes the inputs {self.inputs}, but got {len(inputs)}')
+        return {name: term_of(item) for name, item in (*self.weights.items(), *zip(self.inputs, inputs, strict=True))}
+
+    def _run(self, blobs: dict[str, Term], keep: bool) -> Iterator[tuple[caffe2_pb2.OperatorDef, list[Term]]]:
+        operations = self._current()
+        last_use = {name: operation for operation in operations for name in operation.call.inputs}
+        for operation in operations:
+            results = apply(operation, [blobs[name] for name in operation.call.inputs])
+            for name in () if keep else operation.call.inputs:
+                if last_use[name] is operation and name not in self.outputs:
+                    blobs.pop(name, None)
+            for name, result in zip(operation.call.outputs, results, strict=True):
+                blobs[name] = result
+                state = self.weights.get(name)
+                if state is not None and (result.shape, result.dtype) == (state._term.shape, state.dtype):
+                    state.set_data(result)
+            yield operation.op_def, results
+
+    def _current(self) -> list[Operation]:
+        """The operators for the present mode."""
+        if self._mode not in self._operations:
+            operations = []
+            for index, op_def in enumerate(self.net.op):
+                try:
+                    operations.append(Operation(_in_mode(op_def, self._mode), is_named=True))
+                except NetError as error:
+                    raise sites.explain(error, self.net, index) from None
+            self._operations[self._mode] = operations
+        return self._operations[self._mode]
+
+
+def _in_mode(source: caffe2_pb2.OperatorDef, training: bool | None) -> caffe2_pb2.OperatorDef:
+    op_def = copy.deepcopy(source)
+    if training:
+        _layers.to_training_mode(op_def, lambda wish: wish)
+    elif training is not None and op_def.type in ("SpatialBN", "Dropout"):
+        Arguments(op_def).update(is_test=True)
+        del op_def.output[1:]
+    return op_def

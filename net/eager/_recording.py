@@ -1,0 +1,169 @@
+"""What a trace notes while the function runs.
+
+It also infers each shape for a batch of another size. A size that then differs depends on the batch, and the function
+sees it as a `Size`. Any other is a plain int.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from netbrew.net.eager._operation import Operation, operation_for
+from netbrew.net.eager._state import current
+from netbrew.net.eager._terms import Holder, Leaf, Term
+from netbrew.ops import NetError
+from netbrew.ops._machine import user_frame
+from netbrew.ops.kit import INDICES, Spec, ValuesNeeded
+from netbrew.transforms import sites
+
+_STRETCH = 7  # the other batch is this many times as long, so that what divides the example divides it too
+_MAX_KNOWN = 512  # bytes
+
+
+class TraceWarning(UserWarning):
+    """A trace holds something as a constant that may differ from run to run."""
+
+
+@dataclass(eq=False)
+class Symbol:
+    """A blob of the traced net, for as long as it holds one value."""
+
+    term: Term
+    other: Spec  # its spec for the other batch
+    wish: str = ""  # the name that it should have
+    is_live: bool = False  # it depends on an input or on a tensor of the model, and so may differ between runs
+    is_smooth: bool = False  # in the net, a gradient could flow back through it
+    is_stopped: bool = False  # but it was made under no_grad
+    is_named: bool = False  # the wish is the name of a layer or from a net, and isn't to be improved on
+    tensor: Holder | None = None  # whose value it was before the trace
+    barrier: Symbol | None = None  # its StopGradient
+
+
+@dataclass
+class Step:
+    operation: Operation
+    inputs: list[Symbol]
+    outputs: list[Symbol]
+    site: str
+
+
+@dataclass
+class Recording:
+    """Tensors and modules are listed by id, and held so that their ids stay theirs."""
+
+    modules: dict[int, tuple[object, str]] = field(default_factory=dict)  # with their names
+    local: dict[int, Holder] = field(default_factory=dict)  # made inside the trace, and so not state
+    steps: list[Step] = field(default_factory=list)
+    inputs: list[Symbol] = field(default_factory=list)
+    constants: list[Symbol] = field(default_factory=list)  # all else that no step makes
+    changed: dict[int, tuple[Holder, Term]] = field(default_factory=dict)  # by set_data, with their earlier terms
+    symbols: dict[Term, Symbol] = field(default_factory=dict)
+    path: list[str] = field(default_factory=list)  # of the modules that are running
+
+    def add_input(self, term: Term, name: str) -> None:
+        self.inputs.append(Symbol(term, _stretched(term), name, True, term.value.kind.is_float, is_named=True))
+        self.symbols[term] = self.inputs[-1]
+
+    def symbol(self, term: Term) -> Symbol:
+        """A term that the trace didn't make becomes a constant."""
+        if term not in self.symbols:
+            learns, tensor = term.origin is not None, term.origin.tensor() if isinstance(term.origin, Leaf) else None
+            self.symbols[term] = Symbol(term, _as_it_is(term), is_live=learns, is_smooth=learns, tensor=tensor)
+            self.constants.append(self.symbols[term])
+        return self.symbols[term]
+
+    def know(self, tensor: Holder, name: str, is_live: bool) -> None:
+        """Name a tensor from outside the trace, unless it has a name."""
+        if not (symbol := self.symbol(tensor._term)).wish:
+            symbol.wish, symbol.tensor = name, tensor
+            symbol.is_live |= is_live
+
+    def before_change(self, tensor: Holder) -> None:
+        """A tensor from outside the trace becomes state, which the net carries from run to run."""
+        if id(tensor) not in self.local and (symbol := self.symbol(tensor._term)) in self.constants:
+            self.changed.setdefault(id(tensor), (tensor, tensor._term))
+            symbol.tensor = tensor
+
+    def read(self, term: Term) -> Symbol:
+        """The symbol for a reader that passes gradients back."""
+        symbol = self.symbol(term)
+        if not symbol.is_stopped:
+            return symbol
+        if symbol.barrier is None:
+            symbol.barrier = Symbol(term, symbol.other, f"{symbol.wish}_stopped", is_live=True)
+            self.steps.append(
+                Step(operation_for("StopGradient", [term], {}), [symbol], [symbol.barrier], sites.current())
+            )
+        return symbol.barrier
+
+    def add(self, operation: Operation, inputs: Sequence[Term], outputs: Sequence[Term], grad: bool) -> None:
+        passes = grad and operation.smooth
+        read = [self.read(term) if passes else self.symbol(term) for term in inputs]
+        is_live = not operation.call.operator.pure or any(symbol.is_live for symbol in read)
+        is_smooth = any(symbol.is_smooth for symbol in read)
+        stem = ".".join([*filter(None, self.path[-1:]), operation.type.lower()])
+        made = []
+        for index, (term, other) in enumerate(zip(outputs, self._others(operation, read, outputs), strict=False)):
+            label = operation.call.output_slots.label(index).replace("[", "_").rstrip("]")
+            wish = operation.op_def.output[index] if operation.is_named else f"{stem}_{label}" if index else stem
+            smooth = is_smooth and index in operation.smooth and term.value.kind.is_float
+            made.append(Symbol(term, other, wish, is_live, smooth, smooth and not grad, operation.is_named))
+            self.symbols[term] = made[-1]
+        self.steps.append(Step(operation, read, made, sites.current()))
+
+    def _others(self, operation: Operation, read: list[Symbol], outputs: Sequence[Term]) -> list[Spec]:
+        """The outputs' specs for the other batch. An input that can't grow with the first, such as a weight, stays."""
+        if not any(symbol.is_live for symbol in read):
+            return [_as_it_is(term) for term in outputs]
+        later = [symbol for symbol in read if symbol in self.inputs[1:]]
+        for fixed in itertools.chain([[]], ([symbol] for symbol in later), [later]):
+            specs = [Spec(each.term.shape, each.term.dtype) if each in fixed else each.other for each in read]
+            with contextlib.suppress(NetError, ValuesNeeded):
+                return _inferred(operation, specs)
+        return [_stretched(term) for term in outputs]
+
+    def name_result(self, term: Term, start: int) -> None:
+        """Name what the running module returns after it, if one of the steps from `start` on made that."""
+        symbol = self.symbol(term)
+        if self.path[-1] and not symbol.is_named and any(symbol in step.outputs for step in self.steps[start:]):
+            symbol.wish, symbol.is_named = self.path[-1], True
+
+    def is_read(self, term: Term, start: int) -> bool:
+        return any(self.symbols.get(term) in step.inputs for step in self.steps[start:])
+
+    @contextlib.contextmanager
+    def inside(self, module: object) -> Iterator[None]:
+        self.path.append(self.modules[id(module)][1])
+        try:
+            yield
+        finally:
+            self.path.pop()
+
+
+def _inferred(operation: Operation, specs: list[Spec]) -> list[Spec]:
+    if operation.call.uses_scope:
+        raise ValuesNeeded
+    return [Spec(spec.shape, spec.dtype, spec.value) for spec in operation.call.infer(specs)]
+
+
+def _as_it_is(term: Term) -> Spec:
+    may_be_shape = term.dtype in INDICES and term.value.kind.nbytes <= _MAX_KNOWN
+    return Spec(term.shape, term.dtype, term.value.peek() if may_be_shape else None)
+
+
+def _stretched(term: Term) -> Spec:
+    return Spec([*((size or 1) * _STRETCH for size in term.shape[:1]), *term.shape[1:]], term.dtype)
+
+
+def warn(problem: str) -> None:
+    warnings.warn(f"{sites.current()}: {problem}", TraceWarning, stacklevel=user_frame()[1])
+
+
+def note_read(term: Term, how: str) -> None:
+    """Warn if a value that a trace follows is read into Python."""
+    if (trace := current.mode.trace) and trace.symbol(term).is_live:
+        warn(f"{how} reads a traced value into Python, so the net will always do what it did for the example")

@@ -1,0 +1,128 @@
+"""Sizes that depend on the batch, as a traced function sees them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from netbrew.net.eager._operation import run
+from netbrew.net.eager._recording import warn
+from netbrew.net.eager._state import current
+from netbrew.net.eager._terms import Holder, Term, literal
+
+
+def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Size, other: Any) -> Any:
+        if not current.mode.trace or not isinstance(other, Size | int | np.integer):
+            return _in_python(function, reflected)(self, other)
+        a, b = (Size.of(other), self) if reflected else (self, Size.of(other))
+        if op_type == "Div" and min(a.now, b.now) < 0:  # the operator rounds towards zero
+            return function(int(a), int(b))
+        return Size(run(op_type, a.term, b.term), function(a.now, b.now), function(a.other, b.other or 1))
+
+    return method
+
+
+def _in_python(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Size, other: Any) -> Any:
+        if isinstance(other, Holder):
+            return NotImplemented
+        number = int(other) if isinstance(other, Size) else other
+        return function(number, int(self)) if reflected else function(int(self), number)
+
+    return method
+
+
+class Size:
+    """An int that the net computes. `now` is its value for the example, and `other` for a batch of another size.
+
+    It isn't a subclass of int, since Python would then read it in `range(size)` with no chance of a warning.
+    """
+
+    __slots__ = ("now", "other", "term")
+    __array_priority__ = 1  # NumPy's numbers leave the arithmetic to it
+
+    def __init__(self, term: Term, now: int, other: int) -> None:
+        self.term = term  # one int64 in a vector
+        self.now = now
+        self.other = other
+
+    @staticmethod
+    def of(number: SupportsIndex) -> Size:
+        if isinstance(number, Size):
+            return number
+        return Size(literal([now := operator.index(number)]), now, now)
+
+    def __index__(self) -> int:
+        if current.mode.trace and self.now != self.other:
+            warn(f"a size that depends on the batch is read into Python, so the net will always take it as {self.now}")
+        return self.now
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __bool__(self) -> bool:
+        return bool(int(self))
+
+    def __eq__(self, other: object) -> bool:
+        is_same = isinstance(other, Size) and (self.now, self.other) == (other.now, other.other)
+        return is_same or _in_python(operator.eq)(self, other)  # type: ignore[no-any-return]
+
+    def __hash__(self) -> int:
+        return hash(self.now)
+
+    def __repr__(self) -> str:
+        return repr(self.now)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.now, spec)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    __add__ = __radd__ = _in_the_net("Add", operator.add)
+    __mul__ = __rmul__ = _in_the_net("Mul", operator.mul)
+    __sub__, __rsub__ = _in_the_net("Sub", operator.sub), _in_the_net("Sub", operator.sub, True)
+    __floordiv__, __rfloordiv__ = _in_the_net("Div", operator.floordiv), _in_the_net("Div", operator.floordiv, True)
+    __truediv__, __rtruediv__ = _in_python(operator.truediv), _in_python(operator.truediv, True)
+    __mod__, __rmod__ = _in_python(operator.mod), _in_python(operator.mod, True)
+    __pow__, __rpow__ = _in_python(operator.pow), _in_python(operator.pow, True)
+    __lt__, __le__, __gt__, __ge__ = map(_in_python, (operator.lt, operator.le, operator.gt, operator.ge))
+
+
+def shape_of(term: Term) -> tuple[Any, ...]:
+    """Ints, and in a trace a Size for each axis that depends on the batch."""
+    if not (trace := current.mode.trace) or (other := trace.symbol(term).other.shape) == term.shape:
+        return term.shape
+    return tuple(
+        now if other[axis : axis + 1] == (now,) else Size(run("Shape", term, axes=[axis]), now, (*other, -1)[axis])
+        for axis, now in enumerate(term.shape)
+    )
+
+
+def now(size: Any) -> int:
+    """The size for the example, with no warning."""
+    return size.now if isinstance(size, Size) else operator.index(size)
+
+
+def scalar_of(size: Any) -> Term:
+    """The size as an int64 tensor with no axes."""
+    return run("Squeeze", size.term, dims=[0]) if isinstance(size, Size) else literal(operator.index(size))
+
+
+def any_traced(sizes: Sequence[Any]) -> bool:
+    return any(isinstance(size, Size) for size in sizes)
+
+
+def vector_of(sizes: Sequence[Any]) -> Term:
+    """The sizes as an int64 tensor."""
+    if not any_traced(sizes):
+        return literal(list(map(operator.index, sizes)))
+    parts = [Size.of(size) for size in sizes]
+    joined = parts[0].term if len(parts) == 1 else run("Concat", *(part.term for part in parts), axis=0)
+    if trace := current.mode.trace:
+        trace.symbol(joined).other.value = np.array([part.other for part in parts], np.int64)
+    return joined

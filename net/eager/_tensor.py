@@ -1,0 +1,440 @@
+"""The tensor that users hold: a name for one term after another."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netbrew.net.eager import _backward, _indexing
+from netbrew.net.eager import _functions as functions
+from netbrew.net.eager._functions import OPERANDS, Axes, operands
+from netbrew.net.eager._operation import run
+from netbrew.net.eager._recording import note_read
+from netbrew.net.eager._sizes import Size, now, scalar_of, shape_of
+from netbrew.net.eager._state import current, switched
+from netbrew.net.eager._terms import Holder, Leaf, Node, Term, as_array, term_of
+from netbrew.ops import GradientError, ShapeError
+from netbrew.ops._machine import type_name
+from netbrew.ops._stored import Stored
+from netbrew.ops.kit import Array, DType, Slices
+from netbrew.proto import dequantize
+
+_Method = Callable[["Tensor", Any], "Tensor"]
+_CPU = 1, 0  # as DLPack names it
+_accumulating = threading.RLock()  # threads may share parameters
+
+
+def _binary(function: str | Callable[[Any, Any], Term]) -> tuple[_Method, _Method]:
+    """A Python operator and its reflected form, from a function or the name of an operator."""
+
+    def compute(a: Any, b: Any) -> Any:
+        if not (isinstance(a, OPERANDS) and isinstance(b, OPERANDS)):
+            return NotImplemented
+        return wrap(run(function, *operands(a, b)) if isinstance(function, str) else function(a, b))
+
+    return compute, lambda self, other: compute(other, self)
+
+
+def _augmented(method: _Method) -> _Method:
+    """`w -= step` changes a parameter, so that it works in a loop over parameters. Any other name is bound anew."""
+
+    def update(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(self._term.origin, Leaf):
+            return method(self, other)
+        if current.mode.grad:
+            hint = "Update it under eager.no_grad(), or write x = x + y for a new tensor."
+            raise GradientError(
+                "a tensor that collects gradients can't be changed in place while they are recorded", hint
+            )
+        if (result := method(self, other)) is NotImplemented:
+            return result
+        self.set_data(result)
+        return self
+
+    return update
+
+
+class Tensor(Holder):
+    """A copy of `data`, on which operators run at once. Python's floats become float32, and an array keeps its type.
+
+    With `requires_grad`, `backward` adds to its `grad`.
+    """
+
+    __slots__ = ("_grad",)
+    __array_priority__ = 100  # `array + tensor` is left to the tensor
+
+    def __init__(self, data: Any, requires_grad: bool = False, *, dtype: DTypeLike | None = None) -> None:
+        self._grad: Tensor | None = None
+        self._term = _new_term(data, dtype)
+        if requires_grad:
+            self.requires_grad = True
+        if trace := current.mode.trace:
+            trace.local[id(self)] = self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self._term)
+
+    @property
+    def ndim(self) -> int:
+        return self._term.ndim
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._term.dtype
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a scalar tensor has no len()")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return wrap(_indexing.index(self._term, key))
+
+    # Gradients
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._term.origin is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        term = self._term
+        if isinstance(term.origin, Node):
+            raise GradientError("requires_grad can't be set on the result of an operator", "Set it on x.detach().")
+        if wanted and not term.value.kind.is_float:
+            raise GradientError(f"only floats have gradients, and this tensor is {type_name(term.dtype)}")
+        if bool(wanted) != self.requires_grad:
+            self._term = _renewed(term, Leaf(self) if wanted else None)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has found since it was last set to None."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        self._grad = None if gradient is None else wrap(self._matching(gradient, "grad"))
+
+    def backward(self, gradient: Any = None, keep_graph: bool = False, create_graph: bool = False) -> None:
+        """Add to the `grad` of each tensor that this one came from. `gradient` is this one's, by default all ones.
+
+        The graph is freed on the way, unless `keep_graph`. With `create_graph`, it is kept, and the gradients can be
+        differentiated in turn.
+        """
+        found = _backward.propagate([self._seed(gradient)], keep_graph, create_graph)
+        with switched(grad=create_graph), _accumulating:
+            for (leaf, _), part in found.items():
+                tensor = leaf.tensor() if isinstance(leaf, Leaf) else None
+                if isinstance(tensor, Tensor) and tensor._term.origin is leaf:
+                    earlier, like = tensor._grad, tensor._term
+                    total = part if earlier is None else _backward.added(earlier._as_gradient(), part, like)
+                    tensor._grad = gradient_tensor(total, like, create_graph)
+
+    def detach(self) -> Tensor:
+        """The same value, cut off from the graph."""
+        return wrap(_stopped(self._term))
+
+    def set_data(self, data: Any) -> None:
+        """Hold another value of the same shape. Gradients of what was computed earlier still use the earlier value."""
+        old = self._term
+        if isinstance(old.origin, Node):
+            hint = "Make a new tensor, or call set_data on x.detach()."
+            raise GradientError("set_data can't change the result of an operator, whose gradient wouldn't match", hint)
+        new = _stopped(self._matching(data, "set_data"))
+        if trace := current.mode.trace:
+            trace.before_change(self)
+        self._term = _renewed(new, old.origin)
+
+    def _seed(self, gradient: Any) -> tuple[Term, Term]:
+        if (term := self._term).origin is None:
+            hint = "It must come from a tensor with requires_grad=True, outside no_grad, by operators with gradients."
+            raise GradientError("this tensor doesn't require a gradient", hint)
+        return term, term_of(np.ones(term.shape, term.dtype)) if gradient is None else self._matching(
+            gradient, "backward"
+        )
+
+    def _matching(self, data: Any, place: str) -> Term:
+        """The data in this tensor's shape and type. An array is converted, if it holds the same kind of number."""
+        term = self._term
+        if isinstance(data, Holder | Term):
+            given = term_of(data)
+        else:
+            array = np.asarray(data)
+            converts = array.dtype.kind in "biuf" and np.can_cast(array.dtype, term.dtype, "same_kind")
+            given = Term(Stored.copy_of(as_array(array, term.dtype if converts else None), steady=True))
+        if (given.shape, given.dtype) != (term.shape, term.dtype):
+            have, got = (f"{type_name(each.dtype)} of shape {each.shape}" for each in (term, given))
+            raise ShapeError(f"{place}: the tensor is {have}, but got {got}")
+        return given
+
+    def _as_gradient(self) -> _backward.Gradient:
+        return self._term
+
+    # Leaving netbrew
+
+    def _peek(self, how: str) -> Any:
+        note_read(self._term, how)
+        return self._term.value.peek()
+
+    def numpy(self) -> Array:
+        """A copy of the contents."""
+        contents = self._peek("numpy()")
+        return contents.copy() if isinstance(contents, np.ndarray) else contents  # type: ignore[no-any-return]
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        return self._real("item()").item()
+
+    def tolist(self) -> Any:
+        return self._real("tolist()").tolist()
+
+    def _real(self, how: str) -> Any:
+        return dequantize(self._peek(how)) if self._term.value.kind.is_quantized else self._peek(how)
+
+    def __bool__(self) -> bool:
+        if math.prod(self._term.shape) != 1:
+            raise ValueError(f"a tensor of shape {self._term.shape} is neither true nor false")
+        return bool(self._real("a test for truth").item())
+
+    def __float__(self) -> float:
+        return float(self._real("float()").item())
+
+    def __int__(self) -> int:
+        return int(self._real("int()").item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only an integer tensor with no axes can serve as an int")
+        return int(self)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        """A read-only view, unless a copy is asked for or needed."""
+        converts = dtype is not None and np.dtype(dtype) != self.dtype
+        if converts and copy is False:
+            raise ValueError(f"a tensor of {type_name(self.dtype)} can't be seen as {np.dtype(dtype)} with no copy")
+        contents: Array = self._real("NumPy") if converts else self._peek("NumPy")
+        return np.array(contents, dtype, order="C") if copy or converts else contents
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Always a copy: PyTorch and others would write to shared memory, even if it is marked read-only."""
+        if copy is False:
+            raise BufferError("a tensor's memory can't be shared through DLPack; np.asarray gives a read-only view")
+        return self._peek("DLPack").copy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CPU
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles have the value, and no graph or gradient."""
+        return Tensor, (self.numpy(), isinstance(self._term.origin, Leaf))
+
+    def __repr__(self) -> str:
+        contents, kind = self._term.value.peek(), self._term.value.kind
+        if not isinstance(contents, np.ndarray):
+            return f"Tensor({contents!r})"
+        text = np.array2string(
+            dequantize(contents) if kind.is_quantized else contents, separator=", ", prefix="Tensor("
+        )
+        notes = [f"dtype={type_name(kind.dtype)}"] * (kind.dtype != np.float32) + [
+            "requires_grad=True"
+        ] * self.requires_grad
+        return f"Tensor({', '.join([text, *notes])})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._term.value.peek().item(), spec) if spec else repr(self)
+
+    # Arithmetic
+
+    __add__, __radd__ = _binary("Add")
+    __sub__, __rsub__ = _binary("Sub")
+    __mul__, __rmul__ = _binary(functions.multiply)
+    __truediv__, __rtruediv__ = _binary(functions.divide)
+    __matmul__, __rmatmul__ = _binary(functions.matmul)
+    __pow__, __rpow__ = _binary(functions.power)
+    __and__, __rand__ = _binary(functools.partial(functions.bitwise, "And"))
+    __or__, __ror__ = _binary(functools.partial(functions.bitwise, "Or"))
+    __xor__, __rxor__ = _binary(functools.partial(functions.bitwise, "Xor"))
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_augmented, (__add__, __sub__, __mul__, __truediv__))
+    __lt__, __le__, __gt__, __ge__ = (_binary(name)[0] for name in ("LT", "LE", "GT", "GE"))
+    __eq__, __ne__ = _binary("EQ")[0], _binary("NE")[0]  # type: ignore[assignment]
+    __hash__ = Holder.__hash__
+
+    def __neg__(self) -> Tensor:
+        return wrap(run("Negative", self._term))
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Tensor:
+        return wrap(run("Abs", self._term))
+
+    def __invert__(self) -> Tensor:
+        return wrap(run("Not", self._term))
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """In another element type. A type from `netbrew.proto.quantized_type` quantizes, and a float dequantizes."""
+        return wrap(functions.cast(self._term, dtype))
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return wrap(functions.reduce("ReduceSum", self._term, axis, keepdims))
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return wrap(functions.reduce("ReduceMean", self._term, axis, keepdims))
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return wrap(functions.reduce("ReduceMax", self._term, axis, keepdims))
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return wrap(functions.reduce("ReduceMin", self._term, axis, keepdims))
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return wrap(functions.position("ArgMax", self._term, axis, keepdims))
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return wrap(functions.position("ArgMin", self._term, axis, keepdims))
+
+    # Shapes
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """The sizes come one by one or in a tuple, and one may be -1."""
+        return wrap(functions.reshape(self._term, _listed(shape)))
+
+    def flatten(self, start: int = 0) -> Tensor:
+        """With the axes from `start` on as one."""
+        (first,) = functions.axes_of("Flatten", start, max(self.ndim, 1))
+        return wrap(functions.flatten(self._term, first, self.ndim))
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """With the axes in this order, or reversed."""
+        return wrap(functions.transpose(self._term, _listed(axes) or range(self.ndim)[::-1]))
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        order = list(range(self.ndim))
+        (a,), (b,) = (functions.axes_of("Transpose", axis, self.ndim) for axis in (first, second))
+        order[a], order[b] = b, a
+        return self.transpose(order)
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        """Without these axes of size 1, or all such. In a trace, the batch's axis goes only if it is named."""
+        if axis is None:
+            axis = [at for at, size in enumerate(self.shape) if now(size) == 1 and not isinstance(size, Size)]
+        dims = functions.axes_of("Squeeze", axis, self.ndim)
+        return wrap(run("Squeeze", self._term, dims=dims) if dims else self._term)
+
+
+class SparseGradient(Tensor):
+    """The `grad` of a table that only had rows picked from it. It becomes a full tensor when it is used as one."""
+
+    __slots__ = ("_full", "_rows", "_shape")
+
+    def __init__(self, rows: Slices, shape: tuple[int, ...]) -> None:
+        self._grad = None
+        self._rows: Slices | None = rows
+        self._full: Term | None = None
+        self._shape = shape
+
+    @property
+    def _term(self) -> Term:
+        if self._full is None:
+            with switched(grad=True):
+                self._full = _backward.dense(self._as_gradient(), self._shape)
+        return self._full
+
+    @_term.setter
+    def _term(self, term: Term) -> None:
+        self._full, self._rows = term, None
+
+    @property
+    def rows(self) -> tuple[Tensor, Tensor] | None:
+        """The rows' indices, which may repeat, and what is added to each. None once `set_data` has replaced them."""
+        return self._rows and (wrap(self._rows.indices), wrap(self._rows.values))
+
+    def _as_gradient(self) -> _backward.Gradient:
+        return self._rows or self._term
+
+
+def wrap(term: Term) -> Tensor:
+    """A tensor for the result of an operator."""
+    if term.origin is not None and (type(term.origin) is Leaf or not current.mode.grad):
+        term = run("Copy", term)  # there was nothing to do, but the result mustn't pass for its input
+    tensor = Tensor.__new__(Tensor)
+    tensor._term, tensor._grad = term, None
+    return tensor
+
+
+def gradient_tensor(gradient: _backward.Gradient, like: Term, recorded: bool) -> Tensor:
+    def finished(term: Term) -> Term:
+        return term if recorded or term.origin is None else Term(term.value)
+
+    if isinstance(gradient, Slices):
+        return SparseGradient(Slices(*map(finished, gradient)), like.shape)
+    return wrap(finished(gradient))
+
+
+def _new_term(data: Any, dtype: DTypeLike | None) -> Term:
+    if isinstance(data, Holder):
+        return _stopped(data._term if dtype is None else functions.cast(data._term, dtype))
+    if isinstance(data, Size):
+        return functions.cast(scalar_of(data), dtype or np.int64)
+    return Term(Stored.copy_of(as_array(data, dtype), steady=True))
+
+
+def _stopped(term: Term) -> Term:
+    trace = current.mode.trace
+    if trace and trace.symbol(term).is_smooth:
+        with switched(grad=False, trace=trace):
+            return run("StopGradient", term)
+    return _renewed(term, None)
+
+
+def _renewed(term: Term, origin: Leaf | None) -> Term:
+    """The same value with another origin, which a trace takes for the same blob."""
+    renewed = Term(term.value, origin)
+    if (trace := current.mode.trace) and term in trace.symbols:
+        trace.symbols[renewed] = trace.symbol(term)
+    return renewed
+
+
+def _listed(items: tuple[Any, ...]) -> Sequence[Any]:
+    return list(items[0]) if len(items) == 1 and isinstance(items[0], Sequence | np.ndarray) else items
+
+
+def grad(
+    output: Tensor,
+    inputs: Sequence[Tensor],
+    gradient: Any = None,
+    keep_graph: bool = False,
+    create_graph: bool = False,
+) -> list[Tensor | None]:
+    """The gradient of `output` for each of the inputs, or None where it has none. No `.grad` is changed."""
+    if isinstance(inputs, Tensor):
+        raise TypeError("grad takes a list of tensors. Pass one tensor as [x].")
+    terms = [tensor._term for tensor in inputs]
+    edges = [(term.origin, term.index) for term in terms if term.origin]
+    if len(edges) < len(terms):
+        raise GradientError("grad: one of the inputs doesn't require a gradient")
+    found = _backward.propagate([output._seed(gradient)], keep_graph, create_graph, set(edges))
+    with switched(grad=create_graph):
+        return [
+            gradient_tensor(found[edge], term, create_graph) if edge in found else None
+            for edge, term in zip(edges, terms, strict=True)
+        ]

@@ -1,0 +1,106 @@
+"""The graph that gradients follow. Nothing in it can change, so nothing that happens later can spoil a gradient.
+
+Links only point backwards, and so there are no cycles: a graph goes as soon as its last tensor does.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netbrew.ops._machine import as_tensor
+from netbrew.ops._stored import Stored
+from netbrew.ops.kit import TENSORS, Array, DType, Shape, is_among
+
+if TYPE_CHECKING:
+    from netbrew.net.eager._operation import Operation
+
+_numbers = itertools.count()
+
+
+class Term:
+    """A tensor's value at one moment. Its gradient, if it needs one, goes to output number `index` of `origin`."""
+
+    __slots__ = ("index", "origin", "value")
+
+    def __init__(self, value: Stored, origin: Node | Leaf | None = None, index: int = 0) -> None:
+        self.value = value
+        self.origin = origin
+        self.index = index
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.kind.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.value.kind.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.kind.dtype
+
+
+class Literal(Term):
+    """A number or an index from the program's text. A trace keeps it among its operators, and not with the weights."""
+
+    __slots__ = ()
+
+
+class Holder:
+    """What has a term: the part of a Tensor that the code under it needs."""
+
+    __slots__ = ("__weakref__", "_term")
+
+    _term: Term
+
+
+class Leaf:
+    """Where a tensor that the user made collects its gradient, whichever of its values that comes from."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Holder) -> None:
+        self.tensor = weakref.ref(tensor)
+
+
+class Node:
+    """One run of an operator, and the user's line that asked for it. The backward pass takes its `inputs` away."""
+
+    __slots__ = ("code", "inputs", "line", "number", "operation", "outputs")
+
+    def __init__(self, operation: Operation, inputs: list[Term], outputs: list[Stored], code: CodeType, line: int):
+        self.operation = operation
+        self.inputs: list[Term] | None = inputs
+        self.outputs = outputs
+        self.code = code
+        self.line = line
+        self.number = next(_numbers)  # above those of the nodes that it reads from
+
+
+def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
+    """The data as a tensor's contents. Python's floats become float32, and an array keeps its type."""
+    array = as_tensor(np.asarray(data, dtype))
+    if dtype is None and array.dtype == np.float64 and isinstance(data, float | list | tuple):
+        array = array if isinstance(data, np.generic) else array.astype(np.float32)
+    if not is_among(array.dtype, TENSORS):
+        raise TypeError(f"a tensor can't hold {array.dtype}. Convert the array with .astype.")
+    return array
+
+
+def term_of(item: Any, dtype: DTypeLike | None = None) -> Term:
+    """The term of a tensor, or one with a copy of other data, in the given type."""
+    if isinstance(item, Holder):
+        return item._term
+    if isinstance(item, Term):
+        return item
+    return (Literal if np.isscalar(item) else Term)(Stored.copy_of(as_array(item, dtype)))
+
+
+def literal(data: Any, dtype: DTypeLike = np.int64) -> Term:
+    return Literal(Stored.copy_of(np.asarray(data, dtype)))

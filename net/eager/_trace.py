@@ -1,0 +1,109 @@
+"""Running a function once, and writing down its operators as a net."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from netbrew.net.eager._module import Module, introduce
+from netbrew.net.eager._recording import Recording
+from netbrew.net.eager._state import switched
+from netbrew.net.eager._tensor import wrap
+from netbrew.net.eager._terms import Holder, Term, term_of
+from netbrew.net.eager._writing import Written
+from netbrew.ops import BlobError
+from netbrew.proto import caffe2_pb2
+
+Function = Callable[..., Any]
+
+
+def trace(
+    function: Function,
+    *examples: Any,
+    inputs: str | Sequence[str] = (),
+    outputs: str | Sequence[str] = (),
+    name: str = "",
+) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
+    """The init net and the predict net of a module, in its present mode, or of a function that returns tensors.
+
+    The first axis of each example is its batch, which may have any size in the net. `inputs` and `outputs` name those
+    blobs; by default they are named after the function's parameters and the layers. The module is left as it was.
+    """
+    given = _listed(inputs) or input_names(function, len(examples))
+    return record(function, [function], examples, given, _listed(outputs)).nets(name or title_of(function))
+
+
+def record(
+    function: Function, owners: Sequence[Function], examples: Sequence[Any], inputs: list[str], outputs: list[str]
+) -> Written:
+    """Trace the function. The tensors that it reads are named as `owners` know them."""
+    if len(inputs) != len(examples) or len({*inputs, *outputs} - {""}) < len(inputs) + len(outputs):
+        raise BlobError(
+            f"{len(examples)} examples need as many names, all different, not {inputs} and outputs {outputs}"
+        )
+    recording = Recording()
+    terms = [Term(term_of(example).value) for example in examples]
+    for term, name in zip(terms, inputs, strict=True):
+        recording.add_input(term, name)
+    for owner in owners:
+        introduce(recording, _within_reach(owner))
+    try:
+        with switched(grad=True, trace=recording):
+            results = [recording.read(term) for term in _terms_in(function(*map(wrap, terms)))]
+        updates = {recording.symbol(old): recording.symbol(tensor._term) for tensor, old in recording.changed.values()}
+    finally:
+        for tensor, old in recording.changed.values():
+            tensor._term = old
+    if outputs and len(outputs) != len(results):
+        raise BlobError(f"{title_of(function)} returns {len(results)} tensors, but outputs has {len(outputs)} names")
+    return Written(recording, results, outputs, updates)
+
+
+def _terms_in(result: Any) -> list[Term]:
+    items = list(result) if isinstance(result, tuple | list) else [result]
+    if not items or not all(isinstance(item, Holder) for item in items):
+        found = ", ".join(type(item).__name__ for item in items) or "nothing"
+        raise TypeError(f"a traced function must return a tensor or a tuple of them, not {found}")
+    return [item._term for item in items]
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(map(str, names))
+
+
+def title_of(function: Function) -> str:
+    title = getattr(function, "_title", None) or getattr(function, "__name__", type(function).__name__)
+    return re.sub(r"[<>]", "", title)
+
+
+def input_names(function: Function, count: int) -> list[str]:
+    """Those of a net, or those of the function's parameters, and then "input", "input_2" and so on."""
+    names: list[str] = list(getattr(function, "_input_names", ()))
+    with contextlib.suppress(TypeError, ValueError):  # it has no signature
+        parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters
+        names += [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    spare = (name for n in itertools.count(1) if (name := f"input_{n}".removesuffix("_1")) not in names)
+    return list(itertools.islice(itertools.chain(names, spare), count))
+
+
+def _within_reach(function: Any) -> Iterator[tuple[str, Any]]:
+    """The values that a function has names for. A module, or a method's own, needs no name."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        yield from function.keywords.items()
+        function = function.func
+    owner = getattr(function, "__self__", function)
+    if isinstance(owner, Module):
+        yield "", owner
+    elif not inspect.isroutine(owner):
+        yield from getattr(owner, "__dict__", {}).items()
+    if inspect.isfunction(function) or inspect.ismethod(function):
+        with contextlib.suppress(ValueError):  # a variable has no value yet
+            found = inspect.getclosurevars(function)
+            yield from (*found.nonlocals.items(), *found.globals.items())
+        yield from ((name, each.default) for name, each in inspect.signature(function).parameters.items())
