@@ -2,6 +2,7 @@
 
 from netbrew.transforms.passes._activations import fuse_activations
 from netbrew.transforms.passes._affine import fold_batch_norm
+from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_norm
 from netbrew.transforms.passes._inference import to_inference
 from netbrew.transforms.passes._layout import to_nchw, to_nhwc
 from netbrew.transforms.passes._nans import find_nans
@@ -17,6 +18,8 @@ __all__ = [
     "freeze",
     "fuse_activations",
     "merge_common_subexpressions",
+    "recognize_gelu",
+    "recognize_layer_norm",
     "recompute",
     "remove_dead_code",
     "to_inference",

@@ -1,0 +1,110 @@
+"""The `op` that a rule gets. `op.Relu(x)` adds Caffe2's operator, and `op.onnx.Relu(x)` imports ONNX's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.sizes import Sizes
+from netbrew.net.onnx._import.values import Dims, Value, constant
+from netbrew.net.predictor._fills import unscoped_operator
+from netbrew.ops import NetError, Spec, default_output_count
+from netbrew.ops._machine import Call
+from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
+from netbrew.proto import caffe2_pb2, data_type_of
+
+_BY_PRODUCTS = {"Concat": 2, "Reshape": 2}  # outputs that netbrew can do without, and Caffe2 can't
+
+
+class Step(NamedTuple):
+    """An operator of the predict net. Its blobs have no final names yet."""
+
+    op_def: caffe2_pb2.OperatorDef
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+class Operators:
+    """Each attribute is a function that adds an operator of that type."""
+
+    def __init__(self, add: Callable[..., Any]) -> None:
+        self._add = add
+
+    def __getattr__(self, type: str) -> Callable[..., Any]:
+        return functools.partial(self._add, type)
+
+
+class Builder(Operators):
+    def __init__(self, import_node: Callable[..., Value]) -> None:
+        super().__init__(self.add)
+        self.onnx = Operators(import_node)
+        self.sizes = Sizes(self)
+        self.steps: list[Step] = []
+        self.stem = ""  # new blobs are named after the node that is being imported
+
+    def add(self, type: str, /, *given: Any, outputs: int = 0, dtype: DType | None = None, **arguments: Any) -> Any:
+        """Returns the first output, or a list if `outputs` is given. Inputs and arguments that are None are left out.
+
+        The outputs have the first input's element type, or `dtype`. They have shapes if the inputs' are all numbers.
+        """
+        inputs = [value for value in self.values(given) if value is not None]
+        count = outputs or _BY_PRODUCTS.get(type) or default_output_count(type, len(inputs)) or 1
+        names = [f"{self.stem}_{type.lower()}"] * count
+        stated = {name: value for name, value in arguments.items() if value is not None}
+        op_def = unscoped_operator(type, [value.name for value in inputs], names, **stated)
+        specs = _outputs_of(op_def, inputs)
+        results = [Value(name, dtype or inputs[0].dtype) for name in names]
+        for result, spec in zip(results, specs, strict=False):
+            result.dtype, result.dims = spec.dtype, spec.shape
+        self.steps.append(Step(op_def, inputs, results))
+        return results if outputs else results[0]
+
+    def values(self, given: tuple[Any, ...]) -> list[Value | None]:
+        """A number becomes a scalar of the first tensor's type, and a list of Dims an int64 vector."""
+        dtype = next((each.dtype for each in given if isinstance(each, Value)), None)
+        return [self._value(each, dtype) for each in given]
+
+    def _value(self, given: Any, dtype: DType | None) -> Value | None:
+        if given is None or isinstance(given, Value):
+            return given
+        return self.sizes.tensor(given) if isinstance(given, list | tuple) else constant(given, dtype)
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if x.dtype == dtype:
+            return x
+        if dtype not in PLAIN:
+            raise Refusal(f"netbrew has no element type {dtype}")
+        result: Value = self.Cast(x, to=data_type_of(dtype), dtype=dtype)
+        result.dims = x.dims
+        return result
+
+    def filled(self, shape: Dims, element: Value) -> Value:
+        """A tensor with one element throughout."""
+        result: Value = self.ConstantFill(shape, element, input_as_shape=1, dtype=element.dtype)
+        result.dims = shape
+        return result
+
+    def parameter(self, value: Value, role: str) -> Value:
+        """Say that a layer reads this as its `role`. If it is from the file, fine-tuning may then change it."""
+        if value.is_stored:
+            value.is_weight = True
+            if "." not in value.name and "." in self.stem and value.name.rstrip("0123456789") != value.name:
+                value.name = f"{self.stem.rpartition('.')[0]}.{role}"  # the exporter had only numbered it
+        return value
+
+
+def _outputs_of(op_def: caffe2_pb2.OperatorDef, inputs: list[Value]) -> list[Spec]:
+    """Whatever netbrew would refuse at run time, as far as can be told, is refused now."""
+    specs = [Spec(value.static_shape or (), value.dtype, value.array) for value in inputs]
+    try:
+        call = Call(op_def)
+        if all(value.static_shape is not None for value in inputs):
+            return call.infer(specs)
+        call.check_types(specs)
+    except ValuesNeeded:
+        pass
+    except NetError as error:
+        raise Refusal(f"for netbrew's {op_def.type}, {error.cause}") from None
+    return []

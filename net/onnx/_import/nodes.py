@@ -1,0 +1,137 @@
+"""One ONNX node with its definition: its attributes as Python values, and its outputs' types."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper, numpy_helper, shape_inference
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.values import Dim, Value
+from netbrew.ops.kit import Array, DType
+
+OLDEST_OPSET = 9
+STANDARD = ("", "ai.onnx")
+_MAX_SHOWN = 64  # elements of a constant that shape inference may want to see
+
+Inferred = tuple[DType, "tuple[Dim | None, ...] | None"]
+
+
+class Node:
+    """Its `proto` has names of its own for the inputs and outputs, so a value may be read twice."""
+
+    def __init__(self, source: onnx.NodeProto, inputs: Sequence[Value | None], opset: int) -> None:
+        self.type = source.op_type
+        self.inputs = list(inputs)
+        self.opset = opset
+        self.schema = schema_of(self.type, opset)
+        self.named = {f"input{index}": value for index, value in enumerate(inputs) if value}
+        self.proto = onnx.NodeProto(op_type=self.type, attribute=source.attribute)
+        self.proto.input.extend(f"input{index}" if value else "" for index, value in enumerate(inputs))
+        self.proto.output.extend(name and f"output{index}" for index, name in enumerate(source.output))
+        self.attributes = defaults_of(self.type, opset) | attributes_of(source)
+
+    def infer(self) -> list[Inferred | None]:
+        """Check the node against its definition, and say what that tells of each output."""
+        symbols: dict[str, Value] = {}
+        types = {name: type_of(value, symbols) for name, value in self.named.items()}
+        data = {
+            name: numpy_helper.from_array(value.array)
+            for name, value in self.named.items()
+            if value.array is not None and value.array.size <= _MAX_SHOWN
+        }
+        opsets = [helper.make_opsetid("", self.opset)]
+        try:
+            found = shape_inference.infer_node_outputs(self.schema, self.proto, types, data, opset_imports=opsets)
+        except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError) as error:
+            raise Refusal(f"isn't valid ONNX: {' '.join(str(error).split())}") from None
+        return [read_type(found[name], symbols) if name in found else None for name in self.proto.output]
+
+    def definition(self) -> onnx.FunctionProto | None:
+        """What the standard says that the operator is, in terms of others."""
+        schema: Any = self.schema
+        if versions := [v for v in schema.context_dependent_function_opset_versions if v <= self.opset]:
+            types = [(type_of(value, {}) if value else onnx.TypeProto()).SerializeToString() for value in self.inputs]
+            node = self.proto.SerializeToString()
+            body = schema.get_context_dependent_function_with_opset_version(max(versions), node, types)
+        elif versions := [v for v in schema.function_opset_versions if v <= self.opset]:
+            body = schema.get_function_with_opset_version(max(versions))
+        else:
+            return None
+        function = onnx.FunctionProto.FromString(body)
+        function.attribute_proto.extend(each.default_value for each in schema.attributes.values())
+        return function if function.node else None
+
+
+@functools.cache
+def schema_of(type: str, opset: int) -> defs.OpSchema:
+    try:
+        schema = defs.get_schema(type, opset)
+    except defs.SchemaError:
+        raise Refusal(f"opset {opset} has no such operator") from None
+    if opset < OLDEST_OPSET and defs.get_schema(type, OLDEST_OPSET).since_version != schema.since_version:
+        raise Refusal(f"its form in opset {opset} is too old; onnx.version_converter can bring it to {OLDEST_OPSET}")
+    return schema
+
+
+@functools.cache
+def defaults_of(type: str, opset: int) -> dict[str, Any]:
+    defaults = {name: each.default_value for name, each in schema_of(type, opset).attributes.items()}
+    return {name: _python_value(default) for name, default in defaults.items() if default.type}
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: _python_value(attribute) for attribute in node.attribute}
+
+
+def _python_value(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return array_of(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def array_of(tensor: onnx.TensorProto) -> Array:
+    if tensor.data_location == tensor.EXTERNAL:
+        raise Refusal("its data is in another file; give the model's path, so that it can be found")
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise Refusal(f"its data is damaged: {error}") from None
+
+
+def type_of(value: Value, symbols: dict[str, Value]) -> onnx.TypeProto:
+    """`symbols` collects the names that stand for unknown sizes."""
+    dims = value.dims or ()
+    symbols.update((str(id(dim)), dim) for dim in dims if isinstance(dim, Value))
+    shape = [str(id(dim)) if isinstance(dim, Value) else dim for dim in dims]
+    return helper.make_tensor_type_proto(element_code(value.dtype), None if value.dims is None else shape)
+
+
+def read_type(type: onnx.TypeProto, symbols: dict[str, Value]) -> Inferred | None:
+    """None for anything but a tensor."""
+    tensor = type.tensor_type
+    if tensor.elem_type not in _DTYPES:
+        return None
+    dims = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else symbols.get(dim.dim_param)
+        for dim in tensor.shape.dim
+    )
+    return _DTYPES[tensor.elem_type], dims if tensor.HasField("shape") else None
+
+
+def element_code(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def element_type(code: int) -> DType:
+    if code not in _DTYPES:
+        raise Refusal(f"{code} isn't an element type")
+    return _DTYPES[code]
+
+
+_DTYPES = {code: np.dtype(helper.tensor_dtype_to_np_dtype(code)) for code in helper.get_all_tensor_dtypes()}

@@ -1,0 +1,16 @@
+"""The import rules, a family to a file."""
+
+from netbrew.net.onnx._import.rules import (
+    activation,
+    conv,
+    dense,
+    elementwise,
+    fill,
+    indexing,
+    norm,
+    reduce,
+    resize,
+    shape,
+)
+
+__all__ = ["activation", "conv", "dense", "elementwise", "fill", "indexing", "norm", "reduce", "resize", "shape"]

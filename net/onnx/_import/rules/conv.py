@@ -1,0 +1,192 @@
+"""Convolutions and pools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.values import Value
+
+AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Ints: TypeAlias = Sequence[int]
+_SAME = 2  # Caffe2's legacy_pad
+
+
+class _Window:
+    """The kernel, strides, dilations and pads of a node, with their defaults filled in."""
+
+    def __init__(self, x: Value, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> None:
+        rank = x.ndim - 2
+        self.x, self.kernel, self.strides = x, list(kernel), list(strides or [1] * rank)
+        self.dilations, self.pads = list(dilations or [1] * rank), list(pads or [0] * 2 * rank)
+        self.legacy_pad: int | None = None
+        if not 1 <= rank <= 3:
+            raise Refusal(f"only 1 to 3 spatial axes are supported, and it has {rank}")
+        if {len(self.kernel), len(self.strides), len(self.dilations), len(self.pads) / 2} != {rank}:
+            raise Refusal(f"its attributes don't all suit {rank} spatial axes")
+        if min(self.strides) < 1:
+            raise Refusal("its strides must be positive")
+        self.spans = [(taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilations, strict=True)]
+
+    def share(self, totals: Ints, more_after: bool) -> None:
+        """Pad each axis by its total, half at each end."""
+        before = [total // 2 if more_after else total - total // 2 for total in totals]
+        self.pads = [*before, *(total - half for total, half in zip(totals, before, strict=True))]
+
+    def pad(self, auto_pad: AutoPad) -> _Window:
+        if not auto_pad.startswith("SAME"):
+            return self
+        axes = list(zip(self.x.shape[2:], self.spans, self.strides, strict=True))
+        is_free = any(isinstance(size, Value) and span > 1 and stride > 1 for size, span, stride in axes)
+        if is_free and auto_pad == "SAME_UPPER" and all(span >= stride for _, span, stride in axes):
+            self.pads, self.legacy_pad = [0] * len(self.pads), _SAME
+            return self
+        totals = [
+            max(0, span - 1 - (self.x.size(axis) - 1) % stride) if span > 1 and stride > 1 else span - 1
+            for axis, (_, span, stride) in enumerate(axes, 2)
+        ]
+        self.share(totals, auto_pad == "SAME_UPPER")
+        return self
+
+    def round_up(self, counted: Ints) -> None:
+        """Pad for a last, partial window, if that starts before the padding. `counted` is padding that X has got."""
+        rank = len(self.kernel)
+        for axis, (span, stride) in enumerate(zip(self.spans, self.strides, strict=True)):
+            after = self.pads[rank + axis]
+            self.pads[rank + axis] = max(after, min(after + stride - 1, span - 1 - counted[axis]))
+
+    def arguments(self) -> dict[str, Any]:
+        """As Caffe2's own nets spell them: one number where that serves, and nothing for a default."""
+        found: dict[str, Any] = {"legacy_pad": self.legacy_pad}
+        settings = {"kernel": self.kernel, "stride": self.strides, "dilation": self.dilations, "pad": self.pads}
+        for (name, values), default in zip(settings.items(), (None, 1, 1, 0), strict=True):
+            if set(values) != {default}:
+                found |= {name: values[0]} if len(set(values)) == 1 and len(self.kernel) == 2 else {f"{name}s": values}
+        return found
+
+    def pool(self, op: Builder, type: str, **more: Any) -> Value:
+        if set(self.dilations) != {1}:
+            raise Refusal(f"the attribute dilations={self.dilations} isn't supported")
+        result: Value = op.add(type, self.x, **self.arguments(), **more)
+        if result.dims is None:  # ONNX's inference, in older opsets, counts a window that starts in the padding
+            result.dims = *self.x.shape[:2], *(self._count(axis) for axis in range(len(self.kernel)))
+        return result
+
+    def _count(self, axis: int) -> int | None:
+        size, padding = self.x.shape[axis + 2], sum(self.pads[axis :: len(self.kernel)])
+        is_known = isinstance(size, int) and not self.legacy_pad
+        return (self.x.size(axis + 2) + padding - self.spans[axis]) // self.strides[axis] + 1 if is_known else None
+
+
+def _filter_size(w: Value, kernel_shape: Ints) -> Ints:
+    return kernel_shape or [w.size(axis) for axis in range(2, w.ndim)]
+
+
+@rule()
+def Conv(
+    op: Builder,
+    x: Value,
+    w: Value,
+    b: Value | None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    kernel_shape: Ints = (),
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+) -> Any:
+    window = _Window(x, _filter_size(w, kernel_shape), strides, dilations, pads).pad(auto_pad)
+    parameters = op.parameter(w, "weight"), b and op.parameter(b, "bias")
+    return op.Conv(x, *parameters, **window.arguments(), group=group if group != 1 else None)
+
+
+@rule()
+def ConvTranspose(
+    op: Builder,
+    x: Value,
+    w: Value,
+    b: Value | None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    kernel_shape: Ints = (),
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+) -> Any:
+    window = _Window(x, _filter_size(w, kernel_shape), strides, dilations, pads)
+    rank = len(window.kernel)
+    extra = list(output_padding or [0] * rank)
+    if output_shape or auto_pad.startswith("SAME"):
+        totals = []
+        for axis, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True)):
+            growth = output_shape[axis - rank] - stride * (x.size(axis + 2) - 1) if output_shape else stride
+            total = extra[axis] + span - growth
+            extra[axis] -= min(total, 0)
+            totals.append(max(total, 0))
+        window.share(totals, auto_pad == "SAME_UPPER")
+    parameters = op.parameter(w, "weight"), b and op.parameter(b, "bias")
+    more = {"adjs": extra if any(extra) else None, "group": group if group != 1 else None}
+    return op.ConvTranspose(x, *parameters, **window.arguments(), **more)
+
+
+@rule(ignores="storage_order")  # it is about the indices, which are refused
+def MaxPool(
+    op: Builder,
+    x: Value,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: Ints,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+    ceil_mode: int = 0,
+) -> Any:
+    window = _Window(x, kernel_shape, strides, dilations, pads).pad(auto_pad)
+    if ceil_mode and not auto_pad.startswith("SAME"):
+        window.round_up([0] * len(kernel_shape))
+    return window.pool(op, "MaxPool")
+
+
+@rule()
+def AveragePool(
+    op: Builder,
+    x: Value,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: Ints,
+    count_include_pad: int,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+    ceil_mode: int = 0,
+) -> Any:
+    window, rank = _Window(x, kernel_shape, strides, dilations, pads).pad(auto_pad), len(kernel_shape)
+    if not ceil_mode or auto_pad.startswith("SAME"):
+        return window.pool(op, "AveragePool", count_include_pad=count_include_pad or None)
+    # What `ceil_mode` adds never counts, so padding that does is put on first.
+    counted = window.pads if count_include_pad else [0] * 2 * rank
+    if any(counted):
+        window.x, window.pads = op.onnx.Pad(x, [0, 0, *counted[:rank], 0, 0, *counted[rank:]]), [0] * 2 * rank
+    window.round_up(counted[rank:])
+    return window.pool(op, "AveragePool")
+
+
+@rule()
+def GlobalAveragePool(op: Builder, x: Value) -> Any:
+    return op.AveragePool(x, global_pooling=1) if 3 <= x.ndim <= 5 else _reduced(op, "ReduceMean", x)
+
+
+@rule()
+def GlobalMaxPool(op: Builder, x: Value) -> Any:
+    return op.MaxPool(x, global_pooling=1) if 3 <= x.ndim <= 5 else _reduced(op, "ReduceMax", x)
+
+
+def _reduced(op: Builder, type: str, x: Value) -> Any:
+    return op.add(type, x, axes=list(range(2, x.ndim))) if x.ndim > 2 else x

@@ -1,0 +1,196 @@
+"""Arithmetic, comparisons and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.nodes import element_code, element_type
+from netbrew.net.onnx._import.rules.shape import broadcast
+from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.values import Value, constant
+from netbrew.ops.kit import DType
+
+_BOOL: DType = np.dtype(np.bool_)
+_SINGLE = np.finfo(np.float32)
+
+
+def _unary(type: str, ours: str) -> None:
+    rule(type)(lambda op, x: op.add(ours, x))
+
+
+def _binary(type: str, ours: str, dtype: DType | None = None) -> None:
+    rule(type)(lambda op, a, b: op.add(ours, _as_operand(a, b), _as_operand(b, a), dtype=dtype))
+
+
+def _as_operand(x: Value, other: Value) -> Value:
+    """A constant of one element as a true scalar, which is how rewrites know it, if that changes no shape."""
+    is_hidden = x.scalar is not None and other.dims is not None and x.ndim <= other.ndim and other.array is None
+    return constant(x.scalar, x.dtype) if is_hidden else x
+
+
+for _type in [
+    "Acos",
+    "Asin",
+    "Atan",
+    "Ceil",
+    "Cos",
+    "Cosh",
+    "Erf",
+    "Exp",
+    "Floor",
+    "Log",
+    "Log1p",
+    "Not",
+    "Reciprocal",
+    "Sign",
+    "Sin",
+    "Sinh",
+    "Sqrt",
+    "Tan",
+]:
+    _unary(_type, _type)
+_unary("Neg", "Negative")
+
+for _type in ["And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Or", "Sub", "Xor"]:
+    _binary(_type, _type)
+for _type, _ours in {"Equal": "EQ", "Greater": "GT", "GreaterOrEqual": "GE", "Less": "LT", "LessOrEqual": "LE"}.items():
+    _binary(_type, _ours, _BOOL)
+
+
+@rule()
+def Add(op: Builder, a: Value, b: Value) -> Any:
+    for product, bias in (a, b), (b, a):
+        if product.unbiased and product.readers <= 1 and bias.array is not None and bias.readers <= 1:
+            type, x, w = product.unbiased
+            if bias.shape == (1,) * (bias.ndim - 1) + product.shape[-1:] and bias.ndim <= product.ndim:
+                vector = op.onnx.Reshape(bias, [-1]) if bias.ndim > 1 else bias
+                return op.add(type, x, w, op.parameter(vector, "bias"), axis=x.ndim - 1)
+    return op.Add(_as_operand(a, b), _as_operand(b, a))
+
+
+def _factor(scalar: Value, x: Value) -> float | None:
+    """The number, if Scale can take it. Its argument is float32."""
+    operand = _as_operand(scalar, x)
+    return operand.scalar if x.dtype == np.float32 and operand.dims == () else None
+
+
+@rule()
+def Mul(op: Builder, a: Value, b: Value) -> Any:
+    for x, other in (a, b), (b, a):
+        if (factor := _factor(other, x)) is not None:
+            return x if factor == 1 else op.Scale(x, scale=factor)
+    return op.Mul(a, b)
+
+
+@rule()
+def Div(op: Builder, a: Value, b: Value) -> Any:
+    divisor = _factor(b, a)
+    if divisor and float(_SINGLE.tiny) < abs(divisor) < 1 / float(_SINGLE.tiny) and not _is_counted(a):
+        return a if divisor == 1 else op.Scale(a, scale=1 / divisor)
+    return op.Div(a, b)
+
+
+def _is_counted(x: Value) -> bool:
+    """Whether it may be a size. Those get rounded afterwards, and 41 * (1 / 41) is below 1 in float32."""
+    return x.static_shape is not None and math.prod(x.static_shape) <= 8
+
+
+@rule()
+def Pow(op: Builder, x: Value, y: Value) -> Any:
+    base = x if x.dtype.kind == "f" else op.cast(x, np.dtype(np.float64))
+    exponent = _as_operand(y, x)
+    if exponent.dims == () and (number := exponent.scalar) is not None and abs(number) < 2**24 and number % 0.25 == 0:
+        power = op.Sqr(base) if number == 2 else op.Pow(base, exponent=float(number))
+    else:
+        power = op.Pow(base, op.cast(y, base.dtype))
+    # The factor keeps a whole power that comes out a hair too small from being rounded down.
+    return power if base is x else op.cast(op.Mul(power, 1 + 2**-48), x.dtype)
+
+
+@rule()
+def Abs(op: Builder, x: Value) -> Any:
+    return op.Abs(x) if x.dtype.kind == "f" else op.Mul(x, op.Sign(x))
+
+
+@rule()
+def Mod(op: Builder, a: Value, b: Value, *, fmod: int = 0) -> Any:
+    if a.dtype.kind == "f":
+        raise Refusal("only integers are supported")
+    rest = op.Sub(a, op.Mul(op.Div(a, b), b))
+    if fmod:
+        return rest
+    differs = op.LT(op.Mul(op.Sign(rest), op.Sign(b)), 0, dtype=_BOOL)
+    return op.Add(rest, op.Mul(op.cast(differs, a.dtype), b))
+
+
+@rule()
+def Round(op: Builder, x: Value) -> Any:
+    low = op.onnx.Floor(x)
+    rest, is_odd = op.Sub(x, low), op.NE(op.Mul(op.Floor(op.Mul(low, 0.5)), 2), low, dtype=_BOOL)
+    goes_up = op.Or(op.GT(rest, 0.5, dtype=_BOOL), op.And(op.EQ(rest, 0.5, dtype=_BOOL), is_odd))
+    return op.Add(low, op.cast(goes_up, x.dtype))
+
+
+@rule()
+def IsNaN(op: Builder, x: Value) -> Any:
+    return op.NE(x, x, dtype=_BOOL)
+
+
+@rule()
+def IsInf(op: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    below, above = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
+    return op.Or(op.EQ(x, below, dtype=_BOOL), op.EQ(x, above, dtype=_BOOL))
+
+
+def _extreme(type: str) -> None:
+    rule(type)(lambda op, *xs: op.add(type, *broadcast(op, *xs)))
+
+
+_extreme("Max")
+_extreme("Min")
+
+
+@rule()
+def Sum(op: Builder, *xs: Value) -> Any:
+    return functools.reduce(op.onnx.Add, xs)
+
+
+@rule()
+def Mean(op: Builder, *xs: Value) -> Any:
+    return op.onnx.Div(Sum(op, *xs), len(xs))
+
+
+@rule()
+def Clip(op: Builder, x: Value, min: Value | None, max: Value | None) -> Any:
+    limits = {name: limit for name, limit in {"min": min, "max": max}.items() if limit}
+    if x.dtype == np.float32 and all(limit.scalar is not None for limit in limits.values()):
+        numbers = {name: limit.tolist()[0] for name, limit in limits.items()}
+        if numbers.get("min", -np.inf) <= numbers.get("max", np.inf):
+            return op.Clip(x, **{"min": -np.inf, "max": np.inf} | numbers)
+    for name, limit in limits.items():
+        x = getattr(op.onnx, "Max" if name == "min" else "Min")(x, op.cast(limit, x.dtype))
+    return x
+
+
+@rule()
+def Where(op: Builder, condition: Value, a: Value, b: Value) -> Any:
+    return op.Where(*broadcast(op, condition, a, b), dtype=a.dtype)
+
+
+_FLOAT8_ONLY = "saturate round_mode"  # netbrew has no such types, so they are refused
+
+
+@rule(ignores=_FLOAT8_ONLY)
+def Cast(op: Builder, x: Value, *, to: int) -> Any:
+    return op.cast(x, element_type(to))
+
+
+@rule(ignores=_FLOAT8_ONLY)
+def CastLike(op: Builder, x: Value, like: Value) -> Any:
+    return op.onnx.Cast(x, to=element_code(like.dtype))

@@ -1,0 +1,179 @@
+"""Operators that pick, replace or add elements by their positions."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.nodes import element_code
+from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.values import Dim, Value, is_size, zeros
+
+_FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
+
+
+@rule()
+def Gather(op: Builder, data: Value, indices: Value, *, axis: int) -> Any:
+    at = data.axis(axis)
+    return op.Gather(data, indices, axis=at, wrap_indices=1) if at else op.Gather(data, indices)
+
+
+@rule()
+def GatherElements(op: Builder, data: Value, indices: Value, *, axis: int) -> Any:
+    at, last = data.axis(axis), data.ndim - 1
+    if not last:
+        return op.Gather(data, indices)
+    others = [each for each in range(data.ndim) if each != at]
+    data = op.onnx.Slice(data, [0] * last, [indices.shape[each] for each in others], others)
+    swapped = [{at: last, last: at}.get(each, each) for each in range(data.ndim)]
+    pair = (op.onnx.Transpose(each, perm=swapped) for each in (data, indices))
+    picked = op.Gather(*pair, axis=last, match_outer=1, wrap_indices=1)
+    return picked if at == last else op.Transpose(picked, axes=swapped)
+
+
+def _as_rows(op: Builder, data: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
+    """`data` with the indexed axes as one, and each tuple of indices as a position along that.
+
+    The positions are looked up in a table, one index at a time, so that each index is checked against its own axis.
+    """
+    depth = batch_dims + indices.size(-1)
+    count = op.sizes.product(data.shape[:depth])
+    rows: Any = 0
+    for place, axis in enumerate(range(batch_dims, depth)):
+        positions = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(data.shape[axis]), 1)
+        index = op.onnx.Gather(positions, op.onnx.Gather(indices, op.sizes.tensor(place), axis=-1))
+        rows = op.onnx.Add(op.onnx.Mul(rows, op.sizes.tensor(data.shape[axis])), index) if place else index
+    if batch_dims:
+        stride = op.sizes.tensor(op.sizes.product(data.shape[batch_dims:depth]))
+        starts = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(count), stride)
+        rows = op.onnx.Add(rows, op.onnx.Reshape(starts, [*data.shape[:batch_dims], *[1] * (rows.ndim - batch_dims)]))
+    return op.onnx.Reshape(data, [count, *data.shape[depth:]]), rows
+
+
+@rule()
+def GatherND(op: Builder, data: Value, indices: Value, *, batch_dims: int = 0) -> Any:
+    return op.Gather(*_as_rows(op, data, indices, batch_dims))
+
+
+@rule()
+def ScatterND(op: Builder, data: Value, indices: Value, updates: Value) -> Any:
+    table, rows = _as_rows(op, data, indices)
+    slices = op.onnx.Reshape(updates, [op.sizes.product(rows.shape), *table.shape[1:]])
+    return op.ResizeLike(op.ScatterAssign(table, op.FlattenToVec(rows), slices), data)
+
+
+@rule()
+def Slice(op: Builder, x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> Any:
+    firsts, lasts = op.sizes.elements(starts), op.sizes.elements(ends)
+    chosen = list(map(x.axis, axes.tolist() if axes else range(len(firsts))))
+    strides = steps.tolist() if steps else [1] * len(firsts)
+    if len({len(firsts), len(lasts), len(set(chosen)), len(strides)}) > 1 or 0 in strides:
+        raise Refusal("it needs a start, an end and a step that isn't 0 for each of its axes")
+    ranges = {}
+    for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
+        size = x.shape[axis]
+        if step == 1:
+            ranges[axis] = _from_front(op, start, size, 0), _from_front(op, end, size, 0)
+        else:
+            x = op.onnx.Gather(x, _stepping(op, size, start, end, step), axis=axis)
+    return _cut(op, x, ranges)
+
+
+def _from_front(op: Builder, index: Dim, size: Dim, least: int) -> Dim:
+    """An index that may count from the end, as one that doesn't. It may lie beyond the end."""
+    sizes = op.sizes
+    if is_size(index):
+        return size if isinstance(index, int) and index >= _FAR else index
+    if isinstance(index, int):
+        return least if index <= -_FAR else sizes.max(sizes.add(size, index), least)
+    is_negative = sizes.sub(0, sizes.max(sizes.min(index, 0), -1))
+    return sizes.max(sizes.add(index, sizes.mul(is_negative, size)), least)
+
+
+def _stepping(op: Builder, size: Dim, start: Dim, end: Dim, step: int) -> Any:
+    most = size if step > 0 else op.sizes.sub(size, 1)
+    first = op.sizes.min(_from_front(op, start, size, 0), most)
+    stop = op.sizes.min(_from_front(op, end, size, 0 if step > 0 else -1), most)
+    return op.onnx.Range(op.sizes.tensor(first), op.sizes.tensor(stop), step)
+
+
+def _cut(op: Builder, x: Value, ranges: dict[int, tuple[Dim, Dim]]) -> Value:
+    """Caffe2's Slice. It holds bounds to the size by itself, but refuses an end before the start."""
+    sizes, dims = op.sizes, list(x.shape)
+    starts: list[Dim] = [0] * x.ndim
+    ends: list[Dim] = [-1] * x.ndim
+    for axis, (start, end) in ranges.items():
+        size = x.shape[axis]
+        if end != size:
+            ends[axis] = end = sizes.max(end, start)
+        starts[axis], dims[axis] = start, sizes.max(sizes.sub(sizes.min(end, size), sizes.min(start, size)), 0)
+    if tuple(dims) == x.shape:
+        return x
+    if all(isinstance(bound, int) for bound in starts + ends):
+        result: Value = op.Slice(x, starts=starts, ends=ends)
+    else:
+        result = op.Slice(x, starts, ends)
+    result.dims = tuple(dims)
+    return result
+
+
+@rule()
+def Pad(
+    op: Builder,
+    x: Value,
+    pads: Value,
+    value: Value | None,
+    axes: Value | None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"],
+) -> Any:
+    sizes, widths = op.sizes, op.sizes.elements(pads)
+    chosen = list(map(x.axis, axes.tolist() if axes else range(x.ndim)))
+    if len(widths) != 2 * len(chosen):
+        raise Refusal(f"it has {len(widths)} pads for {len(chosen)} axes")
+    pairs = {axis: (widths[i], widths[len(chosen) + i]) for i, axis in enumerate(chosen)}
+    crops = {
+        axis: (sizes.sub(0, sizes.min(before, 0)), sizes.add(x.shape[axis], sizes.min(after, 0)))
+        for axis, (before, after) in pairs.items()
+    }
+    x = _cut(op, x, crops)
+    pairs = {axis: (sizes.max(a, 0), sizes.max(b, 0)) for axis, (a, b) in pairs.items()}
+    pairs = {axis: pair for axis, pair in pairs.items() if pair != (0, 0)}
+    filler = op.onnx.Cast(value, to=element_code(x.dtype)) if value else zeros((), x)
+    if pairs and (padded := _padded_image(op, x, pairs, mode, filler)):
+        return padded
+    for axis, pair in pairs.items():
+        if mode == "constant":
+            before, after = (op.filled((*x.shape[:axis], width, *x.shape[axis + 1 :]), filler) for width in pair)
+            x = op.onnx.Concat(before, x, after, axis=axis)
+        else:
+            x = op.onnx.Gather(x, _sources(op, x.shape[axis], *pair, mode), axis=axis)
+    return x
+
+
+def _padded_image(op: Builder, x: Value, pairs: dict[int, tuple[Dim, Dim]], mode: str, filler: Value) -> Value | None:
+    """PadImage, where that will do, since it keeps an image's layout."""
+    (top, bottom), (left, right) = pairs.get(2, (0, 0)), pairs.get(3, (0, 0))
+    pads = [width for width in (top, left, bottom, right) if isinstance(width, int)]
+    if x.ndim != 4 or x.dtype != np.float32 or pairs.keys() - {2, 3} or len(pads) < 4:
+        return None
+    is_wide = any(isinstance(size, int) and size <= max(pads) for size in x.shape[2:])
+    if mode == "wrap" or filler.scalar is None or (mode == "reflect" and is_wide):
+        return None
+    result: Value = op.PadImage(x, pads=pads, mode=mode, value=filler.scalar or None)
+    return result
+
+
+def _sources(op: Builder, size: Dim, before: Dim, after: Dim, mode: str) -> Any:
+    """For each position along a padded axis, the one that it is copied from."""
+    onnx, sizes = op.onnx, op.sizes
+    positions = onnx.Range(sizes.tensor(sizes.sub(0, before)), sizes.tensor(sizes.add(size, after)), 1)
+    last = sizes.tensor(sizes.sub(size, 1))
+    if mode == "edge":
+        return onnx.Min(onnx.Max(positions, 0), last)
+    if mode == "wrap":
+        return onnx.Mod(positions, sizes.tensor(size))
+    return onnx.Sub(last, onnx.Abs(onnx.Sub(onnx.Mod(positions, onnx.Max(onnx.Mul(last, 2), 1)), last)))

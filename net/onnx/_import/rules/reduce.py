@@ -1,0 +1,112 @@
+"""Reductions and rankings."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.values import INT64, Value, zeros
+
+Reduce: TypeAlias = Callable[[str, Value], Value]
+
+
+def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> None:
+    """`compute` gets a function that applies one of Caffe2's reductions over the node's axes."""
+
+    @rule(type)
+    def _(op: Builder, x: Value, axes: Value | None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Any:
+        given = axes.tolist() if axes and axes.static_shape != (0,) else []
+        # Counted from the back, a rewrite can tell the last axes without knowing the rank.
+        chosen = sorted({x.axis(axis) - x.ndim for axis in given}) or list(range(-x.ndim, 0))
+        if not chosen or (noop_with_empty_axes and not given):
+            return compute(op, op.ExpandDims(x, dims=[0]), lambda ours, y: op.add(ours, y, axes=[0], keepdims=0))
+        if type not in _SUMS and any(x.shape[axis] == 0 for axis in chosen):
+            raise Refusal("an empty axis isn't supported")
+        return compute(op, x, lambda ours, y: op.add(ours, y, axes=chosen, keepdims=None if keepdims else 0))
+
+
+def _direct(type: str) -> None:
+    _reduction(type, lambda op, x, reduce: reduce(type, x))
+
+
+def _extreme(type: str) -> None:
+    """Of bools too, which is how exporters write `any` and `all`."""
+
+    def compute(op: Builder, x: Value, reduce: Reduce) -> Any:
+        return op.cast(reduce(type, op.cast(x, INT64) if x.dtype == np.bool_ else x), x.dtype)
+
+    _reduction(type, compute)
+
+
+_SUMS = ("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
+for _type in ["ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum"]:
+    _direct(_type)
+_extreme("ReduceMax")
+_extreme("ReduceMin")
+_reduction("ReduceSumSquare", lambda op, x, reduce: reduce("ReduceSum", op.Mul(x, x)))
+_reduction("ReduceLogSum", lambda op, x, reduce: op.Log(reduce("ReduceSum", x)))
+
+
+@rule()
+def ReduceLogSumExp(op: Builder, x: Value, axes: Value | None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Any:
+    limit = float(np.finfo(np.float32).max)  # an infinite shift would give NaN
+    top = op.onnx.Clip(op.onnx.ReduceMax(x, axes, noop_with_empty_axes=noop_with_empty_axes), -limit, limit)
+    shifted = op.onnx.Exp(op.onnx.Sub(x, top))
+    total = op.onnx.ReduceLogSum(shifted, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    return op.Add(total, op.ResizeLike(top, total))
+
+
+@rule()
+def ReduceProd(op: Builder, x: Value, axes: Value | None, *, keepdims: int) -> Any:
+    """One multiplication for each element of an axis, which suits what exporters use it for: a product of sizes."""
+    if x.items is not None and x.ndim == 1:
+        product = op.sizes.product(x.items)
+        return op.sizes.tensor([product] if keepdims else product, x.dtype)
+    chosen = sorted({x.axis(axis) for axis in (axes.tolist() if axes else [])} or range(x.ndim))
+    for axis in chosen:
+        if not 0 < x.size(axis) <= 64:
+            raise Refusal("only axes of 1 to 64 elements are supported")
+        x = functools.reduce(op.onnx.Mul, (op.onnx.Slice(x, [i], [i + 1], [axis]) for i in range(x.size(axis))))
+    return x if keepdims or not chosen else op.onnx.Squeeze(x, chosen)
+
+
+def _ranking(type: str) -> None:
+    @rule(type)
+    def _(op: Builder, x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Any:
+        ordered = op.onnx.Slice(x, [-1], [-(2**62)], [axis], [-1]) if select_last_index else x
+        index = op.add(type, ordered, axis=x.axis(axis), keepdims=keepdims, dtype=INT64)
+        return op.Sub(op.sizes.tensor(op.sizes.sub(x.shape[axis], 1)), index) if select_last_index else index
+
+
+_ranking("ArgMax")
+_ranking("ArgMin")
+
+
+@rule(ignores="sorted")  # without it any order will do
+def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: int = 1) -> Any:
+    (count,) = op.sizes.elements(k)
+    given = {"k": count} if isinstance(count, int) else {}
+    values, indices = op.TopK(
+        x if largest else op.Negative(x), None if given else k, outputs=2, axis=x.axis(axis), **given
+    )
+    indices.dtype = INT64
+    return values if largest else op.Negative(values), indices
+
+
+@rule()
+def CumSum(op: Builder, x: Value, axis: Value, *, exclusive: int, reverse: int) -> Any:
+    """A masked sum for each position, so its cost is quadratic in the axis. Encoders use it to count tokens."""
+    at = x.axis(axis.tolist()[0])
+    positions = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(x.shape[at]), 1)
+    after = x.ndim - 1 - at
+    targets = op.onnx.Unsqueeze(positions, list(range(1, after + 2)))
+    sources = op.onnx.Unsqueeze(positions, [0, *range(2, after + 2)])
+    pair = (targets, sources) if reverse else (sources, targets)
+    counts = op.onnx.Less(*pair) if exclusive else op.onnx.LessOrEqual(*pair)
+    return op.onnx.ReduceSum(op.onnx.Where(counts, op.onnx.Unsqueeze(x, [at]), zeros((), x)), [at + 1], keepdims=0)

@@ -1,0 +1,86 @@
+"""What is known of a tensor while a model is imported."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.ops.kit import Array, DType
+
+INT64: DType = np.dtype(np.int64)
+
+# A size is a number, or else the int64 blob of shape (1,) that will hold it. Sizes that are one object are equal.
+Dim: TypeAlias = "int | Value"
+Dims: TypeAlias = tuple[Dim, ...]
+
+
+@dataclass(eq=False)
+class Value:
+    """A constant, an input, or an operator's output."""
+
+    name: str  # a wish; clashes are settled when the nets are written
+    dtype: DType
+    dims: tuple[Dim | None, ...] | None = None  # a rule leaves as None what ONNX's inference is to fill in
+    array: Array | None = None  # of a constant
+    items: Array | None = None  # of the result of shape arithmetic: its Dims, as objects
+    readers: int = 0  # how many ONNX nodes read the contents
+    is_stored: bool = False  # it is one of the file's tensors, perhaps rearranged
+    is_weight: bool = False  # fine-tuning may change it
+    is_size: bool = False  # it can't be negative
+    factors: Dims = ()  # of a product of sizes
+    unbiased: tuple[str, Value, Value] | None = None  # the type, X and W of the FC that makes it with no bias
+
+    @property
+    def shape(self) -> Dims:
+        if self.dims is None:
+            raise Refusal(f'the rank of "{self.name}" is unknown; give the shapes of the inputs')
+        return tuple(dim for dim in self.dims if dim is not None)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        """The shape, if all of it is known."""
+        known = tuple(dim for dim in self.dims or () if isinstance(dim, int))
+        return known if self.dims is not None and len(known) == len(self.dims) else None
+
+    @property
+    def scalar(self) -> float | None:
+        """The one number of a constant that is no weight."""
+        return self.array.item() if self.array is not None and self.array.size == 1 and not self.is_weight else None
+
+    def axis(self, axis: int) -> int:
+        """`axis` counted from the front."""
+        if not -self.ndim <= axis < self.ndim:
+            raise Refusal(f'"{self.name}" has rank {self.ndim}, and so no axis {axis}')
+        return axis % self.ndim
+
+    def size(self, axis: int) -> int:
+        """A size that the rule can't do without."""
+        if not isinstance(size := self.shape[axis], int):
+            raise Refusal(f'needs the size of "{self.name}" along axis {axis}; give the shapes of the inputs')
+        return size
+
+    def tolist(self) -> list[Any]:
+        """The elements of an input that Caffe2's operator takes as an argument."""
+        if self.array is None:
+            raise Refusal(f'"{self.name}" must be a constant')
+        return list(self.array.ravel().tolist())
+
+
+def constant(array: Any, dtype: DType | None = None, name: str = "constant") -> Value:
+    data = np.asarray(array, dtype)
+    return Value(name, data.dtype, data.shape, data)
+
+
+def is_size(dim: Dim) -> bool:
+    return dim >= 0 if isinstance(dim, int) else dim.is_size
+
+
+def zeros(shape: tuple[int, ...], like: Value) -> Value:
+    return constant(np.zeros(shape, like.dtype), name="zeros")

@@ -1,0 +1,252 @@
+"""Going through a graph once, node by node. A refusal is noted and the walk goes on, so that all are found."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+
+from netbrew.net.onnx._errors import Problem, Refusal
+from netbrew.net.onnx._import import nodes
+from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.folding import FOLDED, fold
+from netbrew.net.onnx._import.nodes import STANDARD, Inferred, Node
+from netbrew.net.onnx._import.table import RULES
+from netbrew.net.onnx._import.values import Value, constant
+from netbrew.ops.kit import PLAIN, Array
+
+_RULES_OPSET = 18  # that of `op.onnx`
+_MAX_DEPTH = 32
+_PYTORCH_NAME = re.compile(r"/(.+?)(?:_output_0|_output(_\d+))")
+
+
+@dataclass
+class Scope:
+    """A graph, or one call of a function. A name holds None if a refusal has left its value unknown."""
+
+    opset: int
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    readers: Counter[str] = field(default_factory=Counter)
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # the call's
+    prefix: str = ""  # for the names of its blobs
+    within: str = ""  # for the places of its problems
+    depth: int = 0
+
+    def bind(self, name: str, value: Value | None) -> None:
+        self.values[name] = value
+        if value:
+            value.readers += self.readers[name]
+
+
+class Walk:
+    def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
+        self.op = Builder(self._import_for_rule)
+        self.problems: list[Problem] = []
+        self._functions = {(each.domain, each.name, each.overload): each for each in functions}
+        self._named: set[Value] = set()
+
+    def add_input(self, name: str, known: Inferred) -> Value:
+        value = Value(name, *known)
+        self._complete(value, known)
+        self._named.add(value)
+        return value
+
+    def graph(self, graph: onnx.GraphProto, scope: Scope, inputs: Mapping[str, Value | None]) -> list[Value | None]:
+        given = dict(inputs)
+        for tensor in graph.initializer:
+            if tensor.name not in inputs:
+                try:
+                    given[tensor.name] = self._initializer(tensor)
+                except Refusal as refusal:
+                    given[tensor.name] = None
+                    self.problems.append(Problem("initializer", f'"{tensor.name}"{scope.within}', str(refusal)))
+        for sparse in graph.sparse_initializer:
+            given[sparse.values.name] = None
+            self.problems.append(Problem("initializer", f'"{sparse.values.name}"', "sparse tensors aren't supported"))
+        return self._body(graph.node, scope, given, [output.name for output in graph.output])
+
+    def _initializer(self, tensor: onnx.TensorProto) -> Value:
+        array = nodes.array_of(tensor)
+        value = constant(array, name=tensor.name)
+        value.is_stored, value.is_weight = True, _looks_trained(array)
+        self._named.add(value)
+        return value
+
+    def _body(
+        self, body: Sequence[onnx.NodeProto], scope: Scope, given: Mapping[str, Value | None], outputs: Sequence[str]
+    ) -> list[Value | None]:
+        needed = _needed(body, outputs, scope.readers)
+        for name, value in given.items():
+            scope.bind(name, value)
+        for index, source in needed:
+            place = f'node {index}, output "{source.output[0]}"{scope.within}'
+            self.op.stem = scope.prefix + _readable(source.output[0], source.op_type)
+            try:
+                results = self._node(source, scope, place)
+            except Refusal as refusal:
+                results = []
+                kind = source.op_type if source.domain in STANDARD else f"{source.domain}.{source.op_type}"
+                self.problems.append(Problem(kind, place, str(refusal)))
+            for name, result in zip(source.output, [*results, *[None] * len(source.output)], strict=False):
+                if result and result not in self._named and name:
+                    self._named.add(result)
+                    if not result.is_weight or result.name == "constant":
+                        result.name = scope.prefix + _readable(name, source.op_type)
+                scope.bind(name, result)
+        for name in outputs:
+            if name not in scope.values:
+                self.problems.append(Problem("output", f'"{name}"{scope.within}', "nothing in the graph makes it"))
+        return [scope.values.get(name) for name in outputs]
+
+    def _node(self, source: onnx.NodeProto, scope: Scope, place: str) -> Sequence[Value | None]:
+        if missing := [name for name in source.input if name and name not in scope.values]:
+            raise Refusal(f'no earlier node makes its input "{missing[0]}"')
+        if scope.depth > _MAX_DEPTH:
+            raise Refusal(f"functions or graphs are nested more than {_MAX_DEPTH} deep")
+        source = _with_attributes(source, scope.attributes)
+        inputs = [scope.values[name] if name else None for name in source.input]
+        inner = Scope(scope.opset, prefix=f"{self.op.stem}.", depth=scope.depth + 1)
+        inner.within = f", in {source.op_type} at {place}"
+        if function := self._functions.get((source.domain, source.op_type, source.overload)):
+            return self._call(function, source, inputs, inner)
+        if source.domain not in STANDARD:
+            raise Refusal("only the standard operators and the model's own functions are supported")
+
+        type, schema = source.op_type, nodes.schema_of(source.op_type, scope.opset)
+        if any(name and not value for name, value in zip(source.input, inputs, strict=True)):
+            # Of a node that follows a refused one, only the type and the attributes can be judged.
+            if type in RULES:
+                RULES[type].check(nodes.attributes_of(source), nodes.defaults_of(type, scope.opset), len(inputs))
+            elif type not in FOLDED and type != "If" and not _has_definition(schema):
+                raise Refusal("this operator isn't supported")
+            return []
+        node = Node(source, inputs, scope.opset)
+        if type == "If":
+            inner = replace(inner, values=scope.values.new_child(), attributes=scope.attributes, prefix=scope.prefix)
+            return self.graph(_branch(node), inner, {})
+        if type not in RULES and _has_definition(schema):
+            node.infer()
+            if function := node.definition():
+                return self._call(function, source, inputs, inner)
+        results = self._import(node)
+        if lacking := [name for name in source.output[len(results) :] if scope.readers[name]]:
+            raise Refusal(f'its output "{lacking[0]}" isn\'t supported')
+        return results
+
+    def _call(
+        self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value | None], scope: Scope
+    ) -> list[Value | None]:
+        scope.opset = next((each.version for each in function.opset_import if each.domain in STANDARD), scope.opset)
+        scope.attributes = {each.name: each for each in (*function.attribute_proto, *call.attribute) if each.type}
+        pairs = zip(function.input, call.input, inputs, strict=False)
+        given = {formal: value for formal, name, value in pairs if name}
+        body = [onnx.NodeProto.FromString(node.SerializeToString()) for node in function.node]
+        for node in body:  # an optional input that the call leaves out is left out inside too
+            node.input[:] = ["" if name in function.input and name not in given else name for name in node.input]
+        for value in filter(None, given.values()):
+            value.readers -= 1  # the nodes inside count instead
+        wanted = [formal for formal, name in zip(function.output, call.output, strict=False) if name]
+        results = dict(zip(wanted, self._body(body, scope, given, wanted), strict=True))
+        for value in filter(None, results.values()):
+            value.readers -= 1
+            if value not in given.values():
+                self._named.discard(value)
+        return [results.get(formal) for formal in function.output]
+
+    def _import(self, node: Node) -> list[Value]:
+        if node.type not in RULES and node.type not in FOLDED:
+            raise Refusal("this operator isn't supported")
+        types = node.infer()
+        if (results := fold(self.op.sizes, node, types)) is not None:
+            return results
+        if node.type not in RULES:
+            raise Refusal("this operator is supported only on constants")
+        rule = RULES[node.type]
+        rule.check(node.attributes, nodes.defaults_of(node.type, node.opset), len(node.inputs))
+        results = rule.apply(self.op, node.inputs, node.attributes, node.opset, len(node.proto.output))
+        for result, known in zip(results, types, strict=False):
+            if result.array is None and result.dtype not in PLAIN:
+                raise Refusal(f"netbrew has no element type {result.dtype}")
+            self._complete(result, known)
+        return results
+
+    def _import_for_rule(self, type: str, /, *inputs: Any, **attributes: Any) -> Value:
+        source = onnx.helper.make_node(type, [], ["result"], **attributes)
+        return self._import(Node(source, self.op.values(inputs), _RULES_OPSET))[0]
+
+    def _complete(self, value: Value, known: Inferred | None) -> None:
+        """Each size is what the rule said, or else what ONNX inferred, or else a new unknown."""
+        inferred = known[1] if known else None
+        if (stated := inferred if value.dims is None else value.dims) is None:
+            return
+        others = inferred if inferred and len(inferred) == len(stated) else stated
+        dims = [other if dim is None else dim for dim, other in zip(stated, others, strict=True)]
+        value.dims = None
+        value.dims = tuple(self.op.sizes.measure(value, axis) if dim is None else dim for axis, dim in enumerate(dims))
+
+
+def _looks_trained(array: Array) -> bool:
+    """Whether an initializer is a weight. A single number isn't, nor is a mask: zeros, and one other number."""
+    if array.dtype.kind != "f" or array.size < 2:
+        return False
+    others = array[array != 0] if not array.all() else array[:0]
+    return not others.size or bool((others != others[0]).any())
+
+
+def _needed(
+    body: Sequence[onnx.NodeProto], outputs: Sequence[str], readers: Counter[str]
+) -> list[tuple[int, onnx.NodeProto]]:
+    """The nodes that the outputs depend on, with their positions. It counts each name's `readers` on the way."""
+    wanted, needed = set(outputs), []
+    readers.update(outputs)
+    for index, node in reversed(list(enumerate(body))):
+        if wanted.intersection(node.output):
+            needed.append((index, node))
+            names = list(filter(None, _read_by(node)))
+            wanted.update(names)
+            readers.update(names if node.op_type not in ("Shape", "Size") else ())
+    return needed[::-1]
+
+
+def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        yield from (output.name for output in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _read_by(inner)
+
+
+def _with_attributes(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
+    """A function's node, with the call's attributes in place of the references to them."""
+    if not any(each.ref_attr_name for each in node.attribute):
+        return node
+    result = onnx.NodeProto.FromString(node.SerializeToString())
+    del result.attribute[:]
+    for each in node.attribute:
+        if source := given.get(each.ref_attr_name) if each.ref_attr_name else each:
+            result.attribute.append(source)
+            result.attribute[-1].name = each.name
+    return result
+
+
+def _branch(node: Node) -> onnx.GraphProto:
+    if len(node.inputs) != 1 or not node.inputs[0] or (holds := node.inputs[0].scalar) is None:
+        raise Refusal("only a condition that follows from constants and known shapes is supported")
+    if not isinstance(graph := node.attributes.get("then_branch" if holds else "else_branch"), onnx.GraphProto):
+        raise Refusal("isn't valid ONNX: it lacks a branch")
+    return graph
+
+
+def _has_definition(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def _readable(name: str, type: str) -> str:
+    """PyTorch's "/layer1/conv/Conv_output_0" becomes "layer1.conv.Conv", and a bare "17" becomes "conv_17"."""
+    if match := _PYTORCH_NAME.fullmatch(name):
+        return match[1].replace("/", ".") + (match[2] or "")
+    return f"{type.lower()}_{name}" if name.isdigit() else name

@@ -1,0 +1,123 @@
+"""LayerNorm and Gelu, found in the formulas that exporters spell them out as.
+
+A product with a number is expected as Scale, and a number that is added as a constant blob of one element.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from netbrew.transforms import Builder, Pipeline, Rule, Skip, Value, rewrite
+
+_Formula = Callable[..., Any]
+
+
+def _number(value: Value) -> float | None:
+    """The value of a constant scalar, which can't widen what it is added to."""
+    array = value.array() if value.shape == () else None
+    return None if array is None else float(array)
+
+
+def _is_about(found: float | None, wanted: float) -> bool:
+    """Models write these constants with as few as five digits."""
+    return found is not None and math.isclose(found, wanted, rel_tol=2e-5)
+
+
+def _layer_norm(
+    op: Builder, x: Value, epsilon: Value, axes: tuple[int, ...], gamma: Value | None = None, beta: Value | None = None
+) -> Any:
+    if not axes or sorted(axis - x.ndim if axis >= 0 else axis for axis in axes) != list(range(-len(axes), 0)):
+        return Skip(f"the axes {list(axes)} aren't the last ones")
+    if (number := _number(epsilon)) is None or number < 0:
+        return Skip(f"{epsilon} isn't a constant scalar of 0 or more")
+    if gamma is None or beta is None:
+        return op.LayerNorm(x, axis=-len(axes), epsilon=number)
+    # Where X's shape is unknown, a size above 1 is taken to be X's too.
+    columns = x.shape[-len(axes) :] if x.spec else tuple(size for size in gamma.shape[-len(axes) :] if size > 1)
+    if not gamma.shape == beta.shape == columns or len(columns) != len(axes):
+        return Skip(f"{gamma} and {beta} don't both have the shape of the normalised axes")
+    return op.LayerNorm(x, gamma, beta, axis=-len(axes), epsilon=number, elementwise_affine=True)
+
+
+def _layer_norm_rules(name: str, square: _Formula) -> list[Rule]:
+    def parts(op: Any, x: Any, epsilon: Any, axes: Any) -> tuple[Any, Any, Any]:
+        mean = op.ReduceMean(x, axes=axes)
+        centred = op.Sub(x, mean)
+        return mean, centred, op.Sqrt(op.Add(op.ReduceMean(square(op, centred), axes=axes), epsilon))
+
+    def bare(op: Any, x: Any, epsilon: Any, axes: Any) -> Any:
+        return op.Div(*parts(op, x, epsilon, axes)[1:])
+
+    def affine(op: Any, x: Any, epsilon: Any, axes: Any, gamma: Any, beta: Any) -> Any:
+        return op.Add(op.Mul(bare(op, x, epsilon, axes), gamma), beta)
+
+    def as_in_keras(op: Any, x: Any, epsilon: Any, axes: Any, gamma: Any, beta: Any) -> Any:
+        mean, _, std = parts(op, x, epsilon, axes)
+        factor = op.Mul(op.Reciprocal(std), gamma)
+        return op.Add(op.Mul(x, factor), op.Sub(beta, op.Mul(mean, factor)))
+
+    return [
+        rewrite(affine, name=f"layer_norm_by_{name}")(_layer_norm),
+        rewrite(as_in_keras, name=f"keras_layer_norm_by_{name}")(_layer_norm),
+        rewrite(bare, name=f"bare_layer_norm_by_{name}")(
+            lambda op, x, epsilon, axes: _layer_norm(op, x, epsilon, axes)
+        ),
+    ]
+
+
+_SQUARES: dict[str, _Formula] = {
+    "sqr": lambda op, x: op.Sqr(x),
+    "pow": lambda op, x: op.Pow(x, exponent=2.0),
+    "mul": lambda op, x: op.Mul(x, x),
+}
+
+recognize_layer_norm = Pipeline(
+    [rule for name, square in _SQUARES.items() for rule in _layer_norm_rules(name, square)], name="recognize_layer_norm"
+)
+recognize_layer_norm.__doc__ = "Turn (x - mean) / sqrt(variance + epsilon), with any scale and bias, into LayerNorm."
+
+
+def _gelu(op: Builder, x: Value, one: Value, half: float, inner: float) -> Any:
+    if not (_is_about(_number(one), 1) and _is_about(half, 0.5) and _is_about(inner, math.sqrt(0.5))):
+        return Skip("its constants aren't Gelu's")
+    return op.Gelu(x)
+
+
+def _fast_gelu(op: Builder, x: Value, one: Value, half: float, inner: float, cubic: float) -> Any:
+    pairs = (_number(one), 1), (half, 0.5), (inner, math.sqrt(2 / math.pi)), (cubic, 0.044715)
+    if not all(_is_about(*pair) for pair in pairs):
+        return Skip("its constants aren't Gelu's")
+    return op.Gelu(x, fast_gelu=True)
+
+
+def _gelu_rules(name: str, product: _Formula) -> list[Rule]:
+    def exact(op: Any, x: Any, one: Any, half: Any, inner: Any) -> Any:
+        return product(op, x, op.Add(op.Erf(op.Scale(x, scale=inner)), one), half)
+
+    def fast(cube: _Formula) -> _Formula:
+        def pattern(op: Any, x: Any, one: Any, half: Any, inner: Any, cubic: Any) -> Any:
+            polynomial = op.Add(x, op.Scale(cube(op, x), scale=cubic))
+            return product(op, x, op.Add(op.Tanh(op.Scale(polynomial, scale=inner)), one), half)
+
+        return pattern
+
+    approximations = (rewrite(fast(cube), name=f"fast_gelu_{name}_by_{how}") for how, cube in _CUBES.items())
+    return [rewrite(exact, name=f"gelu_{name}")(_gelu), *(make(_fast_gelu) for make in approximations)]
+
+
+_CUBES: dict[str, _Formula] = {
+    "pow": lambda op, x: op.Pow(x, exponent=3.0),
+    "mul": lambda op, x: op.Mul(x, op.Mul(x, x)),
+}
+_PRODUCTS: dict[str, _Formula] = {
+    "halving_last": lambda op, x, gate, half: op.Scale(op.Mul(x, gate), scale=half),
+    "halving_x": lambda op, x, gate, half: op.Mul(op.Scale(x, scale=half), gate),
+    "halving_gate": lambda op, x, gate, half: op.Mul(x, op.Scale(gate, scale=half)),
+}
+
+recognize_gelu = Pipeline(
+    [rule for name, product in _PRODUCTS.items() for rule in _gelu_rules(name, product)], name="recognize_gelu"
+)
+recognize_gelu.__doc__ = "Turn x (1 + erf(x / √2)) / 2 into Gelu, and its approximation by tanh into the fast Gelu."
