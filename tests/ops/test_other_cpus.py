@@ -28,7 +28,8 @@ def test_float16_conversions_match_numpys():
 
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this is the inner run")
 def test_generic_vectors():
-    tests = __file__, f"{Path(__file__).with_name('test_product.py')}::test_fc_and_its_gradient"
+    products = "test_product.py::test_fc_and_its_gradient", "test_int8.py::test_extreme_values_do_not_saturate"
+    tests = __file__, *(Path(__file__).with_name(name) for name in products)
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     done = subprocess.run([sys.executable, "-m", "pytest", *tests], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

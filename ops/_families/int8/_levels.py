@@ -46,6 +46,10 @@ def lowering_of(definition: Operator) -> Callable[..., None]:
     return cast("Callable[..., None]", definition.lower)
 
 
+def reference_of(definition: Operator) -> Callable[..., Array]:
+    return cast("Callable[..., Array]", definition.reference)
+
+
 def real(X: Array) -> Array:
     """The values that X stands for, in float64."""
     scale, zero_point, storage = levels(X)

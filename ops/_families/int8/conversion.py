@@ -53,7 +53,7 @@ def to_floats(steps: Steps, X: Tensor, Y: Tensor) -> None:
 def floats_like(steps: Steps, X: Tensor) -> Tensor:
     """Room for float32 values in the shape and layout of X."""
     room = steps.scratch(X.shape, np.float32)
-    return Tensor(room, room.buffer, channels_last=X.channels_last)
+    return Tensor(Spec(X.shape, np.float32, label=X.label), room.buffer, channels_last=X.channels_last)
 
 
 @operator(

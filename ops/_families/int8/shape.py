@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
-import numpy as np
-
-from netbrew.ops._families.int8._levels import Levels, lowering_of, quantized, to
+from netbrew.ops._families.int8._levels import Levels, lowering_of, quantized, reference_of, to
 from netbrew.ops._families.shape.concat import Concat, Seam
 from netbrew.ops._families.shape.pixels import ResizeNearest, Scales
 from netbrew.ops._families.shape.reshape import Flatten, Reshape
@@ -16,7 +15,6 @@ from netbrew.ops._families.shape.transpose import ChannelShuffle, Transpose
 from netbrew.ops.kit import (
     INDICES,
     QUANTIZED,
-    Array,
     Operator,
     OperatorError,
     Options,
@@ -24,8 +22,6 @@ from netbrew.ops.kit import (
     Sample,
     ShapeError,
     Spec,
-    Steps,
-    Tensor,
     operator,
     type_name,
 )
@@ -70,9 +66,25 @@ def Int8Transpose(X: Spec, *, axes: tuple[int, ...] = (), out: Levels) -> Spec:
     return Spec(Transpose.rule(X, axes=axes).shape, out.kept(X))
 
 
-@_like(Slice, samples=[Sample(_IMAGE, starts=[0, 1, 0, 2], ends=[-1, 2, -1, -2], **to())])
-def Int8Slice(X: Spec, *bounds: Spec, cut: Cut, out: Levels) -> Spec:
-    """Slice for a quantized tensor."""
+@dataclass(frozen=True)
+class _Cut(Cut):
+    dim: int | None = None
+    start_idx: int = 0
+    end_idx: int = -1
+
+    def ranges(self, X: Spec, bounds: Sequence[Spec]) -> list[range]:
+        if self.dim is None:
+            return super().ranges(X, bounds)
+        before = X.axis(self.dim, "dim")
+        return Cut((*[0] * before, self.start_idx), (*[-1] * before, self.end_idx)).ranges(X, bounds)
+
+
+@_like(
+    Slice,
+    samples=[Sample(_IMAGE, starts=[0, 1, 0, 2], ends=[-1, 2, -1, -2], **to()), Sample(_IMAGE, dim=3, start_idx=2)],
+)
+def Int8Slice(X: Spec, *bounds: Spec, cut: _Cut, out: Levels) -> Spec:
+    """Slice for a quantized tensor. `start_idx` and `end_idx` cut the axis `dim` alone."""
     return Spec(Slice.rule(X, *bounds, cut=cut).shape, out.kept(X))
 
 
@@ -113,38 +125,26 @@ def Int8Concat(X: Spec, *more: Spec, seam: _Seam, out: Levels) -> Any:
 class _Enlarging(Scales):
     output_size: tuple[int, ...] = ()
 
-    def on(self, X: Spec, order: str) -> Scales:
+    def on(self, X: Spec) -> Scales:
         X.require_rank(4, 4)
         if not self.output_size:
             return self
         if len(self.output_size) != 2 or min(self.output_size) < 1:
             raise OperatorError(f"output_size must be a height and a width, not {list(self.output_size)}")
-        sizes = zip(self.output_size, (X.shape[order.index(letter)] for letter in "HW"), strict=True)
+        sizes = zip(self.output_size, X.shape[1:3], strict=True)
         return Scales(*(wanted // max(size, 1) or 2**-63 for wanted, size in sizes))  # that last gives no pixels
 
 
 @operator(
     types=QUANTIZED,
-    images="X Y",
+    lower=lambda steps, X, Y, factors: lowering_of(ResizeNearest)(steps, X, None, Y, factors.on(X)),
+    reference=lambda X, factors: reference_of(ResizeNearest)(X, None, factors.on(Spec.of(X)), "NHWC"),
     samples=[
         Sample(_IMAGE, height_scale=1.5, width_scale=2.0, **to()),
-        Sample(_IMAGE, output_size=[4, 12], order="NCHW"),
+        Sample(_IMAGE, output_size=[7, 6], order="NHWC"),
         Refused(_IMAGE, output_size=[4], says="a height and a width"),
     ],
 )
-def Int8ResizeNearest(X: Spec, *, factors: _Enlarging, order: Literal["NCHW", "NHWC"] = "NHWC", out: Levels) -> Spec:
+def Int8ResizeNearest(X: Spec, *, factors: _Enlarging, order: Literal["NHWC"] = "NHWC", out: Levels) -> Spec:
     """ResizeNearest for a quantized tensor. As in Caffe2, `output_size` is rounded down to multiples of X's size."""
-    return Spec(factors.on(X, order).resized(X, order).shape, out.kept(X))
-
-
-@Int8ResizeNearest.lowering
-def _(steps: Steps, X: Tensor, Y: Tensor, factors: _Enlarging, order: str) -> None:
-    lowering_of(ResizeNearest)(steps, X, None, Y, factors.on(X, order))
-
-
-@Int8ResizeNearest.in_numpy
-def _(X: Array, factors: _Enlarging, order: str) -> Array:
-    scales = factors.on(Spec.of(X), order)
-    for axis, scale in (order.index("H"), scales.height_scale), (order.index("W"), scales.width_scale):
-        X = X.take((np.arange(int(X.shape[axis] * scale)) / scale).astype(int), axis)
-    return X
+    return Spec(factors.on(X).resized(X, order).shape, out.kept(X))
