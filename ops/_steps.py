@@ -154,6 +154,10 @@ class Steps:
             self._include(body.preparation, range(1), homes)
         self._include(body.each_run, turns, homes)
 
+    def include(self, code: Code) -> None:
+        """Add calls that were recorded elsewhere, and whose sizes are the same on every run."""
+        self._include(code, range(1), {})
+
     def _include(self, body: Code, turns: range, homes: Mapping[Buffer, Moving]) -> None:
         code = self._code
         require_fit(len(turns) * len(body.words) * 64, f"a loop of {len(turns)} turns")

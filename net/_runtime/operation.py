@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from netbrew.net._runtime.blob import Blob, Form
-from netbrew.ops._fusion import Fused
+from netbrew.ops._fusion.group import Group
 from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, aligned, layout_matters
 from netbrew.ops.kit import STRING, Spec, Steps, Tensor, ValuesNeeded
 from netbrew.ops.vector import moves
@@ -70,10 +70,10 @@ class Prepared:
 
 
 class Operation:
-    def __init__(self, call: Call | Fused, index: int, seed: int, wanted: Sequence[bool]) -> None:
+    def __init__(self, call: Call | Group, index: int, seed: int, wanted: Sequence[bool]) -> None:
         self.call = call
         self.index = index  # in the user's NetDef
-        self.parts: list[Operation] = []  # what a fused call falls back on
+        self.parts: list[Operation] = []  # what a group falls back on
         self.seed = seed
         self.wanted = wanted
         self._lowerings: dict[Hashable, Lowered] = {}

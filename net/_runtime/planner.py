@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from netbrew.net._runtime.blob import Blob, Form
 from netbrew.net._runtime.operation import CACHED_SHAPES, Operation
@@ -14,6 +14,7 @@ from netbrew.ops._size import Count, Size
 from netbrew.ops.kit import ValuesNeeded
 
 _LEAST_FREE = 8  # shorter inputs get exact plans, as operators treat lengths like 0 and 1 apart
+_RESTLESS = 3  # a blob that has changed before so many runs in a row is data, not a weight
 _RANGES = 4  # plans that differ only in the lengths that they allow
 
 
@@ -32,6 +33,18 @@ class Planner:
         self._last: dict[str, Form] = {}
         self._free: set[str] = set()
         self._pinned: set[str] = set()
+        self._restless: set[str] = set()
+        self._changes: dict[str, tuple[int, int, int]] = {}  # a version, the run that first saw it, and the streak
+
+    def note_sources(self, blobs: Iterable[Blob], run: int) -> None:
+        """This run has prepared from these blobs. Preparing for every run costs more than doing that work within it."""
+        for blob in blobs:
+            version, seen, streak = self._changes.get(name := blob.name, (-1, 0, 0))
+            if blob.version != version:
+                self._changes[name] = blob.version, run, (streak := streak + 1 if seen == run - 1 else 1)
+                if streak > _RESTLESS:
+                    self._restless.add(name)
+                    self._plans = {}
 
     def plan(self) -> tuple[Plan, dict[Count, int]]:
         """A plan for the blobs as they are now, and the values of its counts."""
@@ -92,7 +105,8 @@ class Planner:
         def form_of(name: str) -> Form:
             form = self._read(name).require()
             shape = (Size(counts[name]), *form.shape[1:]) if name in counts else form.shape
-            return form._replace(shape=shape, steady=not program.once and name not in program.written)  # type: ignore[arg-type]
+            steady = not program.once and name not in program.written and name not in self._restless
+            return form._replace(shape=shape, steady=steady)  # type: ignore[arg-type]
 
         plan, stop = Plan(pool.threads, counts), self._start
         while stop < self.stop and not program.operations[stop].call.operator.host:

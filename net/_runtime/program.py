@@ -9,7 +9,7 @@ from typing import TypeVar
 from netbrew.net._runtime.fusion import fuse
 from netbrew.net._runtime.operation import Operation
 from netbrew.ops import BlobError, NetError
-from netbrew.ops._fusion import Fused
+from netbrew.ops._fusion.group import Group
 from netbrew.ops._machine import Call, did_you_mean, seed_for
 from netbrew.ops._nesting import named_nets
 from netbrew.proto import caffe2_pb2
@@ -124,11 +124,11 @@ def _seeded(net: caffe2_pb2.NetDef, outer: caffe2_pb2.NetDef, *place: int) -> ca
     return copy
 
 
-def _operation(call: Call | Fused, wanted: list[bool], places: dict[Call, tuple[int, int]]) -> Operation:
+def _operation(call: Call | Group, wanted: list[bool], places: dict[Call, tuple[int, int]]) -> Operation:
     """`places` has each operator's position and seed."""
     if isinstance(call, Call):
         return Operation(call, *places[call], wanted)
-    parts = [_operation(call.shorter, [True], places), _operation(call.last, wanted, places)]
-    operation = Operation(call, parts[0].index, 0, wanted)
-    operation.parts = parts
+    operation = Operation(call, *places[call.lead], wanted)
+    operation.parts = [_operation(part, [True], places) for part in call.fallback[:-1]]
+    operation.parts.append(_operation(call.fallback[-1], wanted, places))
     return operation

@@ -161,6 +161,7 @@ class _Stretch:
         self._start = start
         self._planner = Planner(runner.program, start, functools.partial(Runner.read, self._runner))
         self._counts: dict[Count, int] = {}
+        self._runs = 0
         self._generation: object = None
         self._plan: Plan
         self._table: LinkedTable
@@ -169,6 +170,7 @@ class _Stretch:
 
     def run(self) -> int:
         now = generation.now  # whatever changes from here on brings the next run back to `_bind`
+        self._runs += 1
         rebound = self._generation is not now or self._plan.threads != pool.threads
         if rebound and not self._bind():
             return self._runner.run_on_host(self._start)
@@ -217,6 +219,7 @@ class _Stretch:
         prepared = []
         for number, piece in enumerate(plan.preparing):
             sources = tuple(blobs[piece.operation.call.inputs[index]] for index in piece.lowered.sources)
+            self._planner.note_sources(sources, self._runs)
             known = plan.prepared and plan.prepared[number].sources == sources
             prepared.append(plan.prepared[number] if known else piece.operation.prepared(piece.lowered, sources))
             try:

@@ -120,15 +120,16 @@ def _serve(board: int, own: int) -> int:
 
 
 @functools.cache
-def _native(function: Callable[..., int]) -> Any:
+def native(function: Callable[..., int]) -> Any:
+    """A function of words, compiled."""
     name = jit.unique_name(function.__name__, function)
     return jit.compile_native(jit.renamed(function, name), function.__code__.co_argcount)
 
 
 def walk_function() -> Callable[[int], int]:
     """`_walk`, compiled. Like every ctypes call, it releases the GIL."""
-    return _native(_walk).ctypes  # type: ignore[no-any-return]
+    return native(_walk).ctypes  # type: ignore[no-any-return]
 
 
 def serve_function() -> Callable[[int, int], int]:
-    return _native(_serve).ctypes  # type: ignore[no-any-return]
+    return native(_serve).ctypes  # type: ignore[no-any-return]

@@ -208,8 +208,9 @@ class Product:
         writes = _dense_strides(sizes, depth * columns.size)
         with steps.derived_from(self.B):
             packed = steps.scratch((*sizes, depth * columns.size), self.B.dtype)
-            last = (panels - 1) * panel
-            for first, count, width in (0, panels - 1, panel), (last, 1, columns.size - last):
+            whole = panels - (panels * panel != columns.size)
+            last = whole * panel
+            for first, count, width in (0, whole, panel), (last, 1, columns.size - last):
                 shape = [count, *(loop.size for loop in down), width]
                 source = [*reads, panel * columns.b, *(loop.b for loop in down), columns.b]
                 moves.copy_strided(

@@ -27,6 +27,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "decay",
     "erf",
     "erfc",
     "exp",
@@ -137,6 +138,18 @@ def _exp_of_sum(x: Vec, extra: Vec) -> Vec:
 @_float32_only
 def exp(x: Vec) -> Vec:
     return _exp_of_sum(x, -0.0)  # adding -0.0 changes nothing, so LLVM drops it
+
+
+def _decay(x: Vec) -> Vec:
+    k, q = _exp_parts(maximum(x, -88), -0.0)  # there 2^k, in one factor, comes out as 0
+    scale = _two_to(k)
+    return q * scale + scale
+
+
+@generic
+def decay(x: Any) -> Vec:
+    """exp(x) for an x that isn't positive. It is cheaper, and gives 0 for the denormals, which are slow to use."""
+    return _decay if x.dtype == types.float32 else lambda x: exp(x)
 
 
 @_float32_only

@@ -62,10 +62,10 @@ def softmax_row(X: Rows, Y: Rows, row: int) -> tuple[Any, Any]:
     for i in range(first, last, LANES):
         peaks = maximum(peaks, load(X, i, LANES))
     peak = largest(peaks)
-    tail = where(iota() < count, vmath.exp(where(iota() < count, tail - peak, 0)), 0)
+    tail = where(iota() < count, vmath.decay(where(iota() < count, tail - peak, 0)), 0)
     sums = convert(tail, np.float64)
     for i in range(first, last, LANES):
-        grown = vmath.exp(load(X, i, LANES) - peak)
+        grown = vmath.decay(load(X, i, LANES) - peak)
         store(Y, i, grown, LANES)
         sums += convert(grown, sums)
     divisor = total(sums)
@@ -82,12 +82,14 @@ def _softmax(X: Rows, Y: Rows, start: int, stop: int) -> None:
         softmax_row(X, Y, row)
 
 
+def softmax_rows(steps: Steps, X: Tensor, Y: Tensor) -> None:
+    steps.run(_softmax, X, Y, cost=POLYNOMIAL * X.shape[0] * (X.shape[1] + 2 * LANES))
+
+
 @Softmax.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, axis: int) -> None:
     if X.size:
-        rows, width = X.fold(X.axis(axis))
-        cost = POLYNOMIAL * rows * (width + 2 * LANES)
-        steps.run(_softmax, X.reshape(rows, width), Y.reshape(rows, width), cost=cost)
+        softmax_rows(steps, *(tensor.reshape(*X.fold(X.axis(axis))) for tensor in (X, Y)))
 
 
 @operator(outputs="dX", inplace={"dX": "Y dY"})

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
 
 from netbrew.ops._call import Call
-from netbrew.ops._errors import ShapeError
 from netbrew.ops._families.norm.batch import Settings, factor_and_offset
+from netbrew.ops._fusion.group import Group, Unsuited
 from netbrew.ops._native.kernel import Flat, kernel
 from netbrew.ops._slots import call_by_name, parameters
 from netbrew.ops._spec import Spec
@@ -17,12 +16,10 @@ from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector.product import Finish
 
-T = TypeVar("T")
-
 
 def _affine(steps: Steps, finish: Finish, Y: Tensor, scale: Tensor, bias: Tensor, order: str) -> Finish:
     if Y.ndim > 2 and Y.channels_last != (order == "NCHW"):
-        raise ShapeError("its channels aren't the product's columns")
+        raise Unsuited  # its channels aren't the product's columns
     if not finish.scale and not finish.bias:
         return replace(finish, scale=scale, bias=bias)
     with steps.derived_from(finish.scale, finish.bias, scale, bias):
@@ -55,67 +52,54 @@ _FOLLOWERS: dict[str, tuple[int, Callable[..., Finish]]] = {
 }
 
 
-class Fused:
-    """Stands in for a Call. Where the shapes don't suit it, it raises, and `shorter` and `last` must run apart."""
+class Chain(Group):
+    """A product, and then followers that each read the output before them."""
 
-    def __init__(self, shorter: Call | Fused, last: Call, slot: int) -> None:
-        """`last` reads the output of `shorter` as its input number `slot`."""
-        self.shorter, self.last = shorter, last
-        self._slot = slot
-        self.operator: Any = shorter.operator
-        self.inputs: list[str] = [*shorter.inputs, *last.inputs[:slot], *last.inputs[slot + 1 :]]
-        self.outputs = last.outputs
+    def __init__(self, *calls: Call) -> None:
+        self.calls = calls
+        super().__init__(*calls, lead=calls[0])
+        self.fallback = (Chain(*calls[:-1]), calls[-1]) if len(calls) > 2 else calls
 
     @staticmethod
     def can_lead(call: Call) -> bool:
         return call.operator.lower is not None and "finish" in parameters(call.operator.lower)
 
     @staticmethod
-    def can_follow(chain: Call | Fused, call: Call, slot: int) -> bool:
+    def can_follow(earlier: Sequence[Call], call: Call, slot: int) -> bool:
+        """`call` reads the output of the earlier ones as its input number `slot`."""
         if call.operator.name not in _FOLLOWERS or len(call.outputs) != 1:  # SpatialBN has more while it trains
             return False
         stage = _FOLLOWERS[call.operator.name][0]
-        reached = _FOLLOWERS[chain.last.operator.name][0] if isinstance(chain, Fused) else 0
+        reached = _FOLLOWERS[earlier[-1].operator.name][0] if len(earlier) > 1 else 0
         return (len(call.inputs) == 2 if stage == 1 else slot == 0) and (stage > reached or stage == reached == 0)
 
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
-        earlier, others = self._split(inputs)
-        (product,) = self.shorter.infer(earlier)
-        results = self.last.infer(self._beside(others, product))
-        results[0].require_shape(product.shape)
-        return results
+        flow = self.flow(inputs)
+        if any(made[0].shape != flow[0][1][0].shape for _, made in flow):
+            raise Unsuited
+        return flow[-1][1]
 
     def layouts(
         self, inputs: Sequence[Spec], outputs: Sequence[Spec], channels_last: Sequence[bool]
     ) -> tuple[list[bool], list[bool]]:
-        earlier, others = self._split(inputs)
-        last_in, last_out = self.shorter.layouts(earlier, outputs, self._split(channels_last)[0])
-        return [*last_in, *(last_out[0] and spec.shape == outputs[0].shape for spec in others)], last_out
-
-    def may_overwrite(self, output: int) -> list[int]:
-        return []
+        """The product's. A residual is stored like the output."""
+        count = len(self.lead.inputs)
+        last_in, last_out = self.lead.layouts(inputs[:count], outputs, channels_last[:count])
+        return [*last_in, *(last_out[0] and spec.shape == outputs[0].shape for spec in inputs[count:])], last_out
 
     def lower(self, steps: Steps, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        (head, own), *followers = self._members(inputs)
-        finish = Finish(bias=head.operator.inputs.bind(own)["b"])
-        for call, given in followers:
+        own = inputs[: len(self.lead.inputs)]
+        self.lead.lower(steps, own, outputs, finish=self.finish(steps, inputs, outputs[0]))
+
+    def finish(self, steps: Steps, inputs: Sequence[Tensor], Y: Tensor) -> Finish:
+        """The product's bias, and all that the followers do."""
+        finish = Finish(bias=self.lead.operator.inputs.bind(inputs[: len(self.lead.inputs)])["b"])
+        for call, sources in zip(self.calls[1:], self.sources[1:], strict=True):
+            given = [inputs[source] if isinstance(source, int) else None for source in sources]
             others = [tensor for tensor in given if tensor is not None]
-            named = call.arguments | call.operator.inputs.bind(given) | {"Y": outputs[0], "others": others}
+            named = call.arguments | call.operator.inputs.bind(given) | {"Y": Y, "others": others}
             finish = call_by_name(_FOLLOWERS[call.operator.name][1], named, steps, finish)
-        head.lower(steps, own, outputs, finish=finish)
-
-    def _members(self, inputs: Sequence[Tensor]) -> Iterator[tuple[Call, list[Any]]]:
-        """Each operator with its inputs, of which the one that never reaches memory is None."""
-        earlier, others = self._split(inputs)
-        yield from self.shorter._members(earlier) if isinstance(self.shorter, Fused) else [(self.shorter, earlier)]
-        yield self.last, self._beside(others, None)
-
-    def _split(self, items: Sequence[T]) -> tuple[list[T], list[T]]:
-        count = len(self.shorter.inputs)
-        return list(items[:count]), list(items[count:])
-
-    def _beside(self, others: list[Any], product: Any) -> list[Any]:
-        return [*others[: self._slot], product, *others[self._slot :]]
+        return finish
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Groups of operators that run faster as one. The runtime finds them in a net, and these classes lower them."""
