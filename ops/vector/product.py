@@ -27,7 +27,7 @@ from netbrew.ops.vector.simd import LANES, Vec, load, maximum, minimum, store
 
 __all__ = ["Finish", "Loop", "Product", "cut", "finished"]
 
-_DEPTH_BLOCK = 512
+_DEPTH_BLOCK = 1024
 _CACHED = 48 * 1024  # elements of one operand that stay in the second-level cache beside the others
 _WIDEST_UNPACKED = 128  # a longer stride of B wastes cache sets
 

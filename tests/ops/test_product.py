@@ -105,6 +105,9 @@ def test_a_nan_stays_in_its_row():
         ((1, 96, 14, 15), (80, 96, 3, 3), {"pads": [0, 2, 3, 0]}),  # Winograd, with too few patches to share
         ((2, 35, 9, 61), (35, 1, 3, 3), {"group": 35, "pad": 1}),  # depthwise, over several strips
         ((2, 35, 8, 61), (35, 1, 3, 3), {"group": 35, "pads": [2, 0, 1, 2], "stride": 2}),
+        ((2, 35, 8, 30), (35, 1, 3, 3), {"group": 35, "pads": [4, 0, 1, 1], "stride": 2}),
+        ((1, 17, 3, 7), (17, 1, 7, 7), {"group": 17, "pad": 3}),
+        ((2, 16, 9, 17), (16, 1, 2, 5), {"group": 16, "pads": [0, 2, 1, 1], "strides": [3, 2]}),
         ((70, 3, 40, 40), (9, 3, 5, 5), {}),  # the input's gradient is spread, a few images at a time
     ],
 )

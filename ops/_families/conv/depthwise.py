@@ -1,92 +1,107 @@
-"""The commonest depthwise convolution: 3x3, with a stride of 1 or 2.
+"""Depthwise convolutions of images, with a small window and a stride of 1 or 2.
 
-For one vector of channels the nine weights stay in registers, and each column of inputs is loaded once and added to
-all the outputs that it reaches.
+A strip of neighbouring outputs stays in registers, so each input is loaded once for all the outputs that it reaches.
+Channels are the inner loop, which goes through memory in order.
 """
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+from numba import types
+from numba.core import cgutils
+
 from netbrew.ops._families.conv.window import Geometry
-from netbrew.ops.kit import Flat, Rank4, Rows, Steps, Tensor, inline, kernel
+from netbrew.ops.kit import Flat, Kernel, Rank4, Rows, Steps, Tensor, intrinsic, kernel
+from netbrew.ops.vector._emit import call, load_all, spread
 from netbrew.ops.vector.product import Finish
-from netbrew.ops.vector.simd import LANES, Vec, fma, load, maximum, minimum, prefetch, splat, store, zeros
+from netbrew.ops.vector.simd import LANES, load, maximum, minimum, prefetch, splat, store, zeros
 
-_STRIP = 28  # pixels whose inputs stay in the first-level cache while all their channels are done
-
-Three = tuple[Vec, Vec, Vec]
+_STRIP = 7  # with the widest window's weights, it fills 16 registers
 
 
 def suits(g: Geometry) -> bool:
-    is_plain = g.kernel == (3, 3) and g.dilation == (1, 1) and g.stride in ((1, 1), (2, 2))
-    return is_plain and g.channels >= LANES and min(g.input) > 0 and max(*g.before, *g.after) <= 2
+    if len(g.kernel) != 2 or g.kernel[1] not in (3, 5, 7) or g.stride[1] > 2 or g.dilation != (1, 1):
+        return False
+    overhang = (g.output[1] - 1) * g.stride[1] + g.kernel[1] - g.before[1] - g.input[1]
+    return g.channels >= LANES and g.output[1] >= _STRIP and max(g.before[1], overhang) <= g.kernel[1] // 2
 
 
 def convolve(steps: Steps, g: Geometry, X: Tensor, weights: Tensor, Y: Tensor, finish: Finish) -> None:
     """`weights` has a row for each tap."""
-    lines = g.batch * g.output[0]
-    steps.run(_convolve, X, weights, Y, g.stride[0], *g.before, lines, *finish.arguments, cost=4 * Y.size)
+    lines, cost = g.batch * g.output[0], Y.size * (2 + weights.shape[0] // 4)
+    steps.run(
+        _convolver(g.kernel[1], g.stride[1]), X, weights, Y, g.stride[0], *g.before, lines, *finish.arguments, cost=cost
+    )
 
 
-@inline
-def _dot(weights: Three, column: Three, total: Vec) -> Vec:
-    return fma(weights[2], column[2], fma(weights[1], column[1], fma(weights[0], column[0], total)))
+def _row_adder(taps: int, stride: int) -> Callable[..., Any]:
+    """An intrinsic that adds one row of the window to a strip's sums. Only the columns `first` to `end` exist."""
+    span, edge = (_STRIP - 1) * stride + taps, taps // 2
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        sums, (step, first, end) = cgutils.unpack_tuple(b, args[0]), args[5:]
+        pixels, weights = (
+            b.gep(context.make_array(signature.args[i])(context, b, args[i]).data, [args[i + 1]]) for i in (1, 3)
+        )
+        vector, number = sums[0].type, step.type
+        fma = f"llvm.fmuladd.v{LANES}{vector.element.intrinsic_name}"
+
+        def read(start: Any, column: Any) -> Any:
+            return load_all(b, b.gep(start, [b.mul(step, column)]))
+
+        row = [read(weights, number(tap)) for tap in range(taps)]
+        for column in range(span):
+            if edge <= column < span - edge:
+                x = read(pixels, number(column))
+            else:
+                exists = b.and_(b.icmp_signed(">=", number(column), first), b.icmp_signed("<", number(column), end))
+                x = b.select(
+                    spread(b, exists), read(pixels, b.select(exists, number(column), number(edge))), vector(None)
+                )
+            for output in range(_STRIP):
+                if 0 <= (tap := column - output * stride) < taps:
+                    sums[output] = call(b, fma, vector, x, row[tap], sums[output])
+        return context.make_tuple(b, signature.return_type, sums)
+
+    def define(typing: Any, sums: Any, X: Any, at: Any, W: Any, w_at: Any, step: Any, first: Any, end: Any) -> Any:
+        return sums(sums, X, types.int64, W, *[types.int64] * 4), emit
+
+    return intrinsic(define)
 
 
-@inline
-def _column(X: Rank4, rows: tuple[int, int, int], x: int, c: int) -> Three:
-    if 0 <= x < X.shape[2]:
-        at = x * X.shape[3] + c
-        prefetch(X, 2 * rows[2] - rows[1] + at)
-        return load(X, rows[0] + at, LANES), load(X, rows[1] + at, LANES), load(X, rows[2] + at, LANES)
-    return zeros(X), zeros(X), zeros(X)
+@functools.cache
+def _convolver(taps: int, stride: int) -> Kernel:
+    add_row, ahead = _row_adder(taps, stride), _STRIP * stride // 2 + 1
 
+    @kernel(split="lines")
+    def convolve_depthwise(
+        X: Rank4, weights: Rows, Y: Rank4, row_stride: int, top: int, left: int, lines: int,
+        scale: Flat, bias: Flat, addend: Flat, low: float, high: float, start: int, stop: int,
+    ) -> None:  # fmt: skip
+        (_, height, width, channels), outputs, rows = X.shape, Y.shape[2], len(weights) // taps
+        pitch, zero = width * channels, zeros(X)
+        for line in range(start, stop):
+            n, y = line // Y.shape[1], line % Y.shape[1] * row_stride - top
+            for next_first in range(0, outputs, _STRIP):
+                first = min(next_first, outputs - _STRIP)  # the last strip steps back to be whole
+                x = first * stride - left
+                read, write = (n * height + y) * pitch + x * channels, (line * outputs + first) * channels
+                for next_c in range(0, channels, LANES):
+                    c = min(next_c, channels - LANES)  # and so does the last vector
+                    sums = zero, zero, zero, zero, zero, zero, zero
+                    for row in range(max(0, -y), min(rows, height - y)):
+                        at, tap = read + row * pitch + c, row * taps * channels + c
+                        sums = add_row(sums, X, at, weights, tap, channels, -x, width - x)
+                    for i in range(ahead):  # some of the row that the next line adds
+                        prefetch(X, read + (rows + row_stride - 1) * pitch + 2 * (c * ahead + i * LANES))
+                    factor = load(scale, c, LANES) if len(scale) else splat(1, X)
+                    offset = load(bias, c, LANES) if len(bias) else zero
+                    for i in range(_STRIP):
+                        at, total = write + i * channels + c, sums[i] * factor + offset
+                        total = total + load(addend, at, LANES) if len(addend) else total
+                        store(Y, at, minimum(maximum(total, low), high), LANES)
 
-@inline
-def _taps(weights: Rows, column: int, c: int, factors: Three) -> Three:
-    at, step = column * weights.shape[1] + c, 3 * weights.shape[1]
-    top, middle, bottom = load(weights, at, LANES), load(weights, at + step, LANES), load(weights, at + 2 * step, LANES)
-    return top * factors[0], middle * factors[1], bottom * factors[2]
-
-
-@inline
-def _emit(Y: Rank4, at: int, total: Vec, ending: tuple[Any, ...]) -> None:
-    addend, low, high = ending
-    store(Y, at, minimum(maximum(total + load(addend, at, LANES) if len(addend) else total, low), high), LANES)
-
-
-@kernel(split="lines")
-def _convolve(
-    X: Rank4, weights: Rows, Y: Rank4, stride: int, top: int, left: int, lines: int,
-    scale: Flat, bias: Flat, addend: Flat, low: float, high: float, start: int, stop: int,
-) -> None:  # fmt: skip
-    (_, height, _, channels), width, pitch, ending = X.shape, Y.shape[2], X.shape[2] * X.shape[3], (addend, low, high)
-    for line in range(start, stop):
-        n, y = line // Y.shape[1], line % Y.shape[1] * stride - top
-        # A row of the padding is stood in for by the nearest real one, with weights of zero.
-        nearest = min(max(y, 0), height - 1), min(max(y + 1, 0), height - 1), min(max(y + 2, 0), height - 1)
-        rows = (n * height + nearest[0]) * pitch, (n * height + nearest[1]) * pitch, (n * height + nearest[2]) * pitch
-        for first in range(0, width, _STRIP):
-            count = min(_STRIP, width - first)
-            for next_c in range(0, channels, LANES):
-                c = min(next_c, channels - LANES)  # the last vector steps back to be whole
-                factor = load(scale, c, LANES) if len(scale) else splat(1, X)
-                offset = load(bias, c, LANES) if len(bias) else zeros(X)
-                factors = factor * (nearest[0] == y), factor * (nearest[1] == y + 1), factor * (nearest[2] == y + 2)
-                w0, w1, w2 = _taps(weights, 0, c, factors), _taps(weights, 1, c, factors), _taps(weights, 2, c, factors)
-                x, at = first * stride - left, (line * width + first) * channels + c
-                pending = _dot(w0, _column(X, rows, x, c), offset)
-                if stride == 1:
-                    column = _column(X, rows, x + 1, c)
-                    pending, later = _dot(w1, column, pending), _dot(w0, column, offset)
-                    for i in range(count):
-                        column = _column(X, rows, x + i + 2, c)
-                        _emit(Y, at + i * channels, _dot(w2, column, pending), ending)
-                        pending, later = _dot(w1, column, later), _dot(w0, column, offset)
-                else:
-                    for i in range(count):
-                        pending = _dot(w1, _column(X, rows, x + 2 * i + 1, c), pending)
-                        column = _column(X, rows, x + 2 * i + 2, c)
-                        _emit(Y, at + i * channels, _dot(w2, column, pending), ending)
-                        pending = _dot(w0, column, offset)
+    return convolve_depthwise
