@@ -2,20 +2,77 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
-from netbrew.net._cli.files import Model, is_folder
+from netbrew.net._cli import writers
+from netbrew.net._cli.files import Model, is_folder, is_onnx
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.proto import data_type_of
+from netbrew.transforms.show._text import counted, name_text
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 def main(options: Namespace) -> None:
-    if not is_folder(options.output) and options.inputs:
+    exports = is_onnx(options.output)
+    if not exports and not is_folder(options.output) and options.inputs:
         raise ValueError(f"--input is recorded in an init net, so it needs a folder, not {options.output}")
-    model = Model.read(options.net, options.init)
+    if not exports and (options.fetch or options.free_axes):
+        raise ValueError(f"--fetch and --free-axes are for writing ONNX, not {options.output}")
+    if options.verify and not (exports or is_onnx(options.net)):
+        raise ValueError("--verify compares with ONNX Runtime, so NET or OUT must be a .onnx file")
+    model = Model.read(options.net, options.init, options.inputs)
+    inputs = Inputs.parse(options.inputs, model)
+    if exports:
+        _export(model, inputs, options)
+    else:
+        _save(model, inputs, options)
+
+
+def _export(model: Model, inputs: Inputs, options: Namespace) -> None:
+    from netbrew.net import onnx  # it needs an extra
+
+    model.require_utf8()
+    if not options.allow_writes:
+        writers.refuse(model.init_net, "init net")  # it is evaluated
+        if options.verify:
+            writers.refuse(model.net, "net")
+    free_axes = dict(map(_axes, options.free_axes))
+    exported = onnx.export_model(model.init_net, model.net, inputs.given, outputs=options.fetch, free_axes=free_axes)
+    _verify(exported, model, inputs, options)
+    onnx.save_model(exported, options.output)
+    print(f"Wrote {options.output}: {counted(len(exported.graph.node), 'node')}")
+    for role, values in ("input", exported.graph.input), ("output", exported.graph.output):
+        for value in values:
+            dims = (dim.dim_param or dim.dim_value or "?" for dim in value.type.tensor_type.shape.dim)
+            print(f"  {role} {name_text(value.name)}: ({', '.join(map(str, dims))})")
+
+
+def _save(model: Model, inputs: Inputs, options: Namespace) -> None:
+    _verify(options.net, model, inputs, options)
     # As Caffe2's exporter does, the init net ends with zeros for each input.
-    for name, spec in Inputs.parse(options.inputs, model).feedable(model).items():
+    for name, spec in inputs.feedable(model).items():
         zeros = unscoped_operator("ConstantFill", [], [name], shape=spec.shape, dtype=data_type_of(spec.dtype))
         model.init_net.op.append(zeros)
     model.write(options.output)
+    if is_onnx(options.net):
+        print(f"Wrote {options.output}: {counted(len(model.net.op), 'operator')}")
+
+
+def _verify(counterpart: ModelProto | str, model: Model, inputs: Inputs, options: Namespace) -> None:
+    if options.verify:
+        from netbrew.net import onnx
+
+        found = onnx.verify(counterpart, model.init_net, model.net, inputs.given, tolerance=options.tolerance)
+        for name, difference in found.items():
+            print(f"{name_text(name)}: ONNX Runtime agrees, to {difference:.1e} of the largest magnitude")
+
+
+def _axes(text: str) -> tuple[str, list[int]]:
+    if not (match := re.fullmatch(r"(.+)=(\d{1,2}(,\d{1,2})*)?", text, re.ASCII | re.DOTALL)):
+        raise ValueError(f"--free-axes {text}: expected a name and axes, as in data=0,2,3")
+    return match[1], [int(axis) for axis in (match[2] or "").split(",") if axis]

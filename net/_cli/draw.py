@@ -10,6 +10,6 @@ from netbrew.transforms import show
 
 
 def main(options: Namespace) -> None:
-    model = Model.read(options.net, options.init)
+    model = Model.read(options.net, options.init, options.inputs)
     shapes = Inputs.parse(options.inputs, model).shapes
     show.draw(model.net, shapes, init_net=model.init_net).save(options.output)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf.message import EncodeError
 
+from netbrew.net._cli import values
 from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE
+from netbrew.ops._machine import did_you_mean
 from netbrew.proto import FormatError, atomic_write, load_net, save_net
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.proto.nets import TEXT_SUFFIXES
 from netbrew.transforms._nested import nested_nets
 from netbrew.transforms.show._flow import Flow
-from netbrew.transforms.show._text import decoded, quoted
+from netbrew.transforms.show._text import decoded, names_text, quoted
 
 _NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
 
@@ -27,13 +29,17 @@ class Model:
     init_net: NetDef  # with no operator, if there was none to read
 
     @staticmethod
-    def read(path: str, init_path: str | None) -> Model:
+    def read(path: str, init_path: str | None, inputs: Sequence[str] = ()) -> Model:
+        """An ONNX model is imported, for the shapes in the texts of `--input`."""
+        if is_onnx(path):
+            if init_path:
+                raise ValueError(f"{path} holds its own weights, so it takes no --init")
+            return _imported(path, inputs)
         if os.path.isdir(path):
             folder, path = path, _find(path, PREDICT_FILE)
             if not path:
                 raise FileNotFoundError(f"{folder} is a folder with no {PREDICT_FILE}; name the net's file")
             init_path = init_path or _find(folder, INIT_FILE)
-        _refuse_onnx(path)
         return Model(load_net(path), load_net(init_path) if init_path else NetDef())
 
     def require_utf8(self) -> None:
@@ -69,11 +75,16 @@ class Model:
                 os.fsync(file.fileno())
 
 
+def is_onnx(path: str) -> bool:
+    return path.lower().endswith(".onnx") and not os.path.isdir(path)
+
+
 def is_folder(target: str) -> bool:
     """Whether the target is for a pair. A name that suits neither a pair nor a net is refused."""
     if os.path.isdir(target) or target.endswith(("/", os.sep)):
         return True
-    _refuse_onnx(target)
+    if is_onnx(target):
+        raise ValueError(f"{target}: only netbrew convert writes ONNX; save the net in a folder, and convert that")
     suffix = Path(target).suffix.lower()
     if suffix[1:].isalpha() and suffix not in _NET_SUFFIXES:
         raise ValueError(f"{target}: nets are saved as .pb or .pbtxt; for a folder of that name, end it with /")
@@ -98,9 +109,15 @@ def _find(folder: str, name: str) -> str:
     return next((str(path) for path in paths if path.exists()), "")
 
 
-def _refuse_onnx(path: str) -> None:
-    if path.lower().endswith(".onnx"):
-        raise ValueError(f"{path}: ONNX is not supported; netbrew reads and writes .pb and .pbtxt")
+def _imported(path: str, inputs: Sequence[str]) -> Model:
+    from netbrew.net.onnx import import_model  # it needs an extra
+    from netbrew.net.onnx._import.files import load_model
+
+    model = load_model(path)
+    names = [each.name for each in model.graph.input]
+    given = values.parse(inputs, names, lambda name: did_you_mean(name, names) or f"It has {names_text(names)}.")
+    init_net, net = import_model(model, given)
+    return Model(net, init_net)
 
 
 @contextlib.contextmanager

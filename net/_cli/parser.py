@@ -10,6 +10,7 @@ examples:
   netbrew run model/ --input data=x.npy -o out.npz --profile
   netbrew transform model/ --pass fold_batch_norm --input data=1x3x224x224 --verify -o folded/
   netbrew diff model/ folded/
+  netbrew convert model/ --input data=1x3x224x224 --verify -o model.onnx
 
 A folder with init_net.pb and predict_net.pb stands for a net with its init net."""
 
@@ -47,9 +48,16 @@ def build() -> argparse.ArgumentParser:
     _add_target(transform)
     _add_writes(transform)
 
-    convert = command("convert", "save a net as binary or as text, or a pair as a folder")
-    _add_net(convert, "; the folder's init net will record its shape")
-    _add_target(convert)
+    convert = command("convert", "convert to or from ONNX, or save a net as binary, as text or in a folder")
+    _add_net(convert, "; the result records its shape")
+    _add_target(convert, "a .onnx file, ")
+    purpose = "for export: this input's axes of any size, as data=0,2,3, or data= for none (default: the first)"
+    convert.add_argument("--free-axes", action="append", default=[], metavar="NAME=AXES", help=purpose)
+    convert.add_argument("--fetch", action="append", metavar="BLOB", help="export this blob and not the net's outputs")
+    convert.add_argument("--verify", action="store_true", help="write nothing unless ONNX Runtime and netbrew agree")
+    purpose = "for --verify: the share of an output's largest magnitude by which it may differ (default: 0.001)"
+    convert.add_argument("--tolerance", type=float, default=1e-3, metavar="SHARE", help=purpose)
+    _add_writes(convert)
 
     draw = command("draw", "draw a net through Graphviz")
     _add_net(draw)
@@ -72,7 +80,7 @@ def build() -> argparse.ArgumentParser:
 
 
 def _add_net(parser: argparse.ArgumentParser, remark: str = "") -> None:
-    parser.add_argument("net", metavar="NET", help="a net's file (.pb or .pbtxt), or a folder with a pair")
+    parser.add_argument("net", metavar="NET", help="a net's file (.pb, .pbtxt or .onnx), or a folder with a pair")
     parser.add_argument("--init", metavar="INIT", help="the net that fills the weights")
     _add_inputs(parser, remark)
 
@@ -82,8 +90,8 @@ def _add_inputs(parser: argparse.ArgumentParser, remark: str) -> None:
     parser.add_argument("--input", dest="inputs", action="append", default=[], metavar="NAME=VALUE", help=purpose)
 
 
-def _add_target(parser: argparse.ArgumentParser) -> None:
-    purpose = "a folder for a pair, or a .pb or .pbtxt file for a net alone"
+def _add_target(parser: argparse.ArgumentParser, others: str = "") -> None:
+    purpose = f"{others}a folder for a pair, or a .pb or .pbtxt file for a net alone"
     parser.add_argument("-o", "--output", required=True, metavar="OUT", help=purpose)
 
 

@@ -26,7 +26,7 @@ from netbrew.transforms.show._text import name_text, names_text, spec_text
 def main(options: Namespace) -> None:
     if options.output and not options.output.lower().endswith(".npz"):
         raise ValueError(f"{options.output}: the outputs are saved as an archive, whose name must end in .npz")
-    model = Model.read(options.net, options.init)
+    model = Model.read(options.net, options.init, options.inputs)
     model.require_utf8()
     if not options.allow_writes:
         writers.refuse(model.init_net, "init net")

@@ -10,7 +10,7 @@ from netbrew.transforms import show
 
 
 def main(options: Namespace) -> None:
-    model = Model.read(options.net, options.init)
+    model = Model.read(options.net, options.init, options.inputs)
     shapes = Inputs.parse(options.inputs, model).shapes
     if not options.summary:
         print(show.listing(model.net, shapes, init_net=model.init_net), end="\n\n")

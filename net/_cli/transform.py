@@ -28,7 +28,7 @@ _FLAGS = {
 def main(options: Namespace) -> None:
     is_folder(options.output)  # a bad name is refused before the work
     pipeline = Pipeline(map(_configured, options.passes))
-    model = Model.read(options.net, options.init)
+    model = Model.read(options.net, options.init, options.inputs)
     model.require_utf8()
     if not options.allow_writes:
         writers.refuse(model.init_net, "init net")  # folding evaluates it

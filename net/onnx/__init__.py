@@ -1,4 +1,9 @@
-"""ONNX in both directions. Importing this needs the `onnx` extra."""
+"""ONNX in both directions. Importing this needs the `onnx` extra.
+
+model = export_model(init_net, predict_net, {"data": (1, 3, 224, 224)})
+verify(model, init_net, predict_net)
+save_model(model, "model.onnx")
+"""
 
 try:
     import onnx as _onnx  # noqa: F401
@@ -6,5 +11,9 @@ except ModuleNotFoundError:
     raise ModuleNotFoundError('ONNX needs the onnx package: pip install ".[onnx]"', name="onnx") from None
 
 from netbrew.net.onnx._errors import ConversionError
+from netbrew.net.onnx._export.model import export_model
+from netbrew.net.onnx._import import import_model
+from netbrew.net.onnx._saving import save_model
+from netbrew.net.onnx._verify import verify
 
-__all__ = ["ConversionError"]
+__all__ = ["ConversionError", "export_model", "import_model", "save_model", "verify"]

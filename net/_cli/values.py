@@ -1,0 +1,71 @@
+"""The text of `--input`: `name=1x3x224x224` or `name=file.npy`, either of them with an optional `:type`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable
+
+import numpy as np
+
+from netbrew.net._cli import terminal
+from netbrew.ops import BlobError, Spec
+from netbrew.ops._machine import as_tensor
+from netbrew.ops.kit import ANY, STRING, TENSORS, Array, DType, Shape, is_among
+
+_SHAPE = re.compile(r"\d{1,15}(x\d{1,15}){0,31}|scalar", re.ASCII)
+_TYPED = re.compile(r"(.+):(\w+)", re.DOTALL)
+_TYPES = {dtype.name: dtype for dtype in ANY if dtype != STRING}
+
+
+def parse(texts: Iterable[str], names: Collection[str], hint: Callable[[str], str]) -> dict[str, Array | Spec | Shape]:
+    """`hint` says what to do about a name that isn't among `names`."""
+    given = {}
+    for text in texts:
+        # A name may hold "=" as well as a path may.
+        cuts = [match.start() for match in re.finditer("=", text)]
+        if not cuts:
+            raise ValueError(f"--input {text}: expected a name and a value, as in data=1x3x224x224 or data=x.npy")
+        name = next((text[:cut] for cut in cuts if text[:cut] in names), text[: cuts[0]])
+        if name not in names:
+            raise BlobError(f'--input: the net has no blob "{name}"', hint(name))
+        if name in given:
+            raise ValueError(f'--input: "{name}" is given twice')
+        given[name] = _value(text[len(name) + 1 :])
+    return given
+
+
+def _value(text: str) -> Array | Spec | Shape:
+    dtype = None
+    if typed := _TYPED.fullmatch(text):
+        text, dtype = typed[1], _TYPES.get(typed[2])
+        if dtype is None:
+            raise ValueError(f'--input: there is no type "{typed[2]}"; the types are {", ".join(_TYPES)}')
+    if _SHAPE.fullmatch(text):
+        shape = () if text == "scalar" else tuple(map(int, text.split("x")))
+        return shape if dtype is None else Spec(shape, dtype)
+    if not text.lower().endswith(".npy"):
+        raise ValueError(f'--input: "{text}" is neither a shape, such as 1x3x224x224, nor a .npy file')
+    return _load(text, dtype)
+
+
+def _load(path: str, dtype: DType | None) -> Array:
+    with open(path, "rb") as file:
+        try:
+            array = as_tensor(np.lib.format.read_array(file, allow_pickle=False))
+        except Exception as error:  # NumPy's header parser lets several kinds through
+            raise ValueError(f"{path} is not a .npy file of numbers or strings: {error}") from None
+    if dtype is None and array.dtype == np.float64:
+        terminal.note(f"{path} is float64, and is read as float32; write {path}:float64 to keep its type")
+        dtype = np.dtype(np.float32)
+    if dtype is not None and array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if not np.array_equal(
+            *((np.isfinite(array), np.isfinite(converted)) if dtype.kind == "f" else (array, converted))
+        ):
+            raise ValueError(f"{path} has values that {dtype} can't hold")
+        return converted
+    if dtype is not None or not is_among(array.dtype, TENSORS):
+        fix = f"; convert it with {path}:int64" * (array.dtype.kind == "u")
+        raise ValueError(f"{path} holds {array.dtype}, which can't be read as {dtype or 'a tensor'}{fix}")
+    return array

@@ -1,0 +1,130 @@
+"""Arithmetic, logic and casts, element by element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.rules import rule
+from netbrew.net.onnx._export.values import Value
+from netbrew.ops._families.elementwise.broadcast import Broadcasting
+from netbrew.ops._families.elementwise.cast import _dtype
+from netbrew.ops.kit import STRING
+
+_UNARY = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Not Reciprocal Sin Sinh Sqrt Tan"
+_COMPARISONS = {"LT": "Less", "LE": "LessOrEqual", "GT": "Greater", "GE": "GreaterOrEqual"}
+
+
+def _lined_up(g: Builder, A: Value, B: Value, how: Broadcasting) -> Value:
+    """B in the shape that makes NumPy's rule, which is ONNX's, do what Caffe2's older one would."""
+    if not how.broadcast:
+        _ = how.axis, how.axis_str, how.order  # they count only with broadcast=1
+        return B
+    _, axis = how.order, how._first_axis(A.ndim - B.ndim)
+    if not 0 <= axis <= A.ndim - B.ndim or all(dim == 1 for dim in B.dims):
+        return g.reshape(B, [])  # only a single element may stand anywhere
+    return g.widen(B, A.ndim - axis)
+
+
+def _binary(name: str, apply: Callable[[Builder, Value, Value], Value]) -> None:
+    rule(name)(lambda g, A, B, rule: apply(g, A, _lined_up(g, A, B, rule)))
+
+
+def _node(type: str, g: Builder, *inputs: Value) -> Value:
+    return g.emit(type, inputs)[0]
+
+
+def _ordered(type: str, g: Builder, A: Value, B: Value) -> Value:
+    return _node(type, g, *(g.cast(each, np.int32) if each.dtype == bool else each for each in (A, B)))
+
+
+def _bitwise(type: str, g: Builder, A: Value, B: Value) -> Value:
+    return _node(type if A.dtype == bool else f"Bitwise{type}", g, A, B)
+
+
+for _name in _UNARY.split():
+    rule(_name)(lambda g, X, type=_name: g.emit(type, [X]))
+for _name in "Add", "Sub", "Mul", "Div", "And", "Or", "Xor":
+    _binary(_name, functools.partial(_node, _name))
+for _name in "And", "Or", "Xor":
+    _binary(f"Bitwise{_name}", functools.partial(_bitwise, _name))
+for _name, _type in _COMPARISONS.items():
+    _binary(_name, functools.partial(_ordered, _type))
+for _name in "Sum", "Mean", "Max", "Min":
+    rule(_name)(lambda g, X, more, type=_name: _fold(g, type, [X, *more]))
+
+_binary("EQ", lambda g, A, B: g.Equal(A, B))
+_binary("NE", lambda g, A, B: g.Not(g.Equal(A, B)))
+rule("Cbrt")(lambda g, X: g.Sign(X) * g.Pow(g.Abs(X), 1 / 3))
+rule("Cube")(lambda g, X: X * X * X)
+rule("HalfToFloat")(lambda g, X: g.cast(X, np.float32))
+rule("FloatToHalf")(lambda g, X, clip: g.cast(g.Clip(X, -65504, 65504) if clip else X, np.float16))
+rule("IsNaN")(lambda g, X: g.cast(g.IsNaN(X), np.uint8))
+rule("Negative")(lambda g, X: g.Neg(X))
+rule("ReplaceNaN")(lambda g, X, value: g.Where(g.IsNaN(X), value, X))
+rule("Rsqrt")(lambda g, X: g.Reciprocal(g.Sqrt(X)))
+rule("Scale")(lambda g, X, scale: X * scale)
+rule("Sign")(lambda g, X: g.cast(X > 0, X.dtype) - g.cast(X < 0, X.dtype))  # ONNX's keeps a NaN
+rule("Sqr")(lambda g, X: X * X)
+
+
+def _fold(g: Builder, type: str, terms: list[Value]) -> Value:
+    """ONNX's Sum and Mean take no integers, and runtimes fuse an Add more readily."""
+    if type in ("Max", "Min"):
+        return _node(type, g, *terms)
+    return sum(terms[1:], terms[0]) / (len(terms) if type == "Mean" else 1)
+
+
+@rule("WeightedSum", ignores="grad_on_w")
+def weighted_sum(g: Builder, pairs: list[Value]) -> Value:
+    return _fold(g, "Sum", [X * g.reshape(w, []) for X, w in zip(pairs[::2], pairs[1::2], strict=True)])
+
+
+@rule("Pow")
+def power(g: Builder, A: Value, B: Value | None, exponent: float | None, rule: Broadcasting) -> Value:
+    return g.Pow(A, _lined_up(g, A, B or g.constant(exponent, A.dtype), rule))
+
+
+@rule("Log1p")
+def log1p(g: Builder, X: Value) -> Value:
+    """Dividing by what was really added to 1 undoes the rounding of that sum."""
+    shifted = X + 1
+    added = shifted - 1
+    return g.Where(g.Equal(added, 0), X, g.Log(shifted) * g.Where(g.Equal(added, X), 1, X / added))
+
+
+@rule("Logit")
+def logit(g: Builder, X: Value, eps: float) -> Value:
+    p = g.Clip(X, eps, 1 - eps)
+    return g.Log(p / (1 - p))
+
+
+@rule("Clip")
+def clip(g: Builder, X: Value, min: float, max: float) -> Value:
+    limits = np.finfo(X.dtype)
+    return g.Clip(X, *np.clip([min, max], float(limits.min), float(limits.max)).tolist())
+
+
+@rule("Mod")
+def mod(g: Builder, X: Value, divisor: int, sign_follow_divisor: bool) -> Value:
+    wide = g.cast(X, np.int64)  # ONNX's fmod goes through doubles, and loses the low bits of an id
+    return g.cast(g.Mod(wide, divisor) if sign_follow_divisor else wide - wide / divisor * divisor, X.dtype)
+
+
+@rule("Cast", ignores="from_type")
+def cast(g: Builder, X: Value, to: int | str) -> Value:
+    if STRING in (X.dtype, _dtype(to)):
+        raise Refusal("ONNX writes numbers as text in another way")
+    return g.cast(X, _dtype(to))
+
+
+@rule("Where Conditional", ignores="broadcast_on_rows")  # the condition's rank says the same
+def where(g: Builder, condition: Value, A: Value, B: Value) -> Value:
+    condition = g.widen(condition, A.ndim)
+    if A.dtype == bool:  # ONNX Runtime has no such Where
+        return (condition & A) | (g.Not(condition) & B)
+    return g.Where(condition, A, B)

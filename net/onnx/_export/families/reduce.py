@@ -1,0 +1,85 @@
+"""Reductions and rankings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.rules import rule
+from netbrew.net.onnx._export.values import Value
+from netbrew.ops._families.elementwise.broadcast import Broadcasting
+
+
+def _over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    """Over exactly these axes, which may be none. The mean of nothing is 0, as in Caffe2."""
+    chosen = sorted({X.axis(axis) for axis in axes})
+    count = math.prod(X.size(axis) for axis in chosen)
+    if kind == "Mean" and not (isinstance(count, int) and count):
+        return _over(g, "Sum", X, chosen, keepdims) / g.Max(g.cast(count, X.dtype), 1)
+    if not chosen:
+        return g.Abs(X) if kind in ("L1", "L2") else X
+    return g.emit(f"Reduce{kind}", [X, chosen], keepdims=int(keepdims))[0]
+
+
+def _whole(g: Builder, X: Value, average: bool) -> Value:
+    return _over(g, "Mean" if average else "Sum", X, range(X.ndim))
+
+
+def _at_end(g: Builder, kind: str, X: Value, lengths: Value | None, count: int, is_front: bool) -> Value:
+    if lengths is None:
+        return _over(g, kind, X, range(count) if is_front else range(X.ndim - count, X.ndim))
+    X = g.move_axis(X, 0, -1) if is_front else X
+    lengths = g.reshape(g.cast(lengths, np.int64), X.sizes[:-1])
+    is_counted = g.count_to(X.size(-1)) < g.unsqueeze(lengths, [-1])
+    if kind == "Max":
+        return _over(g, "Max", g.Where(is_counted, X, g.slice(X, -1, 0, 1)), [-1])
+    sums = _over(g, "Sum", g.Where(is_counted, X, 0), [-1])
+    return sums / g.cast(g.Max(lengths, 1), X.dtype) if kind == "Mean" else sums
+
+
+for _kind in "Sum", "Mean", "Max", "Min", "L1", "L2":
+    rule(f"Reduce{_kind}")(lambda g, X, axes, keepdims, kind=_kind: _over(g, kind, X, axes or range(X.ndim), keepdims))
+for _kind in "Sum", "Mean", "Max":
+    for _end in "Front", "Back":
+        rule(f"Reduce{_end}{_kind}")(
+            lambda g, X, lengths, num_reduce_dim, kind=_kind, end=_end: _at_end(
+                g, kind, X, lengths, num_reduce_dim, end == "Front"
+            )
+        )
+for _name in "ArgMax", "ArgMin":
+    rule(_name)(lambda g, X, axis, keepdims, type=_name: g.emit(type, [X], axis=X.axis(axis), keepdims=int(keepdims)))
+
+rule("ColwiseMax")(lambda g, X: _over(g, "Max", X, [1]))
+rule("RowwiseMax")(lambda g, X: _over(g, "Max", X, [2]))
+rule("SumElements")(_whole)
+rule("SumSqrElements")(lambda g, X, average: _whole(g, X * X, average))
+rule("LpNorm")(lambda g, X, p, average: g.widen(_whole(g, X * X if p == 2 else g.Abs(X), average), 1))
+
+
+@rule("SumReduceLike", ignores="broadcast order")
+def sum_reduce_like(g: Builder, A: Value, B: Value, rule: Broadcasting) -> Value:
+    first = rule._first_axis(A.ndim - B.ndim)
+    kept = {axis: dim for axis, dim in enumerate(B.dims, first) if dim != 1}
+    if not all(isinstance(dim, int) for dim in kept.values()):
+        raise Refusal(f'the shape of "{B.blob}" says which axes to sum, so it must be fixed')
+    return g.reshape(_over(g, "Sum", A, [axis for axis in range(A.ndim) if axis not in kept]), B.sizes)
+
+
+@rule("TopK")
+def top_k(g: Builder, X: Value, K: Value | None, k: int, axis: int) -> list[Value]:
+    axis, wanted = X.axis(axis), g.integer(K) if K and k == -1 else k
+    length = X.size(axis)
+    taken = min(wanted, length) if isinstance(wanted, int) and isinstance(length, int) else g.Min(length, wanted)
+    values, indices = g.emit("TopK", [X, [taken]], 2, axis=axis)
+    flat = g.GatherElements(g.reshape(g.count_to(math.prod(X.sizes)), X.sizes), indices, axis=axis)
+    if isinstance(taken, Value) or taken < wanted:
+        dims = [*X.dims[:axis], wanted if isinstance(wanted, int) else None, *X.dims[axis + 1 :]]
+        values, indices, flat = (
+            g.Pad(each, [0, wanted - taken], rest, [axis], dims=dims)
+            for each, rest in ((values, 0), (indices, -1), (flat, -1))
+        )
+    return [values, indices, g.flat(flat)]

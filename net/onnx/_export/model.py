@@ -1,0 +1,59 @@
+"""`export_model`."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import onnx
+
+from netbrew.net._runtime.predictor import _unread
+from netbrew.net._runtime.workspace import as_net_def, blob_name
+from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
+from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.sources import Sources
+from netbrew.net.onnx._export.walk import Scope, Walk
+from netbrew.net.onnx._export.writing import to_model
+from netbrew.ops import BlobError
+
+
+def export_model(
+    init_net: object,
+    predict_net: object,
+    inputs: Mapping[Any, Any] | None = None,
+    *,
+    outputs: Iterable[object] | None = None,
+    free_axes: Mapping[Any, Iterable[int]] | None = None,
+) -> onnx.ModelProto:
+    """The ONNX model that computes what a Predictor of these nets would. Each is a Net, a NetDef or its bytes.
+
+    `inputs` gives a shape, a Spec or an example array for each input. Without one, the shape is what the init net
+    records, or else only the rank that the input's reader needs. An input's first axis may have any size in the model,
+    unless `free_axes` lists others for it. `outputs` takes other blobs than the net's own outputs.
+
+    Raises a ConversionError that lists all that can't be converted.
+    """
+    init, net = as_net_def(init_net), as_net_def(predict_net)
+    if isinstance(outputs, str):
+        raise TypeError(f'outputs must be a list of names, as in ["{outputs}"]')
+    names = list(dict.fromkeys(net.external_output or _unread(net) if outputs is None else map(blob_name, outputs)))
+    if not names:
+        raise BlobError("the net has no outputs to export")
+    g = Builder()
+    given, free = ({blob_name(key): each for key, each in (named or {}).items()} for named in (inputs, free_axes))
+    sources = Sources(g, init, net, given, free)
+    walk = Walk(g, sources.read)
+    scope: Scope = ChainMap()
+    walk.net(net, scope, names)
+    for name in names:
+        try:
+            g.graph.outputs.append(walk.read(name, scope))
+        except Refusal as refusal:
+            walk.problems.append(Problem("The net", f'output "{name}"', str(refusal)))
+    g.graph.inputs = sources.inputs
+    if not (g.graph.inputs or given or walk.problems):
+        walk.problems.append(Problem("The net", "inputs", "the init net fills all that it reads, so name its inputs"))
+    if walk.problems:
+        raise ConversionError(walk.problems)
+    return to_model(g.graph, net.name or "predict", names)

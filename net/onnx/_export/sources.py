@@ -1,0 +1,159 @@
+"""The blobs that exist before the predict net runs: which are the model's inputs, and which are its weights."""
+
+from __future__ import annotations
+
+import copy
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from netbrew import ops
+from netbrew.net._runtime.workspace import Workspace
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.values import Dim, Value
+from netbrew.ops import BlobError, NetError, Spec
+from netbrew.ops._machine import Call, as_tensor, did_you_mean
+from netbrew.ops.kit import DType
+from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms.shapes import natural_type
+from netbrew.transforms.show._flow import Flow, Step, Version
+
+# The rank that an input has, or may as well have, by its reader and its place there.
+_RANKS = {
+    r"\w+ (lengths|segment_ids|indices|weights)": 1,
+    r"(Int8)?FC\w* X|MatMul [AB]|\w+ (im_info|rois)": 2,
+    r"\w+1D X": 3,
+    r"\w+3D X": 5,
+    r"(Int8)?(Conv|\w+Pool|RoI|Resize|Upsample|PadImage|LRN|NCHW2|NHWC2)\w* X": 4,
+}
+_KEEP_RANK = re.compile(r"Add|Sub|Mul|Div|Scale|Cast|Clip|Copy\w*|Alias\w*|StopGradient|Int8Quantize|SpatialBN|Relu")
+
+
+def evaluated(init_net: NetDef) -> Workspace:
+    """Random fills with no seed get one, so that exporting twice, or verifying, meets the same weights."""
+    is_random = any(ops.is_operator(op.type) and not ops.find_operator(op.type).pure for op in init_net.op)
+    if is_random and not init_net.device_option.HasField("random_seed"):
+        init_net = copy.deepcopy(init_net)
+        init_net.device_option.random_seed = 0
+    workspace = Workspace()
+    workspace.run(init_net)
+    return workspace
+
+
+class Sources:
+    """Inputs are the blobs that are given, and those that the init net leaves out or empty.
+
+    If none is given, so are those that it fills with zeros, as exporters do, unless they are read as weights.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        init_net: NetDef,
+        net: NetDef,
+        given: Mapping[str, Any],
+        free_axes: Mapping[str, Iterable[int]],
+    ) -> None:
+        self._g, self._given, self._free_axes = builder, given, free_axes
+        self._flow = flow = Flow(net, init_net=init_net)
+        for name in (*given, *free_axes):
+            if name not in flow.inputs and name not in net.external_input:
+                raise BlobError(f'the net has no input "{name}"', did_you_mean(name, flow.inputs))
+        self._weights = evaluated(init_net)
+        self._values: dict[str, Value] = {}
+        self._order = list(dict.fromkeys((*given, *net.external_input, *flow.inputs)))
+        self._has_batch = False
+        for name in given:
+            self.read(name)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [value for name in self._order if (value := self._values.get(name)) and value.array is None]
+
+    def read(self, name: str) -> Value:
+        if name not in self._values:
+            self._values[name] = self._find(name)
+            self._values[name].blob = name
+        return self._values[name]
+
+    def _find(self, name: str) -> Value:
+        version = self._flow.inputs.get(name)
+        filled = self._weights.fetch_blob(name) if self._weights.has_blob(name) else None
+        if name in self._given:
+            return self._input(name, _as_spec(self._given[name], _type(version, filled)))
+        if filled is None:
+            if version is None or version.is_parameter:
+                raise Refusal(f'nothing fills "{name}" before it is needed')
+            return self._shapeless(version, None)
+        if not isinstance(filled, np.ndarray):
+            raise Refusal(f'"{name}" is not a tensor')
+        is_written = version is not None and self._flow.final[name] is not version
+        if version and (not version.is_parameter or (is_written and not filled.size)):
+            if not filled.size or (not self._given and _rank(version, self._weights) not in (None, filled.ndim)):
+                return self._shapeless(version, filled)
+            if not self._given:
+                return self._input(name, Spec(filled.shape, filled.dtype))
+            warnings.warn(f'"{name}" is not among the inputs, so it keeps the zeros of the init net', stacklevel=1)
+        if is_written:
+            raise Refusal(f'"{name}" is not an input, so the net keeps it between runs, and ONNX has no such state')
+        return self._g.constant(filled)
+
+    def _input(self, name: str, spec: Spec) -> Value:
+        dims: list[Dim] = list(spec.shape)
+        labelled = Spec(spec.shape, label=f'the input "{name}"')
+        for axis in map(labelled.axis, self._free_axes.get(name, range(spec.ndim)[:1])):
+            dims[axis] = self._axis_name(name, axis)
+        return Value(self._g, spec.dtype, tuple(dims), example=spec)
+
+    def _shapeless(self, version: Version, filled: object) -> Value:
+        if (rank := _rank(version, self._weights)) is None:
+            raise Refusal(f'the rank of the input "{version.name}" is unknown; give its shape among the inputs')
+        dims = tuple(self._axis_name(version.name, axis) for axis in range(rank))
+        return Value(self._g, _type(version, filled), dims)
+
+    def _axis_name(self, name: str, axis: int) -> str:
+        """Runtimes take axes of one name to be equal, and those of two inputs needn't be."""
+        if axis == 0 and not self._has_batch:
+            self._has_batch = True
+            return "batch"
+        return f"{name}_{axis or 'batch'}"
+
+
+def _as_spec(given: Any, dtype: DType) -> Spec:
+    if isinstance(given, np.ndarray | np.generic):
+        given = as_tensor(given)
+    return Spec(given.shape, given.dtype) if hasattr(given, "dtype") else Spec(given, dtype)
+
+
+def _readers(version: Version) -> Iterable[tuple[Step, Call, int]]:
+    for step in version.readers:
+        try:
+            yield step, Call(step.op), step.named_inputs.index(version)
+        except (NetError, ValueError):  # it is reported in its turn, or only its nested net reads the blob
+            continue
+
+
+def _type(version: Version | None, filled: object) -> DType:
+    """Exporters fill an input with float32 if they don't know its type, so then its reader is asked."""
+    if isinstance(filled, np.ndarray) and filled.dtype != np.float32:
+        return np.dtype(filled.dtype)
+    types = (natural_type(call, position) for _, call, position in (_readers(version) if version else ()))
+    return next(types, np.dtype(np.float32))
+
+
+def _rank(version: Version, weights: Workspace) -> int | None:
+    """What the first operator that cares needs."""
+    for step, call, position in _readers(version):
+        place = f"{step.type} {call.operator.inputs.label(position)}"
+        if re.fullmatch(r"(Int8)?Conv\w* X", place) and weights.has_blob(step.op.input[1]):
+            return int(np.ndim(weights.fetch_blob(step.op.input[1])))
+        for pattern, rank in _RANKS.items():
+            if re.fullmatch(pattern, place):
+                return rank
+        if position == 0 and _KEEP_RANK.fullmatch(step.type) and (later := _rank(step.outputs[0], weights)):
+            return later
+    return None

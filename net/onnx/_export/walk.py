@@ -1,0 +1,132 @@
+"""Going through a net's operators in order, with the value that each blob holds at that point."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from netbrew import ops
+from netbrew.net.onnx._errors import Problem, Refusal
+from netbrew.net.onnx._export import families
+from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.values import Value
+from netbrew.ops import NetError, Spec
+from netbrew.ops._machine import Call, run_call
+from netbrew.ops.kit import ValuesNeeded
+from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
+from netbrew.transforms._nested import nested_names
+
+Scope = ChainMap[str, Value]
+
+
+class Walk:
+    """`source` gives the value of a blob that the net reads before it writes it: an input or a weight."""
+
+    def __init__(self, builder: Builder, source: Callable[[str], Value]) -> None:
+        self.problems: list[Problem] = []
+        self._g, self._source = builder, source
+        self._guessed: set[Value] = set()  # what stands in for a refused operator's outputs, and what follows from it
+
+    def net(self, net: NetDef, scope: Scope, wanted: Iterable[str], within: str = "") -> None:
+        """Convert the operators that the wanted blobs depend on, and note the problems of all of them."""
+        for index, op, needed in _needed(net, wanted):
+            place = f"op {index}{within}" + (f', output "{op.output[0]}"' if op.output else "")
+            inputs = [self._read_or_guess(name, scope, op.type, place) for name in op.input]
+            is_guess = not self._guessed.isdisjoint(inputs)
+            try:
+                if op.type == "If":
+                    results = self._branch(op, inputs, scope, needed, f"op {index}{within}")
+                else:
+                    results = self._operator(op, inputs, needed)
+            except Exception as error:
+                # A guess may have any rank or type, so only what is wrong with the operator itself counts after one.
+                if isinstance(error, Refusal | ops.OperatorError) or (isinstance(error, NetError) and not is_guess):
+                    self.problems.append(Problem(op.type, place, " ".join(str(error).split())))
+                elif not is_guess:
+                    raise
+                results, is_guess = {name: self._guess(inputs) for name in (*op.output, *needed)}, True
+            for name, value in results.items():
+                value.blob = value.blob or name
+                scope[name] = value
+            self._guessed.update(results.values() if is_guess else ())
+
+    def read(self, name: str, scope: Scope) -> Value:
+        return scope[name] if name in scope else self._source(name)
+
+    def _operator(self, op: OperatorDef, inputs: Sequence[Value], needed: Sequence[str]) -> dict[str, Value]:
+        call = Call(op)
+        if call.operator.pure and not call.operator.host and all(value.array is not None for value in inputs):
+            results = map(self._g.constant, run_call(call, [value.array for value in inputs]))
+            return dict(zip(op.output, results, strict=False))
+        if op.type not in families.RULES:
+            raise Refusal("there is no rule for this operator")
+        examples = _examples(call, inputs) if self._guessed.isdisjoint(inputs) else []
+        outputs = families.RULES[op.type].apply(self._g, call, inputs)
+        for index, name in enumerate(op.output[len(outputs) :], len(outputs)):
+            if name in needed:
+                raise Refusal(f'its output {call.output_slots.label(index)} "{name}" has no counterpart in ONNX')
+        for value, example in zip(outputs, examples, strict=False):
+            value.example = example
+        return dict(zip(op.output, outputs, strict=False))
+
+    def _branch(
+        self, op: OperatorDef, inputs: Sequence[Value], scope: Scope, needed: Sequence[str], place: str
+    ) -> dict[str, Value]:
+        """A branch writes blobs by name. ONNX's gives each that is needed later, as it was if it isn't written."""
+        call, condition = Call(op), inputs[0]
+        call.check_types([Spec((), value.dtype) for value in inputs])
+
+        def run(argument: str) -> list[Value]:
+            inner = scope.new_child()
+            self.net(call.arguments[argument] or NetDef(), inner, needed, f" in the {argument} of {place}")
+            return [self.read(name, inner) for name in needed]
+
+        if condition.array is not None and condition.array.size == 1:
+            return dict(zip(needed, run("then_net" if condition.array.item() else "else_net"), strict=True))
+        with self._g.inner() as then:
+            then.outputs = run("then_net")
+        with self._g.inner() as otherwise:
+            otherwise.outputs = run("else_net")
+        if not self._guessed.isdisjoint(then.outputs + otherwise.outputs):
+            return {name: self._guess(()) for name in needed}
+        return dict(zip(needed, self._g.choose(condition, then, otherwise), strict=True))
+
+    def _read_or_guess(self, name: str, scope: Scope, type: str, place: str) -> Value:
+        try:
+            return self.read(name, scope)
+        except Refusal as refusal:
+            self.problems.append(Problem(type, place, str(refusal)))
+            scope[name] = self._guess(())
+            return scope[name]
+
+    def _guess(self, inputs: Sequence[Value]) -> Value:
+        """Most operators keep their first input's rank. With that, later rules can still refuse their arguments."""
+        rank = len(inputs[0].shape or ()) if inputs else 4
+        guess = Value(self._g, np.dtype(np.float32), (None,) * rank)
+        self._guessed.add(guess)
+        return guess
+
+
+def _needed(net: NetDef, wanted: Iterable[str]) -> list[tuple[int, OperatorDef, list[str]]]:
+    """The operators that the wanted blobs depend on, each with its position and those of its results that are used."""
+    live, found = set(wanted), []
+    for index, op in reversed(list(enumerate(net.op))):
+        reads, writes = nested_names(op)
+        if needed := [name for name in dict.fromkeys((*op.output, *writes)) if name in live]:
+            found.append((index, op, needed))
+            live -= set(op.output) - set(writes)  # a nested net may leave a blob as it was
+            live.update(op.input, reads)
+    return found[::-1]
+
+
+def _examples(call: Call, inputs: Sequence[Value]) -> list[Spec]:
+    """Have netbrew's shape rule check the operator, as far as the example inputs reach."""
+    call.check_types([Spec((), value.dtype) for value in inputs])
+    specs = [value.example if value.array is None else Spec.of(value.array) for value in inputs]
+    known = [spec for spec in specs if spec]
+    try:
+        return call.infer(known) if len(known) == len(specs) else []
+    except ValuesNeeded:
+        return []

@@ -1,0 +1,108 @@
+"""From the built graph to a ModelProto: nodes that no output needs are left out, and values get their names."""
+
+from __future__ import annotations
+
+import importlib.metadata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from netbrew.net.onnx._export.builder import IR_VERSION, OPSET
+from netbrew.net.onnx._export.values import Graph, Node, Value
+
+# ONNX can't give one name to an input and to an output, as a net that works in place does.
+RENAMED = "_output"
+
+
+def to_model(graph: Graph, name: str, output_names: Sequence[str]) -> onnx.ModelProto:
+    model = onnx.ModelProto(
+        ir_version=IR_VERSION,
+        opset_import=[helper.make_opsetid("", OPSET)],
+        producer_name="netbrew",
+        producer_version=importlib.metadata.version("netbrew"),
+    )
+    _prune(graph, set())
+    writer = _Writer(model.graph)
+    writer.reserve(graph.inputs, [value.blob for value in graph.inputs])
+    fed = {value.blob for value in graph.inputs}
+    writer.reserve(graph.outputs, [blob + RENAMED * (blob in fed) for blob in output_names])
+    writer.write(graph, model.graph, name)
+    for declared, value in zip(model.graph.output, graph.outputs, strict=True):
+        if value.shape is None:  # ONNX insists on a rank here
+            declared.type.CopyFrom(replace(value, shape=(None,) * value.likely_rank).type_proto())
+    return model
+
+
+def _prune(graph: Graph, used: set[Value | None]) -> None:
+    """Also give each output a node of its own in this graph, as ONNX requires."""
+    made = {value for node in graph.nodes for value in node.outputs}
+    for index, value in enumerate(graph.outputs):
+        if value not in made:
+            graph.outputs[index] = replace(value, array=None)
+            graph.nodes.append(Node("Identity", [value], [graph.outputs[index]], {}))
+        made.discard(value)
+    used.update(graph.outputs)
+    kept = []
+    for node in reversed(graph.nodes):
+        if not used.isdisjoint(node.outputs):
+            kept.append(node)
+            used.update(node.inputs)
+            for attribute in node.attributes.values():
+                if isinstance(attribute, Graph):
+                    _prune(attribute, used)
+    graph.nodes = kept[::-1]
+
+
+class _Writer:
+    def __init__(self, main: onnx.GraphProto) -> None:
+        self._main = main  # it holds all the constants
+        self._names: dict[Value, str] = {}
+        self._small: dict[tuple[object, ...], str] = {}  # rules make the same few constants again and again
+        self._taken: set[str] = set()
+        self._counts = Counter[str]()
+
+    def reserve(self, values: Iterable[Value], names: Iterable[str]) -> None:
+        self._names.update(zip(values, map(self._fresh, names), strict=True))
+
+    def write(self, graph: Graph, target: onnx.GraphProto, name: str) -> onnx.GraphProto:
+        target.name = name
+        target.input.extend(map(self._declared, graph.inputs))
+        for node in graph.nodes:
+            inputs = [self._name(value, "constant") if value else "" for value in node.inputs]
+            attributes: dict[str, Any] = {
+                key: self.write(each, onnx.GraphProto(), key) if isinstance(each, Graph) else each
+                for key, each in node.attributes.items()
+            }
+            outputs = [self._name(value, node.type.lower()) for value in node.outputs]
+            target.node.append(helper.make_node(node.type, inputs, outputs, outputs[0], **attributes))
+        target.output.extend(map(self._declared, graph.outputs))
+        return target
+
+    def _declared(self, value: Value) -> onnx.ValueInfoProto:
+        return helper.make_value_info(self._name(value, "state"), value.type_proto())
+
+    def _name(self, value: Value, fallback: str) -> str:
+        if value in self._names:
+            return self._names[value]
+        array = value.array
+        key = (array.dtype, array.shape, array.tobytes()) if array is not None and array.size <= 8 else None
+        if key in self._small and not value.blob:
+            return self._small[key]
+        name = self._names[value] = self._fresh(value.blob or fallback)
+        if array is not None:
+            self._main.initializer.add().CopyFrom(numpy_helper.from_array(array.view(value.storage), name))
+        if key and not value.blob:
+            self._small[key] = name
+        return name
+
+    def _fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._counts[wish] += 1
+            name = f"{wish}_{self._counts[wish]}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,130 @@
+"""Running an ONNX model in ONNX Runtime and a pair of nets in netbrew, on the same inputs."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from netbrew.net._runtime.workspace import as_net_def, blob_name
+from netbrew.net.onnx._export.sources import evaluated
+from netbrew.net.onnx._export.writing import RENAMED
+from netbrew.net.onnx._saving import save_model
+from netbrew.ops import BlobError, Spec
+from netbrew.ops._machine import as_tensor, did_you_mean
+from netbrew.ops.kit import STRING, Array
+from netbrew.proto import quantization_of
+from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms import Graph, VerificationError
+from netbrew.transforms._execution import STYLES, _make_up
+from netbrew.transforms._nested import nested_names
+
+
+def verify(
+    model: onnx.ModelProto | str | os.PathLike[str],
+    init_net: object,
+    predict_net: object,
+    inputs: Mapping[Any, Any] | None = None,
+    *,
+    tolerance: float = 1e-3,
+) -> dict[str, float]:
+    """Each output's largest difference, as a share of its largest magnitude. The model may be a file.
+
+    `inputs` gives arrays, or shapes to fill with made-up values. An input that it leaves out has the model's shape,
+    with a batch of 1. Raises a VerificationError if a difference is above `tolerance`, or integers differ at all.
+    """
+    init, net = as_net_def(init_net), as_net_def(predict_net)
+    session = _session(model)
+    given = {blob_name(name): value for name, value in (inputs or {}).items()}
+    arrays = _arrays({each.name: each for each in session.get_inputs()}, given, init, net)
+
+    workspace = evaluated(init)
+    for name, array in arrays.items():
+        workspace.feed_blob(name, array)
+    names = [each.name for each in session.get_outputs()]
+    written = {name for op in net.op for name in (*op.output, *nested_names(op)[1])}
+    blobs = [name if name in written or workspace.has_blob(name) else name.removesuffix(RENAMED) for name in names]
+    workspace.create_net(net, keep=written.intersection(blobs)).run()
+    try:
+        results = session.run(names, {name: _raw(array) for name, array in arrays.items()})
+    except Exception as error:  # its errors share no other class
+        raise VerificationError(f"ONNX Runtime can't run the model: {error}") from None
+
+    differences, faults = dict[str, float](), []
+    for name, blob, theirs in zip(names, blobs, results, strict=True):
+        ours = workspace.fetch_blob(blob)
+        theirs, is_exact = as_tensor(theirs), ours.dtype.kind in "biuO"
+        if (ours := _raw(ours, text=False)).shape != theirs.shape or ours.dtype != theirs.dtype:
+            faults.append(f'"{name}" is {ours.dtype} {ours.shape} here, and {theirs.dtype} {theirs.shape} there')
+            continue
+        differences[name] = _difference(ours, theirs)
+        if not differences[name] <= (0 if is_exact else tolerance):
+            faults.append(f'"{name}" differs by {differences[name]:.2g} of its largest magnitude')
+    if faults:
+        raise VerificationError(f"netbrew and ONNX Runtime disagree: {'; '.join(faults)}")
+    return differences
+
+
+def _session(model: onnx.ModelProto | str | os.PathLike[str]) -> Any:
+    try:
+        import onnxruntime
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError('Verifying needs ONNX Runtime: pip install ".[onnx]"', name="onnxruntime") from None
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # what it would print, it also raises
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(model, onnx.ModelProto):
+            save_model(model, model := Path(folder, "model.onnx"))
+        try:
+            return onnxruntime.InferenceSession(os.fspath(model), options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no other class
+            raise VerificationError(f"ONNX Runtime can't load the model: {error}") from None
+
+
+def _arrays(declared: Mapping[str, Any], given: Mapping[str, Any], init: NetDef, net: NetDef) -> dict[str, Array]:
+    for name in given.keys() - declared.keys():
+        raise BlobError(f'the model has no input "{name}"', did_you_mean(name, declared))
+    arrays = {name: as_tensor(value) for name, value in given.items() if isinstance(value, np.ndarray | np.generic)}
+    specs = {name: _spec(each, arrays.get(name, given.get(name))) for name, each in declared.items()}
+    graph = Graph(net, specs, init_net=init)
+    for name in specs.keys() - arrays.keys():
+        spec, value = specs[name], graph.inputs.get(name)
+        arrays[name] = _make_up(value, spec, STYLES[0]) if value else np.zeros(spec.shape, spec.dtype)
+    return arrays
+
+
+def _spec(declared: Any, given: Any) -> Spec:
+    if hasattr(given, "dtype"):
+        return Spec(given.shape, given.dtype)
+    if given is None:
+        given = [size if axis or isinstance(size, int) else 1 for axis, size in enumerate(declared.shape)]
+        if not all(isinstance(size, int) for size in given):
+            raise BlobError(f'the input "{declared.name}" has free axes, so verifying needs its shape or a value')
+    kind = declared.type.removeprefix("tensor(").removesuffix(")").upper()
+    return Spec(given, onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind)))
+
+
+def _raw(array: Array, text: bool = True) -> Array:
+    """As ONNX Runtime takes it."""
+    if array.dtype == STRING and text:
+        return np.array([item.decode() for item in array.flat], STRING).reshape(array.shape)
+    return array.view(quantization.storage) if (quantization := quantization_of(array.dtype)) else array
+
+
+def _difference(ours: Array, theirs: Array) -> float:
+    if ours.dtype.kind in "iuO" and np.array_equal(ours, theirs):
+        return 0.0
+    if ours.dtype == STRING:
+        return np.inf
+    a, b = ours.astype(np.float64), theirs.astype(np.float64)
+    is_finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~is_finite], b[~is_finite], equal_nan=True):
+        return np.inf
+    a, b = a[is_finite], b[is_finite]
+    gap = np.abs(a - b).max(initial=ours.dtype.kind in "iu")  # float64 can't tell large integers apart
+    return float(gap and gap / max(np.abs(a).max(), np.abs(b).max()))

@@ -1,0 +1,155 @@
+"""Every export rule, run in ONNX Runtime on the samples that stand beside its operator."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from netbrew import ops
+from netbrew.net.onnx import ConversionError, export_model
+from netbrew.net.onnx._export.families import RULES
+from netbrew.net.predictor._fills import fills
+from netbrew.ops._families.detection._rois import SAMPLE_ROIS
+from netbrew.ops._machine import as_tensor
+from netbrew.ops.kit import Refused, Sample
+from netbrew.ops.reference import families
+from netbrew.proto import quantization_of
+from netbrew.proto.caffe2_pb2 import NetDef
+
+# How the inputs after the first arrive, and which axes of the fed ones are free.
+MODES = "weights", "fixed", "free"
+
+EVERY, FED = " ".join(MODES), "fixed free"
+
+# The samples that are refused: in which modes, and with which words.
+REFUSED = {
+    ("BBoxTransform", 2): (EVERY, "rotated=1"),
+    ("Cast", 5): (EVERY, "text"),
+    ("ConstantFill", 5): ("free", "decides a rank"),
+    **{("Dropout", number): (EVERY, "is_test=0") for number in (0, 2)},
+    **{(name, 1): (FED, "scales must be a constant") for name in ("Int8Conv", "Int8ConvRelu")},
+    ("Int8FC", 3): (EVERY, "empty"),
+    ("Int8FCPerChannel", 0): (FED, "scales must be a constant"),
+    **{("RoIPool", number): (EVERY, "argmaxes") for number in (0, 2)},
+    **{("SpatialBN", number): (EVERY, "is_test=0") for number in (0, 1, 2, 4, 5)},
+    **{("SumReduceLike", number): ("free", "must be fixed") for number in range(5)},
+    ("Tile", 1): (FED, "along must be a constant"),
+}
+# ONNX Runtime stops with an error where an image is resized to nothing.
+UNRUNNABLE = {("UpsampleBilinear", 3)}
+
+# The operators of these families that have no rule. Those that take no input, or only constants, are evaluated.
+FAMILIES = "activation conv dense detection elementwise fill int8 norm reduce shape sparse"
+NO_RULE = """DropoutGrad FloatToFused8BitRowwiseQuantized Free ScatterWeightedSum WrapIndices
+    GaussianFill MSRAFill UniformFill UniformIntFill XavierFill
+    GivenTensorBoolFill GivenTensorByteStringToUInt8Fill GivenTensorDoubleFill GivenTensorInt64Fill GivenTensorIntFill
+    GivenTensorStringFill Int8GivenIntTensorFill Int8GivenTensorFill"""
+
+# For the paths through a rule that its operator's own samples don't take.
+VECTORS = (3,), (3,), (3,), np.float32([0.5, 1, 2])
+MORE = {
+    "Concat": [Sample((2, 3), (2, 1), axis=1, order="NHWC", outputs=2)],
+    "Conv": [
+        Sample((1, 2, 7, 6), (3, 2, 2, 3), stride=2, pad=1, legacy_pad=3),
+        Sample((1, 2, 7, 6), (3, 2, 2, 3), dilation=2, legacy_pad=2),
+    ],
+    "ConvTranspose": [Sample((1, 2, 3, 3), (2, 3, 3, 3), stride=2, pad=1, adj=2)],
+    "DiagonalFill": [Sample((7, 2), value=2.5), Sample((3, 3, 3), value=4)],
+    "Div": [Sample((3, 2), (1, 1, 1), broadcast=1), Sample((3, 3), (3,), axis=0)],
+    "GivenTensorFill": [Sample((1, 3), values=[1.0, 2.0, 3.0])],
+    "LRN": [Sample((2, 6, 3, 2), size=3, alpha=0.5, beta=0.75, bias=2.0)],
+    "MaxPool": [Sample((1, 2, 5, 5), kernel=0, global_pooling=1), Sample((1, 2, 5, 6), kernel=2, legacy_pad=3)],
+    "PadImage": [
+        Sample((1, 2, 4, 5), pads=[-1, 2, 1, -2], mode=mode, value=3.0) for mode in ("constant", "edge", "reflect")
+    ],
+    "RangeFill": [Sample((2, 3), extra_shape=[2])],
+    "RoIPool": [Sample((2, 3, 6, 7), SAMPLE_ROIS, pooled_h=2, pooled_w=3), Sample((2, 3, 6, 7), SAMPLE_ROIS[:0])],
+    "SpatialBN": [
+        Sample((4, 3), *VECTORS, is_test=1, momentum=0.5),
+        Sample((2, 4, 2, 3), *VECTORS, is_test=1, order="NHWC", epsilon=0.1),
+    ],
+}
+
+
+def raw(array):
+    quantization = quantization_of(array.dtype)
+    return array.view(quantization.storage) if quantization else array
+
+
+def fed(array):
+    return np.char.decode(array.astype(bytes)).astype(object) if array.dtype == object else raw(array)
+
+
+def samples(name):
+    for number, sample in enumerate([*ops.find_operator(name).samples, *MORE.get(name, ())]):
+        if not isinstance(sample, Refused) and sample.inputs:
+            op = sample.op_def(name, ops.default_output_count(name, len(sample.inputs)) or 1)
+            yield number, op, [as_tensor(each) for each in sample.draw(np.random.default_rng(number))]
+
+
+def exported(op, arrays, mode):
+    """The model and its inputs."""
+    named = dict(zip(op.input, arrays, strict=True))
+    inputs = {name: x for name, x in named.items() if mode != "weights" or name == "in0" or not x.size}
+    init = NetDef(op=[fill for name in named.keys() - inputs.keys() for fill in fills(name, named[name])])
+    # A filter's size is an attribute in ONNX, and the length of a vector of integers may be a rank.
+    is_free = {
+        name: mode == "free" and (name == "in0" or not ("Conv" in op.type or (x.ndim == 1 and x.dtype.kind == "i")))
+        for name, x in inputs.items()
+    }
+    free = {name: range(array.ndim * is_free[name]) for name, array in inputs.items()}
+    return export_model(init, NetDef(op=[op], external_output=op.output), inputs, free_axes=free), inputs
+
+
+def run(model, inputs):
+    onnx.checker.check_model(model, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return [as_tensor(each) for each in session.run(None, {name: fed(array) for name, array in inputs.items()})]
+
+
+def assert_same(got, want):
+    assert (got.shape, got.dtype) == (want.shape, raw(want).dtype)
+    if quantization_of(want.dtype):  # a tie may round the other way
+        np.testing.assert_allclose(got.astype(int), raw(want).astype(int), rtol=0, atol=1)
+    elif got.dtype.kind == "f":
+        tolerance = 2e-3 if got.dtype == np.float16 else 1e-4
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0.1)
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 1e3) / 10)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+def check(name, number, op, arrays, mode):
+    """Whether the sample ran."""
+    modes, says = REFUSED.get((name, number), ("", ""))
+    if mode in modes:
+        with pytest.raises(ConversionError, match=says):
+            exported(op, arrays, mode)
+        return False
+    model, inputs = exported(op, arrays, mode)
+    if (name, number) in UNRUNNABLE:
+        return False
+    results = run(model, inputs)
+    for got, want, declared in zip(results, ops.evaluate(op, arrays), model.graph.output, strict=True):
+        assert_same(got, want)
+        dims = declared.type.tensor_type.shape.dim
+        assert all(dim.dim_value == n for dim, n in zip(dims, got.shape, strict=True) if dim.HasField("dim_value"))
+    return True
+
+
+@pytest.mark.parametrize("name", sorted(RULES))
+def test_rule_matches_netbrew(name):
+    ran = 0
+    for number, op, arrays in samples(name):
+        for mode in MODES[len(arrays) == 1 :]:
+            print(f"sample {number}, {mode}")  # shown if the test fails
+            ran += check(name, number, op, arrays, mode)
+    assert ran, "no sample reaches this rule"
+
+
+def test_every_inference_operator_has_a_rule():
+    names = {operator.name for family in FAMILIES.split() for operator in families()[family]}
+    assert names - RULES.keys() <= set(NO_RULE.split())
+    assert not RULES.keys() & NO_RULE.split()
