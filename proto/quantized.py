@@ -35,7 +35,7 @@ def quantized_type(scale: float, zero_point: int, storage: DTypeLike = np.uint8)
         rounded = np.float32(scale)
     if not 0 < rounded < np.inf:
         raise ValueError(f"the scale must be a positive, finite float32, not {scale}")
-    limits = np.iinfo(storage)
+    limits = np.iinfo(storage.name)
     if not limits.min <= zero_point <= limits.max:
         raise ValueError(f"the zero point must be from {limits.min} to {limits.max}, not {zero_point}")
     shortest = float(np.format_float_scientific(rounded))  # 0.1, and not 0.10000000149011612

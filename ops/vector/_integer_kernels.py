@@ -121,9 +121,9 @@ def pack(
             source, owner, found, size = columns[number, 0], columns[number, 1], 0, 0
             for word in range(len(depth) // per_word):
                 for part in range(per_word):
-                    k = word * per_word + part
-                    w = np.int64(W[np.uint64(source + depth[k, 0])]) - shifts.w_zero if depth[k, 1] == owner else 0
-                    B[group, np.uint64(at + word * pitch + part)] = w + shifts.w_zero - shifts.w
+                    k, place = np.uint64(word * per_word + part), np.uint64(at + word * pitch + part)
+                    w = int(W[np.uint64(source + depth[k, 0])]) - shifts.w_zero if depth[k, 1] == owner else 0
+                    B[np.uint64(group), place] = w + shifts.w_zero - shifts.w
                     found, size = found + w, size + abs(w)
             column_terms[number] = (shifts.x - shifts.x_zero) * found
             # Sums may wrap around on their way, as long as they end within int32.

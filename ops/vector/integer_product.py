@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops._spec import Array, DType
+from netbrew.ops._spec import Array, DType, Shape
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import _integer_kernels as kernels
@@ -41,6 +41,7 @@ class Operand(NamedTuple):
     """Channels-last images as the tile reads them: `shift` below their integers, with their first pixel at `origin`."""
 
     tensor: Tensor
+    strides: Shape
     zero_point: int
     shift: int
     origin: int
@@ -53,16 +54,17 @@ class Operand(NamedTuple):
         batch, *sizes, channels = X.shape
         wider = list(map(sum, zip(before, sizes, after, strict=True)))
         if _ITEM.itemsize == 1 and wider == sizes and channels // groups % 4 == 0:
-            return Operand(X, zero_point, 0, 0)
+            return Operand(X, X.strides, zero_point, 0, 0)
         shift, size = 0 if _ITEM.itemsize == 1 else zero_point, batch * math.prod(wider) * channels
-        # A run's last word may reach past the end.
-        A = steps.scratch((size + 4,), _ITEM)[:size].reshape(batch, *wider, channels)
+        room = steps.scratch((size + 4,), _ITEM)  # a run's last word may reach past the end
+        A = room[:size].reshape(batch, *wider, channels)
         unit = [1] * (3 - len(sizes))
         front, top, left = [0] * len(unit) + list(before)
         source, target = X.reshape(batch, *unit, *sizes, channels), A.reshape(batch, *unit, *wider, channels)
         place = front, top, left * channels
         steps.run(kernels.stage, source, target, *place, shift, zero_point - shift, math.prod(target.shape[:3]))
-        return Operand(A, zero_point, shift, sum(map(math.prod, zip(before, A.strides[1:], strict=False))))
+        origin = sum(map(math.prod, zip(before, A.strides[1:], strict=False)))
+        return Operand(room, A.strides, zero_point, shift, origin)
 
 
 @dataclass(frozen=True)

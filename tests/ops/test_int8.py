@@ -1,5 +1,7 @@
 """The Int8 layers, bit for bit. Scales are powers of two, so that float32 and the reference round alike."""
 
+import itertools
+
 import numpy as np
 import pytest
 from calls import apply, make, run
@@ -110,13 +112,12 @@ def test_chosen_padding_can_crop_the_image(item):
     np.testing.assert_array_equal(y, x.view(np.uint8)[:, 1::4, 1::4])
 
 
-@pytest.mark.parametrize(("x", "x_zero"), [(255, 0), (0, 255)])
-@pytest.mark.parametrize(("w", "w_zero"), [(255, 0), (0, 255), (0, 128), (255, 128)])
-def test_extreme_values_do_not_saturate(item, x, x_zero, w, w_zero):
+def test_extreme_values_do_not_saturate(item):
     """The bias cancels the sum, so that an error of 1 would show."""
-    bias = quantized(np.arange(37) - 255 * (x - x_zero) * (w - w_zero), 0, np.int32)
-    _, y = layer("Int8FC", quantized(np.full((9, 255), x), x_zero), quantized(np.full((37, 255), w), w_zero), bias)
-    np.testing.assert_array_equal(y, np.tile(np.arange(37), (9, 1)))
+    for x, x_zero, w, w_zero in itertools.product([0, 255], [0, 255], [0, 255], [0, 128, 255]):
+        bias = quantized(np.arange(37) - 255 * (x - x_zero) * (w - w_zero), 0, np.int32)
+        _, y = layer("Int8FC", quantized(np.full((9, 255), x), x_zero), quantized(np.full((37, 255), w), w_zero), bias)
+        np.testing.assert_array_equal(y, np.tile(np.arange(37), (9, 1)))
 
 
 def test_a_sum_beyond_int32_is_refused(item):

@@ -29,7 +29,9 @@ class _Axis(NamedTuple):
 
 
 def suits(g: Geometry) -> bool:
-    return len(g.kernel) == 2 and g.channels >= LANES and math.prod(g.kernel) <= _MOST_TAPS and g.before[1] >= 0
+    """Under a long stride most of a kept row would go unread."""
+    is_plain = len(g.kernel) == 2 and g.stride[1] <= 4 and g.before[1] >= 0
+    return is_plain and g.channels >= LANES and math.prod(g.kernel) <= _MOST_TAPS
 
 
 def convolve(steps: Steps, g: Geometry, X: Tensor, W: Tensor, Y: Tensor, rounding: Rounding) -> None:

@@ -66,7 +66,7 @@ def _slide(
     before = [max([0, *(-walk.first for walk in axis if walk.taps)]) for axis in axes]
     after = [max([0, *(w.last + 1 - size for w in axis if w.taps)]) for axis, size in zip(axes, sizes, strict=True)]
     A = Operand.of(steps, X.stored, levels(X).zero_point, before, after, groups.size)
-    (a_image, *a_steps, _), (c_image, *c_steps, _) = A.tensor.strides, Y.stored.strides
+    (a_image, *a_steps, _), (c_image, *c_steps, _) = A.strides, Y.stored.strides
     for walks in itertools.product(*axes):
         rows, depth, start = [Loop(batch, a=a_image, c=c_image)], [], Loop(1)
         for (outputs, taps, first, stride, gap), a, b, c in zip(walks, a_steps, tap_steps, c_steps, strict=True):

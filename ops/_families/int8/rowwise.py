@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._families.sparse._pooling import checked_offsets
-from netbrew.ops._families.sparse._rows import AHEAD, ROW_COST, prefetch_row
+from netbrew.ops._families.sparse._pooling import _row, checked_offsets
+from netbrew.ops._families.sparse._rows import AHEAD, ROW_COST
+from netbrew.ops._families.sparse._spans import SPAN, Span, added, load_span, scaled, store_span, zero_span
 from netbrew.ops._families.sparse.pooled import _reference, pooled
 from netbrew.ops.kit import (
     INDICES,
@@ -32,7 +33,22 @@ from netbrew.ops.kit import (
     operator,
 )
 from netbrew.ops.vector.integer_product import nearest_level
-from netbrew.ops.vector.simd import LANES, Vec, convert, fma, load, store, zeros
+from netbrew.ops.vector.simd import (
+    LANES,
+    convert,
+    iota,
+    largest,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    smallest,
+    splat,
+    store,
+    total,
+    where,
+    zeros,
+)
 
 _TRAILER = 8  # bytes
 _EPSILON = np.float32(1e-8)  # keeps a constant row from dividing by zero
@@ -63,23 +79,27 @@ def _trailer(data: Rows, row: int) -> tuple[Any, Any]:
 def _float_at(data: Rows, row: int, column: int) -> Any:
     bits = 0
     for byte in range(4):
-        bits |= np.int64(data[np.uint64(row), np.uint64(column + byte)]) << 8 * byte
+        bits |= int(data[np.uint64(row), np.uint64(column + byte)]) << 8 * byte
     return np.uint32(bits).view(np.float32)
 
 
 @inline
-def _values(data: Rows, row: int, column: int) -> Vec:
-    """Lanes past the row's last value hold anything: reading on into the trailer spares most masks."""
-    return convert(load(data, row * data.shape[1] + column, data.shape[1] - column), np.float32)
+def _extent(X: Rows, row: int) -> tuple[Any, Any]:
+    """A row's least and greatest value. If it has a NaN or an infinity, the second is NaN."""
+    width = X.shape[1]
+    lows = highs = splat(X[row, 0] if width else 0.0, X)
+    spoilt = zeros(X)
+    for column in range(0, width, LANES):
+        x = where(iota() < min(width - column, LANES), load(X, row * width + column, width - column), lows)
+        lows, highs, spoilt = minimum(lows, x), maximum(highs, x), spoilt + (x - x)
+    return smallest(lows), largest(highs) + total(spoilt)
 
 
 @kernel(split="X", fault="row {0} of {X} has no finite range, so it can't be quantized")
 def _fuse(X: Rows, Y: Rows, start: int, stop: int) -> Fault:
     width = X.shape[1]
     for row in range(start, stop):
-        low = high = X[row, 0] if width else np.float32(0)
-        for column in range(width):
-            low, high = np.minimum(low, X[row, column]), np.maximum(high, X[row, column])
+        low, high = _extent(X, row)
         if not np.isfinite(high - low):
             return row, 0
         inverse = np.float32(255) / (high - low + _EPSILON)
@@ -88,7 +108,7 @@ def _fuse(X: Rows, Y: Rows, start: int, stop: int) -> Fault:
             store(Y, row * Y.shape[1] + column, nearest_level(steps, 0, 0), width - column)
         trailer = np.float32((high - low) / np.float32(255)).view(np.uint32), np.float32(low).view(np.uint32)
         for byte in range(_TRAILER):
-            Y[row, width + byte] = trailer[byte // 4] >> byte % 4 * 8
+            Y[row, np.uint64(width + byte)] = trailer[byte // 4] >> byte % 4 * 8
     return None
 
 
@@ -129,10 +149,11 @@ def FloatToFused8BitRowwiseQuantized(X: Spec) -> Spec:
 def _unfuse(data: Rows, indices: Flat, Y: Rows, start: int, stop: int) -> None:
     width = Y.shape[1]
     for i in range(start, stop):
-        row = np.int64(indices[i]) if len(indices) else i
+        row = _row(indices, i)
         scale, bias = _trailer(data, row)
         for column in range(0, width, LANES):
-            store(Y, i * width + column, _values(data, row, column) * scale + bias, width - column)
+            values = convert(load(data, row * data.shape[1] + column, data.shape[1] - column), Y)
+            store(Y, i * width + column, values * scale + bias, width - column)
 
 
 @operator(
@@ -162,32 +183,36 @@ def _(steps: Steps, data: Tensor, indices: Tensor, Y: Tensor) -> None:
     steps.run(_unfuse, data, indices, _as_rows(Y), cost=Y.size + indices.size * ROW_COST)
 
 
+@inline
+def _sum_rows(data: Rows, indices: Flat, weights: Flat, first: int, last: int, column: int, count: int) -> Span:
+    """The weighted sum of some rows, for a span that has `count` bytes to read."""
+    pitch, sums, biases = data.shape[1], zero_span(weights), np.float32(0)
+    for i in range(first, last):
+        if column == 0 and i + AHEAD < len(indices):
+            for place in 0, min(pitch, 256) // 2, min(pitch, 256) - 1:
+                prefetch(data, _row(indices, i + AHEAD) * pitch + place)
+        scale, bias = _trailer(data, _row(indices, i))
+        if len(weights):
+            scale, bias = scale * weights[np.uint64(i)], bias * weights[np.uint64(i)]
+        a, b, c, d = load_span(data, _row(indices, i) * pitch + column, count)
+        values = convert(a, weights), convert(b, weights), convert(c, weights), convert(d, weights)
+        sums, biases = added(sums, scaled(values, scale)), biases + bias
+    return sums[0] + biases, sums[1] + biases, sums[2] + biases, sums[3] + biases
+
+
 @kernel(split="Y")
 def _pool(Y: Rows, data: Rows, indices: Flat, offsets: Flat, weights: Flat, mean: bool, start: int, stop: int) -> None:
-    width, pitch = Y.shape[1], data.shape[1]
+    width = Y.shape[1]
     for segment in range(start, stop):
         first, last = offsets[segment], offsets[segment + 1]
-        share = np.float32(1 / max(last - first, 1) if mean else 1)
-        for column in range(0, width, 4 * LANES):
-            s0 = s1 = s2 = s3 = zeros(Y)
-            biases, left = np.float32(0), width - column
-            for i in range(first, last):
-                if column == 0 and i + AHEAD < len(indices):
-                    prefetch_row(data, indices[np.uint64(i + AHEAD)] * pitch, pitch)
-                row, weight = indices[np.uint64(i)], weights[np.uint64(i)] if len(weights) else share
-                scale, bias = _trailer(data, row)
-                scale, biases = scale * weight, biases + bias * weight
-                s0 = fma(_values(data, row, column), scale, s0)
-                if left > LANES:
-                    s1 = fma(_values(data, row, column + LANES), scale, s1)
-                if left > 2 * LANES:
-                    s2 = fma(_values(data, row, column + 2 * LANES), scale, s2)
-                if left > 3 * LANES:
-                    s3 = fma(_values(data, row, column + 3 * LANES), scale, s3)
-            sums = s0, s1, s2, s3
-            for k in range(4):
-                if left > k * LANES:
-                    store(Y, segment * width + column + k * LANES, sums[k] + biases, left - k * LANES)
+        for column in range(0, width, SPAN):
+            # Reading on into the trailer spares masks, and a constant count takes the tests out of the loop.
+            if width + _TRAILER - column >= SPAN:
+                sums = _sum_rows(data, indices, weights, first, last, column, SPAN)
+            else:
+                sums = _sum_rows(data, indices, weights, first, last, column, (width - column + 7) // 8 * 8)
+            share = 1 / max(last - first, 1) if mean else 1.0
+            store_span(Y, segment * width + column, scaled(sums, share), width - column)
 
 
 def _lower(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
@@ -29,7 +29,7 @@ from netbrew.ops.kit import (
 _IMAGE = quantized((2, 3, 2, 6))
 
 
-def _like(plain: Operator, **changes: Unpack[Options]) -> Any:
+def _like(plain: Operator, **changes: Unpack[Options]) -> Callable[[Callable[..., Any]], Operator]:
     """`operator`, with the definition of the one for plain tensors as its defaults."""
     shared: Options = {
         "types": {"X": QUANTIZED},
