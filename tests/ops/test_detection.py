@@ -16,7 +16,9 @@ RAMP = np.arange(48, dtype=np.float32).reshape(1, 1, 6, 8)
 
 
 def op_def(type, inputs, outputs=1, **arguments):
-    return core.CreateOperator(type, [f"in{i}" for i in range(inputs)], [f"out{i}" for i in range(outputs)], **arguments)
+    return core.CreateOperator(
+        type, [f"in{i}" for i in range(inputs)], [f"out{i}" for i in range(outputs)], **arguments
+    )
 
 
 def run(type, *inputs, outputs=1, **arguments):
@@ -148,7 +150,7 @@ def test_wild_data_gives_a_result_or_a_clear_error(operator):
             assert "raised an exception" not in str(error)
 
 
-def test_changing_numbers_of_boxes_share_plans_and_packed_weights(monkeypatch):
+def test_changing_numbers_of_boxes_share_the_packed_weights(monkeypatch):
     rng = np.random.default_rng(0)
     net, workspace = core.Net("head"), Workspace()
     pooled = net.RoIAlign(["features", "rois"], "pooled", pooled_h=4, pooled_w=4)

@@ -49,8 +49,9 @@ class Selecting:
 
     @property
     def suppression(self) -> Suppression:
+        hard = self.nms, self.legacy_plus_one, self.detections_per_im
         soft = self.soft_nms_method, self.soft_nms_sigma, self.soft_nms_min_score_thres
-        return Suppression(self.nms, self.legacy_plus_one, self.detections_per_im, *(soft * self.soft_nms_enabled))
+        return Suppression(*hard, *soft) if self.soft_nms_enabled else Suppression(*hard)
 
     def boxes_per_row(self, classes: int) -> int:
         return 1 if self.cls_agnostic_bbox_reg else classes - (not self.input_boxes_include_bg_cls)
@@ -180,7 +181,7 @@ def _(scores: Array, boxes: Array, batch_splits: Array | None, selecting: Select
             kept += [(value, *places[at], kind, rows[at]) for at, value in left]
         kept = sorted(kept, key=lambda entry: -entry[0])[: limited(len(kept), selecting.detections_per_im)]
         found += sorted(kept, key=lambda entry: entry[5])
-        np.add.at(sizes[image], [entry[5] for entry in kept], 1)
+        np.add.at(sizes[image], [int(entry[5]) for entry in kept], 1)
     table = np.reshape(found, (-1, 7))
     classes = table[:, 5] - (not selecting.output_classes_include_bg_cls)
     return [table[:, 0], table[:, 1:5], classes, sizes.sum(axis=1), table[:, 6], sizes]

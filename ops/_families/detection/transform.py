@@ -52,38 +52,25 @@ class Rotation:
 
 
 @inline
-def _frame(info: Flat, apply_scale: bool) -> tuple[Any, Any, Any, Any]:
-    """An image's scale, its width and height before it was scaled, and the factor for the results."""
-    scale = info[2]
-    width, height = np.trunc(info[1] / scale + HALF), np.trunc(info[0] / scale + HALF)
-    return scale, width, height, scale if apply_scale else np.float32(1)
+def _bounded(angle: Any, lowest: Any, highest: Any) -> Any:
+    if angle < lowest:
+        return angle + (highest - lowest)
+    return angle - (highest - lowest) if angle > highest else angle
+
+
+@inline
+def _decoded_rotated(box: Any, shift: Any, growth: Any, size: Any, extra: Any, clip: bool) -> tuple[Any, Any]:
+    """The new centre and length, for the old pair in `box`."""
+    centre, length = moved(box[0], box[1], shift, growth)
+    if not clip:
+        return centre, length
+    reach = HALF * (length - extra)
+    low, high = clipped(centre - reach, size - extra), clipped(centre + reach, size - extra)
+    return HALF * (low + high), high - low + extra
 
 
 @kernel(split="rois")
 def _refine(
-    rois: Rows,
-    deltas: Cube,
-    im_info: Rows,
-    boxes: Cube,
-    images: Flat,
-    weights: Flat,
-    apply_scale: bool,
-    extra: float,
-    start: int,
-    stop: int,
-) -> None:
-    for row in range(start, stop):
-        scale, width, height, factor = _frame(im_info[images[row]], apply_scale)
-        roi = rois[row, rois.shape[1] - 4 :]
-        for kind in range(deltas.shape[1]):
-            for axis, size in enumerate((width, height)):
-                shift, growth = deltas[row, kind, axis] / weights[axis], deltas[row, kind, axis + 2] / weights[axis + 2]
-                low, high = decoded(roi[axis] / scale, roi[axis + 2] / scale, shift, growth, size, extra)
-                boxes[row, kind, axis], boxes[row, kind, axis + 2] = low * factor, high * factor
-
-
-@kernel(split="rois")
-def _refine_rotated(
     rois: Rows,
     deltas: Cube,
     im_info: Rows,
@@ -98,24 +85,24 @@ def _refine_rotated(
     start: int,
     stop: int,
 ) -> None:
+    """A rotated box is clipped only if it is within `upright` degrees of level."""
+    numbers = deltas.shape[2]
     for row in range(start, stop):
-        scale, width, height, factor = _frame(im_info[images[row]], apply_scale)
-        roi = rois[row, rois.shape[1] - 5 :]
+        roi, info = rois[row, rois.shape[1] - numbers :], im_info[images[row]]
+        scale, factor = info[2], info[2] if apply_scale else np.float32(1)
+        sizes = np.trunc(info[1] / scale + HALF), np.trunc(info[0] / scale + HALF)  # before the image was scaled
         for kind in range(deltas.shape[1]):
-            angle = roi[4] + deltas[row, kind, 4] * _DEGREES
-            if angle < lowest:
-                angle += highest - lowest
-            elif angle > highest:
-                angle -= highest - lowest
-            boxes[row, kind, 4] = angle
-            for axis, size in enumerate((width, height)):
-                shift, growth = deltas[row, kind, axis] / weights[axis], deltas[row, kind, axis + 2] / weights[axis + 2]
-                centre, length = moved(roi[axis] / scale, roi[axis + 2] / scale, shift, growth)
-                if abs(angle) <= upright:
-                    low = clipped(centre - HALF * (length - extra), size - extra)
-                    high = clipped(centre + HALF * (length - extra), size - extra)
-                    centre, length = HALF * (low + high), high - low + extra
-                boxes[row, kind, axis], boxes[row, kind, axis + 2] = centre * factor, length * factor
+            delta, box = deltas[row, kind], boxes[row, kind]
+            if numbers == 5:
+                box[4] = _bounded(roi[4] + delta[4] * _DEGREES, lowest, highest)
+            for axis, size in enumerate(sizes):
+                old = roi[axis] / scale, roi[axis + 2] / scale
+                shift, growth = delta[axis] / weights[axis], delta[axis + 2] / weights[axis + 2]
+                if numbers == 5:
+                    new = _decoded_rotated(old, shift, growth, size, extra, abs(box[4]) <= upright)
+                else:
+                    new = decoded(old[0], old[1], shift, growth, size, extra)
+                box[axis], box[axis + 2] = new[0] * factor, new[1] * factor
 
 
 @kernel
@@ -185,9 +172,8 @@ def _(
     images = images_of(steps, rois, im_info.shape[0], rotation.numbers)
     shape = rois.shape[0], deltas.shape[1] // rotation.numbers, rotation.numbers
     tensors = rois, deltas.reshape(*shape), im_info, boxes.reshape(*shape), images, np.array(weights, rois.dtype)
-    refine = _refine_rotated if rotation.rotated else _refine
-    angles = (*rotation.bounds, rotation.clip_angle_thresh) if rotation.rotated else ()
-    steps.run(refine, *tensors, apply_scale, legacy_plus_one, *angles, cost=16 * boxes.size)
+    angles = *rotation.bounds, rotation.clip_angle_thresh
+    steps.run(_refine, *tensors, apply_scale, legacy_plus_one, *angles, cost=16 * boxes.size)
     if roi_batch_splits.wanted:
         steps.run(_count_by_image, images, roi_batch_splits)
 

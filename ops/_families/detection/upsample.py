@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from netbrew.ops._families.detection._taps import blend_row
-from netbrew.ops._families.shape.pixels import Order, Scales
+from netbrew.ops._families.shape.pixels import Order, Scales, resize_gradient
 from netbrew.ops.kit import (
     FLOATS,
     Array,
@@ -64,7 +64,6 @@ def _lower_resample(steps: Steps, source: Tensor, target: Tensor, backward: bool
     types={"X": FLOATS, "scales": FLOATS},
     lower=lambda steps, X, Y: _lower_resample(steps, X, Y, backward=False),
     images="X Y",
-    gradient=lambda g, X, scales, dY: g.UpsampleBilinearGradient(dY, X, scales, inherit=True),
     samples=[
         Sample((2, 67, 2, 3), height_scale=2.0, width_scale=1.5),
         Sample((1, 5, 1, 2), np.array([0.7, 2.3], np.float32), order="NHWC"),
@@ -88,16 +87,4 @@ def _(X: Array, scales: Array | None, factors: Scales, order: Order) -> Array:
     return X
 
 
-@operator(
-    outputs="dX",
-    types={"dY X": FLOATS, "scales": FLOATS},
-    lower=lambda steps, dY, dX: _lower_resample(steps, dY, dX, backward=True),
-    images="dY X dX",
-    gradient=lambda g, scales, ddX: g.UpsampleBilinear(ddX, scales, inherit=True),
-)
-def UpsampleBilinearGradient(
-    dY: Spec, X: Spec, scales: Spec | None = None, *, factors: Scales, order: Order = "NCHW"
-) -> Spec:
-    """The gradient of UpsampleBilinear."""
-    dY.require_shape(factors.unless(scales).resized(X, order).shape, "to match the output of UpsampleBilinear")
-    return X.like()
+resize_gradient(UpsampleBilinear, lambda steps, dY, dX: _lower_resample(steps, dY, dX, backward=True))

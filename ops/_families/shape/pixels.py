@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,6 +12,8 @@ from netbrew.ops.kit import (
     FLOATS,
     Array,
     Flat,
+    GradientOp,
+    Operator,
     OperatorError,
     Rank4,
     Refused,
@@ -203,7 +206,6 @@ class Scales:
     types={"X": FLOATS, "scales": FLOATS},
     lower=lambda steps, X, scales, Y, factors: _forward(steps, X, Y, factors.unless(scales)),
     images="X Y",
-    gradient=lambda g, X, scales, dY: g.ResizeNearestGradient(dY, X, scales, inherit=True),
     samples=[
         Sample((2, 19, 2, 3), height_scale=2.0, width_scale=2.0),
         Sample((1, 5, 3, 2), np.array([0.7, 2.3], np.float32), order="NHWC"),
@@ -226,19 +228,25 @@ def _(X: Array, scales: Array | None, factors: Scales, order: Order) -> Array:
     return X
 
 
-@operator(
-    outputs="dX",
-    types={"dY X": FLOATS, "scales": FLOATS},
-    lower=lambda steps, dY, scales, dX, factors: _backward(steps, dY, dX, factors.unless(scales)),
-    images="dY X dX",
-    gradient=lambda g, scales, ddX: g.ResizeNearest(ddX, scales, inherit=True),
-)
-def ResizeNearestGradient(
-    dY: Spec, X: Spec, scales: Spec | None = None, *, factors: Scales, order: Order = "NCHW"
-) -> Spec:
-    """The gradient of ResizeNearest."""
-    dY.require_shape(factors.unless(scales).resized(X, order).shape, "to match the output of ResizeNearest")
-    return X.like()
+def resize_gradient(resize: Operator, lower: Callable[..., None]) -> None:
+    """Define the gradient of an operator that has ResizeNearest's inputs and arguments, and is linear."""
+    resize.gradient = GradientOp(reads="dY X scales", writes="dX")
+
+    @operator(
+        f"{resize.name}Gradient",
+        f"The gradient of {resize.name}.",
+        outputs="dX",
+        types={"dY X": FLOATS, "scales": FLOATS},
+        lower=lower,
+        images="dY X dX",
+        gradient=lambda g, scales, ddX: g.emit(resize.name, ddX, scales, inherit=True),
+    )
+    def rule(dY: Spec, X: Spec, scales: Spec | None = None, *, factors: Scales, order: Order = "NCHW") -> Spec:
+        dY.require_shape(factors.unless(scales).resized(X, order).shape, f"to match the output of {resize.name}")
+        return X.like()
+
+
+resize_gradient(ResizeNearest, lambda steps, dY, scales, dX, factors: _backward(steps, dY, dX, factors.unless(scales)))
 
 
 @operator(
