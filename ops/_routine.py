@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
-
-import numpy as np
 
 from netbrew.ops._call import Call
 from netbrew.ops._errors import OperatorError
@@ -138,14 +137,15 @@ class _Lowering:
         if self._turned:
             inputs = [_other_layout(item) if index in self._turned else item for index, item in enumerate(inputs)]
         outputs: list[Stored] = []
+        addresses = [item.address for item in inputs]
         for kind in self._kinds:
             old = into and into.get(len(outputs))
             memory, address = (old.memory, old.address) if old else allocate(kind.nbytes)
             outputs.append(Stored(kind, memory, address))
-        addresses = [item.address for item in (*inputs, *outputs)]
+            addresses.append(address)
         if self._turns:
-            turn = Stored.copy_of(np.array([next(self._turns)], np.int64))
-            addresses.append(turn.address)
+            turn = ctypes.c_int64(next(self._turns))
+            addresses.append(ctypes.addressof(turn))
         if self._preparation:
             _prepared, address = self._preparation.result(inputs)
             addresses.append(address)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -19,9 +19,9 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Kind:
-    """All that a lowering depends on. Equal kinds are one object, so that they are hashed and compared at once."""
+    """All that a lowering depends on. Equal kinds are mostly one object, and are compared by identity, for speed."""
 
-    __slots__ = ("__weakref__", "channels_last", "dtype", "is_float", "is_quantized", "nbytes", "shape", "steady")
+    __slots__ = ("channels_last", "dtype", "is_float", "is_quantized", "nbytes", "shape", "steady")
 
     def __init__(self, shape: Shape, dtype: DType, channels_last: bool, steady: bool) -> None:
         self.shape = shape
@@ -29,20 +29,20 @@ class Kind:
         self.channels_last = channels_last
         self.steady = steady  # it will probably be read again, so what is derived from it is worth keeping
         self.nbytes = Spec(shape, dtype).nbytes
+        require_fit(self.nbytes, f"a tensor of shape {shape}")
         self.is_float = dtype.kind == "f"
         self.is_quantized = dtype not in FLOATS and quantization_of(dtype) is not None
 
     @staticmethod
     def of(shape: Shape, dtype: DType, channels_last: bool = False, steady: bool = False) -> Kind:
-        key = shape, dtype, channels_last and layout_matters(shape), steady
-        return _kinds.get(key) or _kinds.setdefault(key, Kind(*key))
+        return _shared_kind(shape, dtype, channels_last and layout_matters(shape), steady)
 
     @property
     def is_native(self) -> bool:
         return self.dtype not in (STRING, OPAQUE)
 
 
-_kinds: weakref.WeakValueDictionary[Hashable, Kind] = weakref.WeakValueDictionary()
+_shared_kind = functools.lru_cache(8192)(Kind)
 
 
 def allocate(nbytes: int) -> tuple[Array, int]:
@@ -70,10 +70,12 @@ class Stored:
         kind = Kind.of(contents.shape, contents.dtype, False, steady)
         if contents.dtype == STRING:
             return Stored(kind, contents.copy(), 0)
-        require_fit(kind.nbytes, f"a tensor of shape {kind.shape}")
         memory, address = allocate(kind.nbytes)
         np.ndarray(kind.shape, kind.dtype, memory, address - _address_of(_first_byte(memory)))[...] = contents  # type: ignore[arg-type]
         return Stored(kind, memory, address)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored.copy_of, (self.peek(),)  # a copy of the slots would have this one's address
 
     def settle(self) -> None:
         """Say that it will be read many times."""

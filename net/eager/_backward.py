@@ -55,7 +55,9 @@ class _Recipe:
         ]
         found = forward.call.differentiate(Backward(forward.op_def, add), inputs, outputs, gradients)
         self._size = next(slots).number
-        self._results = [(index, result) for index, result in enumerate(found) if result and needed[index]]
+        self._results: list[tuple[int, Any]] = [
+            (index, result) for index, result in enumerate(found) if result and needed[index]
+        ]
         live = {slot.number for _, result in self._results for slot in _parts(result)}
         self._steps: list[tuple[Operation, list[int], list[int]]] = []
         for op_def, reads, writes in reversed(emitted):
@@ -77,7 +79,7 @@ class _Recipe:
             for slot, result in zip(writes, results, strict=True):
                 slots[slot] = result
         return [
-            (index, Slices(*(slots[part.number] for part in at)) if type(at) is Slices else slots[at.number])
+            (index, Slices(*(slots[part.number] for part in at)) if isinstance(at, Slices) else slots[at.number])
             for index, at in self._results
         ]
 

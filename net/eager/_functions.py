@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -13,10 +12,10 @@ from numpy.typing import DTypeLike
 
 from netbrew.net.eager._operation import explained, run
 from netbrew.net.eager._sizes import Size, any_traced, now, scalar_of, shape_of, vector_of
-from netbrew.net.eager._terms import Holder, Literal, Term, as_array, literal
+from netbrew.net.eager._terms import Holder, Literal, Term, as_array, number
 from netbrew.ops import ShapeError
 from netbrew.ops._stored import Stored
-from netbrew.ops.kit import DType
+from netbrew.ops.kit import INDICES, DType
 from netbrew.proto import data_type_of, quantization_of
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -49,19 +48,13 @@ def _promoted(first: DType, second: DType) -> DType:
     return np.promote_types(first, second) if widths[0] == widths[1] else first if widths[0] > widths[1] else second
 
 
-@functools.lru_cache(256)
-def _number(text: str, number: float, dtype: DType) -> Term:
-    """`text` tells 0.0 from -0.0."""
-    with np.errstate(over="ignore"):
-        return literal(number, dtype)
-
-
 def _beside(item: Any, dtype: DType) -> Term:
     """What isn't a tensor takes the type of the tensor beside it, if it is the same kind of number or a narrower."""
     if isinstance(item, Size):
         return cast(scalar_of(item), dtype if dtype.kind in "if" else np.int64)
-    if dtype.kind == "f" and type(item) in (int, float):
-        return _number(repr(item), item, dtype)
+    is_float = dtype.kind == "f" and type(item) in (int, float)
+    if is_float or (type(item) is int and dtype in INDICES and abs(item) < 2**31):
+        return number(item, dtype)
     array = np.asarray(item)
     if array.dtype.kind in _WIDTHS and dtype.kind in _WIDTHS:
         if _WIDTHS[array.dtype.kind] > _WIDTHS[dtype.kind]:
@@ -87,11 +80,11 @@ def _as_float(term: Term) -> Term:
     return cast(term, _FLOAT32) if term.dtype.kind in "biu" else term
 
 
-def _fits_an_argument(number: Any, term: Term) -> bool:
+def _fits_an_argument(item: Any, term: Term) -> bool:
     """Arguments hold float32, which is too little for most numbers beside a float64 tensor."""
-    if type(number) not in (int, float) or not abs(number) < 1e38:
+    if type(item) not in (int, float) or not abs(item) < 1e38:
         return False
-    return term.dtype == _FLOAT32 or (term.dtype == np.float64 and float(np.float32(number)) == number)
+    return term.dtype == _FLOAT32 or (term.dtype == np.float64 and float(np.float32(item)) == item)
 
 
 def multiply(a: Any, b: Any) -> Term:
@@ -173,14 +166,16 @@ def position(op_type: str, term: Term, axis: int | None, keepdims: bool) -> Term
 
 def reshape(term: Term, shape: Sequence[Any]) -> Term:
     """A size that depends on the batch is left to the operator's own 0 or -1 where it can be."""
-    if 0 in map(now, shape) and 0 not in term.shape:  # the operator would keep the size that is there
+    if (
+        0 in (example := list(map(now, shape))) and 0 not in term.shape
+    ):  # the operator would keep the size that is there
         raise refuse("Reshape", f"{term.shape} has {math.prod(term.shape)} elements, which don't fill {tuple(shape)}")
     if not shape:
         if any(size != 1 for size in term.shape):
             raise refuse("Reshape", f"{term.shape} must have one element to become a scalar")
         return run("Squeeze", term, dims=list(range(term.ndim))) if term.ndim else term
     if not any_traced(shape):
-        return run("Reshape", term, shape=list(map(now, shape)))
+        return run("Reshape", term, shape=example)
     own = dict(enumerate(shape_of(term)))
     is_kept = [_is_same(size, own.get(axis)) for axis, size in enumerate(shape)]
     sizes = [0 if kept else size for kept, size in zip(is_kept, shape, strict=True)]
@@ -188,7 +183,7 @@ def reshape(term: Term, shape: Sequence[Any]) -> Term:
     if len(free) > 1 or 0 in term.shape:
         return run("Reshape", term, vector_of(shape))
     if free and isinstance(sizes[free[0]], Size):
-        if math.prod(map(now, shape)) != math.prod(term.shape):
+        if math.prod(example) != math.prod(term.shape):
             return run("Reshape", term, vector_of(shape))  # which says what is wrong
         sizes[free[0]] = -1
     return run("Flatten", term) if sizes == [0, -1] else run("Reshape", term, shape=sizes)

@@ -14,6 +14,8 @@ from netbrew.net.eager._terms import Holder, Term, literal
 
 
 def index(term: Term, key: Any) -> Term:
+    if term.ndim and type(key) in (int, slice):  # the commonest, with no preamble
+        return _slice(term, 0, key) if isinstance(key, slice) else _gather(term, _position(key, term, 0), 0)
     items = [_checked(item) for item in (key if isinstance(key, tuple) else (key,))]
     picks = [at for at, item in enumerate(items) if isinstance(item, Term | int | Size)]
     are_together = not picks or picks[-1] - picks[0] == len(picks) - 1
@@ -44,7 +46,7 @@ def _checked(item: Any) -> Any:
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
     if isinstance(item, Holder):
-        term = item._term
+        term: Term | None = item._term
     else:
         array = np.asarray(item, np.int64 if isinstance(item, list | tuple) and not np.size(item) else None)
         term = literal(array, bool if array.dtype == bool else np.int64) if array.dtype.kind in "biu" else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from netbrew.net.eager import ops
 from netbrew.net.eager._module import Module
 from netbrew.net.eager._state import switched
 from netbrew.net.eager._tensor import Tensor
+from netbrew.ops.kit import DType
 
 
 def _sizes(layer: Module, *sizes: int) -> list[int]:
@@ -38,6 +40,12 @@ def _filled(shape: Sequence[int], value: float, requires_grad: bool = True) -> T
     return Tensor(np.full(shape, value, np.float32), requires_grad)
 
 
+@functools.lru_cache(64)
+def _no_bias(size: int, dtype: DType) -> Tensor:
+    """FC must have one."""
+    return Tensor(np.zeros(size, dtype))
+
+
 class Linear(Module):
     """FC along the last axis."""
 
@@ -45,7 +53,7 @@ class Linear(Module):
         self.weight, self.bias = _weight_and_bias(_sizes(self, outputs, inputs), bias)
 
     def forward(self, x: Any) -> Any:
-        bias = np.zeros(self.weight._term.shape[0], self.weight.dtype) if self.bias is None else self.bias
+        bias = _no_bias(self.weight._term.shape[0], self.weight.dtype) if self.bias is None else self.bias
         rank = x.ndim if isinstance(x, Tensor) else np.ndim(x)
         if rank == 1:
             return ops.FC(ops.ExpandDims(x, dims=[0]), self.weight, bias).squeeze(0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from netbrew.net._runtime.predictor import _unread
@@ -37,9 +37,9 @@ class NetModule(Module):
         declared, read = list(self.net.external_input), free_inputs(self.net.op)
         read += [name for name in self.outputs if name in declared]
         read = [name for name in dict.fromkeys([*declared, *read]) if name in read]
-        tags, makers = _layers.parameter_tags(self.net.op), {name: op for op in init.op for name in op.output}
+        tags = _layers.parameter_tags(self.net.op)
         if inputs is None:
-            inputs = [n for n in read if n not in makers or (n not in tags and _fills.is_placeholder(makers[n]))]
+            inputs = _inputs(read, init, tags)
         self.inputs = [inputs] if isinstance(inputs, str) else list(map(str, inputs))
         for name in self.inputs:
             if name not in read:
@@ -87,7 +87,8 @@ class NetModule(Module):
 
     def _feed(self, inputs: Sequence[Any]) -> dict[str, Term]:
         if len(inputs) != len(self.inputs):
-            raise BlobError(f'net "{self.net.name}" takes the inputs {self.inputs}, but got {len(inputs)}')
+            cause = f'net "{self.net.name}" takes the inputs {self.inputs}, but got {len(inputs)}'
+            raise BlobError(cause, "NetModule's inputs= names others.")
         return {name: term_of(item) for name, item in (*self.weights.items(), *zip(self.inputs, inputs, strict=True))}
 
     def _run(self, blobs: dict[str, Term], keep: bool) -> Iterator[tuple[caffe2_pb2.OperatorDef, list[Term]]]:
@@ -116,6 +117,14 @@ class NetModule(Module):
                     raise sites.explain(error, self.net, index) from None
             self._operations[self._mode] = operations
         return self._operations[self._mode]
+
+
+def _inputs(read: list[str], init: caffe2_pb2.NetDef, parameters: Collection[str]) -> list[str]:
+    """The blobs with no value or an empty one; or else those with one zero, which could also be weights."""
+    makers = {name: op_def for op_def in init.op for name in op_def.output}
+    zeros = [name for name in read if name in makers and name not in parameters and _fills.is_placeholder(makers[name])]
+    empty = [name for name in zeros if any(arg.name == "shape" and 0 in arg.ints for arg in makers[name].arg)]
+    return [name for name in read if name not in makers or name in empty] or zeros
 
 
 def _in_mode(source: caffe2_pb2.OperatorDef, training: bool | None) -> caffe2_pb2.OperatorDef:

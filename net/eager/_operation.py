@@ -24,6 +24,8 @@ from netbrew.proto import caffe2_pb2, make_argument, quantization_of
 
 CACHED_OPERATIONS = 2048
 _MAX_KEYED_ITEMS = 64  # a longer list is data, which isn't worth keeping
+_EXACT = frozenset([int, bool, str, bytes, type(None)])  # equal only if they make the same argument
+_NO_ARGUMENT = caffe2_pb2.Argument()
 _MADE_UP_NAME = re.compile(r' ?"_(?:in|out)\d+"')
 
 
@@ -106,7 +108,7 @@ def operation_for(type: str, inputs: Sequence[Term], arguments: Mapping[str, Any
             type, arguments = f"Int8{type}", _with_output_type(type, inputs, arguments)
             break
     # A user's operator may be defined again, so the key has the definition and not the name.
-    key = find_operator(type), len(inputs), *[(name, _frozen(value)) for name, value in arguments.items()]
+    key = find_operator(type), len(inputs), *arguments, *map(_frozen, arguments.values())
     try:
         return _operations[key]
     except KeyError:
@@ -127,10 +129,10 @@ def run_all(type: str, /, *inputs: Term, **arguments: Any) -> list[Term]:
 def _frozen(value: Any) -> Any:
     """A key for an argument, in which 1 differs from 1.0, and 0.0 from -0.0."""
     kind = type(value)
-    if kind in (int, bool, str, bytes) or value is None:
+    if kind in _EXACT:
         return value
     if kind in (list, tuple) and len(value) <= _MAX_KEYED_ITEMS:
-        return tuple([_frozen(item) for item in value])
+        return tuple(value if _EXACT.issuperset(map(type, value)) else map(_frozen, value))
     return (kind, repr(value)) if isinstance(value, float | np.generic) else []
 
 
@@ -163,7 +165,9 @@ def _output_counts(op_def: caffe2_pb2.OperatorDef, asked: int | None, arguments:
     """How many outputs the caller gets, and how many are made: a gradient, and Caffe2, may need the optional ones."""
     slots = _output_slots(op_def)
     if asked is None and slots.rest:
-        asked = len(arguments.get("split") or ()) or (len(op_def.input) if _is_one_each(slots, op_def) else None)
+        asked = len(by_name(op_def).get("split", _NO_ARGUMENT).ints) or (
+            len(op_def.input) if _is_one_each(slots, op_def) else None
+        )
         if asked is None:
             raise OperatorError("can have any number of outputs", "Pass that number as outputs=.")
     if asked is not None and (not isinstance(asked, int) or asked < 0):
@@ -192,7 +196,7 @@ def _with_output_type(type: str, inputs: Sequence[Term], arguments: Mapping[str,
     found = [each for term in inputs if (each := quantization_of(term.dtype))]
     if "Y_scale" in arguments or "Y_zero_point" in arguments:
         return arguments
-    if type in ("Add", "Sum"):
+    if type in ("Add", "AddRelu", "Sum", "SumRelu"):
         scale = sum(each.scale for each in found)
         zero_point = round(sum(each.scale * each.zero_point for each in found) / scale)
     elif type in ("Sigmoid", "Softmax"):

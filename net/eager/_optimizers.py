@@ -15,7 +15,7 @@ from netbrew.net.eager._module import Module
 from netbrew.net.eager._operation import explained, operation_for, run, run_all
 from netbrew.net.eager._state import current, switched
 from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._terms import Leaf, Term, literal
+from netbrew.net.eager._terms import Leaf, Term, literal, number
 from netbrew.ops import GradientError, NetError, find_operator
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import Slices
@@ -59,7 +59,7 @@ class Optimizer:
         if current.mode.trace:
             raise GradientError("an optimizer can't step inside a trace", "Pass it to eager.to_trainable.")
         rate = self._sign * self.lr
-        shared = {"lr": literal([rate], np.float32), "iteration": literal([self.steps])}
+        shared = {"lr": literal([rate], np.float32), "iteration": literal([self.steps + 1])}  # as a net counts
         with switched(grad=False), _stepping:
             for position, parameter in enumerate(self.parameters):
                 if parameter._grad is not None and parameter.requires_grad:
@@ -81,7 +81,7 @@ class Optimizer:
             gradient = run("UnsortedSegmentSum", values, places, num_segments=found["indices"].shape[0])
         if self.weight_decay and weights.ndim > 1:
             touched = run("Gather", weights, found["indices"]) if found else weights
-            factors = [literal([factor], weights.dtype) for factor in (1, self.weight_decay)]
+            factors = [number(factor, weights.dtype) for factor in (1, self.weight_decay)]
             gradient = run("WeightedSum", gradient, factors[0], touched, factors[1])
         return found | {"grad": gradient}
 
@@ -162,7 +162,7 @@ class SGD(Optimizer):
             super()._update(carried, given)
             return
         parameter, rows = carried["param"], [given["indices"]] if "indices" in given else []
-        inputs = parameter, literal([1], parameter.dtype), *rows, given["grad"], given["lr"]
+        inputs: list[Tensor | Term] = [parameter, number(1, parameter.dtype), *rows, given["grad"], given["lr"]]
         _in_place("ScatterWeightedSum" if rows else "WeightedSum", inputs, {0: parameter}, {})
 
     def _rule(self) -> builders.Optimizer:

@@ -65,7 +65,9 @@ class Recording:
     path: list[str] = field(default_factory=list)  # of the modules that are running
 
     def add_input(self, term: Term, name: str) -> None:
-        self.inputs.append(Symbol(term, _stretched(term), name, True, term.value.kind.is_float, is_named=True))
+        self.inputs.append(
+            Symbol(term, _stretched(term, min(1, term.ndim)), name, True, term.value.kind.is_float, is_named=True)
+        )
         self.symbols[term] = self.inputs[-1]
 
     def symbol(self, term: Term) -> Symbol:
@@ -81,11 +83,17 @@ class Recording:
         if not (symbol := self.symbol(tensor._term)).wish:
             symbol.wish, symbol.tensor = name, tensor
             symbol.is_live |= is_live
+            self.local.pop(id(tensor), None)
 
     def before_change(self, tensor: Holder) -> None:
         """A tensor from outside the trace becomes state, which the net carries from run to run."""
-        if id(tensor) not in self.local and (symbol := self.symbol(tensor._term)) in self.constants:
-            self.changed.setdefault(id(tensor), (tensor, tensor._term))
+        if id(tensor) in self.local or id(tensor) in self.changed:
+            return
+        symbol = self.symbol(tensor._term)
+        if symbol in self.constants and (
+            symbol.term is tensor._term if symbol.tensor is None else symbol.tensor is tensor
+        ):
+            self.changed[id(tensor)] = tensor, tensor._term
             symbol.tensor = tensor
 
     def read(self, term: Term) -> Symbol:
@@ -124,7 +132,7 @@ class Recording:
             specs = [Spec(each.term.shape, each.term.dtype) if each in fixed else each.other for each in read]
             with contextlib.suppress(NetError, ValuesNeeded):
                 return _inferred(operation, specs)
-        return [_stretched(term) for term in outputs]
+        return [_guessed(term, read) for term in outputs]
 
     def name_result(self, term: Term, start: int) -> None:
         """Name what the running module returns after it, if one of the steps from `start` on made that."""
@@ -155,8 +163,18 @@ def _as_it_is(term: Term) -> Spec:
     return Spec(term.shape, term.dtype, term.value.peek() if may_be_shape else None)
 
 
-def _stretched(term: Term) -> Spec:
-    return Spec([*((size or 1) * _STRETCH for size in term.shape[:1]), *term.shape[1:]], term.dtype)
+def _stretched(term: Term, axes: int) -> Spec:
+    return Spec([*((size or 1) * _STRETCH for size in term.shape[:axes]), *term.shape[axes:]], term.dtype)
+
+
+def _guessed(term: Term, read: Sequence[Symbol]) -> Spec:
+    """Where no rule tells, every size may vary but for last ones that an input has too, and that don't vary there."""
+
+    def is_inherited(axis: int) -> bool:
+        tail = term.shape[axis:]
+        return any(each.term.shape[-len(tail) :] == each.other.shape[-len(tail) :] == tail for each in read)
+
+    return _stretched(term, next(filter(is_inherited, range(1, term.ndim)), term.ndim))
 
 
 def warn(problem: str) -> None:

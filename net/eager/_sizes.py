@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
@@ -11,7 +13,7 @@ import numpy as np
 from netbrew.net.eager._operation import run
 from netbrew.net.eager._recording import warn
 from netbrew.net.eager._state import current
-from netbrew.net.eager._terms import Holder, Term, literal
+from netbrew.net.eager._terms import Holder, Term, literal, number
 
 
 def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bool = False) -> Callable[..., Any]:
@@ -21,7 +23,7 @@ def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bo
         a, b = (Size.of(other), self) if reflected else (self, Size.of(other))
         if op_type == "Div" and min(a.now, b.now) < 0:  # the operator rounds towards zero
             return function(int(a), int(b))
-        return Size(run(op_type, a.term, b.term), function(a.now, b.now), function(a.other, b.other or 1))
+        return Size(lambda: run(op_type, a.term, b.term), function(a.now, b.now), function(a.other, b.other or 1))
 
     return method
 
@@ -30,8 +32,8 @@ def _in_python(function: Callable[[Any, Any], Any], reflected: bool = False) -> 
     def method(self: Size, other: Any) -> Any:
         if isinstance(other, Holder):
             return NotImplemented
-        number = int(other) if isinstance(other, Size) else other
-        return function(number, int(self)) if reflected else function(int(self), number)
+        plain = int(other) if isinstance(other, Size) else other
+        return function(plain, int(self)) if reflected else function(int(self), plain)
 
     return method
 
@@ -42,19 +44,24 @@ class Size:
     It isn't a subclass of int, since Python would then read it in `range(size)` with no chance of a warning.
     """
 
-    __slots__ = ("now", "other", "term")
     __array_priority__ = 1  # NumPy's numbers leave the arithmetic to it
 
-    def __init__(self, term: Term, now: int, other: int) -> None:
-        self.term = term  # one int64 in a vector
+    def __init__(self, compute: Callable[[], Term], now: int, other: int) -> None:
+        self._compute = compute
         self.now = now
         self.other = other
 
+    @functools.cached_property
+    def term(self) -> Term:
+        """One int64 in a vector. Most sizes never need it."""
+        return self._compute()
+
     @staticmethod
-    def of(number: SupportsIndex) -> Size:
-        if isinstance(number, Size):
-            return number
-        return Size(literal([now := operator.index(number)]), now, now)
+    def of(size: SupportsIndex) -> Size:
+        if isinstance(size, Size):
+            return size
+        whole = operator.index(size)
+        return Size(lambda: literal([whole]), whole, whole)
 
     def __index__(self) -> int:
         if current.mode.trace and self.now != self.other:
@@ -69,7 +76,7 @@ class Size:
 
     def __eq__(self, other: object) -> bool:
         is_same = isinstance(other, Size) and (self.now, self.other) == (other.now, other.other)
-        return is_same or _in_python(operator.eq)(self, other)  # type: ignore[no-any-return]
+        return is_same or _in_python(operator.eq)(self, other)
 
     def __hash__(self) -> int:
         return hash(self.now)
@@ -97,10 +104,8 @@ def shape_of(term: Term) -> tuple[Any, ...]:
     """Ints, and in a trace a Size for each axis that depends on the batch."""
     if not (trace := current.mode.trace) or (other := trace.symbol(term).other.shape) == term.shape:
         return term.shape
-    return tuple(
-        now if other[axis : axis + 1] == (now,) else Size(run("Shape", term, axes=[axis]), now, (*other, -1)[axis])
-        for axis, now in enumerate(term.shape)
-    )
+    sizes = enumerate(itertools.zip_longest(term.shape, other[: term.ndim], fillvalue=-1))
+    return tuple(a if a == b else Size(functools.partial(run, "Shape", term, axes=[at]), a, b) for at, (a, b) in sizes)
 
 
 def now(size: Any) -> int:
@@ -110,11 +115,11 @@ def now(size: Any) -> int:
 
 def scalar_of(size: Any) -> Term:
     """The size as an int64 tensor with no axes."""
-    return run("Squeeze", size.term, dims=[0]) if isinstance(size, Size) else literal(operator.index(size))
+    return run("Squeeze", size.term, dims=[0]) if isinstance(size, Size) else number(operator.index(size))
 
 
 def any_traced(sizes: Sequence[Any]) -> bool:
-    return any(isinstance(size, Size) for size in sizes)
+    return Size in map(type, sizes)
 
 
 def vector_of(sizes: Sequence[Any]) -> Term:

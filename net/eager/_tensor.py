@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
-import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -14,20 +12,19 @@ from numpy.typing import DTypeLike
 
 from netbrew.net.eager import _backward, _indexing
 from netbrew.net.eager import _functions as functions
+from netbrew.net.eager._contents import Contents
 from netbrew.net.eager._functions import OPERANDS, Axes, operands
 from netbrew.net.eager._operation import run
-from netbrew.net.eager._recording import note_read
-from netbrew.net.eager._sizes import Size, now, scalar_of, shape_of
+from netbrew.net.eager._sizes import Size, now, scalar_of
 from netbrew.net.eager._state import current, switched
 from netbrew.net.eager._terms import Holder, Leaf, Node, Term, as_array, term_of
 from netbrew.ops import GradientError, ShapeError
 from netbrew.ops._machine import type_name
 from netbrew.ops._stored import Stored
-from netbrew.ops.kit import Array, DType, Slices
+from netbrew.ops.kit import Slices
 from netbrew.proto import dequantize
 
 _Method = Callable[["Tensor", Any], "Tensor"]
-_CPU = 1, 0  # as DLPack names it
 _accumulating = threading.RLock()  # threads may share parameters
 
 
@@ -45,7 +42,7 @@ def _binary(function: str | Callable[[Any, Any], Term]) -> tuple[_Method, _Metho
 def _augmented(method: _Method) -> _Method:
     """`w -= step` changes a parameter, so that it works in a loop over parameters. Any other name is bound anew."""
 
-    def update(self: Tensor, other: Any) -> Tensor:
+    def update(self: Tensor, other: Any) -> Any:
         if not isinstance(self._term.origin, Leaf):
             return method(self, other)
         if current.mode.grad:
@@ -61,7 +58,7 @@ def _augmented(method: _Method) -> _Method:
     return update
 
 
-class Tensor(Holder):
+class Tensor(Contents):
     """A copy of `data`, on which operators run at once. Python's floats become float32, and an array keeps its type.
 
     With `requires_grad`, `backward` adds to its `grad`.
@@ -77,27 +74,6 @@ class Tensor(Holder):
             self.requires_grad = True
         if trace := current.mode.trace:
             trace.local[id(self)] = self
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return shape_of(self._term)
-
-    @property
-    def ndim(self) -> int:
-        return self._term.ndim
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def dtype(self) -> DType:
-        return self._term.dtype
-
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("a scalar tensor has no len()")
-        return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
@@ -185,60 +161,6 @@ class Tensor(Holder):
     def _as_gradient(self) -> _backward.Gradient:
         return self._term
 
-    # Leaving netbrew
-
-    def _peek(self, how: str) -> Any:
-        note_read(self._term, how)
-        return self._term.value.peek()
-
-    def numpy(self) -> Array:
-        """A copy of the contents."""
-        contents = self._peek("numpy()")
-        return contents.copy() if isinstance(contents, np.ndarray) else contents  # type: ignore[no-any-return]
-
-    def item(self) -> Any:
-        """The one element, as a Python number."""
-        return self._real("item()").item()
-
-    def tolist(self) -> Any:
-        return self._real("tolist()").tolist()
-
-    def _real(self, how: str) -> Any:
-        return dequantize(self._peek(how)) if self._term.value.kind.is_quantized else self._peek(how)
-
-    def __bool__(self) -> bool:
-        if math.prod(self._term.shape) != 1:
-            raise ValueError(f"a tensor of shape {self._term.shape} is neither true nor false")
-        return bool(self._real("a test for truth").item())
-
-    def __float__(self) -> float:
-        return float(self._real("float()").item())
-
-    def __int__(self) -> int:
-        return int(self._real("int()").item())
-
-    def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in "iu":
-            raise TypeError("only an integer tensor with no axes can serve as an int")
-        return int(self)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        """A read-only view, unless a copy is asked for or needed."""
-        converts = dtype is not None and np.dtype(dtype) != self.dtype
-        if converts and copy is False:
-            raise ValueError(f"a tensor of {type_name(self.dtype)} can't be seen as {np.dtype(dtype)} with no copy")
-        contents: Array = self._real("NumPy") if converts else self._peek("NumPy")
-        return np.array(contents, dtype, order="C") if copy or converts else contents
-
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        """Always a copy: PyTorch and others would write to shared memory, even if it is marked read-only."""
-        if copy is False:
-            raise BufferError("a tensor's memory can't be shared through DLPack; np.asarray gives a read-only view")
-        return self._peek("DLPack").copy().__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _CPU
-
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles have the value, and no graph or gradient."""
         return Tensor, (self.numpy(), isinstance(self._term.origin, Leaf))
@@ -254,9 +176,6 @@ class Tensor(Holder):
             "requires_grad=True"
         ] * self.requires_grad
         return f"Tensor({', '.join([text, *notes])})"
-
-    def __format__(self, spec: str) -> str:
-        return format(self._term.value.peek().item(), spec) if spec else repr(self)
 
     # Arithmetic
 

@@ -5,6 +5,7 @@ Links only point backwards, and so there are no cycles: a graph goes as soon as 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from types import CodeType
@@ -74,7 +75,9 @@ class Node:
 
     __slots__ = ("code", "inputs", "line", "number", "operation", "outputs")
 
-    def __init__(self, operation: Operation, inputs: list[Term], outputs: list[Stored], code: CodeType, line: int):
+    def __init__(
+        self, operation: Operation, inputs: list[Term], outputs: list[Stored], code: CodeType, line: int
+    ) -> None:
         self.operation = operation
         self.inputs: list[Term] | None = inputs
         self.outputs = outputs
@@ -100,6 +103,17 @@ def term_of(item: Any, dtype: DTypeLike | None = None) -> Term:
     if isinstance(item, Term):
         return item
     return (Literal if np.isscalar(item) else Term)(Stored.copy_of(as_array(item, dtype)))
+
+
+def number(value: float, dtype: DTypeLike = np.int64) -> Term:
+    """A literal with no axes. Those that were used lately are kept."""
+    return _number(value, dtype, repr(value) if value == 0 else "")  # 0.0 equals -0.0
+
+
+@functools.lru_cache(1024)
+def _number(value: float, dtype: Any, sign: str) -> Term:
+    with np.errstate(over="ignore"):
+        return literal(value, dtype)
 
 
 def literal(data: Any, dtype: DTypeLike = np.int64) -> Term:
