@@ -16,6 +16,7 @@ from netbrew.ops._families.elementwise.broadcast import (
     written_in_frame,
 )
 from netbrew.ops._families.elementwise.lanewise import Function, Lanewise
+from netbrew.ops._families.shape.known import carrying
 from netbrew.ops.kit import (
     NUMBERS,
     Array,
@@ -51,7 +52,8 @@ def binary(
     """An operator on two tensors that broadcast. The result has their type, unless `dtype` is given."""
 
     def rule(A: Spec, B: Spec, *, rule: Broadcasting) -> Spec:
-        return A.like(rule.shapes(A, B)[2], dtype)
+        C = A.like(rule.shapes(A, B)[2], dtype)
+        return C if dtype else carrying(C, in_numpy, A, B)
 
     defaults: Options = {
         "outputs": "C",

@@ -8,6 +8,7 @@ import numpy as np
 from numba import types
 
 from netbrew.ops._families.elementwise.lanewise import Lanewise
+from netbrew.ops._families.shape.known import carrying
 from netbrew.ops.kit import (
     PLAIN,
     STRING,
@@ -101,7 +102,10 @@ def Cast(X: Spec, *, to: int | str = TensorProto.FLOAT, from_type: int | str | N
 
     Gradients pass between floats only, unless `from_type` is given: then X's gradient is cast to that type.
     """
-    return Spec.of(_as_text(X.values())) if _dtype(to) == STRING else X.like(dtype=_dtype(to))
+    if _dtype(to) == STRING:
+        return Spec.of(_as_text(X.values()))
+    Y = X.like(dtype=_dtype(to))
+    return carrying(Y, lambda values: values.astype(Y.dtype), X) if X.dtype.kind == "i" else Y
 
 
 @Cast.differentiate

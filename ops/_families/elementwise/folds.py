@@ -9,6 +9,7 @@ import numpy as np
 
 from netbrew.ops._families.elementwise.cast import cast
 from netbrew.ops._families.elementwise.lanewise import Function, Lanewise
+from netbrew.ops._families.shape.known import carrying
 from netbrew.ops.kit import (
     NUMBERS,
     PLAIN,
@@ -128,7 +129,7 @@ def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) ->
         samples=_SAMPLES,
     )
     def forward(X: Spec, *more: Spec) -> Spec:
-        return same_shape(X, *more)
+        return carrying(same_shape(X, *more), lambda *values: in_numpy(values, axis=0), X, *more)
 
     @operator(gradient, f"The gradient of {name}.", outputs="*dXs", types=NUMBERS, any_layout=True)
     def backward(Y: Spec, dY: Spec, *Xs: Spec) -> list[Spec]:

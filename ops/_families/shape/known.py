@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from netbrew.ops.kit import INDICES, Array, ShapeError, Spec, type_name
 
 _SMALL = 64
@@ -13,7 +15,8 @@ def carrying(spec: Spec, contents: Callable[..., Array], *inputs: Spec) -> Spec:
     """The spec with its value, if it could be a shape and the inputs' values, which `contents` gets, are known."""
     values = [each.value for each in inputs]
     if spec.dtype in INDICES and spec.ndim <= 1 and spec.size <= _SMALL and all(v is not None for v in values):
-        return Spec.of(contents(*values).reshape(spec.shape))
+        with np.errstate(all="ignore"):  # a division by zero is the kernel's to report
+            return Spec.of(np.asarray(contents(*values)).reshape(spec.shape))
     return spec
 
 
