@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.sizes import Sizes
-from netbrew.net.onnx._import.values import Dims, Value, constant
+from netbrew.net.onnx._import.values import Dims, Step, Value, constant
 from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.ops import NetError, Spec, default_output_count
 from netbrew.ops._machine import Call
 from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2, data_type_of
 
+_NUMBERED = re.compile(r"(onnx::\w+_|val_|_v_)?\d+")
 _BY_PRODUCTS = {"Concat": 2, "Reshape": 2}  # outputs that netbrew can do without, and Caffe2 can't
-
-
-class Step(NamedTuple):
-    """An operator of the predict net. Its blobs have no final names yet."""
-
-    op_def: caffe2_pb2.OperatorDef
-    inputs: list[Value]
-    outputs: list[Value]
 
 
 class Operators:
@@ -58,7 +52,8 @@ class Builder(Operators):
         results = [Value(name, dtype or inputs[0].dtype) for name in names]
         for result, spec in zip(results, specs, strict=False):
             result.dtype, result.dims = spec.dtype, spec.shape
-        self.steps.append(Step(op_def, inputs, results))
+        results[0].step = Step(op_def, inputs, results)
+        self.steps.append(results[0].step)
         return results if outputs else results[0]
 
     def values(self, given: tuple[Any, ...]) -> list[Value | None]:
@@ -86,12 +81,15 @@ class Builder(Operators):
         result.dims = shape
         return result
 
-    def parameter(self, value: Value, role: str) -> Value:
-        """Say that a layer reads this as its `role`. If it is from the file, fine-tuning may then change it."""
+    def parameter(self, value: Value, role: str, sibling: str = "") -> Value:
+        """Say that a layer reads this as its `role`. If it is from the file, fine-tuning may then change it.
+
+        One that the exporter only numbered is named after its layer, as the `sibling` blob's name or the node's has it.
+        """
         if value.is_stored:
             value.is_weight = True
-            if "." not in value.name and "." in self.stem and value.name.rstrip("0123456789") != value.name:
-                value.name = f"{self.stem.rpartition('.')[0]}.{role}"  # the exporter had only numbered it
+            if (layer := (sibling or self.stem).rpartition(".")[0]) and _NUMBERED.fullmatch(value.name):
+                value.name = f"{layer}.{role}"
         return value
 
 

@@ -36,7 +36,7 @@ def _other_kind(data: bytes) -> str | None:
     if cause := stray_file(data) if data else "is empty":
         return cause
     try:
-        return "is a Caffe2 NetDef, not an ONNX model" if parse_net(data).op else None
+        return "is a Caffe2 NetDef, not an ONNX model" if parse_net(data, "the file").op else None
     except FormatError:
         return None
 
@@ -52,9 +52,9 @@ def _external_data(tensor: onnx.TensorProto, model: Path) -> bytes:
     location = entries.get("location", "")
     path, about = model.parent / location, f'{model}: the data file {location!r} of "{tensor.name}"'
     # Hugging Face's cache links both files into another folder, so the one where the model really is counts too.
-    folders = os.path.realpath(model.parent), model.resolve().parent
+    folders = model.parent.resolve(), model.resolve().parent
     is_below = not Path(location).is_absolute() and ".." not in Path(location).parts and "\0" not in location
-    if not is_below or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+    if not is_below or not any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
         raise FormatError(f"{about} is outside the model's folder")
     if not path.is_file():
         raise FormatError(f"{about} is missing")

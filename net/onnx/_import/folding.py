@@ -88,6 +88,8 @@ def _on_sizes(sizes: Sizes, node: Node) -> list[Any] | None:
         return operands
     if node.type == "Neg":
         return [np.frompyfunc(sizes.sub, 2, 1)(0, operands[0])]
+    if node.type == "Mod" and not node.attributes["fmod"] and all(map(is_size, operands[1].flat)):
+        return [np.frompyfunc(sizes.modulo, 2, 1)(*operands)]
     if node.type == "Equal":
         verdicts = np.array(np.frompyfunc(_equal, 2, 1)(*operands), object)
         return None if None in verdicts.flat else [verdicts]

@@ -14,7 +14,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.values import Dim, Value
 from netbrew.ops.kit import Array, DType
 
-OLDEST_OPSET = 9
+OLDEST_OPSET, NEWEST_OPSET = 9, 29
 STANDARD = ("", "ai.onnx")
 _MAX_SHOWN = 64  # elements of a constant that shape inference may want to see
 
@@ -44,9 +44,11 @@ class Node:
             for name, value in self.named.items()
             if value.array is not None and value.array.size <= _MAX_SHOWN
         }
-        opsets = [helper.make_opsetid("", self.opset)]
+        # Some operators, such as GreaterOrEqual, got their inference only in a later opset.
+        schema = self.schema if self.schema.has_type_and_shape_inference_function else defs.get_schema(self.type)
+        opsets = [helper.make_opsetid("", max(self.opset, schema.since_version))]
         try:
-            found = shape_inference.infer_node_outputs(self.schema, self.proto, types, data, opset_imports=opsets)
+            found = shape_inference.infer_node_outputs(schema, self.proto, types, data, opset_imports=opsets)
         except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError) as error:
             raise Refusal(f"isn't valid ONNX: {' '.join(str(error).split())}") from None
         return [read_type(found[name], symbols) if name in found else None for name in self.proto.output]

@@ -58,6 +58,8 @@ class Sizes:
             a, b = b, a
         if b == neutral or (type in ("Min", "Max") and a is b):
             return a
+        if (type == "Sub" and a is b) or (type == "Mul" and b == 0):
+            return 0
         if type in ("Min", "Max") and is_size(a) and isinstance(b, int) and b <= 0:
             return b if type == "Min" else a
         if type == "Div" and (exact := self.exact_quotient([a], [b])) is not None:
@@ -68,6 +70,18 @@ class Sizes:
             if type == "Mul" and len(factors := _factors([a, b])) <= _MAX_FACTORS:
                 result.factors = factors
         return self._results[type, a, b]
+
+    def modulo(self, a: Dim, b: Dim) -> Dim:
+        """Python's `%`, for a positive `b`."""
+        if not is_size(a):  # Div rounds towards zero
+            a = self.add(self._remainder(a, b), b)
+        rest = self._remainder(a, b)
+        if isinstance(rest, Value):
+            rest.is_size = True
+        return rest
+
+    def _remainder(self, a: Dim, b: Dim) -> Dim:
+        return self.sub(a, self.mul(self.div(a, b), b))
 
     def product(self, dims: Iterable[Dim]) -> Dim:
         total: Dim = 1

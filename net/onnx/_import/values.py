@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.ops.kit import Array, DType
+from netbrew.proto import caffe2_pb2
 
 INT64: DType = np.dtype(np.int64)
 
@@ -17,7 +18,15 @@ Dim: TypeAlias = "int | Value"
 Dims: TypeAlias = tuple[Dim, ...]
 
 
-@dataclass(eq=False)
+class Step(NamedTuple):
+    """An operator of the predict net. Its blobs have no final names yet."""
+
+    op_def: caffe2_pb2.OperatorDef
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+@dataclass(eq=False, repr=False)
 class Value:
     """A constant, an input, or an operator's output."""
 
@@ -31,7 +40,12 @@ class Value:
     is_weight: bool = False  # fine-tuning may change it
     is_size: bool = False  # it can't be negative
     factors: Dims = ()  # of a product of sizes
-    unbiased: tuple[str, Value, Value] | None = None  # the type, X and W of the FC that makes it with no bias
+    exact: Value | None = None  # the true quotient, where this is a product with a reciprocal
+    step: Step | None = None  # that makes it
+
+    def made_by(self, *types: str) -> Step | None:
+        """Its step, if that is of one of these types and no other node needs the value. A rule may then absorb it."""
+        return self.step if self.step and self.step.op_def.type in types and self.readers <= 1 else None
 
     @property
     def shape(self) -> Dims:

@@ -14,13 +14,14 @@ from netbrew.net.onnx._errors import Problem, Refusal
 from netbrew.net.onnx._import import nodes
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.folding import FOLDED, fold
-from netbrew.net.onnx._import.nodes import STANDARD, Inferred, Node
+from netbrew.net.onnx._import.nodes import NEWEST_OPSET, STANDARD, Inferred, Node
 from netbrew.net.onnx._import.table import RULES
 from netbrew.net.onnx._import.values import Value, constant
 from netbrew.ops.kit import PLAIN, Array
 
 _RULES_OPSET = 18  # that of `op.onnx`
 _MAX_DEPTH = 32
+_MAX_RANK = 8
 _PYTORCH_NAME = re.compile(r"/(.+?)(?:_output_0|_output(_\d+))")
 
 
@@ -165,6 +166,8 @@ class Walk:
             return results
         if node.type not in RULES:
             raise Refusal("this operator is supported only on constants")
+        if node.schema.since_version > NEWEST_OPSET:
+            raise Refusal(f"its form in opset {node.opset} is newer than the rules, which go up to {NEWEST_OPSET}")
         rule = RULES[node.type]
         rule.check(node.attributes, nodes.defaults_of(node.type, node.opset), len(node.inputs))
         results = rule.apply(self.op, node.inputs, node.attributes, node.opset, len(node.proto.output))
@@ -183,15 +186,22 @@ class Walk:
         inferred = known[1] if known else None
         if (stated := inferred if value.dims is None else value.dims) is None:
             return
-        others = inferred if inferred and len(inferred) == len(stated) else stated
+        others = stated if inferred is None else inferred
+        if len(others) != len(stated):
+            raise Refusal(f"its result has rank {len(others)}, but netbrew's would have rank {len(stated)}")
         dims = [other if dim is None else dim for dim, other in zip(stated, others, strict=True)]
+        for dim in dims:
+            if isinstance(dim, Value):
+                dim.is_size = True
         value.dims = None
         value.dims = tuple(self.op.sizes.measure(value, axis) if dim is None else dim for axis, dim in enumerate(dims))
 
 
 def _looks_trained(array: Array) -> bool:
-    """Whether an initializer is a weight. A single number isn't, nor is a mask: zeros, and one other number."""
+    """Whether an initializer is a weight. These aren't: one number, a few sizes, and a mask (0 and one other value)."""
     if array.dtype.kind != "f" or array.size < 2:
+        return False
+    if array.ndim == 1 and array.size <= _MAX_RANK and (array == array.round()).all() and array.max() > 1:
         return False
     others = array[array != 0] if not array.all() else array[:0]
     return not others.size or bool((others != others[0]).any())

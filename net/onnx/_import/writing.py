@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from netbrew.net.onnx._errors import ConversionError, Problem
-from netbrew.net.onnx._import.builder import Builder, Step
-from netbrew.net.onnx._import.values import Value
+from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.values import Step, Value
 from netbrew.net.predictor._fills import fills, unscoped_operator
 from netbrew.ops import BlobError, Spec
 from netbrew.ops.kit import PLAIN, STRING, Array
@@ -18,7 +18,8 @@ from netbrew.transforms.passes import recognize_gelu, recognize_layer_norm
 from netbrew.transforms.passes._activations import swish
 
 _SMALL = 64  # elements of a constant that could be a shape
-_RECOGNIZE = recognize_layer_norm + recognize_gelu + swish
+# Each with the operators of which its patterns need one, so that most nets skip most of them.
+_REWRITES = [(recognize_layer_norm, {"ReduceMean"}), (recognize_gelu, {"Erf", "Tanh"}), (swish, {"Sigmoid"})]
 
 
 class _Names:
@@ -43,10 +44,7 @@ class _Names:
 def write(
     op: Builder, name: str, inputs: Sequence[Value], outputs: Mapping[str, Value]
 ) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
-    """Weights and large integer tables go in the init net. Other constants are filled in the predict net.
-
-    There, fine-tuning doesn't take them for parameters, and the runtime knows their values when it plans.
-    """
+    """The init net and the predict net."""
     fixed = {value: value.name for value in inputs}
     for blob, value in outputs.items():
         if fixed.get(value) != blob:
@@ -58,38 +56,49 @@ def write(
 
     init = caffe2_pb2.NetDef(name=f"{name}_init")
     predict = caffe2_pb2.NetDef(name=name, external_input=[value.name for value in inputs], external_output=outputs)
-    weights: dict[str, Spec] = {}
+    saved = _fill_constants(dict.fromkeys(value for step in steps for value in step.inputs), names, init, predict)
+    predict.external_input.extend(saved)
+    for step in steps:
+        step.op_def.input[:], step.op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
+        predict.op.append(step.op_def)
+    # Caffe2's Predictor needs the inputs to exist. They are empty, so that one which is never fed can't pass for zeros.
+    for value in inputs:
+        init.op.append(unscoped_operator("ConstantFill", [], [value.name], shape=[0], dtype=data_type_of(value.dtype)))
+
+    types = {step.op_def.type for step in steps}
+    for rewrite, signs in _REWRITES:
+        if types & signs:
+            rewrite.apply(predict, saved)
+    return init, predict
+
+
+def _fill_constants(
+    values: Iterable[Value], names: _Names, init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef
+) -> dict[str, Spec]:
+    """Weights and large integer tables go in the init net, and this returns their specs.
+
+    Other constants are filled in the predict net, where fine-tuning doesn't take them for parameters, and where the
+    runtime knows their values as it plans.
+    """
+    saved: dict[str, Spec] = {}
     firsts: dict[object, Value] = {}
     problems = []
-    for value in dict.fromkeys(value for step in steps for value in step.inputs):
-        if (array := value.array) is None:
-            continue
-        is_shareable = not value.is_weight and array.size <= (1 if array.dtype.kind == "f" else _SMALL)
-        first = firsts.setdefault((array.dtype, array.shape, array.tobytes()) if is_shareable else value, value)
-        if first is not value:
-            names.of[value] = names(first)
-            continue
-        if is_shareable and array.size == 1:
-            value.name = f"constant_{array.ravel()[0]}"
+    for value, array in ((value, value.array) for value in values if value.array is not None):
+        if not value.is_weight and array.size <= (1 if array.dtype.kind == "f" else _SMALL):
+            if (first := firsts.setdefault((array.dtype, array.shape, array.tobytes()), value)) is not value:
+                names.of[value] = names(first)
+                continue
+            value.name = f"constant_{array.flat[0]!s}" if array.size == 1 else value.name
         is_saved = value.is_weight or (array.dtype.kind != "f" and array.size > _SMALL)
         try:
             (init if is_saved else predict).op.extend(_fills(names(value), array, compact=not is_saved))
         except BlobError as error:
             problems.append(Problem("constant", f'"{value.name}"', error.cause))
         if is_saved:
-            weights[names(value)] = Spec(array.shape, array.dtype)
+            saved[names(value)] = Spec(array.shape, array.dtype)
     if problems:
         raise ConversionError(problems)
-
-    for step in steps:
-        step.op_def.input[:], step.op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
-        predict.op.append(step.op_def)
-    predict.external_input.extend(weights)
-    # Caffe2's Predictor needs the inputs to exist. They are empty, so that one which is never fed can't pass for zeros.
-    for value in inputs:
-        init.op.append(unscoped_operator("ConstantFill", [], [value.name], shape=[0], dtype=data_type_of(value.dtype)))
-    _RECOGNIZE.apply(predict, weights)
-    return init, predict
+    return saved
 
 
 def _needed(steps: list[Step], wanted: set[Value]) -> list[Step]:

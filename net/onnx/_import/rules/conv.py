@@ -9,6 +9,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Value
+from netbrew.transforms import Arguments
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints: TypeAlias = Sequence[int]
@@ -50,6 +51,13 @@ class _Window:
         ]
         self.share(totals, auto_pad == "SAME_UPPER")
         return self
+
+    def absorb_padding(self) -> None:
+        """Take over the zeros that a Pad has put around X, as models from TensorFlow have it."""
+        if (step := self.x.made_by("PadImage")) and not self.legacy_pad:
+            given = Arguments(step.op_def)
+            if given["mode"] == "constant" and not given["value"]:
+                self.x, self.pads = step.inputs[0], [a + b for a, b in zip(self.pads, given["pads"], strict=True)]
 
     def round_up(self, counted: Ints) -> None:
         """Pad for a last, partial window, if that starts before the padding. `counted` is padding that X has got."""
@@ -100,8 +108,9 @@ def Conv(
     pads: Ints = (),
 ) -> Any:
     window = _Window(x, _filter_size(w, kernel_shape), strides, dilations, pads).pad(auto_pad)
+    window.absorb_padding()
     parameters = op.parameter(w, "weight"), b and op.parameter(b, "bias")
-    return op.Conv(x, *parameters, **window.arguments(), group=group if group != 1 else None)
+    return op.Conv(window.x, *parameters, **window.arguments(), group=group if group != 1 else None)
 
 
 @rule()

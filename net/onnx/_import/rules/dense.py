@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from typing import Any
 
@@ -9,6 +10,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Value, zeros
+from netbrew.transforms import Arguments
 
 
 def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
@@ -19,7 +21,7 @@ def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
     if is_transposed and type == "FC":
         w = op.onnx.Transpose(w)
     result: Value = op.add(type, x, w, zeros((units,), x), axis=x.ndim - 1)
-    result.dims, result.unbiased = (*x.shape[:-1], units), (type, x, w)
+    result.dims = *x.shape[:-1], units
     return result
 
 
@@ -27,6 +29,11 @@ def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
 def MatMul(op: Builder, a: Value, b: Value) -> Any:
     if b.array is not None and b.ndim == 2 and a.ndim >= 2:
         return _layer(op, a, b, is_transposed=True)
+    if a.ndim == b.ndim == 1:  # Caffe2 would give a vector of one
+        return op.Squeeze(op.BatchMatMul(a, b), dims=[0])
+    if (first := a.made_by("Scale")) and (second := b.made_by("Scale")):  # PyTorch's attention scales both by a root
+        factor = math.prod(Arguments(step.op_def)["scale"] for step in (first, second))
+        return op.Scale(MatMul(op, first.inputs[0], second.inputs[0]), scale=factor)
     are_alike = a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2]
     return op.BatchMatMul(a, b, broadcast=None if are_alike else 1)
 
@@ -35,12 +42,12 @@ def MatMul(op: Builder, a: Value, b: Value) -> Any:
 def Gemm(
     op: Builder, a: Value, b: Value, c: Value | None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Any:
-    a = op.onnx.Transpose(a) if transA else a
-    if b.array is not None:
+    if transA and a.ndim > 1:
+        a = op.onnx.Transpose(a, perm=[*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])
+    if b.array is not None and a.ndim > 1:
         product = _layer(op, a, b, is_transposed=not transB)
     else:
-        product = op.MatMul(a, b, trans_b=transB or None)
-        product.dims = a.shape[0], b.shape[0 if transB else 1]
+        product = op.onnx.MatMul(a, op.onnx.Transpose(b) if transB else b)
     product = product if alpha == 1 else op.onnx.Mul(product, alpha)
     if c is None or beta == 0:
         return product

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,11 @@ from netbrew.net.onnx._import.values import Value, constant
 from netbrew.ops.kit import DType
 
 _BOOL: DType = np.dtype(np.bool_)
-_SINGLE = np.finfo(np.float32)
+_TINY = float(np.finfo(np.float32).tiny)
+
+_UNARY = "Acos Asin Atan Cos Cosh Erf Exp Log Log1p Not Reciprocal Sign Sin Sinh Sqrt Tan"
+_BINARY = "And BitwiseAnd BitwiseOr BitwiseXor Or Sub Xor"
+_COMPARISONS = {"Equal": "EQ", "Greater": "GT", "GreaterOrEqual": "GE", "Less": "LT", "LessOrEqual": "LE"}
 
 
 def _unary(type: str, ours: str) -> None:
@@ -34,48 +37,36 @@ def _as_operand(x: Value, other: Value) -> Value:
     return constant(x.scalar, x.dtype) if is_hidden else x
 
 
-for _type in [
-    "Acos",
-    "Asin",
-    "Atan",
-    "Ceil",
-    "Cos",
-    "Cosh",
-    "Erf",
-    "Exp",
-    "Floor",
-    "Log",
-    "Log1p",
-    "Not",
-    "Reciprocal",
-    "Sign",
-    "Sin",
-    "Sinh",
-    "Sqrt",
-    "Tan",
-]:
+for _type in _UNARY.split():
     _unary(_type, _type)
 _unary("Neg", "Negative")
+rule("Floor")(lambda op, x: op.Floor(x.exact or x))
+rule("Ceil")(lambda op, x: op.Ceil(x.exact or x))
 
-for _type in ["And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Or", "Sub", "Xor"]:
+for _type in _BINARY.split():
     _binary(_type, _type)
-for _type, _ours in {"Equal": "EQ", "Greater": "GT", "GreaterOrEqual": "GE", "Less": "LT", "LessOrEqual": "LE"}.items():
+for _type, _ours in _COMPARISONS.items():
     _binary(_type, _ours, _BOOL)
+
+
+def _can_be_bias(new: Value, product: Value, old: Value) -> bool:
+    if old.is_stored or old.array is None or old.array.any() or new.array is None or new.ndim > product.ndim:
+        return False
+    return (new.is_weight or new.readers <= 1) and new.shape == (1,) * (new.ndim - 1) + product.shape[-1:]
 
 
 @rule()
 def Add(op: Builder, a: Value, b: Value) -> Any:
     for product, bias in (a, b), (b, a):
-        if product.unbiased and product.readers <= 1 and bias.array is not None and bias.readers <= 1:
-            type, x, w = product.unbiased
-            if bias.shape == (1,) * (bias.ndim - 1) + product.shape[-1:] and bias.ndim <= product.ndim:
-                vector = op.onnx.Reshape(bias, [-1]) if bias.ndim > 1 else bias
-                return op.add(type, x, w, op.parameter(vector, "bias"), axis=x.ndim - 1)
+        if (layer := product.made_by("FC", "FCTransposed")) and _can_be_bias(bias, product, layer.inputs[2]):
+            vector = op.parameter(op.onnx.Reshape(bias, [-1]) if bias.ndim > 1 else bias, "bias")
+            x, w, _ = layer.inputs
+            return op.add(layer.op_def.type, x, op.parameter(w, "weight", vector.name), vector, axis=product.ndim - 1)
     return op.Add(_as_operand(a, b), _as_operand(b, a))
 
 
 def _factor(scalar: Value, x: Value) -> float | None:
-    """The number, if Scale can take it. Its argument is float32."""
+    """The number, if an argument can hold it. Arguments are float32."""
     operand = _as_operand(scalar, x)
     return operand.scalar if x.dtype == np.float32 and operand.dims == () else None
 
@@ -90,15 +81,14 @@ def Mul(op: Builder, a: Value, b: Value) -> Any:
 
 @rule()
 def Div(op: Builder, a: Value, b: Value) -> Any:
-    divisor = _factor(b, a)
-    if divisor and float(_SINGLE.tiny) < abs(divisor) < 1 / float(_SINGLE.tiny) and not _is_counted(a):
-        return a if divisor == 1 else op.Scale(a, scale=1 / divisor)
-    return op.Div(a, b)
-
-
-def _is_counted(x: Value) -> bool:
-    """Whether it may be a size. Those get rounded afterwards, and 41 * (1 / 41) is below 1 in float32."""
-    return x.static_shape is not None and math.prod(x.static_shape) <= 8
+    divisor, quotient = _factor(b, a), op.Div(a, b)
+    # 41 * (1 / 41) is below 1 in float32. So sizes get the true quotient, and so does an operator that rounds.
+    may_be_sizes = a.dims is None or a.ndim < 2
+    if not divisor or not _TINY < abs(divisor) < 1 / _TINY or may_be_sizes:
+        return quotient
+    product = op.Scale(a, scale=1 / divisor)
+    product.exact = quotient
+    return product
 
 
 @rule()
@@ -131,7 +121,8 @@ def Mod(op: Builder, a: Value, b: Value, *, fmod: int = 0) -> Any:
 
 @rule()
 def Round(op: Builder, x: Value) -> Any:
-    low = op.onnx.Floor(x)
+    x = x.exact or x
+    low = op.Floor(x)
     rest, is_odd = op.Sub(x, low), op.NE(op.Mul(op.Floor(op.Mul(low, 0.5)), 2), low, dtype=_BOOL)
     goes_up = op.Or(op.GT(rest, 0.5, dtype=_BOOL), op.And(op.EQ(rest, 0.5, dtype=_BOOL), is_odd))
     return op.Add(low, op.cast(goes_up, x.dtype))
@@ -180,6 +171,9 @@ def Clip(op: Builder, x: Value, min: Value | None, max: Value | None) -> Any:
 
 @rule()
 def Where(op: Builder, condition: Value, a: Value, b: Value) -> Any:
+    is_nan = condition.made_by("NE")
+    if is_nan and is_nan.inputs == [b, b] and (number := _factor(a, b)) is not None:
+        return op.ReplaceNaN(b, value=number)
     return op.Where(*broadcast(op, condition, a, b), dtype=a.dtype)
 
 
@@ -188,7 +182,11 @@ _FLOAT8_ONLY = "saturate round_mode"  # netbrew has no such types, so they are r
 
 @rule(ignores=_FLOAT8_ONLY)
 def Cast(op: Builder, x: Value, *, to: int) -> Any:
-    return op.cast(x, element_type(to))
+    dtype = element_type(to)
+    if dtype.kind != "f":
+        return op.cast(x.exact or x, dtype)
+    # Cast's gradient can't tell that it leads into integers, whose operators have none.
+    return op.StopGradient(op.cast(x, dtype)) if x.dtype.kind != "f" and x.step else op.cast(x, dtype)
 
 
 @rule(ignores=_FLOAT8_ONLY)

@@ -12,20 +12,23 @@ from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Dim, Value, is_size, zeros
 
+_Pairs = dict[int, tuple[Dim, Dim]]  # by axis
 _FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
 
 
 @rule()
 def Gather(op: Builder, data: Value, indices: Value, *, axis: int) -> Any:
     at = data.axis(axis)
-    return op.Gather(data, indices, axis=at, wrap_indices=1) if at else op.Gather(data, indices)
+    if at:
+        return op.Gather(data, indices, axis=at, wrap_indices=1)
+    return op.Gather(data, indices, dense_gradient=1 if data.step else None)  # a sparse one is for tables
 
 
 @rule()
 def GatherElements(op: Builder, data: Value, indices: Value, *, axis: int) -> Any:
     at, last = data.axis(axis), data.ndim - 1
     if not last:
-        return op.Gather(data, indices)
+        return Gather(op, data, indices, axis=0)
     others = [each for each in range(data.ndim) if each != at]
     data = op.onnx.Slice(data, [0] * last, [indices.shape[each] for each in others], others)
     swapped = [{at: last, last: at}.get(each, each) for each in range(data.ndim)]
@@ -37,9 +40,11 @@ def GatherElements(op: Builder, data: Value, indices: Value, *, axis: int) -> An
 def _as_rows(op: Builder, data: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
     """`data` with the indexed axes as one, and each tuple of indices as a position along that.
 
-    The positions are looked up in a table, one index at a time, so that each index is checked against its own axis.
+    Each index is looked up in a list of its axis's positions, which checks it and turns a negative one round.
     """
     depth = batch_dims + indices.size(-1)
+    if not batch_dims < depth <= data.ndim:
+        raise Refusal(f"tuples of {indices.size(-1)} indices aren't supported for data of rank {data.ndim}")
     count = op.sizes.product(data.shape[:depth])
     rows: Any = 0
     for place, axis in enumerate(range(batch_dims, depth)):
@@ -55,7 +60,7 @@ def _as_rows(op: Builder, data: Value, indices: Value, batch_dims: int = 0) -> t
 
 @rule()
 def GatherND(op: Builder, data: Value, indices: Value, *, batch_dims: int = 0) -> Any:
-    return op.Gather(*_as_rows(op, data, indices, batch_dims))
+    return Gather(op, *_as_rows(op, data, indices, batch_dims), axis=0)
 
 
 @rule()
@@ -100,7 +105,7 @@ def _stepping(op: Builder, size: Dim, start: Dim, end: Dim, step: int) -> Any:
     return op.onnx.Range(op.sizes.tensor(first), op.sizes.tensor(stop), step)
 
 
-def _cut(op: Builder, x: Value, ranges: dict[int, tuple[Dim, Dim]]) -> Value:
+def _cut(op: Builder, x: Value, ranges: _Pairs) -> Value:
     """Caffe2's Slice. It holds bounds to the size by itself, but refuses an end before the start."""
     sizes, dims = op.sizes, list(x.shape)
     starts: list[Dim] = [0] * x.ndim
@@ -130,19 +135,29 @@ def Pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"],
 ) -> Any:
-    sizes, widths = op.sizes, op.sizes.elements(pads)
+    widths = op.sizes.elements(pads)
     chosen = list(map(x.axis, axes.tolist() if axes else range(x.ndim)))
     if len(widths) != 2 * len(chosen):
         raise Refusal(f"it has {len(widths)} pads for {len(chosen)} axes")
     pairs = {axis: (widths[i], widths[len(chosen) + i]) for i, axis in enumerate(chosen)}
-    crops = {
-        axis: (sizes.sub(0, sizes.min(before, 0)), sizes.add(x.shape[axis], sizes.min(after, 0)))
-        for axis, (before, after) in pairs.items()
-    }
-    x = _cut(op, x, crops)
-    pairs = {axis: (sizes.max(a, 0), sizes.max(b, 0)) for axis, (a, b) in pairs.items()}
-    pairs = {axis: pair for axis, pair in pairs.items() if pair != (0, 0)}
     filler = op.onnx.Cast(value, to=element_code(x.dtype)) if value else zeros((), x)
+    if mode == "constant":  # a negative pad may cut into the other end's padding
+        return _cropped(op, _padded(op, x, pairs, mode, filler), pairs)
+    return _padded(op, _cropped(op, x, pairs), pairs, mode, filler)
+
+
+def _cropped(op: Builder, x: Value, pads: _Pairs) -> Value:
+    sizes = op.sizes
+    ranges = {
+        axis: (sizes.sub(0, sizes.min(before, 0)), sizes.max(sizes.add(x.shape[axis], sizes.min(after, 0)), 0))
+        for axis, (before, after) in pads.items()
+    }
+    return _cut(op, x, ranges)
+
+
+def _padded(op: Builder, x: Value, pads: _Pairs, mode: str, filler: Value) -> Value:
+    widths = {axis: (op.sizes.max(before, 0), op.sizes.max(after, 0)) for axis, (before, after) in pads.items()}
+    pairs = {axis: pair for axis, pair in widths.items() if pair != (0, 0)}
     if pairs and (padded := _padded_image(op, x, pairs, mode, filler)):
         return padded
     for axis, pair in pairs.items():
@@ -154,7 +169,7 @@ def Pad(
     return x
 
 
-def _padded_image(op: Builder, x: Value, pairs: dict[int, tuple[Dim, Dim]], mode: str, filler: Value) -> Value | None:
+def _padded_image(op: Builder, x: Value, pairs: _Pairs, mode: str, filler: Value) -> Value | None:
     """PadImage, where that will do, since it keeps an image's layout."""
     (top, bottom), (left, right) = pairs.get(2, (0, 0)), pairs.get(3, (0, 0))
     pads = [width for width in (top, left, bottom, right) if isinstance(width, int)]
@@ -164,6 +179,8 @@ def _padded_image(op: Builder, x: Value, pairs: dict[int, tuple[Dim, Dim]], mode
     if mode == "wrap" or filler.scalar is None or (mode == "reflect" and is_wide):
         return None
     result: Value = op.PadImage(x, pads=pads, mode=mode, value=filler.scalar or None)
+    grown = (op.sizes.add(size, pads[i] + pads[i + 2]) for i, size in enumerate(x.shape[2:]))
+    result.dims = *x.shape[:2], *grown
     return result
 
 
