@@ -40,5 +40,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         finally:
             os.close(descriptor)
         os.replace(draft, target)
+    except OSError as error:
+        if error.errno and error.filename is None:  # as from a full disk
+            error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)

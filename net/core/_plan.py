@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from netbrew.net.core._blob import Blob, name_of
@@ -163,15 +163,17 @@ def execution_step(
     if should_stop_blob is not None and num_iter is not None:
         raise ValueError(f'step "{default_name}" takes num_iter or should_stop_blob, not both')
     step = ExecutionStep(default_name, num_iter=1 if num_iter is None and should_stop_blob is None else num_iter)
-    settings: dict[str, Any] = {
-        "should_stop_blob": None if should_stop_blob is None else name_of(should_stop_blob),
-        "only_once": only_once,
-        "concurrent_substeps": concurrent_substeps,
-        "num_concurrent_instances": num_concurrent_instances,
-        "create_workspace": create_workspace or None,
-        "run_every_ms": run_every_ms,
-    }
-    step.Proto().MergeFrom(caffe2_pb2.ExecutionStep(**settings))
+    settings: list[tuple[Callable[[Any], None], object]] = [
+        (step.SetShouldStopBlob, should_stop_blob),
+        (step.SetOnlyOnce, only_once),
+        (step.SetConcurrentSubsteps, concurrent_substeps),
+        (step.SetNumConcurrentInstances, num_concurrent_instances),
+        (step.SetCreateWorkspace, create_workspace or None),
+        (step.RunEveryMillis, run_every_ms),
+    ]
+    for setter, value in settings:
+        if value is not None:
+            setter(value)
     if report_net is not None:
         if report_interval is None:
             raise ValueError(f'step "{step}" needs a report_interval for its report_net')

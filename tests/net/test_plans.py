@@ -191,3 +191,16 @@ for size, run in [
 def test_ctrl_c_stops_any_run_and_leaves_the_workspace_usable():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
     assert done.stdout.split() == ["2.0"] * 5, done.stderr
+
+
+def test_a_steps_setters_write_its_proto():
+    inner = core.ExecutionStep("inner", core.Net("body"))
+    inner.SetIter(3)
+    inner.RunEveryMillis(20)
+    settings = {"only_once": True, "concurrent_substeps": True, "num_concurrent_instances": 2, "create_workspace": True}
+    outer = core.execution_step("outer", [inner], should_stop_blob="done", **settings)
+    assert outer.Substeps() == [inner] and outer.Proto().should_stop_blob == "done"
+    assert {name: getattr(outer.Proto(), name) for name in settings} == settings
+    assert (outer.Proto().substep[0].num_iter, outer.Proto().substep[0].run_every_ms) == (3, 20)
+    with pytest.raises(RuntimeError, match="already has a copy"):
+        inner.SetIter(4)
