@@ -77,7 +77,7 @@ def test_only_the_batch_is_free_by_default():
     before = init.SerializeToString(), predict.SerializeToString()
     model = export_model(init, predict, {"data": (1, 3, 8, 9)})
     assert shapes(model.graph.input) == {"data": ["batch", 3, 8, 9]}
-    assert {name: shape[1:] for name, shape in shapes(model.graph.output).items()} == {"scores": [5]}
+    assert shapes(model.graph.output) == {"scores": ["batch", 5]}
     assert {node.domain for node in model.graph.node} == {""}
     agree(model, init, predict, data=normal(3, 3, 8, 9))
     assert (init.SerializeToString(), predict.SerializeToString()) == before
@@ -162,6 +162,14 @@ def test_a_shape_that_the_net_computes_follows_the_batch():
         op("Softmax", "y", "y"),
     )
     agree(export_model(NetDef(), predict, {"x": (1, 6)}), NetDef(), predict, x=normal(3, 6))
+
+
+def test_a_lookup_takes_any_number_of_ids():
+    init, predict = filled(table=normal(9, 4)), net(op("SparseLengthsSum", ["table", "ids", "lengths"], "y"))
+    model = export_model(init, predict)
+    assert shapes(model.graph.input) == {"ids": ["batch"], "lengths": ["lengths_batch"]}
+    for ids, lengths in ([8, 0, 0], [0, 2, 0, 1, 0]), ([], [0]):
+        agree(model, init, predict, ids=np.int32(ids), lengths=np.int32(lengths))
 
 
 def test_if_gives_what_its_branches_write():
@@ -332,11 +340,11 @@ class TestCommandLine:
         ],
     )
     def test_a_failure_changes_no_file(self, netbrew, line, says):
-        Path("old.onnx").write_bytes(b"\xff\xfe\x00")
+        Path("old.onnx").write_bytes(b"\x0f\x00")
         save_net(net(op("Save", "w", [], db="saved", db_type="minidb")), "saver.pb")
         assert says in netbrew(line, status=2)
         assert sorted(os.listdir()) == ["model", "old.onnx", "saver.pb"]
-        assert Path("old.onnx").read_bytes() == b"\xff\xfe\x00"
+        assert Path("old.onnx").read_bytes() == b"\x0f\x00"
 
     def test_without_the_extra_it_says_how_to_get_it(self, netbrew, monkeypatch):
         monkeypatch.setitem(sys.modules, "onnxruntime", None)

@@ -28,15 +28,15 @@ REFUSED = {
     ("ConstantFill", 5): ("free", "decides a rank"),
     **{("Dropout", number): (EVERY, "is_test=0") for number in (0, 2)},
     **{(name, 1): (FED, "scales must be a constant") for name in ("Int8Conv", "Int8ConvRelu")},
-    ("Int8FC", 3): (EVERY, "empty"),
+    ("Int8FC", 3): ("weights fixed", "empty"),
     ("Int8FCPerChannel", 0): (FED, "scales must be a constant"),
     **{("RoIPool", number): (EVERY, "argmaxes") for number in (0, 2)},
     **{("SpatialBN", number): (EVERY, "is_test=0") for number in (0, 1, 2, 4, 5)},
     **{("SumReduceLike", number): ("free", "must be fixed") for number in range(5)},
     ("Tile", 1): (FED, "along must be a constant"),
 }
-# ONNX Runtime stops with an error where an image is resized to nothing.
-UNRUNNABLE = {("UpsampleBilinear", 3)}
+# ONNX Runtime can't resize an image to nothing, nor multiply integer rows of no length.
+UNRUNNABLE = {("UpsampleBilinear", 3), ("Int8FC", 3)}
 
 # The operators of these families that have no rule. Those that take no input, or only constants, are evaluated.
 FAMILIES = "activation conv dense detection elementwise fill int8 norm reduce shape sparse"

@@ -24,7 +24,7 @@ from netbrew.transforms.show._flow import Flow, Step, Version
 
 # The rank that an input has, or may as well have, by its reader and its place there.
 _RANKS = {
-    r"\w+ (lengths|segment_ids|indices|weights)": 1,
+    r"\w+ (lengths|segment_ids|weights)|SparseLengths\w+ indices": 1,
     r"(Int8)?FC\w* X|MatMul [AB]|\w+ (im_info|rois)": 2,
     r"\w+1D X": 3,
     r"\w+3D X": 5,

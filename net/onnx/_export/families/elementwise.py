@@ -16,22 +16,22 @@ from netbrew.ops._families.elementwise.cast import _dtype
 from netbrew.ops.kit import STRING
 
 _UNARY = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Not Reciprocal Sin Sinh Sqrt Tan"
+_ALIGNMENT = "axis axis_str order"  # they count only with broadcast=1
 _COMPARISONS = {"LT": "Less", "LE": "LessOrEqual", "GT": "Greater", "GE": "GreaterOrEqual"}
 
 
 def _lined_up(g: Builder, A: Value, B: Value, how: Broadcasting) -> Value:
     """B in the shape that makes NumPy's rule, which is ONNX's, do what Caffe2's older one would."""
     if not how.broadcast:
-        _ = how.axis, how.axis_str, how.order  # they count only with broadcast=1
         return B
-    _, axis = how.order, how._first_axis(A.ndim - B.ndim)
+    axis = how._first_axis(A.ndim - B.ndim)
     if not 0 <= axis <= A.ndim - B.ndim or all(dim == 1 for dim in B.dims):
         return g.reshape(B, [])  # only a single element may stand anywhere
     return g.widen(B, A.ndim - axis)
 
 
 def _binary(name: str, apply: Callable[[Builder, Value, Value], Value]) -> None:
-    rule(name)(lambda g, A, B, rule: apply(g, A, _lined_up(g, A, B, rule)))
+    rule(name, ignores=_ALIGNMENT)(lambda g, A, B, rule: apply(g, A, _lined_up(g, A, B, rule)))
 
 
 def _node(type: str, g: Builder, *inputs: Value) -> Value:
@@ -84,7 +84,7 @@ def weighted_sum(g: Builder, pairs: list[Value]) -> Value:
     return _fold(g, "Sum", [X * g.reshape(w, []) for X, w in zip(pairs[::2], pairs[1::2], strict=True)])
 
 
-@rule("Pow")
+@rule("Pow", ignores=_ALIGNMENT)
 def power(g: Builder, A: Value, B: Value | None, exponent: float | None, rule: Broadcasting) -> Value:
     return g.Pow(A, _lined_up(g, A, B or g.constant(exponent, A.dtype), rule))
 
