@@ -123,6 +123,8 @@ class Pass(Transform):
         before = _digest(subject)
         with subject.editing(self._title) as graph:
             result = self.function(graph, **self.options)
+        if isinstance(result, Report):
+            return result
         report = Report(self.name, result if type(result) is int else int(_digest(subject) != before))
         if isinstance(result, Skip):
             report.misses.append(Miss(f'net "{subject.net_def.name}"', result.reason))
@@ -143,7 +145,7 @@ def graph_pass(function: Callable[..., object] | None = None, /, *, preserves: b
 
         model.AddGradientOperators([loss], net_transformer_fun=clip_gradients(limit=0.1))
 
-    The function may return how many changes it made, or a Skip. `preserves=False` says that it changes the results.
+    The function may return a count of its changes, a Skip or a Report. `preserves=False` says that results change.
     """
     return Pass(function, preserves) if function else lambda function: Pass(function, preserves)
 

@@ -15,8 +15,10 @@ _CONTRIB = "com.microsoft"
 def make_step(g: Graph, threads: int) -> Step:
     if g.trains:
         raise Unsupported("inference only")
+    return step_of(model_of(g).SerializeToString(), g, threads)
 
-    import onnxruntime
+
+def model_of(g: Graph) -> Any:
     from onnx import TensorProto, helper, numpy_helper
 
     constants = {**g.params, **g.stats}
@@ -28,10 +30,15 @@ def make_step(g: Graph, threads: int) -> Step:
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
+def step_of(model: bytes | str, g: Graph, threads: int) -> Step:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return lambda: session.run(None, g.inputs)[0]
 
 

@@ -10,6 +10,7 @@ examples:
   netbrew run model/ --input data=x.npy -o out.npz --profile
   netbrew transform model/ --pass fold_batch_norm --input data=1x3x224x224 --verify -o folded/
   netbrew diff model/ folded/
+  netbrew quantize model/ --calibrate data=samples.npy -o int8/
   netbrew convert model/ --input data=1x3x224x224 --verify -o model.onnx
 
 A folder with init_net.pb and predict_net.pb stands for a net with its init net."""
@@ -58,6 +59,21 @@ def build() -> argparse.ArgumentParser:
     purpose = "for --verify: the share of an output's largest magnitude by which it may differ (default: 0.001)"
     convert.add_argument("--tolerance", type=float, default=1e-3, metavar="SHARE", help=purpose)
     _add_writes(convert)
+
+    quantize = command("quantize", "convert a float net to int8, and report each layer's size and error")
+    quantize.add_argument("net", metavar="NET", help="a net's file (.pb, .pbtxt or .onnx), or a folder with a pair")
+    quantize.add_argument("--init", metavar="INIT", help="the net that fills the weights")
+    purpose = "typical values of an input, along the first axis, as data=samples.npy"
+    quantize.add_argument("--calibrate", action="append", required=True, metavar="NAME=FILE", help=purpose)
+    quantize.add_argument("--batch-size", type=_positive, metavar="N", help="samples to run at once (default: 16)")
+    purpose = "how each tensor's range is chosen (default: mse)"
+    quantize.add_argument("--ranges", choices=["mse", "minmax", "percentile"], default="mse", help=purpose)
+    purpose = "a weight scale for each output channel: more accurate, but Caffe2 can't run it"
+    quantize.add_argument("--per-channel", action="store_true", help=purpose)
+    purpose = "leave this in float: an output's name or an operator's type, with any wildcards"
+    quantize.add_argument("--leave", action="append", default=[], metavar="LAYER", help=purpose)
+    quantize.add_argument("--keep", action="append", default=[], metavar="BLOB", help="keep this inner blob too")
+    quantize.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder for the new pair")
 
     draw = command("draw", "draw a net through Graphviz")
     _add_net(draw)

@@ -6,6 +6,7 @@ from netbrew.net.eager._layers import BatchNorm, Conv, Dropout, Embedding, Layer
 from netbrew.net.eager._module import Module
 from netbrew.net.eager._net_module import NetModule
 from netbrew.net.eager._optimizers import SGD, Adadelta, Adagrad, Adam, Optimizer
+from netbrew.net.eager._quantize import QuantizedModule, quantize
 from netbrew.net.eager._recording import TraceWarning
 from netbrew.net.eager._state import no_grad
 from netbrew.net.eager._tensor import SparseGradient, Tensor, grad
@@ -26,6 +27,7 @@ __all__ = [
     "Module",
     "NetModule",
     "Optimizer",
+    "QuantizedModule",
     "Sequential",
     "SparseGradient",
     "Tensor",
@@ -38,6 +40,7 @@ __all__ = [
     "no_grad",
     "ones",
     "ops",
+    "quantize",
     "to_trainable",
     "trace",
     "zeros",

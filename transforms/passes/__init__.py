@@ -6,6 +6,7 @@ from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_
 from netbrew.transforms.passes._inference import to_inference
 from netbrew.transforms.passes._layout import to_nchw, to_nhwc
 from netbrew.transforms.passes._nans import find_nans
+from netbrew.transforms.passes._quantize import quantize
 from netbrew.transforms.passes._recompute import recompute
 from netbrew.transforms.passes._simplify import fold_constants, merge_common_subexpressions, remove_dead_code
 from netbrew.transforms.passes._training import clip_gradients, freeze
@@ -18,6 +19,7 @@ __all__ = [
     "freeze",
     "fuse_activations",
     "merge_common_subexpressions",
+    "quantize",
     "recognize_gelu",
     "recognize_layer_norm",
     "recompute",

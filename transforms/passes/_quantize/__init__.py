@@ -1,0 +1,129 @@
+"""Turning a float inference net into an int8 one: prepare, plan, calibrate, convert, and measure the result."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from netbrew.ops import BlobError, Spec
+from netbrew.ops._machine import did_you_mean
+from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
+from netbrew.transforms._subject import names_of
+from netbrew.transforms.passes._quantize.calibration import Calibration
+from netbrew.transforms.passes._quantize.converting import Conversion
+from netbrew.transforms.passes._quantize.planning import Plan
+from netbrew.transforms.passes._quantize.preparing import prepare
+from netbrew.transforms.passes._quantize.ranges import METHODS
+from netbrew.transforms.passes._quantize.report import LayerReport, QuantizationReport
+from netbrew.transforms.passes._quantize.running import Runner
+from netbrew.transforms.passes._quantize.samples import Batch, checked, peek
+from netbrew.transforms.passes._weights import tidy_weights
+
+
+@graph_pass(preserves=False)
+def quantize(
+    graph: Graph, samples: Any, per_channel: bool = False, ranges: str = "mse", leave: Iterable[Any] = ()
+) -> QuantizationReport:
+    """Convert a float inference net to Int8 operators, with scales that suit the samples.
+
+    `samples` is a batch, or an iterable of batches that is read once. A batch is a dict of arrays by input name, a
+    tuple of them in the inputs' order, or one array. `ranges` is "mse", "minmax" or "percentile". `leave` names what
+    stays in float, by output, operator name or type, with wildcards. `per_channel` gives each output channel's weights
+    their own scale, which Caffe2 can't run.
+    """
+    if ranges not in METHODS:
+        raise TransformError(f"ranges must be one of {', '.join(map(repr, METHODS))}, not {ranges!r}")
+    _require_inference(graph)
+    is_left = _matcher(graph, names_of(leave))
+    example, batches = peek(samples)
+    inputs = _input_names(graph, example)
+    first = checked(example, inputs)
+    graph._facts.shapes.update({name: Spec(array.shape, array.dtype) for name, array in first.items()})
+    graph._facts.variables.update(first)
+    float_bytes = _weight_bytes(graph.inputs.values())
+
+    prepare(graph)
+    plan, runner = Plan(graph, is_left), Runner(graph)
+    outputs = {name: graph[name] for name in graph.net_def.external_output if name in graph}
+    calibration = Calibration(plan, outputs.values())
+    for number, batch in enumerate(batches):
+        calibration.observe(runner, checked(batch, inputs, number), number)
+
+    nodes, conversion = graph.nodes, Conversion(graph, plan, runner, calibration, ranges, per_channel)
+    sizes = {node: _weight_bytes(node.inputs) for node in nodes}
+    with tidy_weights(graph):
+        conversion.add_operators()
+        conversion.take_over()
+
+    pairs = [*conversion.results.items(), *((value, graph[name]) for name, value in outputs.items())]
+    errors = _errors(pairs, runner, calibration, first)
+    report = QuantizationReport("quantize", len(plan.steps), float_bytes=float_bytes)
+    report.bytes = _weight_bytes(graph.inputs.values())
+    report.errors = {name: errors[value] for name, value in outputs.items() if value in errors}
+    for node in nodes:
+        name, size = node.op.name or node.type, sizes[node]
+        if new := conversion.added.get(node):
+            found = conversion.weight_errors.get(node), errors.get(plan.steps[node].result)
+            report.layers.append(LayerReport(name, new.type, size, _weight_bytes(new.inputs), *found))
+        elif reason := plan.reasons.get(node):
+            report.layers.append(LayerReport(name, node.type, size, size, reason=reason))
+            report.misses.append(Miss(f'"{name}" ({node.type})', reason))
+    return report
+
+
+def _require_inference(graph: Graph) -> None:
+    hint = "Save it with pair.save, or apply to_inference, and quantize the result."
+    if graph.init_net is None:
+        raise TransformError("quantization needs the init net, which holds the weights", "Pass init_net=.")
+    if graph.parameters:
+        raise TransformError("a model's parameters are in the workspace, and may yet be trained", hint)
+    for node in graph:
+        if node.is_gradient or (node.type in ("Dropout", "SpatialBN") and not node.args["is_test"]):
+            raise TransformError(f'net "{graph.net_def.name}" isn\'t an inference net: {node} is for training', hint)
+
+
+def _matcher(graph: Graph, patterns: list[str]) -> Callable[[Node], bool]:
+    def labels(node: Node) -> list[str]:
+        return [node.type, node.op.name, *(value.name.removesuffix("_nhwc") for value in node.outputs[:1])]
+
+    def matches(pattern: str, names: list[str]) -> bool:
+        return pattern in names or bool(fnmatch.filter(names, pattern))
+
+    known = [label for node in graph for label in labels(node)]
+    for pattern in patterns:
+        if not matches(pattern, known):
+            raise BlobError(f'there is no layer "{pattern}" to leave in float', did_you_mean(pattern, known))
+    # Rewrites change types and outputs, but keep an operator's name.
+    named = {
+        node.op.name or node.output.name
+        for node in graph
+        if node.outputs and node.type in ("ConvRelu", "MatMul", "ReduceMean")
+        if any(matches(pattern, labels(node)) for pattern in patterns)
+    }
+    return lambda node: node.op.name in named or any(matches(pattern, labels(node)) for pattern in patterns)
+
+
+def _input_names(graph: Graph, example: Any) -> list[str]:
+    read = [name for name in dict.fromkeys([*graph.net_def.external_input, *graph.inputs]) if name in graph.inputs]
+    fed = [name for name in read if graph._facts._initial(name) is None]
+    if not isinstance(example, Mapping):
+        return fed
+    for name in map(str, example):
+        if name not in read and name not in graph.net_def.external_input:
+            hint = did_you_mean(name, fed) or f"Its inputs are {fed[:8]}."
+            raise BlobError(f'there are samples for "{name}", but that isn\'t an input of the net', hint)
+    return list(map(str, example))
+
+
+def _weight_bytes(values: Iterable[Value]) -> int:
+    return sum(value.spec.nbytes for value in set(values) if value.is_constant and value.is_used and value.spec)
+
+
+def _errors(
+    pairs: list[tuple[Value, Value]], runner: Runner, calibration: Calibration, batch: Batch
+) -> dict[Value, float]:
+    """The error of each float value's stand-in, when the converted net runs."""
+    originals = {new: old for old, new in pairs}
+    found = ((originals[new], array) for new, array in runner.run(batch) if new in originals)
+    return {old: error for old, array in found if (error := calibration.error(old, array)) is not None}

@@ -1,0 +1,116 @@
+"""Deciding, before any sample is seen, which operators to convert and which tensors share a scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from netbrew.transforms import Graph, Node, UnknownShape, Value
+from netbrew.transforms.passes._quantize.kinds import KINDS, Role, limits_of, operands
+
+_LAYOUT_CHANGES = "NCHW2NHWC", "NHWC2NCHW"
+
+
+@dataclass
+class Step:
+    """An operator to convert, with the Relu or Clip after it that its output's range will stand for."""
+
+    node: Node
+    activation: Node | None = None
+
+    @property
+    def role(self) -> Role:
+        return KINDS[self.node.type].role
+
+    @property
+    def result(self) -> Value:
+        return (self.activation or self.node).output
+
+
+@dataclass(eq=False)
+class Group:
+    """Tensors that must have one scale and zero point. The others hold what its `sources` held, moved about."""
+
+    sources: list[Value]
+    limits: tuple[float, float] | None = None  # of a Clip that only the range enforces
+    members: list[Value] = field(default_factory=list)
+
+
+class Plan:
+    def __init__(self, graph: Graph, is_left: Callable[[Node], bool]) -> None:
+        self.steps: dict[Node, Step] = {}
+        self.reasons: dict[Node, str] = {}
+        """Why each of the other operators stays in float."""
+        self.groups: dict[Value, Group] = {}
+        self._is_left = is_left
+        self._grow(graph)
+        self._trim()
+        for step in list(self.steps.values()):
+            if step.role is not Role.LOOKUP:
+                self._group(step)
+
+    def drop(self, step: Step, reason: str) -> None:
+        del self.steps[step.node]
+        self.reasons[step.node] = reason
+        if step.activation:
+            self.reasons[step.activation] = "its input is float"
+
+    def _obstacle(self, node: Node) -> str | None:
+        if self._is_left(node):
+            return "it is named in leave"
+        if node.type in ("Sigmoid", "Softmax"):
+            return "256 levels are too few for probabilities"
+        if node.type not in KINDS:
+            return "no Int8 operator before it can take it in" if limits_of(node) else "it has no Int8 form"
+        try:
+            return KINDS[node.type].obstacle(node)
+        except UnknownShape as error:
+            return error.cause
+
+    def _grow(self, graph: Graph) -> None:
+        """Regions start at layers, and spread over the operators whose inputs are quantized anyway."""
+        obstacles = {node: self._obstacle(node) for node in graph if node.type not in _LAYOUT_CHANGES}
+        layers = (node for node, obstacle in obstacles.items() if not obstacle and KINDS[node.type].role is Role.LAYER)
+        wanted, made, fused = {node.inputs[0] for node in layers}, set[Value](), set[Node]()
+        for node, obstacle in obstacles.items():
+            if node in fused:
+                continue
+            if not obstacle and KINDS[node.type].role in (Role.ARITHMETIC, Role.MOVER):
+                is_inside = not made.isdisjoint(operands(node)) and all(
+                    v in made or v in wanted for v in operands(node)
+                )
+                obstacle = None if is_inside else "its input is float"
+            if obstacle:
+                self.reasons[node] = obstacle
+                continue
+            self.steps[node] = step = Step(node)
+            if step.role in (Role.LAYER, Role.ARITHMETIC) and not node.output.is_kept:
+                reader, *others = node.output.readers or [None]
+                if reader and not others and limits_of(reader) and not self._is_left(reader):
+                    step.activation = reader
+                    fused.add(reader)
+            if step.role is not Role.LOOKUP:
+                made.add(step.result)
+
+    def _trim(self) -> None:
+        """A region ends at its last layer, since to go on would only round once more."""
+        for step in reversed(list(self.steps.values())):
+            is_wanted = any(reader in self.steps and step.result in operands(reader) for reader in step.result.readers)
+            if step.role in (Role.ARITHMETIC, Role.MOVER) and not is_wanted:
+                self.drop(step, "only float operators follow it")
+
+    def _group(self, step: Step) -> None:
+        groups = [self.groups.setdefault(value, Group([value], members=[value])) for value in operands(step.node)]
+        if step.role is not Role.MOVER:
+            limits = limits_of(step.activation) if step.activation else None
+            is_relu = limits == (0, math.inf)  # that one is done by an operator
+            self.groups[step.result] = Group([step.result], None if is_relu else limits, [step.result])
+        elif len({group.limits for group in groups}) > 1:
+            self.drop(step, "its inputs are clipped differently, so they can't share a scale")
+        else:
+            first, *others = dict.fromkeys(groups)
+            joining = [step.result, *(value for group in others for value in group.members)]
+            first.sources += (value for group in others for value in group.sources)
+            first.members += joining
+            self.groups.update(dict.fromkeys(joining, first))
