@@ -186,6 +186,7 @@ class Routine:
     def __init__(self, op_def: caffe2_pb2.OperatorDef, wanted: Sequence[bool] = (), advances: bool = False) -> None:
         self.call = Call(op_def)
         self.wanted = tuple(wanted) or (True,) * len(op_def.output)
+        self.is_cached = True  # a caller who won't come back clears this, so that the cache doesn't hold its arguments
         self.seed = op_def.device_option.random_seed
         self.turns: Iterator[int] = iter(lambda: seed_for(_UNSEEDED), None)
         if op_def.device_option.HasField("random_seed"):
@@ -207,7 +208,7 @@ class Routine:
     def _lowering(self, key: Hashable, inputs: Sequence[Stored]) -> _Lowering | None:
         """None if the operator has to run through Python, as one on strings does."""
         kinds = [item.kind for item in inputs]
-        if self.call.operator.host or not all(kind.is_native for kind in kinds):
+        if not self.is_cached or self.call.operator.host or not all(kind.is_native for kind in kinds):
             return None
         if lowering := self._cached(key, kinds, [None] * len(kinds)):
             return lowering

@@ -17,6 +17,10 @@ from netbrew.proto import quantization_of
 _address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer  # several times as fast as `array.ctypes`
 _BYTE = np.dtype(np.uint8)
 
+# glibc keeps freed memory for reuse only up to twice the largest block that it has seen freed, to a limit of 32 MiB.
+# This untouched block teaches it that limit. A small convnet otherwise spends a third of its time in page faults.
+np.empty(31 << 20, _BYTE)
+
 
 class Kind:
     """All that a lowering depends on. Equal kinds are mostly one object, and are compared by identity, for speed."""

@@ -20,7 +20,7 @@ from netbrew.proto import data_type_of, quantization_of
 
 Axes: TypeAlias = int | Sequence[int] | None
 
-OPERANDS = (Holder, Size, int, float, np.ndarray, np.generic, list, tuple)
+OPERANDS = (Holder, Size, int, float, np.ndarray, np.generic, list, tuple, str, bytes)
 _FLOAT32 = np.dtype(np.float32)
 _WIDTHS = {"b": 0, "u": 1, "i": 1, "f": 2}  # which kinds of number hold which
 

@@ -78,8 +78,8 @@ def apply(operation: Operation, inputs: list[Term]) -> list[Term]:
         for term in inputs:
             if term.origin is not None:
                 frame = sys._getframe(2)
-                if frame.f_globals.get("__name__", "").startswith("netbrew."):
-                    frame = user_frame()[0]
+                while frame.f_globals.get("__package__") == __package__ and frame.f_back:  # user_frame takes longer
+                    frame = frame.f_back
                 node = Node(operation, inputs, values, frame.f_code, frame.f_lineno)
                 for index in operation.smooth:
                     if values[index].kind.is_float:
@@ -114,7 +114,9 @@ def operation_for(type: str, inputs: Sequence[Term], arguments: Mapping[str, Any
     except KeyError:
         return remember(_operations, key, _build(type, inputs, **arguments), CACHED_OPERATIONS)
     except TypeError:  # an argument can't be hashed
-        return _build(type, inputs, **arguments)
+        operation = _build(type, inputs, **arguments)
+        operation.routine.is_cached = False
+        return operation
 
 
 def run(type: str, /, *inputs: Term, **arguments: Any) -> Term:
@@ -133,6 +135,8 @@ def _frozen(value: Any) -> Any:
         return value
     if kind in (list, tuple) and len(value) <= _MAX_KEYED_ITEMS:
         return tuple(value if _EXACT.issuperset(map(type, value)) else map(_frozen, value))
+    if kind is np.ndarray and value.size <= _MAX_KEYED_ITEMS:
+        return kind, _frozen(value.ravel().tolist())
     return (kind, repr(value)) if isinstance(value, float | np.generic) else []
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,34 +22,41 @@ from netbrew.ops._stored import Stored
 from netbrew.ops.kit import Slices
 
 
+@dataclass(eq=False, repr=False)
 class Optimizer:
-    """`lr` may be changed between steps. `weight_decay` spares parameters with under two axes, such as biases.
+    """`parameters` is a module or a list of tensors. The settings may be changed between steps.
 
-    A sparse gradient updates only its rows, each once.
+    `weight_decay` spares parameters with under two axes, such as biases. A sparse gradient updates only its rows.
     """
 
-    _dense: str
-    _sparse: str
-    _state_names: Sequence[str]
-    _sign = -1  # that the operators want on the learning rate
+    parameters: Any
+    lr: float = 0.01
+    _: KW_ONLY
+    weight_decay: float = 0.0
 
-    def __init__(self, parameters: Module | Iterable[Tensor], lr: float, weight_decay: float, **settings: Any) -> None:
-        kind = type(self).__name__
-        if isinstance(parameters, Tensor):
+    _dense: ClassVar[str]  # the operator, whose sparse form has "Sparse" in front
+    _builder: ClassVar[Callable[..., builders.Optimizer]]  # of the same optimizer for a net
+
+    def __post_init__(self) -> None:
+        kind, given = type(self).__name__, self.parameters
+        if isinstance(given, Tensor):
             raise TypeError(f"{kind} takes a module or a list of tensors. Pass one tensor as [w].")
-        given = parameters.named_parameters() if isinstance(parameters, Module) else parameters
+        given = given.named_parameters() if isinstance(given, Module) else given
         self.parameters = list({id(p): p for p in (given.values() if isinstance(given, Mapping) else given)}.values())
         if not self.parameters:
             raise ValueError(f"{kind} got no parameters")
         if not all(isinstance(each, Tensor) and isinstance(each._term.origin, Leaf) for each in self.parameters):
             raise TypeError(f"{kind}: each parameter must be a tensor that was made with requires_grad=True")
-        for name, value in {"lr": lr, "weight_decay": weight_decay, **settings}.items():
-            if not value >= 0:
-                raise ValueError(f"{kind}: {name} must be 0 or more, not {value}")
-        self.lr, self.weight_decay = lr, weight_decay
+        for name in (field.name for field in fields(self)[1:]):
+            if not getattr(self, name) >= 0:
+                raise ValueError(f"{kind}: {name} must be 0 or more, not {getattr(self, name)}")
         self.steps = 0
-        self._settings = settings
-        self._states: dict[int, dict[str, Tensor]] = {}  # by the parameter's position
+        self._states: dict[tuple[int, str], Tensor] = {}  # by the parameter's position and the operator's input
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """The operator's arguments."""
+        return {field.name: getattr(self, field.name) for field in fields(self)[len(fields(Optimizer)) :]}
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -58,18 +66,14 @@ class Optimizer:
         """Update each parameter that has a gradient. Pending gradients still use the values from before."""
         if current.mode.trace:
             raise GradientError("an optimizer can't step inside a trace", "Pass it to eager.to_trainable.")
-        rate = self._sign * self.lr
-        shared = {"lr": literal([rate], np.float32), "iteration": literal([self.steps + 1])}  # as a net counts
+        iteration = literal([self.steps + 1])  # as a net counts
         with switched(grad=False), _stepping:
             for position, parameter in enumerate(self.parameters):
                 if parameter._grad is not None and parameter.requires_grad:
-                    if position not in self._states:
-                        zeros = np.zeros(parameter.shape, parameter.dtype)
-                        self._states[position] = {name: Tensor(zeros) for name in self._state_names}
-                    if parameter.dtype != shared["lr"].dtype:
-                        shared["lr"] = literal([rate], parameter.dtype)
-                    carried = {"param": parameter, **self._states[position]}
-                    self._update(carried, shared | self._prepared(parameter, parameter._grad._as_gradient()))
+                    given = self._prepared(parameter, parameter._grad._as_gradient())
+                    self._update(
+                        position, given | {"lr": number(self._rate(), parameter.dtype), "iteration": iteration}
+                    )
         self.steps += 1
 
     def _prepared(self, parameter: Tensor, gradient: _backward.Gradient) -> dict[str, Term]:
@@ -85,17 +89,26 @@ class Optimizer:
             gradient = run("WeightedSum", gradient, factors[0], touched, factors[1])
         return found | {"grad": gradient}
 
-    def _update(self, carried: dict[str, Tensor], given: dict[str, Term]) -> None:
-        """Run the operator on the inputs that it names. Those that are `carried` become its outputs "new_..."."""
-        operator = find_operator(self._sparse if "indices" in given else self._dense)
-        inputs = [name for name in operator.inputs.names if name in carried or name in given]
-        outputs = str(operator.outputs).split()
-        results = {outputs.index(f"new_{name}"): tensor for name, tensor in carried.items()}
-        _in_place(operator.name, [(carried | given)[name] for name in inputs], results, self._settings)
+    def _rate(self) -> float:
+        """The learning rate, with the sign that the operator wants."""
+        return -self.lr
 
-    def _rule(self) -> builders.Optimizer:
-        """The same optimizer for a net."""
-        raise NotImplementedError
+    def _update(self, position: int, given: dict[str, Term]) -> None:
+        """Run the operator on the inputs that it names. What it has an output "new_..." for is carried along."""
+        operator = find_operator("Sparse" * ("indices" in given) + self._dense)
+        parameter, outputs = self.parameters[position], str(operator.outputs).split()
+        carried = {"param": parameter}
+        for name in operator.inputs.names:
+            if name != "param" and f"new_{name}" in outputs:
+                if (position, name) not in self._states:
+                    self._states[position, name] = Tensor(np.zeros(parameter.shape, parameter.dtype))
+                carried[name] = self._states[position, name]
+        inputs = [(carried | given)[name] for name in operator.inputs.names]
+        results = {outputs.index(f"new_{name}"): tensor for name, tensor in carried.items()}
+        _in_place(operator.name, inputs, results, self._settings)
+
+    def _for_a_net(self) -> builders.Optimizer:
+        return type(self)._builder(self.lr, **self._settings)
 
 
 _stepping = threading.RLock()
@@ -141,82 +154,54 @@ def _in_place(type: str, inputs: Sequence[Tensor | Term], results: Mapping[int, 
             tensor._term = Term(awaited[output].result, awaited[output].origin)
 
 
+@dataclass(eq=False, repr=False)
 class SGD(Optimizer):
     """Plain steps, or steps with `momentum`."""
 
-    _dense, _sparse = "MomentumSGDUpdate", "SparseMomentumSGDUpdate"
+    momentum: float = 0.0
+    nesterov: bool = False
 
-    def __init__(
-        self,
-        parameters: Module | Iterable[Tensor],
-        lr: float = 0.01,
-        momentum: float = 0.0,
-        nesterov: bool = False,
-        weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(parameters, lr, weight_decay, momentum=momentum, nesterov=nesterov)
-        self._state_names, self._sign = (["moment"], 1) if momentum else ([], -1)
+    _dense, _builder = "MomentumSGDUpdate", builders.SgdOptimizer
 
-    def _update(self, carried: dict[str, Tensor], given: dict[str, Term]) -> None:
-        if self._state_names:
-            super()._update(carried, given)
+    def _rate(self) -> float:
+        return self.lr if self.momentum else -self.lr
+
+    def _update(self, position: int, given: dict[str, Term]) -> None:
+        if self.momentum:
+            super()._update(position, given)
             return
-        parameter, rows = carried["param"], [given["indices"]] if "indices" in given else []
-        inputs: list[Tensor | Term] = [parameter, number(1, parameter.dtype), *rows, given["grad"], given["lr"]]
+        parameter, rows = self.parameters[position], [given["indices"]] if "indices" in given else []
+        inputs = [parameter, number(1, parameter.dtype), *rows, given["grad"], given["lr"]]
         _in_place("ScatterWeightedSum" if rows else "WeightedSum", inputs, {0: parameter}, {})
 
-    def _rule(self) -> builders.Optimizer:
-        return builders.SgdOptimizer(self.lr, **self._settings)
 
-
+@dataclass(eq=False, repr=False)
 class Adam(Optimizer):
     """Steps by the gradients' running mean over the root of their running mean square."""
 
-    _dense, _sparse, _state_names = "Adam", "SparseAdam", ("moment_1", "moment_2")
+    lr: float = 0.001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
 
-    def __init__(
-        self,
-        parameters: Module | Iterable[Tensor],
-        lr: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(parameters, lr, weight_decay, beta1=beta1, beta2=beta2, epsilon=epsilon)
-
-    def _rule(self) -> builders.Optimizer:
-        return builders.AdamOptimizer(self.lr, **self._settings)
+    _dense, _builder = "Adam", builders.AdamOptimizer
 
 
+@dataclass(eq=False, repr=False)
 class Adagrad(Optimizer):
     """Divides by the root of the summed squares."""
 
-    _dense, _sparse, _state_names = "Adagrad", "SparseAdagrad", ("moment",)
+    epsilon: float = 1e-4
 
-    def __init__(
-        self, parameters: Module | Iterable[Tensor], lr: float = 0.01, epsilon: float = 1e-4, weight_decay: float = 0.0
-    ) -> None:
-        super().__init__(parameters, lr, weight_decay, epsilon=epsilon)
-
-    def _rule(self) -> builders.Optimizer:
-        return builders.AdagradOptimizer(self.lr, **self._settings)
+    _dense, _builder = "Adagrad", builders.AdagradOptimizer
 
 
+@dataclass(eq=False, repr=False)
 class Adadelta(Optimizer):
     """Scales by the ratio of the recent steps' size to the recent gradients'."""
 
-    _dense, _sparse, _state_names = "Adadelta", "SparseAdadelta", ("moment", "moment_delta")
+    lr: float = 1.0
+    decay: float = 0.95
+    epsilon: float = 1e-4
 
-    def __init__(
-        self,
-        parameters: Module | Iterable[Tensor],
-        lr: float = 1.0,
-        decay: float = 0.95,
-        epsilon: float = 1e-4,
-        weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(parameters, lr, weight_decay, decay=decay, epsilon=epsilon)
-
-    def _rule(self) -> builders.Optimizer:
-        return builders.AdadeltaOptimizer(self.lr, **self._settings)
+    _dense, _builder = "Adadelta", builders.AdadeltaOptimizer

@@ -105,7 +105,7 @@ def term_of(item: Any, dtype: DTypeLike | None = None) -> Term:
     return (Literal if np.isscalar(item) else Term)(Stored.copy_of(as_array(item, dtype)))
 
 
-def number(value: float, dtype: DTypeLike = np.int64) -> Term:
+def number(value: float, dtype: DType | type = np.int64) -> Term:
     """A literal with no axes. Those that were used lately are kept."""
     return _number(value, dtype, repr(value) if value == 0 else "")  # 0.0 equals -0.0
 

@@ -68,7 +68,7 @@ def test_element_types():
     with pytest.raises(ShapeError, match=r"Tanh: X \(3,\) is int32, but must be float32"):
         ops.Tanh(whole)
     with pytest.raises(TypeError):
-        whole + "1"
+        whole + None
 
 
 def test_quantized_tensors_run_the_int8_operators():
@@ -326,6 +326,8 @@ def test_caches_are_bounded(monkeypatch):
         monkeypatch.setattr(module, limit, 5)
     for size in range(1, 20):
         close(Tensor(draw(size)) * size, draw(size) * size)
+    close(ops.GivenTensorFill(values=draw(99), shape=[99]), draw(99))
+    assert all(routine.call.operator.name == "Scale" for routine, *_ in _routine._lowerings)
     assert len(_routine._lowerings) == len(_operation._operations) == 5
 
 

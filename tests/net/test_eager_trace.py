@@ -255,6 +255,21 @@ def test_hooks_and_transforms_apply():
     assert rule.apply(net, init_net=init).applied == 1
 
 
+def test_a_table_that_is_read_with_ids_of_different_shapes():
+    table, history, target = eager.Embedding(6, 3), rng.integers(0, 6, (5, 4)), rng.integers(0, 6, 5).astype(np.int32)
+
+    def score(history, target):
+        return (table(history).mean(1) * table(target) + table(0)).sum()
+
+    sgd = eager.SGD(table, 0.1, momentum=0.5)
+    model = eager.to_trainable(score, lambda y: y, (history[:2], target[:2]), optimizer=sgd)
+    assert types(model.Proto()).count("Gather") == 3
+    model.step(history, target)
+    score(history, target).backward()
+    sgd.step()
+    close(model.workspace.fetch_blob("table.weight"), table.weight)
+
+
 def test_frozen_layers_get_no_gradient_operators():
     module = Small()
     for parameter in (*module.conv.parameters(), *module.norm.parameters()):
