@@ -13,6 +13,7 @@ import onnx
 
 from netbrew.net._runtime.workspace import as_net_def, blob_name
 from netbrew.net.onnx._export.sources import evaluated
+from netbrew.net.onnx._export.walk import needed_operators
 from netbrew.net.onnx._export.writing import RENAMED
 from netbrew.net.onnx._saving import save_model
 from netbrew.ops import BlobError, Spec
@@ -49,7 +50,8 @@ def verify(
     names = [each.name for each in session.get_outputs()]
     written = {name for op in net.op for name in (*op.output, *nested_names(op)[1])}
     blobs = [name if name in written or workspace.has_blob(name) else name.removesuffix(RENAMED) for name in names]
-    workspace.create_net(net, keep=written.intersection(blobs)).run()
+    needed = NetDef(name=net.name, op=[op for _, op, _ in needed_operators(net, blobs)])
+    workspace.create_net(needed, keep=written.intersection(blobs)).run()
     try:
         results = session.run(names, {name: _raw(array) for name, array in arrays.items()})
     except Exception as error:  # its errors share no other class

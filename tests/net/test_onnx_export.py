@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from random_nets import random_net
 
 from netbrew import ops
 from netbrew.net import _cli, core, workspace
@@ -18,7 +19,7 @@ from netbrew.net.onnx._export.rules import RULES, Rule
 from netbrew.net.predictor._fills import fills
 from netbrew.proto import load_net, quantize, quantized_type, save_net
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms import VerificationError
+from netbrew.transforms import Graph, VerificationError
 
 op = core.CreateOperator
 
@@ -145,6 +146,22 @@ def test_the_init_net_is_evaluated_and_random_weights_repeat():
     agree(model, init, predict, x=normal(2, 3))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_random_nets_with_reused_names(seed):
+    predict, feeds = random_net(seed, np.float32)
+    inputs = {name: feeds[name] for name in Graph(predict.Proto()).inputs}
+    model = export_model(NetDef(), predict, inputs, outputs=["loss"])
+    onnx.checker.check_model(model, full_check=True)
+    assert verify(model, NetDef(), predict, inputs)
+
+
+def test_what_no_output_needs_is_left_out():
+    predict = net(op("Softmax", "x", "p"), op("Accuracy", ["p", "label"], "accuracy"), op("Print", "p", []))
+    model = export_model(NetDef(), predict, {"x": (2, 3)}, outputs=["p"])
+    assert types(model) == {"Softmax": 1}
+    agree(model, NetDef(), predict)
+
+
 def test_outputs_that_are_inputs_constants_or_the_same_value():
     operators = op("Relu", "x", "x"), op("Copy", "x", "y"), op("ConstantFill", [], "c", shape=[2], value=3)
     predict = net(*operators, outputs=["x", "y", "c"])
@@ -243,6 +260,8 @@ def test_every_problem_is_listed_with_its_place():
     "operators, inputs, says",
     [
         ([op("FC", ["x", "w", "b"], "y")], {"x": (1, 4)}, "has 4 features"),
+        ([op("MaxPool", "x", "h", kernel=2), op("Pow", "h", "y")], None, "the argument exponent"),
+        ([op("MaxPool", "x", "h", kernel=2), op("Transpose", "h", "y", axes=[1, 0])], None, "each of the 4"),
         ([op("Tanh", "x", "y")], None, 'the rank of the input "x" is unknown'),
         ([op("Add", ["b", "x"], "b"), op("Relu", "b", "y")], {"x": (2,)}, "keeps it between runs"),
         ([op("Relu", "b", "y")], None, "name its inputs"),
@@ -255,9 +274,11 @@ def test_what_is_refused(operators, inputs, says):
     assert says in found
 
 
-def test_a_misspelt_input_is_an_error():
+def test_bad_inputs():
     with pytest.raises(ops.BlobError, match='Did you mean "data"'):
         export_model(*classifier(), {"dato": (1, 3, 8, 8)})
+    with pytest.raises(ValueError, match="free_axes"):
+        export_model(*classifier(), {"data": (None, 3, 8, 8)})
 
 
 def test_an_argument_that_no_rule_reads_is_refused_by_name(monkeypatch):

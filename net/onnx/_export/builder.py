@@ -136,6 +136,10 @@ class Builder:
         return self.unsqueeze(value, range(value.ndim, rank))
 
     def transpose(self, value: Value, permutation: Sequence[int]) -> Value:
+        if sorted(permutation) != list(range(value.ndim)):
+            raise ShapeError(
+                f'the axes {list(permutation)} don\'t list each of the {value.ndim} of "{value.blob}" once'
+            )
         if value.transposes:
             source, earlier = value.transposes
             return self.transpose(source, [earlier[axis] for axis in permutation])

@@ -84,7 +84,7 @@ class Sources:
         version = self._flow.inputs.get(name)
         filled = self._weights.fetch_blob(name) if self._weights.has_blob(name) else None
         if name in self._given:
-            return self._input(name, _as_spec(self._given[name], _type(version, filled)))
+            return self._input(name, _as_spec(name, self._given[name], _type(version, filled)))
         if filled is None:
             if version is None or version.is_parameter:
                 raise Refusal(f'nothing fills "{name}" before it is needed')
@@ -123,10 +123,14 @@ class Sources:
         return f"{name}_{axis or 'batch'}"
 
 
-def _as_spec(given: Any, dtype: DType) -> Spec:
+def _as_spec(name: str, given: Any, dtype: DType) -> Spec:
     if isinstance(given, np.ndarray | np.generic):
         given = as_tensor(given)
-    return Spec(given.shape, given.dtype) if hasattr(given, "dtype") else Spec(given, dtype)
+    if isinstance(given, np.ndarray | Spec):
+        return Spec(given.shape, given.dtype)
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in given):
+        raise ValueError(f'the shape {given} of "{name}" must be an example, in numbers; free_axes says which may vary')
+    return Spec(given, dtype)
 
 
 def _readers(version: Version) -> Iterable[tuple[Step, Call, int]]:

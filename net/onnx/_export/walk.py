@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 
@@ -31,7 +32,7 @@ class Walk:
 
     def net(self, net: NetDef, scope: Scope, wanted: Iterable[str], within: str = "") -> None:
         """Convert the operators that the wanted blobs depend on, and note the problems of all of them."""
-        for index, op, needed in _needed(net, wanted):
+        for index, op, needed in needed_operators(net, wanted):
             place = f"op {index}{within}" + (f', output "{op.output[0]}"' if op.output else "")
             inputs = [self._read_or_guess(name, scope, op.type, place) for name in op.input]
             is_guess = not self._guessed.isdisjoint(inputs)
@@ -109,7 +110,7 @@ class Walk:
         return guess
 
 
-def _needed(net: NetDef, wanted: Iterable[str]) -> list[tuple[int, OperatorDef, list[str]]]:
+def needed_operators(net: NetDef, wanted: Iterable[str]) -> list[tuple[int, OperatorDef, list[str]]]:
     """The operators that the wanted blobs depend on, each with its position and those of its results that are used."""
     live, found = set(wanted), []
     for index, op in reversed(list(enumerate(net.op))):
@@ -122,11 +123,15 @@ def _needed(net: NetDef, wanted: Iterable[str]) -> list[tuple[int, OperatorDef, 
 
 
 def _examples(call: Call, inputs: Sequence[Value]) -> list[Spec]:
-    """Have netbrew's shape rule check the operator, as far as the example inputs reach."""
+    """Have netbrew's shape rule check the operator. Beyond the example inputs' reach, only its arguments count."""
     call.check_types([Spec((), value.dtype) for value in inputs])
     specs = [value.example if value.array is None else Spec.of(value.array) for value in inputs]
-    known = [spec for spec in specs if spec]
-    try:
-        return call.infer(known) if len(known) == len(specs) else []
-    except ValuesNeeded:
-        return []
+    is_real = all(specs)
+    with contextlib.suppress(ValuesNeeded, *(() if is_real else (ops.ShapeError, ops.DataError))):
+        found = call.infer([spec or _made_up(value) for spec, value in zip(specs, inputs, strict=True)])
+        return found if is_real else []
+    return []
+
+
+def _made_up(value: Value) -> Spec:
+    return Spec([dim if isinstance(dim, int) else 64 for dim in value.shape or ()], value.dtype)

@@ -13,7 +13,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import END, Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Size, Value
-from netbrew.ops import Spec
+from netbrew.ops import ShapeError, Spec
 from netbrew.ops._families.shape.concat import Seam
 from netbrew.ops._families.shape.pixels import Padding, Scales
 from netbrew.ops._families.shape.repeat import Tiling
@@ -104,6 +104,8 @@ def slice_(g: Builder, X: Value, bounds: list[Value], cut: Cut) -> Value:
     starts, ends = list(cut.starts or ()), list(cut.ends or ())
     if bounds:
         starts, ends = (entries(g, each) for each in bounds)
+    if len(starts) != len(ends):
+        raise ShapeError(f"has {len(starts)} starts, but {len(ends)} ends")
     for axis, (start, end) in enumerate(zip(starts, ends, strict=True)):
         X = X if (start, end) == (0, -1) else g.slice(X, axis, index(start), index(end))
     return X
