@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.values import Value, constant
 
+Flag: TypeAlias = Literal[0, 1]
 F = TypeVar("F", bound=Callable[..., Any])
 _OF_THE_NODE = ("opset", "outputs")
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value
 from netbrew.transforms import Arguments
 
@@ -155,7 +155,7 @@ def MaxPool(
     strides: Ints = (),
     dilations: Ints = (),
     pads: Ints = (),
-    ceil_mode: int = 0,
+    ceil_mode: Flag = 0,
 ) -> Any:
     window = _Window(x, kernel_shape, strides, dilations, pads).pad(auto_pad)
     if ceil_mode and not auto_pad.startswith("SAME"):
@@ -170,11 +170,11 @@ def AveragePool(
     *,
     auto_pad: AutoPad,
     kernel_shape: Ints,
-    count_include_pad: int,
+    count_include_pad: Flag,
     strides: Ints = (),
     dilations: Ints = (),
     pads: Ints = (),
-    ceil_mode: int = 0,
+    ceil_mode: Flag = 0,
 ) -> Any:
     window, rank = _Window(x, kernel_shape, strides, dilations, pads).pad(auto_pad), len(kernel_shape)
     if not ceil_mode or auto_pad.startswith("SAME"):

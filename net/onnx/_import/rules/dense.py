@@ -8,7 +8,7 @@ from typing import Any
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value, zeros
 from netbrew.transforms import Arguments
 
@@ -40,7 +40,7 @@ def MatMul(op: Builder, a: Value, b: Value) -> Any:
 
 @rule()
 def Gemm(
-    op: Builder, a: Value, b: Value, c: Value | None, *, alpha: float, beta: float, transA: int, transB: int
+    op: Builder, a: Value, b: Value, c: Value | None, *, alpha: float, beta: float, transA: Flag, transB: Flag
 ) -> Any:
     if transA and a.ndim > 1:
         a = op.onnx.Transpose(a, perm=[*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])

@@ -11,7 +11,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code, element_type
 from netbrew.net.onnx._import.rules.shape import broadcast
-from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value, constant
 from netbrew.ops.kit import DType
 
@@ -109,7 +109,7 @@ def Abs(op: Builder, x: Value) -> Any:
 
 
 @rule()
-def Mod(op: Builder, a: Value, b: Value, *, fmod: int = 0) -> Any:
+def Mod(op: Builder, a: Value, b: Value, *, fmod: Flag = 0) -> Any:
     if a.dtype.kind == "f":
         raise Refusal("only integers are supported")
     rest = op.Sub(a, op.Mul(op.Div(a, b), b))
@@ -134,7 +134,7 @@ def IsNaN(op: Builder, x: Value) -> Any:
 
 
 @rule()
-def IsInf(op: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+def IsInf(op: Builder, x: Value, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Any:
     below, above = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
     return op.Or(op.EQ(x, below, dtype=_BOOL), op.EQ(x, above, dtype=_BOOL))
 

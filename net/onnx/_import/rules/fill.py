@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Value, constant, is_size, zeros
 from netbrew.ops.kit import Array
 
@@ -43,7 +43,7 @@ def Range(op: Builder, start: Value, limit: Value, delta: Value) -> Any:
 
 
 @rule()
-def Trilu(op: Builder, x: Value, k: Value | None, *, upper: int) -> Any:
+def Trilu(op: Builder, x: Value, k: Value | None, *, upper: Flag) -> Any:
     rows, columns = (op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(size), 1) for size in x.shape[-2:])
     diagonal = op.onnx.Add(op.onnx.Unsqueeze(rows, [1]), k or 0)
     is_kept = op.onnx.GreaterOrEqual(columns, diagonal) if upper else op.onnx.LessOrEqual(columns, diagonal)

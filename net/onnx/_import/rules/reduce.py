@@ -10,7 +10,7 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Value, zeros
 
 Reduce: TypeAlias = Callable[[str, Value], Value]
@@ -20,7 +20,7 @@ def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> N
     """`compute` gets a function that applies one of Caffe2's reductions over the node's axes."""
 
     @rule(type)
-    def _(op: Builder, x: Value, axes: Value | None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Any:
+    def _(op: Builder, x: Value, axes: Value | None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0) -> Any:
         given = axes.tolist() if axes and axes.static_shape != (0,) else []
         # Counted from the back, a rewrite can tell the last axes without knowing the rank.
         chosen = sorted({x.axis(axis) - x.ndim for axis in given}) or list(range(-x.ndim, 0))
@@ -54,7 +54,9 @@ _reduction("ReduceLogSum", lambda op, x, reduce: op.Log(reduce("ReduceSum", x)))
 
 
 @rule()
-def ReduceLogSumExp(op: Builder, x: Value, axes: Value | None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Any:
+def ReduceLogSumExp(
+    op: Builder, x: Value, axes: Value | None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0
+) -> Any:
     limit = float(np.finfo(np.float32).max)  # an infinite shift would give NaN
     top = op.onnx.Clip(op.onnx.ReduceMax(x, axes, noop_with_empty_axes=noop_with_empty_axes), -limit, limit)
     shifted = op.onnx.Exp(op.onnx.Sub(x, top))
@@ -63,7 +65,7 @@ def ReduceLogSumExp(op: Builder, x: Value, axes: Value | None, *, keepdims: int,
 
 
 @rule()
-def ReduceProd(op: Builder, x: Value, axes: Value | None, *, keepdims: int) -> Any:
+def ReduceProd(op: Builder, x: Value, axes: Value | None, *, keepdims: Flag) -> Any:
     """One multiplication for each element of an axis, which suits what exporters use it for: a product of sizes."""
     if x.items is not None and x.ndim == 1:
         product = op.sizes.product(x.items)
@@ -78,7 +80,7 @@ def ReduceProd(op: Builder, x: Value, axes: Value | None, *, keepdims: int) -> A
 
 def _ranking(type: str) -> None:
     @rule(type)
-    def _(op: Builder, x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Any:
+    def _(op: Builder, x: Value, *, axis: int, keepdims: Flag, select_last_index: Flag = 0) -> Any:
         ordered = op.onnx.Slice(x, [-1], [-(2**62)], [axis], [-1]) if select_last_index else x
         index = op.add(type, ordered, axis=x.axis(axis), keepdims=keepdims, dtype=INT64)
         return op.Sub(op.sizes.tensor(op.sizes.sub(x.shape[axis], 1)), index) if select_last_index else index
@@ -89,7 +91,7 @@ _ranking("ArgMin")
 
 
 @rule(ignores="sorted")  # without it any order will do
-def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: int = 1) -> Any:
+def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: Flag = 1) -> Any:
     (count,) = op.sizes.elements(k)
     given = {"k": count} if isinstance(count, int) else {}
     values, indices = op.TopK(
@@ -100,7 +102,7 @@ def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: int = 1) -> Any
 
 
 @rule()
-def CumSum(op: Builder, x: Value, axis: Value, *, exclusive: int, reverse: int) -> Any:
+def CumSum(op: Builder, x: Value, axis: Value, *, exclusive: Flag, reverse: Flag) -> Any:
     """A masked sum for each position, so its cost is quadratic in the axis. Encoders use it to count tokens."""
     at = x.axis(axis.tolist()[0])
     positions = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(x.shape[at]), 1)

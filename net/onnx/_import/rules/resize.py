@@ -10,7 +10,7 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code
-from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Dim, Value, constant, zeros
 from netbrew.ops.kit import DType
 
@@ -86,7 +86,7 @@ def _cubic(op: Builder, distance: Value, is_near: bool, a: float) -> Any:
     return functools.reduce(lambda total, term: op.onnx.Add(op.onnx.Mul(distance, total), term), others, first)
 
 
-def _blended(axis: _Axis, x: Value, positions: Value, cubic: float | None, exclude_outside: int) -> Any:
+def _blended(axis: _Axis, x: Value, positions: Value, cubic: float | None, exclude_outside: Flag) -> Any:
     onnx = axis.op.onnx
     low = onnx.Floor(positions)
     taps = [onnx.Add(low, offset) for offset in ((0, 1) if cubic is None else (0, 1, -1, 2))]
@@ -129,7 +129,7 @@ def Resize(
     coordinate_transformation_mode: Coordinates = "asymmetric",
     nearest_mode: Rounding = "floor",
     cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
+    exclude_outside: Flag = 0,
     axes: list[int] | None = None,
 ) -> Any:
     if opset < 11:  # the scales came second

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.table import rule
+from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Dims, Value, constant, is_size
 
 
@@ -26,7 +26,7 @@ def Size(op: Builder, x: Value) -> Any:
 
 
 @rule()
-def Reshape(op: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Any:
+def Reshape(op: Builder, x: Value, shape: Value, *, allowzero: Flag = 0) -> Any:
     wanted = op.sizes.elements(shape)
     if any(isinstance(dim, Value) and not dim.is_size for dim in wanted):  # it may turn out to be 0 or -1
         result = op.Reshape(x, shape)
