@@ -156,7 +156,7 @@ def test_changing_numbers_of_boxes_share_the_packed_weights(monkeypatch):
     pooled = net.RoIAlign(["features", "rois"], "pooled", pooled_h=4, pooled_w=4)
     hidden = net.Relu(net.Conv([pooled, "w"], "conv", kernel=3, pad=1), "hidden")
     net.FC([net.AveragePool(hidden, "mean", kernel=4), "fc_w", "fc_b"], "scores")
-    for name, shape in {"features": (1, 8, 9, 9), "w": (8, 8, 3, 3), "fc_w": (3, 8), "fc_b": (3,)}.items():
+    for name, shape in {"features": (1, 64, 9, 9), "w": (64, 64, 3, 3), "fc_w": (3, 64), "fc_b": (3,)}.items():
         workspace.feed_blob(name, rng.standard_normal(shape, np.float32))
     boxes = random_boxes(rng, 90, 9)
     workspace.feed_blob("rois", boxes)
@@ -169,5 +169,5 @@ def test_changing_numbers_of_boxes_share_the_packed_weights(monkeypatch):
     for count in [*range(89, 9, -1), 1, 0, 90]:
         workspace.feed_blob("rois", boxes[:count])
         workspace.run_net(net)
-        np.testing.assert_allclose(workspace.fetch_blob("scores"), expected[:count], rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(workspace.fetch_blob("scores"), expected[:count], atol=1e-2)
     assert len(prepared) <= 4

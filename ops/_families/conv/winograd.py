@@ -58,7 +58,8 @@ class Winograd(NamedTuple):
         with steps.derived_from(W):
             U = steps.scratch((36, self.channels, units), W.dtype)
             spare = steps.scratch((steps.threads, SPARE), W.dtype)
-            steps.run(_transform_filter, W, taps, self, spare, U, units // LANES * self.channels, cost=2 * U.size)
+            sizes = Winograd(0, self.channels, self.units, 0, 0, 0, 0)  # so that images of all sizes share the result
+            steps.run(_transform_filter, W, taps, sizes, spare, U, units // LANES * self.channels, cost=2 * U.size)
         # Threads share the patches while each gets enough to pay for reading the filter, and then the panels.
         parts, panels = steps.parts(self._cost), -(-units // PANEL)
         by_panels = min(

@@ -137,7 +137,7 @@ def _(scores: Array, bbox_deltas: Array, im_info: Array, anchors: Array, proposi
     placed = (np.stack([x, y, x, y], axis=-1)[:, :, None] + anchors).reshape(-1, 4)
     found, extra = [], proposing.legacy_plus_one
     for image, (score, deltas, info) in enumerate(zip(*_by_anchor(scores, bbox_deltas), im_info, strict=True)):
-        chosen = np.argsort(-score, stable=True)[: limited(len(score), proposing.pre_nms_topN)]
+        chosen = np.argsort(-score, kind="stable")[: limited(len(score), proposing.pre_nms_topN)]
         boxes = decoded_in_numpy(placed[chosen], deltas[chosen], np.trunc(info[1::-1]), extra)
         sides = boxes[:, 2:] - boxes[:, :2] + extra
         fits = ((sides >= proposing.min_size * info[2]) & (boxes[:, :2] + sides / 2 < info[1::-1])).all(axis=1)

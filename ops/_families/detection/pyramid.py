@@ -51,7 +51,7 @@ class Collecting:
 
     def in_numpy(self, inputs: Sequence[Array]) -> Array:
         rois, scores = _joined(inputs)
-        return rois[np.argsort(-scores, stable=True)[: limited(len(rois), self.rpn_post_nms_topN)]]
+        return rois[np.argsort(-scores, kind="stable")[: limited(len(rois), self.rpn_post_nms_topN)]]
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Distributing:
         sizes = np.sqrt(np.prod(rois[:, 3:] - rois[:, 1:3] + self.legacy_plus_one, axis=1))
         levels = np.floor(self.roi_canonical_level + np.log2(sizes / self.roi_canonical_scale + _SLACK))
         levels = levels.clip(self.roi_min_level, self.roi_max_level) - self.roi_min_level
-        return [*(rois[levels == level] for level in range(self.levels)), levels.argsort(stable=True).argsort()]
+        return [*(rois[levels == level] for level in range(self.levels)), levels.argsort(kind="stable").argsort()]
 
 
 def _require_indexed(rois: Spec) -> None:

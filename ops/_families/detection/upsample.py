@@ -54,7 +54,7 @@ def _lower_resample(steps: Steps, source: Tensor, target: Tensor, backward: bool
     lines, pixels, weights = map(np.concatenate, zip(*axes, strict=True))
 
     counts = np.bincount(lines, minlength=height + width)
-    used, by_line = np.arange(counts.max()) < counts[:, None], np.argsort(lines, stable=True)
+    used, by_line = np.arange(counts.max()) < counts[:, None], np.argsort(lines, kind="stable")
     pixel_table, weight_table = np.zeros(used.shape, np.int64), np.zeros(used.shape, source.dtype)
     pixel_table[used], weight_table[used] = pixels[by_line], weights[by_line]
     steps.run(_resample, source, target, counts, pixel_table, weight_table, images * height)
