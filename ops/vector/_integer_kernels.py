@@ -68,8 +68,9 @@ def multiply(
                 row_terms[thread, row] = plan.row_factor * found
         column, width = group * plan.columns + panel * PANEL, min(PANEL, plan.columns - panel * PANEL)
         b, vectors = group * B.shape[1] + panel * PANEL * depth, -(-width // LANES)
-        # Each tile prefetches its share of the next panel.
-        ahead, pace, row = b + PANEL * depth, -(-PANEL * per_word // max(1, rows // HEIGHT)), 0
+        # Each tile prefetches its share of the next panel. After the last one, the first comes again.
+        ahead = b + PANEL * depth if panel + 1 < panels else group * B.shape[1]
+        pace, row = -(-PANEL * per_word // max(1, rows // HEIGHT)), 0
         while row < rows:
             height = HEIGHT if rows - row > 2 * SHORT_HEIGHT else SHORT_HEIGHT
             first, count = own_rows + row, min(height, rows - row)

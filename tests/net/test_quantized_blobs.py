@@ -8,7 +8,7 @@ from netbrew import ops
 from netbrew.net import _cli, core, pair, workspace
 from netbrew.net.predictor import mobile_exporter
 from netbrew.proto import caffe2_pb2, dequantize, quantize, quantized_type
-from netbrew.transforms import Graph, passes
+from netbrew.transforms import Graph, passes, show
 
 X = quantize([[1, -2, 3], [0.5, 0, -1]], quantized_type(0.5, 100))
 W = quantize([[1, 2, 0], [-1, 0.25, 1]], quantized_type(0.25, 128))
@@ -102,6 +102,11 @@ def test_a_transform_can_add_a_quantized_weight(net):
     graph = Graph(net.Proto(), init_net=init)
     added = [graph.before(graph.nodes[0]).constant(array) for array in (W, B)]
     assert [value.dtype for value in added] == [W.dtype, B.dtype]
+
+
+def test_a_summary_counts_the_products(net):
+    shapes = {name: ops.Spec(array.shape, array.dtype) for name, array in zip("xwb", (X, W, B), strict=True)}
+    assert str(show.summary(net.Proto(), shapes)).split()[-1] == "24"
 
 
 def test_the_command_line(net, tmp_path, monkeypatch, capsys):

@@ -26,7 +26,7 @@ class HasProto(Protocol):
 NetLike: TypeAlias = caffe2_pb2.NetDef | HasProto
 Shapes: TypeAlias = Mapping[str, Spec | Iterable[int]]
 
-_PRODUCTS = re.compile(r"(Conv([123]D|Relu|Transpose)?|FC(Transposed)?|(Batch)?MatMul)(Gradient)?")
+_PRODUCTS = re.compile(r"(Int8)?(Conv([123]D|Relu|Transpose)?|FC(Transposed|PerChannel)?|(Batch)?MatMul)(Gradient)?")
 
 
 @dataclass(eq=False, slots=True)

@@ -95,7 +95,7 @@ def _parameters(flow: Flow) -> list[Version]:
 def _flops(step: Step) -> int | None:
     if not step.is_product:
         return 0
-    kind, is_gradient = step.type.removesuffix("Gradient"), step.type.endswith("Gradient")
+    kind, is_gradient = step.type.removeprefix("Int8").removesuffix("Gradient"), step.type.endswith("Gradient")
     specs = [version.spec for version in (*step.inputs, *step.outputs) if version.spec]
     if len(specs) < len(step.inputs) + len(step.outputs) or not step.outputs or step.problem:
         return None
