@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
-from samples import SECOND_ORDER, assert_same, calls, each_operator, gradient_case
+from samples import SAMPLED, SECOND_ORDER, assert_same, calls, each_operator, gradient_case
 
 from netbrew import ops
 from netbrew.net import eager
 from netbrew.net.gradient_checker._runs import dense_gradient, is_float, run
 from netbrew.ops._machine import Call
+from netbrew.ops.kit import no_gradient
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import add_gradients
+
+SMOOTH = [operator for operator in SAMPLED if operator.gradient not in (None, no_gradient)]
+each_smooth_operator = pytest.mark.parametrize("operator", SMOOTH, ids=lambda operator: operator.name)
 
 
 def eager_calls(operator):
@@ -39,7 +43,7 @@ def gradients_of(loss, tensors, **options):
 
 
 @each_operator
-def test_values(operator):
+def test_values_and_refusals(operator):
     for op, inputs, function in eager_calls(operator):
         expected = ops.evaluate(op, inputs)
         for _ in range(2):  # the second call finds everything cached
@@ -51,10 +55,6 @@ def test_values(operator):
             traced = run(net, dict(zip(op.input, inputs, strict=True)))
             for name, want in zip(op.output, expected, strict=True):
                 assert_same(traced.fetch_blob(name), want, 1e-6)
-
-
-@each_operator
-def test_refusals(operator):
     for op, inputs, sample in calls(operator, refused=True):
         if all(isinstance(value, np.ndarray) for value in inputs) and not operator.host:
             with pytest.raises(ops.NetError) as caught:
@@ -62,7 +62,7 @@ def test_refusals(operator):
             assert operator.name in str(caught.value) and "test_eager_registry.py:" in str(caught.value)
 
 
-@each_operator
+@each_smooth_operator
 def test_gradients(operator):
     for op, inputs, function in eager_calls(operator):
         if not (case := gradient_case(op, inputs)):
@@ -80,7 +80,7 @@ def test_gradients(operator):
                 assert_same(dense_gradient(traced, names[name], name, want), want, 1e-5)
 
 
-@each_operator
+@each_smooth_operator
 def test_second_order_matches_finite_differences(operator):
     rng = np.random.default_rng(0)
     for op, inputs, function in eager_calls(operator):
