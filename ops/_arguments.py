@@ -100,6 +100,8 @@ def parameters_of(function: Callable[..., Any], chosen: Iterable[inspect.Paramet
 def by_name(op_def: caffe2_pb2.OperatorDef) -> dict[str, caffe2_pb2.Argument]:
     given: dict[str, caffe2_pb2.Argument] = {}
     for argument in op_def.arg:
+        if not isinstance(argument.name, str):
+            raise OperatorError(f"the name of the argument {argument.name!r} is not UTF-8")
         if given.setdefault(argument.name, argument) is not argument and given[argument.name] != argument:
             raise OperatorError(f"the argument {argument.name} is given twice, with different values")
     return given

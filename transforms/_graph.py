@@ -10,6 +10,7 @@ from typing import Any
 from netbrew import ops
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import caffe2_pb2
+from netbrew.proto._names import require_utf8
 from netbrew.transforms import _writing, sites
 from netbrew.transforms._builder import Builder
 from netbrew.transforms._errors import TransformError
@@ -43,6 +44,7 @@ class Graph(Flow):
         keep: Iterable[Any] = (),
         init_net: caffe2_pb2.NetDef | None = None,
     ) -> None:
+        require_utf8(net_def)
         super().__init__(net_def)
         self.init_net = init_net
         initialised = {name for op_def in init_net.op for name in op_def.output} if init_net else set()

@@ -14,11 +14,12 @@ from netbrew.net._cli import values
 from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import FormatError, atomic_write, load_net, save_net
+from netbrew.proto._names import require_utf8
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.proto.nets import TEXT_SUFFIXES
 from netbrew.transforms._nested import nested_nets
 from netbrew.transforms.show._flow import Flow
-from netbrew.transforms.show._text import decoded, names_text, quoted
+from netbrew.transforms.show._text import names_text
 
 _NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
 
@@ -43,14 +44,8 @@ class Model:
         return Model(load_net(path), load_net(init_path) if init_path else NetDef())
 
     def require_utf8(self) -> None:
-        """Protobuf reads other names as bytes, and can't write them. Such a net can only be looked at."""
-        for role, net_def in (("net", self.net), ("init net", self.init_net)):
-            for op in operators(net_def):
-                for name in (op.type, *op.input, *op.output, *(argument.name for argument in op.arg)):
-                    if not isinstance(name, str):
-                        raise FormatError(
-                            f"in the {role}, the name {quoted(name)} at a {decoded(op.type)} is not UTF-8"
-                        )
+        require_utf8(self.net)
+        require_utf8(self.init_net, "init net")
 
     def write(self, target: str) -> None:
         if is_folder(target):

@@ -13,6 +13,7 @@ from netbrew.ops._fusion.group import Group
 from netbrew.ops._machine import Call, did_you_mean, seed_for
 from netbrew.ops._nesting import named_nets
 from netbrew.proto import caffe2_pb2
+from netbrew.proto._names import require_utf8
 from netbrew.transforms import sites
 
 E = TypeVar("E", bound=NetError)
@@ -25,6 +26,7 @@ class Program:
     """
 
     def __init__(self, net_def: caffe2_pb2.NetDef, keep: Iterable[str] | None = None, once: bool = False) -> None:
+        require_utf8(net_def)
         self.name = net_def.name
         self.once = once
         self.length = len(net_def.op)

@@ -28,6 +28,7 @@ from netbrew.net.core._names import BlobNames, net_names
 from netbrew.net.core._operator import make_operator
 from netbrew.net.scope import CurrentDeviceScope
 from netbrew.proto import caffe2_pb2
+from netbrew.proto._names import require_utf8
 from netbrew.proto.arguments import make_argument
 from netbrew.transforms import sites
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
@@ -49,6 +50,7 @@ class Net:
         if isinstance(name_or_proto, str):
             self._adopt(caffe2_pb2.NetDef(name=net_names.claim(name_or_proto)), shared=False)
         elif isinstance(name_or_proto, caffe2_pb2.NetDef):
+            require_utf8(name_or_proto)
             old_name = name_or_proto.name
             self._adopt(name_or_proto if inplace else _cloning.clone(name_or_proto, old_name, {}), shared=inplace)
             self._proto.name = net_names.claim(old_name)

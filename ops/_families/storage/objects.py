@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from netbrew.ops._families.storage.database import Database, DBReader
 from netbrew.proto import FormatError, numpy_to_tensor, tensor_to_numpy
@@ -40,7 +41,12 @@ def from_saved(value: object) -> object:
 
 
 def _reader(saved: BlobProto) -> DBReader:
-    reader = DBReaderProto.FromString(saved.content)
+    try:
+        reader = DBReaderProto.FromString(saved.content)
+    except DecodeError:
+        reader = None
+    if reader is None or not all(isinstance(text, str) for text in (reader.db_type, reader.source, reader.key)):
+        raise FormatError(f'the reader "{saved.name}" is damaged')
     database = Database(reader.db_type, reader.source)
     if saved.HasField("tensor"):
         place = tensor_to_numpy(saved.tensor)
