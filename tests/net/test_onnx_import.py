@@ -176,7 +176,7 @@ def test_an_input_with_an_initializer_is_fed_only_if_it_is_given():
     assert check(model, {"x": noise(2), "w": noise(2, seed=2)}, {"w": (2,)}).external_input == ["x", "w"]
 
 
-def test_importing_runs_one_kernel_at_most():
+def test_importing_compiles_one_kernel_at_most():
     before = len(ops.compiled_kernels())
     import_model(encoder()[0], tokens(2, 5))
     assert len(ops.compiled_kernels()) - before <= 1
@@ -247,6 +247,33 @@ def test_arithmetic_on_free_sizes_stays_native(native_only):
     stored = {"four": [4], "zeros": [0] * 7, "minus": [-1], "one": [1], "bias": noise(1, 3, 1, 1)}
     _, static = check_image(body, **stored)
     assert "Shape" not in types(static)
+
+
+@pytest.mark.parametrize(("value", "left"), [(0, []), (1, ["PadImage"])])
+def test_zero_padding_joins_a_convolution(value, left):
+    body = "a = Pad(x, pads, value) y = Conv<pads = [1, 0, 0, 1], strides = [2, 2]>(a, w)"
+    for net in check_image(body, pads=[0, 0, 0, 1, 0, 0, 2, 3], value=np.float32(value), w=noise(4, 3, 3, 3)):
+        assert list(types(net)) == [*left, "Conv"]
+
+
+def test_pytorchs_attention_takes_the_plain_form():
+    body = """t = Transpose<perm = [0, 1, 3, 2]>(x) q = Mul(x, root) k = Mul(t, root) dots = MatMul(q, k)
+        masked = Add(dots, mask) p = Softmax(masked) is_nan = IsNaN(p) y = Where(is_nan, zero, p)"""
+    mask = np.float32([[0]] * 6 + [[-np.inf]])
+    for net in check_image(body, root=np.float32([0.6]), zero=np.float32([0]), mask=mask):
+        assert [op.type for op in net.op[-5:]] == ["BatchMatMul", "Scale", "Add", "Softmax", "ReplaceNaN"]
+
+
+def test_gradients_pass_picked_rows_and_stop_at_integers():
+    body = """h = Mul(x, w) a = Gather(h, zero) b = Gather(h, one) size = Shape(a) count = Squeeze(size)
+        steps = Range(zero, count, one) grid = Expand(steps, rows) offsets = Cast<to = 1>(grid) y = Sum(a, b, offsets)"""
+    source = model_of("(float[2, n] x) => (float[1, n] y)", body, w=noise(2, 1), zero=0, one=1, rows=[1, 1])
+    model = pair.to_trainable(*import_model(source))
+    model.AddGradientOperators([model.net.SumElements("y", "loss")])
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.FeedBlob("x", noise(2, 5))
+    workspace.RunNetOnce(model.net)
+    np.testing.assert_allclose(workspace.FetchBlob("w_grad"), noise(2, 5).sum(1, keepdims=True), rtol=1e-5)
 
 
 def test_a_quotient_that_is_rounded_is_exact():
