@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from netbrew import ops
 from netbrew.net import core
 from netbrew.net.workspace import Workspace
 from netbrew.ops._machine import Call
+from netbrew.ops._native import bands
 from netbrew.ops.kit import Refused, Shape
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import add_gradients
@@ -22,6 +24,7 @@ from netbrew.transforms.autodiff import add_gradients
 def main(options: Namespace) -> None:
     chosen = [ops.find_operator(name).name for name in options.operators] or ops.operator_names()
     ops.set_num_threads(max(2, ops.get_num_threads()))  # the pool has kernels too
+    bands.entry()  # which only fused groups use
     for number, name in enumerate(chosen, 1):
         if sys.stderr.isatty():
             print(f"\r\x1b[K{number}/{len(chosen)} {name}", end="", file=sys.stderr, flush=True)
@@ -34,7 +37,7 @@ def main(options: Namespace) -> None:
 
 def _samples(name: str) -> Iterator[tuple[caffe2_pb2.NetDef, dict[str, Any]]]:
     operator = ops.find_operator(name)
-    for sample in operator.samples if not operator.host else ():
+    for sample in operator.samples if operator.pure or not operator.host else ():
         if not isinstance(sample, Refused):
             op_def = sample.op_def(name, ops.default_output_count(name, len(sample.inputs)) or 1)
             inputs = sample.draw(np.random.default_rng(0))
@@ -43,14 +46,20 @@ def _samples(name: str) -> Iterator[tuple[caffe2_pb2.NetDef, dict[str, Any]]]:
 
 def _large_layers(name: str) -> Iterator[tuple[caffe2_pb2.NetDef, dict[str, Any]]]:
     """Products pick other methods at sizes that no sample has, and when operators are fused into them."""
-    layers: dict[str, list[tuple[Shape, Shape]]] = {
-        "Conv": [((8, 32, 16, 16), (32, 32, 3, 3)), ((8, 16, 40, 40), (16, 16, 1, 1)), ((2, 3, 9, 9), (32, 3, 3, 3))],
-        "FC": [((32, 128), (128, 128))],
+    depthwise = itertools.product((3, 5, 7), (1, 2))
+    layers: dict[str, list[tuple[Shape, Shape, dict[str, int]]]] = {
+        "Conv": [
+            ((8, 32, 16, 16), (32, 32, 3, 3), {}),
+            ((8, 16, 40, 40), (16, 16, 1, 1), {}),
+            ((2, 3, 9, 9), (32, 3, 3, 3), {}),
+            *(((1, 16, 24, 24), (16, 1, size, size), {"group": 16, "stride": stride}) for size, stride in depthwise),
+        ],
+        "FC": [((32, 128), (128, 128), {})],
     }
-    for x, w in layers.get(name, ()):
+    for x, w, arguments in layers.get(name, ()):
         feeds = {"x": np.ones(x, np.float32), "w": np.ones(w, np.float32), "b": np.ones(w[0], np.float32)}
+        first = core.CreateOperator("Copy", "w", "w"), core.CreateOperator(name, ["x", "w", "b"], "y", **arguments)
         for last in [], [core.CreateOperator("SpatialBN", ["y", "b", "b", "b", "b"], "y", is_test=1)]:
-            first = core.CreateOperator("Copy", "w", "w"), core.CreateOperator(name, ["x", "w", "b"], "y")
             yield caffe2_pb2.NetDef(op=[*first, *last]), feeds
 
 
