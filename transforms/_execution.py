@@ -32,7 +32,7 @@ class Style(NamedTuple):
 STYLES = Style(False, math.inf), Style(True, math.inf), Style(True, 2), Style(True, 1)
 
 
-def _make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
+def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
     """Random contents that suit the value's first reader. They depend on its name alone."""
     rng = np.random.default_rng(zlib.crc32(value.name.encode()))
     role, siblings = "", []
@@ -66,11 +66,11 @@ def make_up_inputs(graph: Graph, weights: Mapping[str, Any], style: Style) -> di
         name, weight = value.name, weights.get(value.name)
         if weight is None or name in facts.shapes:
             if value.spec:
-                made.setdefault(name, _make_up(value, value.spec, style))
+                made.setdefault(name, make_up(value, value.spec, style))
         elif name in facts.placeholders:
-            made[name] = _make_up(value, spec_of(weight), style)
+            made[name] = make_up(value, spec_of(weight), style)
         elif name in graph.parameters and spec_of(weight).dtype.kind == "f" and len(np.unique(weight)) == 1:
-            made[name] = weight + _make_up(value, spec_of(weight), style) / 2  # a bias of zeros would hide mistakes
+            made[name] = weight + make_up(value, spec_of(weight), style) / 2  # a bias of zeros would hide mistakes
     return made
 
 

@@ -22,7 +22,7 @@ from netbrew.ops.kit import STRING, Array
 from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, VerificationError
-from netbrew.transforms._execution import STYLES, _make_up
+from netbrew.transforms._execution import STYLES, make_up
 from netbrew.transforms._nested import nested_names
 
 
@@ -96,7 +96,7 @@ def _arrays(declared: Mapping[str, Any], given: Mapping[str, Any], init: NetDef,
     graph = Graph(net, specs, init_net=init)
     for name in specs.keys() - arrays.keys():
         spec, value = specs[name], graph.inputs.get(name)
-        arrays[name] = _make_up(value, spec, STYLES[0]) if value else np.zeros(spec.shape, spec.dtype)
+        arrays[name] = make_up(value, spec, STYLES[0]) if value else np.zeros(spec.shape, spec.dtype)
     return arrays
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Fault, Flat, Rank4, Rows, kernel
 from netbrew.ops.vector._integer_tile import HEIGHT, PANEL, SHORT_HEIGHT, Tile, multiply_tile
-from netbrew.ops.vector._product_kernel import _list_rows
+from netbrew.ops.vector._loops import list_rows
 from netbrew.ops.vector.simd import (
     LANES,
     Vec,
@@ -61,7 +61,7 @@ def multiply(
         panel, block, group = item % panels, item // panels % blocks, item // (panels * blocks)
         a, rows = plan.a + group * plan.a_step, min(plan.row_block, plan.rows - block * plan.row_block)
         if item == start or panel == 0:
-            _list_rows(loops, block * plan.row_block, rows, row_table, own_rows)
+            list_rows(loops, block * plan.row_block, rows, row_table, own_rows)
             for row in range(rows):
                 first = a + row_table[2 * (own_rows + row)]
                 found = _row_sum(A, first, runs, plan.words * per_word) if plan.row_factor else 0

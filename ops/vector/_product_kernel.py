@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Flat, Kernel, Rows, kernel
+from netbrew.ops.vector._loops import list_rows
 from netbrew.ops.vector._tile import Sweep, sweep, sweep_lanewise
 
 
@@ -25,25 +26,6 @@ class Blocking(NamedTuple):
 
 # A job is a row of a table: where its A, B, C and bias start, and its ranges of rows, panels and depth blocks.
 A_AT, B_AT, C_AT, BIAS_AT, FIRST_ROW, END_ROW, FIRST_PANEL, END_PANEL, FIRST_BLOCK, END_BLOCK = range(10)
-
-
-@inline
-def _list_rows(loops: Rows, first: int, count: int, table: Flat, at: int) -> None:
-    """Write some rows' offsets in A and C. `loops` has (size, A's stride, C's stride), innermost first."""
-    size, a_step, c_step = loops[0, 0], loops[0, 1], loops[0, 2]
-    done = 0
-    while done < count:
-        rest = first + done
-        left = min(size - rest % size, count - done)
-        a = c = 0
-        for loop in range(len(loops)):
-            rest, index = divmod(rest, loops[loop, 0])
-            a += index * loops[loop, 1]
-            c += index * loops[loop, 2]
-        for row in range(left):
-            table[2 * (at + done + row)] = a + row * a_step
-            table[2 * (at + done + row) + 1] = c + row * c_step
-        done += left
 
 
 @inline
@@ -83,7 +65,7 @@ def _multiplier(lanewise: bool) -> Kernel:
         for job in range(start, stop):
             for row in range(jobs[job, FIRST_ROW], jobs[job, END_ROW], plan.row_block):
                 rows = min(plan.row_block, jobs[job, END_ROW] - row)
-                _list_rows(loops, row, rows, row_table, own_rows)
+                list_rows(loops, row, rows, row_table, own_rows)
                 for block in range(jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK]):
                     run, skip = blocks[block, 0], blocks[block, 2]
                     opens, closes = block == jobs[job, FIRST_BLOCK], block + 1 == jobs[job, END_BLOCK]

@@ -19,7 +19,7 @@ from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import _integer_kernels as kernels
 from netbrew.ops.vector._integer_kernels import Blocking, Shifts, nearest_level, stage_line
 from netbrew.ops.vector._integer_tile import HAS_VNNI, HEIGHT, PANEL
-from netbrew.ops.vector.product import Loop, _count, _merged, _offsets
+from netbrew.ops.vector._loops import Loop, count_turns, merge_loops, row_loops, turn_offsets
 from netbrew.ops.vector.simd import LANES
 
 __all__ = ["IntegerProduct", "Operand", "Rounding", "nearest_level", "stage_line"]
@@ -82,7 +82,7 @@ class IntegerProduct:
     start: Loop = Loop(1)  # noqa: RUF009
 
     def lower(self, steps: Steps, rounding: Rounding) -> None:
-        rows, together = _count(self.rows), self._groups_together
+        rows, together = count_turns(self.rows), self._groups_together
         groups, columns = self.groups.size // together, self.columns.size * together
         if not rows * columns:
             return
@@ -99,7 +99,7 @@ class IntegerProduct:
         first = self.A.origin + self.start.a, self.start.c
         steps.run(
             kernels.multiply,
-            *(A, B, self.C, [(loop.size, loop.a, loop.c) for loop in reversed(_merged(self.rows))], runs, column_terms),
+            *(A, B, self.C, row_loops(self.rows), runs, column_terms),
             steps.scratch((steps.threads, own, 2), np.int64),
             steps.scratch((steps.threads, own), np.int32),
             steps.scratch((steps.threads, HEIGHT * PANEL), np.int32),
@@ -122,20 +122,20 @@ class IntegerProduct:
         """
         *taps, channels = self.depth
         loops = [*taps, Loop(together, a=self.groups.a, c=1), channels]
-        if not _count(loops):
+        if not count_turns(loops):
             return np.zeros(0, np.int64), np.zeros((0, 2), np.int64)
-        *outer, run = _merged([Loop(loop.size, loop.a) for loop in loops])
+        *outer, run = merge_loops([Loop(loop.size, loop.a) for loop in loops])
         outer, length = (outer, run.size) if run.a == 1 else ([*outer, run], 1)
-        depth = np.full((_count(outer), -(-length // per_word) * per_word, 2), -1)
-        depth[:, :length, 0] = self.start.b + _offsets(loops, "b").reshape(-1, length)
-        depth[:, :length, 1] = _offsets(loops, "c").reshape(-1, length)
-        return _offsets(outer, "a"), depth.reshape(-1, 2)
+        depth = np.full((count_turns(outer), -(-length // per_word) * per_word, 2), -1)
+        depth[:, :length, 0] = self.start.b + turn_offsets(loops, "b").reshape(-1, length)
+        depth[:, :length, 1] = turn_offsets(loops, "c").reshape(-1, length)
+        return turn_offsets(outer, "a"), depth.reshape(-1, 2)
 
     def _packed(self, steps: Steps, depth: Array, together: int, shifts: Shifts) -> tuple[Tensor, Tensor]:
         """The weights in panels, with a row for each group; and each column's term."""
         groups, vectors = self.groups.size // together, -(-self.columns.size * together // LANES)
         owners = np.repeat(np.arange(self.groups.size) % together, self.columns.size)
-        columns = np.stack([_offsets([self.groups, self.columns], "b"), owners], axis=1)
+        columns = np.stack([turn_offsets([self.groups, self.columns], "b"), owners], axis=1)
         with steps.derived_from(self.W):
             B = steps.scratch((groups, vectors * LANES * len(depth)), f"i{self.A.tensor.dtype.itemsize}")
             terms = steps.scratch((len(columns) + LANES,), np.int32)

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from netbrew.ops._spec import Array
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import moves
+from netbrew.ops.vector._loops import Loop, count_turns, merge_loops, row_loops, turn_offsets
 from netbrew.ops.vector._product_kernel import Blocking, multiply, multiply_lanewise
 from netbrew.ops.vector._tile import PANEL, ROW_MULTIPLE, SHORT_ROWS, TILE_ROWS
 from netbrew.ops.vector.moves import Strided
@@ -30,15 +31,6 @@ __all__ = ["Finish", "Loop", "Product", "cut", "finished"]
 _DEPTH_BLOCK = 1024
 _CACHED = 48 * 1024  # elements of one operand that stay in the second-level cache beside the others
 _WIDEST_UNPACKED = 128  # a longer stride of B wastes cache sets
-
-
-class Loop(NamedTuple):
-    """`size` turns, each of which moves this many elements on in A, B and C."""
-
-    size: int
-    a: int = 0
-    b: int = 0
-    c: int = 0
 
 
 @dataclass(frozen=True)
@@ -91,7 +83,12 @@ class Product:
 
     def lower(self, steps: Steps, finish: Finish = _NOTHING) -> None:
         """With a `finish`, the columns must be neighbours in C."""
-        rows, depth, columns, batch = _count(self.rows), _count(self.depth), self.columns.size, _count(self.batch)
+        rows, depth, columns, batch = (
+            count_turns(self.rows),
+            count_turns(self.depth),
+            self.columns.size,
+            count_turns(self.batch),
+        )
         if not rows * columns * batch:
             return
         if self._crowds_the_cache:
@@ -138,7 +135,12 @@ class Product:
 
     def _slices(self, parts: int, panels: int, may_split_depth: bool) -> tuple[int, int, int]:
         """Into how many slices to cut the rows, the panels and the depth, to give each thread the least to do."""
-        rows, depth, columns, batch = _count(self.rows), _count(self.depth), self.columns.size, _count(self.batch)
+        rows, depth, columns, batch = (
+            count_turns(self.rows),
+            count_turns(self.depth),
+            self.columns.size,
+            count_turns(self.batch),
+        )
         pieces = 1 if batch >= 8 * parts else parts // math.gcd(parts, batch)
         a_size = min(rows * depth, self.A.size // batch)
 
@@ -160,10 +162,10 @@ class Product:
         self, steps: Steps, finish: Finish, panelling: tuple[int, int], slices: tuple[int, int, int], cost: int
     ) -> None:
         panel, panels = panelling
-        rows, depth, columns = _count(self.rows), _count(self.depth), self.columns.size
+        rows, depth, columns = count_turns(self.rows), count_turns(self.depth), self.columns.size
         B, b_starts, b_step = self._pack(steps, panel, panels)
-        *outer, run = _merged([loop._replace(b=0) for loop in self.depth]) if depth else [Loop(0)]
-        runs = _offsets(outer, "a")
+        *outer, run = merge_loops([loop._replace(b=0) for loop in self.depth]) if depth else [Loop(0)]
+        runs = turn_offsets(outer, "a")
         blocks = _depth_blocks(len(runs), run.size, slices[2])
 
         # If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
@@ -182,15 +184,18 @@ class Product:
             for some_rows, some_panels in itertools.product(*cuts)
         ]
         starts = np.zeros((len(b_starts), 1, 10), np.int64)
-        starts[:, 0, 0], starts[:, 0, 1] = self.start.a + _offsets(self.batch, "a"), b_starts
-        starts[:, 0, 2], starts[:, 0, 3] = self.start.c + _offsets(self.batch, "c"), np.arange(len(b_starts)) * columns
+        starts[:, 0, 0], starts[:, 0, 1] = self.start.a + turn_offsets(self.batch, "a"), b_starts
+        starts[:, 0, 2], starts[:, 0, 3] = (
+            self.start.c + turn_offsets(self.batch, "c"),
+            np.arange(len(b_starts)) * columns,
+        )
         jobs = (starts + grid).reshape(-1, 10)
 
         clamp = (finish.low, finish.high) != (-math.inf, math.inf)
         steps.run(
             multiply_lanewise if self.columns.a else multiply,
             *(self.A, B, self.C, jobs),
-            np.array([(loop.size, loop.a, loop.c) for loop in reversed(_merged(self.rows))], np.int64),
+            row_loops(self.rows),
             *(runs, np.array(blocks, np.int64), steps.scratch((steps.threads, row_block, 2), np.int64)),
             Blocking(row_block, columns, panel, panels, depth, run.size, run.a, b_step, clamp),
             *finish.arguments,
@@ -199,10 +204,10 @@ class Product:
 
     def _pack(self, steps: Steps, panel: int, panels: int) -> tuple[Tensor, Array, int]:
         """B as the tile reads it, where each turn of the batch starts in it, and its stride (0 if it is packed)."""
-        down = _merged([Loop(loop.size, b=loop.b) for loop in self.depth])
-        columns, depth = self.columns, _count(self.depth)
+        down = merge_loops([Loop(loop.size, b=loop.b) for loop in self.depth])
+        columns, depth = self.columns, count_turns(self.depth)
         if not depth or (len(down) == 1 and columns.b == 1 and 0 < down[0].b <= _WIDEST_UNPACKED):
-            return self.B, self.start.b + _offsets(self.batch, "b"), down[0].b or 1
+            return self.B, self.start.b + turn_offsets(self.batch, "b"), down[0].b or 1
         own = [loop if loop.b else Loop(1) for loop in self.batch]  # turns that share their B share its copy too
         sizes, reads = [loop.size for loop in own], [loop.b for loop in own]
         writes = _dense_strides(sizes, depth * columns.size)
@@ -220,7 +225,7 @@ class Product:
                     Strided(packed, [*writes, *_dense_strides(shape)], first * depth),
                 )
         turns = [Loop(loop.size, b=write if loop.b else 0) for loop, write in zip(self.batch, writes, strict=True)]
-        return packed, _offsets(turns, "b"), 0
+        return packed, turn_offsets(turns, "b"), 0
 
 
 def _panels(rows: int, columns: int) -> tuple[int, int]:
@@ -243,28 +248,6 @@ def cut(total: int, pieces: int, multiple: int = 1) -> list[tuple[int, int]]:
     """Ranges of about equal length that cover `total`."""
     bounds = [min(total, round(total * n / pieces / multiple) * multiple) for n in range(pieces)]
     return list(itertools.pairwise([*bounds, total]))
-
-
-def _count(loops: Sequence[Loop]) -> int:
-    return math.prod(loop.size for loop in loops)
-
-
-def _merged(loops: Sequence[Loop]) -> list[Loop]:
-    """The same walk in as few loops as possible, but at least one."""
-    merged: list[Loop] = []
-    for loop in (loop for loop in loops if loop.size != 1):
-        if merged and merged[-1][1:] == tuple(loop.size * stride for stride in loop[1:]):
-            loop = loop._replace(size=loop.size * merged.pop().size)
-        merged.append(loop)
-    return merged or [Loop(1)]
-
-
-def _offsets(loops: Sequence[Loop], tensor: str) -> Array:
-    """Where each turn of the nest lies in the tensor "a", "b" or "c"."""
-    offsets = np.zeros(1, np.int64)
-    for loop in loops:
-        offsets = np.add.outer(offsets, np.arange(loop.size) * getattr(loop, tensor)).ravel()
-    return offsets
 
 
 def _dense_strides(shape: Sequence[int], unit: int = 1) -> list[int]:

@@ -93,7 +93,7 @@ class Spreading(Filtering):
         declared, stride, dilation, before, after = self.window.settings(len(spatial))
         if declared not in (None, taps) or 0 in taps:
             raise ShapeError(f"the arguments give a kernel of {declared}, but {W} has one of {taps}")
-        axes = zip(spatial, stride, taps, dilation, before, after, self._adjustments(stride), strict=True)
+        axes = zip(spatial, stride, taps, dilation, before, after, self.adjustments(stride), strict=True)
         wide = tuple((n - 1) * s + (k - 1) * d + 1 + extra - low - high for n, s, k, d, low, high, extra in axes)
         if min(wide) < 1 or 0 in spatial:
             raise ShapeError(f"{X} would give an output of size {wide}")
@@ -109,7 +109,7 @@ class Spreading(Filtering):
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         self.plan(X, dW)[0].to_filter(steps, dY, X, dW)
 
-    def _adjustments(self, stride: Shape) -> Shape:
+    def adjustments(self, stride: Shape) -> Shape:
         by_axis = () if self.adj_h is None or self.adj_w is None else (self.adj_h, self.adj_w)
         extra = self.adjs or ((self.adj,) * len(stride) if self.adj or not by_axis else by_axis)
         if len(extra) != len(stride) or not all(0 <= each <= most for each, most in zip(extra, stride, strict=True)):
@@ -180,19 +180,20 @@ def _with_gradient(forward: Operator, rule: Callable[..., list[Spec]]) -> None:
         )
 
 
-def _in_numpy(X: Array, W: Array, b: Array | None, how: Filtering) -> Array:
+def convolve_in_numpy(X: Array, W: Array, b: Array | None, how: Filtering) -> Array:
     """One tap at a time, between a padded image and a strided view of it."""
     convolution, _ = how.plan(Spec.of(X), Spec.of(W))
     g, groups, first = convolution.geometry, how.group, how.order == "NCHW"
     x, w = (np.moveaxis(each, 1, -1) if first else each for each in (X, W))
-    inside = (slice(None), *(slice(low, low + size) for low, size in zip(g.before, g.input, strict=True)))
-    wide = np.zeros((g.batch, *np.add(g.input, g.before) + g.after, groups, g.channels // groups))
+    before, after = np.maximum([g.before, g.after], 0)
+    inside = (slice(None), *map(slice, before, before + g.input))
+    wide = np.zeros((g.batch, *before + g.input + after, groups, g.channels // groups))
     narrow = np.zeros((g.batch, *g.output, groups, convolution.units // groups))
     spreads = isinstance(how, Spreading)
     (narrow if spreads else wide[inside])[...] = x.reshape((narrow if spreads else wide[inside]).shape)
     for tap in itertools.product(*map(range, g.kernel)):
-        axes = zip(tap, g.dilation, g.output, g.stride, strict=True)
-        taken: list[Any] = [slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, n, s in axes]
+        starts = np.multiply(tap, g.dilation) + before - g.before  # a negative pad skips the first inputs
+        taken: list[Any] = [slice(at, at + n * s, s) for at, n, s in zip(starts, g.output, g.stride, strict=True)]
         view = wide[:, *taken]
         weights = np.moveaxis(w, 0, -2)[tap].reshape(groups, -1, w.shape[-1])
         if spreads:
@@ -207,12 +208,13 @@ def _in_numpy(X: Array, W: Array, b: Array | None, how: Filtering) -> Array:
 @operator(
     images="X Y",
     lower=_lower,
-    reference=_in_numpy,
+    reference=convolve_in_numpy,
     samples=[
         Sample((2, 3, 6, 5), (19, 3, 3, 3), (19,), kernel=3, pad=1),
         Sample((1, 7, 6, 4), (6, 3, 2, 2), order="NHWC", group=2, strides=[2, 3], dilations=[2, 1], pads=[1, 0, 2, 1]),
         Sample((2, 18, 5, 4), (18, 1, 3, 3), (18,), group=18, kernel=3, stride=2, pad=1),
         Sample((2, 2, 9), (4, 1, 2), group=2, strides=[2], legacy_pad=2),
+        Sample((1, 2, 8, 6), (3, 2, 1, 2), strides=[4, 3], legacy_pad=2),  # the pads are negative
         Sample((1, 2, 3, 4, 3), (3, 2, 2, 2, 1), (3,), no_gradient_to_input=1),
         Sample((0, 2, 3, 3), (3, 2, 1, 1), (3,), kernel=1),
         Refused((1, 3, 5, 5), (2, 4, 3, 3), kernel=3, says="has 3 channels"),
@@ -235,7 +237,7 @@ for _rank in 1, 2, 3:
 
 ConvRelu = Conv.alias(
     "ConvRelu",
-    reference=lambda X, W, b, how: np.maximum(_in_numpy(X, W, b, how), 0),
+    reference=lambda X, W, b, how: np.maximum(convolve_in_numpy(X, W, b, how), 0),
     samples=[Sample((2, 3, 4, 5), (9, 3, 3, 3), (9,), kernel=3, pad=1)],
 )
 ConvRelu.doc = "Conv, and then Relu."
@@ -254,7 +256,7 @@ def _(g: Backward, X: Ref, W: Ref, b: Ref, Y: Ref, dY: Ref, how: Filtering) -> t
 @operator(
     images="X Y",
     lower=_lower,
-    reference=_in_numpy,
+    reference=convolve_in_numpy,
     samples=[
         Sample((2, 3, 3, 4), (3, 17, 3, 3), (17,), kernel=3, stride=2, pad=1, adj=1),
         Sample((1, 3, 2, 4), (4, 1, 2, 3), (6,), order="NHWC", group=2, stride=3, pads=[0, 1, 1, 0], adjs=[2, 0]),

@@ -23,7 +23,7 @@ from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
 _SPREAD_ELEMENTS = 1 << 19  # of windows that a thread works out at a time
 
 
-class _Strides(NamedTuple):
+class FilterStrides(NamedTuple):
     """Of a filter: between its output channels, its input channels, and its taps along each axis."""
 
     units: int
@@ -31,7 +31,7 @@ class _Strides(NamedTuple):
     taps: Shape
 
 
-class _Phase(NamedTuple):
+class Phase(NamedTuple):
     """Along one axis, the inputs `first`, `first + stride`, ... are all reached by the same few taps."""
 
     first: int
@@ -50,20 +50,34 @@ class Convolution:
     groups: int
     order: str
 
+    @property
+    def is_depthwise(self) -> bool:
+        return self.group_sizes == (1, 1)
+
+    @property
+    def group_sizes(self) -> tuple[int, int]:
+        """The input and output channels of one group."""
+        return self.geometry.channels // self.groups, self.units // self.groups
+
+    def filter_strides(self, W: Tensor) -> FilterStrides:
+        units, *rest = W.strides
+        channels, taps = (rest[0], rest[1:]) if self.order == "NCHW" else (rest[-1], rest[:-1])
+        return FilterStrides(units, channels, tuple(taps))
+
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
-        if self._is_depthwise and depthwise.suits(self.geometry):
+        if self.is_depthwise and depthwise.suits(self.geometry):
             depthwise.convolve(steps, self.geometry, X, self._by_tap(steps, W), Y, finish)
-        elif self._is_depthwise:
+        elif self.is_depthwise:
             sum_taps(steps, X.stored, self._by_tap(steps, W), Y.stored, self._reads(), finish)
         elif (winograd := self._winograd) and winograd.pays(least_patches=14):
-            w = self._strides(W)
+            w = self.filter_strides(W)
             winograd.forward(steps, X, W, Taps(0, w.channels, w.units, *w.taps), Y, finish)
         else:
             self._slide(steps, X, W, Y, finish)
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         if (winograd := self._winograd) and winograd.pays(least_patches=64):
-            w = self._strides(dW)
+            w = self.filter_strides(dW)
             winograd.to_filter(steps, X, dY, dW, Taps(0, w.channels, w.units, *w.taps))
         else:
             self._slide_to_filter(steps, X, dY, dW)
@@ -74,11 +88,11 @@ class Convolution:
         if not dX.size:
             return
         flipped = self._winograd and Winograd(g.batch, self.units, g.channels, *g.input, *(2 - pad for pad in g.before))
-        if self._is_depthwise:
+        if self.is_depthwise:
             axes = self._spreads(dY.stored.strides[1:-1], [0] * len(g.input))
             sum_taps(steps, dY.stored, self._by_tap(steps, W), dX.stored, axes, finish)
         elif flipped and flipped.pays(least_patches=14):
-            units, channels, (row, column) = self._strides(W)
+            units, channels, (row, column) = self.filter_strides(W)
             flipped.forward(steps, dY, W, Taps(2 * (row + column), units, channels, -row, -column), dX, finish)
         elif self._spreading_pays:
             self._spread(steps, dY, W, dX, finish)
@@ -87,7 +101,7 @@ class Convolution:
 
     def _slide(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
         image, start, pixels, taps = self._windows(steps, X)
-        w, (channels, units) = self._strides(W), self._group_sizes
+        w, (channels, units) = self.filter_strides(W), self.group_sizes
         rows = [Loop(loop.size, a=loop.a, c=loop.b) for loop in pixels]
         depth = [
             *(loop._replace(b=step) for loop, step in zip(taps, w.taps, strict=True)),
@@ -98,7 +112,7 @@ class Convolution:
 
     def _slide_to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         image, start, pixels, taps = self._windows(steps, X)
-        w, (channels, units) = self._strides(dW), self._group_sizes
+        w, (channels, units) = self.filter_strides(dW), self.group_sizes
         rows = [
             *(loop._replace(c=step) for loop, step in zip(taps, w.taps, strict=True)),
             Loop(channels, 1, 0, w.channels),
@@ -108,8 +122,8 @@ class Convolution:
 
     def _slide_to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Finish) -> None:
         """Under a stride, each phase of the input has a convolution of its own."""
-        g, w, (channels, units) = self.geometry, self._strides(W), self._group_sizes
-        phases = list(map(_phases, g.input, g.kernel, g.stride, g.dilation, g.before))
+        g, w, (channels, units) = self.geometry, self.filter_strides(W), self.group_sizes
+        phases = list(map(axis_phases, g.input, g.kernel, g.stride, g.dilation, g.before))
         lows = [min((p.output for p in axis if p.taps), default=0) for axis in phases]
         highs = [
             max((p.output + p.size + (len(p.taps) - 1) * p.gap for p in axis if p.taps), default=0) for axis in phases
@@ -126,7 +140,7 @@ class Convolution:
             Product(image, W, dX, rows, [*depth, Loop(units, 1, w.units)], *nest, start).lower(steps, finish)
 
     def _spread(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Finish) -> None:
-        g, w = self.geometry, self._strides(W)
+        g, w = self.geometry, self.filter_strides(W)
         window, pixels = math.prod(g.kernel) * g.channels, math.prod(g.output)
         with steps.derived_from(W):
             matrix = steps.scratch((self.units, *g.kernel, g.channels), W.dtype)
@@ -155,10 +169,6 @@ class Convolution:
         sliding = math.prod(g.input) / math.prod(g.stride) * taps * self.units * lanes
         spreading = math.prod(g.output) * ((self.units + 12) * max(taps * g.channels, LANES) + taps * lanes * 4)
         return self.groups == 1 and g.channels * self.units > 0 and spreading < sliding
-
-    @property
-    def _is_depthwise(self) -> bool:
-        return self._group_sizes == (1, 1)
 
     @property
     def _winograd(self) -> Winograd | None:
@@ -194,21 +204,9 @@ class Convolution:
             axes.append((exists, output * output_steps[i] + tap * tap_steps[i], tap * weight_step))
         return axes
 
-    @property
-    def _group_sizes(self) -> tuple[int, int]:
-        return self.geometry.channels // self.groups, self.units // self.groups
-
-    def _strides(self, W: Tensor) -> _Strides:
-        units, *rest = W.strides
-        return (
-            _Strides(units, rest[0], tuple(rest[1:]))
-            if self.order == "NCHW"
-            else _Strides(units, rest[-1], tuple(rest[:-1]))
-        )
-
     def _by_group(self, groups: Loop, columns: Loop) -> tuple[Loop, list[Loop]]:
         """The columns and the batch. Groups of one channel would fill one lane each, so they become the lanes."""
-        return (groups, []) if self._is_depthwise else (columns, [groups])
+        return (groups, []) if self.is_depthwise else (columns, [groups])
 
     def _windows(self, steps: Steps, X: Tensor) -> tuple[Tensor, int, list[Loop], list[Loop]]:
         """The padded image, its first window, and the loops over the outputs (with Y as B) and over the taps."""
@@ -225,7 +223,7 @@ class Convolution:
         return image, origin + sum(map(math.prod, zip(lows, strides, strict=True))), pixels, taps
 
 
-def _phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
+def axis_phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> list[Phase]:
     """Tap `k` of output `o` reads the input `o * stride + k * dilation - before`."""
     period = stride // math.gcd(stride, dilation)
     last_taps = {(tap * dilation - before) % stride: tap for tap in range(max(0, kernel - period), kernel)}
@@ -234,7 +232,7 @@ def _phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> 
         tap = last_taps.get(first, -1)
         output = (first + before - tap * dilation) // stride
         phases.append(
-            _Phase(first, len(range(first, size, stride)), range(tap, -1, -period), output, period * dilation // stride)
+            Phase(first, len(range(first, size, stride)), range(tap, -1, -period), output, period * dilation // stride)
         )
     return phases
 

@@ -114,12 +114,12 @@ class Window:
         if len(size) != len(spatial) or 0 in size:
             raise ShapeError(f"a kernel of {size} can't slide over {X}")
         spans = tuple((taps - 1) * gap + 1 for taps, gap in zip(size, dilation, strict=True))
-        output, before, after = zip(*map(self._place, spatial, spans, stride, before, after), strict=True)
+        output, before, after = zip(*map(self.place, spatial, spans, stride, before, after), strict=True)
         if min(output) < 1 or max(after) > 2 * _LIMIT:
             raise ShapeError(f"a window of {spans} doesn't fit {X} in order {self.order}, padded by {before + after}")
         return Geometry(batch, channels, spatial, output, size, stride, dilation, before, after)
 
-    def _place(self, size: int, span: int, stride: int, before: int, after: int) -> tuple[int, int, int]:
+    def place(self, size: int, span: int, stride: int, before: int, after: int) -> tuple[int, int, int]:
         """One axis's output size and its two pads."""
         if self.legacy_pad == SAME and not self.global_pooling:
             output = -(-size // stride)

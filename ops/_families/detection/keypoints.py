@@ -24,8 +24,8 @@ from netbrew.ops.kit import (
     operator,
 )
 
-_FLAT = 1e-4  # a fit whose curvature has a smaller determinant isn't trusted
-_MAX_STEP = 1.5  # pixels
+LEAST_CURVATURE = 1e-4  # a fit whose curvature has a smaller determinant isn't trusted
+MAX_STEP = 1.5  # pixels
 
 
 @inline
@@ -43,10 +43,10 @@ def _refined(heat: Rows, row: int, column: int) -> tuple[Any, Any, Any]:
     xx, yy = heat[row, left] - 2 * peak + heat[row, right], heat[up, column] - 2 * peak + heat[down, column]
     xy = (heat[down, right] - heat[down, left] - heat[up, right] + heat[up, left]) / 4
     determinant = xx * yy - xy * xy
-    if abs(determinant) < _FLAT:
+    if abs(determinant) < LEAST_CURVATURE:
         return 0.0, 0.0, np.float64(peak)
     dx, dy = (xy * slope_y - yy * slope_x) / determinant, (xy * slope_x - xx * slope_y) / determinant
-    excess = max(max(abs(dx), abs(dy)) / _MAX_STEP, 1)
+    excess = max(max(abs(dx), abs(dy)) / MAX_STEP, 1)
     dx, dy = dx / excess, dy / excess
     return dx, dy, peak + slope_x * dx + slope_y * dy + (xx * dx * dx + yy * dy * dy) / 2 + xy * dx * dy
 
@@ -108,8 +108,8 @@ def _(heatmaps: Array, boxes: Array, should_output_softmax: bool) -> Array:
         slope = np.array([near[1, 2] - near[1, 0], near[2, 1] - near[0, 1]]) / 2
         twist = np.diff(np.diff(near[::2, ::2]), axis=0).item() / 4
         curvature = np.array([[np.diff(near[1], 2).item(), twist], [twist, np.diff(near[:, 1], 2).item()]])
-        step = np.linalg.solve(curvature, -slope) if abs(np.linalg.det(curvature)) >= _FLAT else np.zeros(2)
-        step /= max(abs(step).max() / _MAX_STEP, 1)
+        step = np.linalg.solve(curvature, -slope) if abs(np.linalg.det(curvature)) >= LEAST_CURVATURE else np.zeros(2)
+        step /= max(abs(step).max() / MAX_STEP, 1)
         corner, sides = boxes[box, :2], np.maximum(boxes[box, 2:4] - boxes[box, :2], 1)
         keypoints[box, :2, kind] = corner + (np.array([column, row]) + 0.5 + step) * sides / heat.shape[::-1]
         keypoints[box, 2, kind] = heat.max() + slope @ step + step @ curvature @ step / 2

@@ -26,7 +26,7 @@ from netbrew.ops.kit import (
 )
 from netbrew.proto import caffe2_pb2
 
-_SLACK = np.float32(1e-6)  # keeps the logarithm finite, and a box of just the canonical size on its level
+LEVEL_SLACK = np.float32(1e-6)  # keeps the logarithm finite, and a box of just the canonical size on its level
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Distributing:
 
     def in_numpy(self, rois: Array) -> list[Array]:
         sizes = np.sqrt(np.prod(rois[:, 3:] - rois[:, 1:3] + self.legacy_plus_one, axis=1))
-        levels = np.floor(self.roi_canonical_level + np.log2(sizes / self.roi_canonical_scale + _SLACK))
+        levels = np.floor(self.roi_canonical_level + np.log2(sizes / self.roi_canonical_scale + LEVEL_SLACK))
         levels = levels.clip(self.roi_min_level, self.roi_max_level) - self.roi_min_level
         return [*(rois[levels == level] for level in range(self.levels)), levels.argsort(kind="stable").argsort()]
 
@@ -106,7 +106,7 @@ def _deal_by_size(
     """A counting sort by level. Those count from 0 here, and `ends` starts as zeros."""
     for row in range(len(rois)):
         size = np.sqrt((rois[row, 3] - rois[row, 1] + extra) * (rois[row, 4] - rois[row, 2] + extra))
-        level = canonical_level + np.log2(size / canonical_size + _SLACK)
+        level = canonical_level + np.log2(size / canonical_size + LEVEL_SLACK)
         restore[row] = int(min(level, len(ends) - 1)) if level > 0 else 0
         ends[restore[row]] += 1
     before = 0

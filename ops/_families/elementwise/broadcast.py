@@ -47,14 +47,14 @@ class Broadcasting:
 
     def within(self, A: Spec, B: Spec) -> Shape:
         """B's shape by the older rule, padded with 1s to A's rank."""
-        axis = self._first_axis(A.ndim - B.ndim)
+        axis = self.first_axis(A.ndim - B.ndim)
         if B.size == 1:
             return (1,) * A.ndim
         if not 0 <= axis <= A.ndim - B.ndim or any(n not in (1, A.shape[i]) for i, n in enumerate(B.shape, axis)):
             raise ShapeError(f"{B} must match {A} from axis {axis} on")
         return (1,) * axis + B.shape + (1,) * (A.ndim - B.ndim - axis)
 
-    def _first_axis(self, default: int) -> int:
+    def first_axis(self, default: int) -> int:
         if not self.axis_str:
             return default if self.axis == -1 else self.axis
         if self.axis != -1:

@@ -69,7 +69,7 @@ def cast(steps: Steps, X: Tensor, Y: Tensor) -> None:
         steps.run(_cast, X, Y)
 
 
-def _dtype(name: int | str, argument: str = "to") -> DType:
+def named_dtype(name: int | str, argument: str = "to") -> DType:
     dtype = _NAMED.get(name.upper() if isinstance(name, str) else name)
     if dtype is None:
         raise OperatorError(f"{argument} must be a DataType, such as FLOAT or INT32, not {name!r}")
@@ -83,10 +83,12 @@ def _as_text(X: Array) -> Array:
 
 @operator(
     types=PLAIN,
-    lower=lambda steps, X, Y, to: moves.copy(steps, Y.value, Y) if _dtype(to) == STRING else cast(steps, X, Y),
+    lower=lambda steps, X, Y, to: moves.copy(steps, Y.value, Y) if named_dtype(to) == STRING else cast(steps, X, Y),
     inplace={"Y": "X"},
     any_layout=True,
-    reference=lambda X, to: np.char.mod(b"%f", X).astype(STRING) if _dtype(to) == STRING else X.astype(_dtype(to)),
+    reference=lambda X, to: (
+        np.char.mod(b"%f", X).astype(STRING) if named_dtype(to) == STRING else X.astype(named_dtype(to))
+    ),
     samples=[
         Sample((2, 3, 2, 3), to=TensorProto.DOUBLE),
         Sample(uniform((19,), -99, 99), to="int8"),
@@ -102,19 +104,19 @@ def Cast(X: Spec, *, to: int | str = TensorProto.FLOAT, from_type: int | str | N
 
     Gradients pass between floats only, unless `from_type` is given: then X's gradient is cast to that type.
     """
-    if _dtype(to) == STRING:
+    if named_dtype(to) == STRING:
         return Spec.of(_as_text(X.values()))
-    Y = X.like(dtype=_dtype(to))
+    Y = X.like(dtype=named_dtype(to))
     return carrying(Y, lambda values: values.astype(Y.dtype), X) if X.dtype.kind == "i" else Y
 
 
 @Cast.differentiate
 def _(g: Backward, X: Ref, dY: Ref, to: int | str, from_type: int | str | None) -> Ref | None:
-    if _dtype(to).kind != "f":
+    if named_dtype(to).kind != "f":
         return None
     if from_type is None:
         return g.CastGradient(dY, X)
-    _dtype(from_type, "from_type")
+    named_dtype(from_type, "from_type")
     return g.Cast(dY, to=from_type, from_type=to)
 
 

@@ -27,7 +27,7 @@ from netbrew.ops.vector import moves
 from netbrew.ops.vector.moves import Strided
 
 
-def _scalar(value: float | bytes | None, dtype: int | DType | None) -> Array:
+def typed_scalar(value: float | bytes | None, dtype: int | DType | None) -> Array:
     """The argument `value` in the type that `dtype` names, or else in its own. It is zero by default."""
     if dtype is None:
         dtype = STRING if isinstance(value, bytes) else np.dtype(np.int64 if isinstance(value, int) else np.float32)
@@ -37,12 +37,12 @@ def _scalar(value: float | bytes | None, dtype: int | DType | None) -> Array:
     return elements([value], kind, "value").reshape(())
 
 
-def _constant(X: Spec | Array | None, value: float | bytes | None, dtype: int | None, dtype_from_input: bool) -> Array:
+def fill_value(X: Spec | Array | None, value: float | bytes | None, dtype: int | None, dtype_from_input: bool) -> Array:
     if not dtype_from_input:
-        return _scalar(value, dtype)
+        return typed_scalar(value, dtype)
     if X is None or dtype is not None:
         raise OperatorError("dtype_from_input needs an input, and no dtype")
-    return _scalar(value, X.dtype if X.dtype.kind == "f" else np.dtype(np.float32))
+    return typed_scalar(value, X.dtype if X.dtype.kind == "f" else np.dtype(np.float32))
 
 
 @operator(
@@ -81,7 +81,7 @@ def ConstantFill(
         if dtype is not None and element_type(dtype) != V.dtype:
             raise ShapeError(f"{V} is {type_name(V.dtype)}, but dtype asks for {type_name(element_type(dtype))}")
         return V.like(shape)
-    constant = _constant(X, value, dtype, dtype_from_input)
+    constant = fill_value(X, value, dtype, dtype_from_input)
     Y = Spec(shape, constant.dtype)
     if constant.dtype == STRING:  # only a spec's value can bring new strings in
         require_fit(Y.nbytes, Y)
@@ -104,7 +104,7 @@ def _(
     elif Y.value is not None:
         moves.copy(steps, Y.value, Y)
     else:
-        moves.fill(steps, Y, _constant(X, value, dtype, dtype_from_input))
+        moves.fill(steps, Y, fill_value(X, value, dtype, dtype_from_input))
 
 
 @ConstantFill.in_numpy
@@ -112,7 +112,7 @@ def _(
     X: Array | None, V: Array | None, extent: Extent, value: float | bytes, dtype: int | None, dtype_from_input: bool
 ) -> Array:
     shape = extent.of(None if X is None else Spec.of(X))
-    return np.full(shape, _constant(X, value, dtype, dtype_from_input) if V is None else V.reshape(()))
+    return np.full(shape, fill_value(X, value, dtype, dtype_from_input) if V is None else V.reshape(()))
 
 
 @operator(
@@ -134,7 +134,7 @@ def DiagonalFill(
 
     The shape and the type are found as in ConstantFill.
     """
-    Y = Spec(extent.of(X), _scalar(value, dtype).dtype)
+    Y = Spec(extent.of(X), typed_scalar(value, dtype).dtype)
     if Y.ndim < 2 or (Y.ndim > 2 and len(set(Y.shape)) > 1):
         raise ShapeError(f"the shape {Y.shape} must have two sizes, or more that are all equal")
     return Y
@@ -143,7 +143,7 @@ def DiagonalFill(
 @DiagonalFill.lowering
 def _(steps: Steps, Y: Tensor, value: float | None) -> None:
     constant = steps.scratch((), Y.dtype)
-    moves.fill(steps, constant, _scalar(value, Y.dtype))
+    moves.fill(steps, constant, typed_scalar(value, Y.dtype))
     moves.fill(steps, Y, 0)
     step = sum(Y.strides)
     count = -(-Y.size // step) if Y.ndim == 2 else Y.shape[0]
@@ -152,7 +152,7 @@ def _(steps: Steps, Y: Tensor, value: float | None) -> None:
 
 @DiagonalFill.in_numpy
 def _(X: Array | None, extent: Extent, value: float | None, dtype: int | None) -> Array:
-    constant = _scalar(value, dtype)
+    constant = typed_scalar(value, dtype)
     Y = np.zeros(extent.of(None if X is None else Spec.of(X)), constant.dtype)
     np.fill_diagonal(Y, constant, wrap=True)
     return Y

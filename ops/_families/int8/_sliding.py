@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netbrew.ops._families.conv.sliding import Convolution, _phases
+from netbrew.ops._families.conv.sliding import Convolution, axis_phases
 from netbrew.ops._families.int8 import _depthwise
 from netbrew.ops._families.int8._levels import levels
 from netbrew.ops.kit import Steps, Tensor
@@ -29,8 +29,8 @@ class _Walk(NamedTuple):
 
 
 def convolve(steps: Steps, conv: Convolution, X: Tensor, W: Tensor, Y: Tensor, rounding: Rounding) -> None:
-    g, w, (channels, units) = conv.geometry, conv._strides(W), conv._group_sizes
-    if conv._is_depthwise and _depthwise.suits(g):
+    g, w, (channels, units) = conv.geometry, conv.filter_strides(W), conv.group_sizes
+    if conv.is_depthwise and _depthwise.suits(g):
         _depthwise.convolve(steps, g, X, W, Y, rounding)
         return
     axes = zip(g.output, g.kernel, g.before, g.stride, g.dilation, strict=True)
@@ -41,8 +41,8 @@ def convolve(steps: Steps, conv: Convolution, X: Tensor, W: Tensor, Y: Tensor, r
 
 def spread(steps: Steps, conv: Convolution, X: Tensor, W: Tensor, Y: Tensor, rounding: Rounding) -> None:
     """`conv` runs from Y to X. Under a stride, each phase of Y has a convolution of its own."""
-    g, w, (channels, units) = conv.geometry, conv._strides(W), conv._group_sizes
-    phases = map(_phases, g.input, g.kernel, g.stride, g.dilation, g.before)
+    g, w, (channels, units) = conv.geometry, conv.filter_strides(W), conv.group_sizes
+    phases = map(axis_phases, g.input, g.kernel, g.stride, g.dilation, g.before)
     walks = [
         [_Walk(range(phase.first, size, stride), phase.taps, phase.output, 1, phase.gap) for phase in axis]
         for axis, size, stride in zip(phases, g.input, g.stride, strict=True)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from netbrew.ops._families.conv.convolution import Filtering, Spreading, _in_numpy
+from netbrew.ops._families.conv.convolution import Filtering, Spreading, convolve_in_numpy
 from netbrew.ops._families.dense.fc import Layer
 from netbrew.ops._families.int8 import _sliding
 from netbrew.ops._families.int8._levels import Levels, levels, quantized, real, to
@@ -158,7 +158,9 @@ def _convolve(
 def _conv_in_numpy(
     X: Array, W: Array, B: Array | None, how: Filtering, out: Levels, scales: Array | None = None, relu: bool = False
 ) -> Array:
-    return _finished(_in_numpy(real(X), real(W), None, how), 1 if how.order == "NCHW" else -1, B, scales, out, relu)
+    return _finished(
+        convolve_in_numpy(real(X), real(W), None, how), 1 if how.order == "NCHW" else -1, B, scales, out, relu
+    )
 
 
 _NHWC = {"order": "NHWC", **to(1.3)}

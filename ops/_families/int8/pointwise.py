@@ -29,7 +29,7 @@ from netbrew.ops.vector.integer_product import nearest_level
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, store, where
 from netbrew.proto import quantize
 
-_PROBABILITY = 1 / 256  # the scale of one, unless Y_scale says otherwise
+PROBABILITY_SCALE = 1 / 256  # the scale of one, unless Y_scale says otherwise
 _SHAPE = (2, 3, 4, 5)
 
 _pointwise = partial(operator, types=QUANTIZED, any_layout=True, inplace={"Y": "X"})
@@ -129,12 +129,12 @@ def _look_up(X: Flat, table: Flat, Y: Flat, start: int, stop: int) -> None:
 
 
 @_pointwise(
-    reference=lambda X, out: quantize(1 / (1 + np.exp(-real(X))), out.dtype(_PROBABILITY)),
+    reference=lambda X, out: quantize(1 / (1 + np.exp(-real(X))), out.dtype(PROBABILITY_SCALE)),
     samples=[Sample(quantized(_SHAPE)), Sample(quantized((9,), 20.0), **to(0.01, 5))],
 )
 def Int8Sigmoid(X: Spec, *, out: Levels) -> Spec:
     """Sigmoid for a quantized tensor. By default Y has the scale 1/256 and the zero point 0."""
-    return X.like(dtype=out.dtype(_PROBABILITY))
+    return X.like(dtype=out.dtype(PROBABILITY_SCALE))
 
 
 @Int8Sigmoid.lowering
@@ -152,7 +152,7 @@ def _(steps: Steps, X: Tensor, Y: Tensor) -> None:
 def Int8Softmax(X: Spec, *, axis: int = 1, out: Levels) -> Spec:
     """Softmax for a quantized tensor. By default Y has the scale 1/256 and the zero point 0."""
     X.axis(axis)
-    return X.like(dtype=out.dtype(_PROBABILITY))
+    return X.like(dtype=out.dtype(PROBABILITY_SCALE))
 
 
 @Int8Softmax.lowering
@@ -166,4 +166,4 @@ def _(steps: Steps, X: Tensor, Y: Tensor, axis: int) -> None:
 @Int8Softmax.in_numpy
 def _(X: Array, axis: int, out: Levels) -> Array:
     grown = np.exp(real(X))
-    return quantize(grown / grown.sum(tuple(range(axis, X.ndim)), keepdims=True), out.dtype(_PROBABILITY))
+    return quantize(grown / grown.sum(tuple(range(axis, X.ndim)), keepdims=True), out.dtype(PROBABILITY_SCALE))

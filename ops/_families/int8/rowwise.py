@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._families.sparse._pooling import _row, checked_offsets
+from netbrew.ops._families.sparse._pooling import checked_offsets, indexed_row
 from netbrew.ops._families.sparse._rows import AHEAD, ROW_COST
 from netbrew.ops._families.sparse._spans import SPAN, Span, added, load_span, scaled, store_span, zero_span
-from netbrew.ops._families.sparse.pooled import _reference, pooled
+from netbrew.ops._families.sparse.pooled import pool_in_numpy, pooled
 from netbrew.ops.kit import (
     INDICES,
     Array,
@@ -149,7 +149,7 @@ def FloatToFused8BitRowwiseQuantized(X: Spec) -> Spec:
 def _unfuse(data: Rows, indices: Flat, Y: Rows, start: int, stop: int) -> None:
     width = Y.shape[1]
     for i in range(start, stop):
-        row = _row(indices, i)
+        row = indexed_row(indices, i)
         scale, bias = _trailer(data, row)
         for column in range(0, width, LANES):
             values = convert(load(data, row * data.shape[1] + column, data.shape[1] - column), Y)
@@ -190,11 +190,11 @@ def _sum_rows(data: Rows, indices: Flat, weights: Flat, first: int, last: int, c
     for i in range(first, last):
         if column == 0 and i + AHEAD < len(indices):
             for place in 0, min(pitch, 256) // 2, min(pitch, 256) - 1:
-                prefetch(data, _row(indices, i + AHEAD) * pitch + place)
-        scale, bias = _trailer(data, _row(indices, i))
+                prefetch(data, indexed_row(indices, i + AHEAD) * pitch + place)
+        scale, bias = _trailer(data, indexed_row(indices, i))
         if len(weights):
             scale, bias = scale * weights[np.uint64(i)], bias * weights[np.uint64(i)]
-        a, b, c, d = load_span(data, _row(indices, i) * pitch + column, count)
+        a, b, c, d = load_span(data, indexed_row(indices, i) * pitch + column, count)
         values = convert(a, weights), convert(b, weights), convert(c, weights), convert(d, weights)
         sums, biases = added(sums, scaled(values, scale)), biases + bias
     return sums[0] + biases, sums[1] + biases, sums[2] + biases, sums[3] + biases
@@ -238,7 +238,7 @@ for _pooling, _reduce in ("Sum", np.sum), ("Mean", np.mean):
         f"SparseLengths{_pooling} over a table from FloatToFused8BitRowwiseQuantized.",
         types=_TYPES,
         lower=partial(_lower, mean=_pooling == "Mean"),
-        reference=lambda data, indices, lengths, reduce=_reduce: _reference(
+        reference=lambda data, indices, lengths, reduce=_reduce: pool_in_numpy(
             _floats_in_numpy(data), lengths, indices, reduce=reduce
         ),
         samples=[
@@ -253,7 +253,7 @@ for _pooling, _reduce in ("Sum", np.sum), ("Mean", np.mean):
 @operator(
     types=_TYPES,
     lower=_lower,
-    reference=lambda data, weights, indices, lengths: _reference(_floats_in_numpy(data), lengths, indices, weights),
+    reference=lambda data, weights, indices, lengths: pool_in_numpy(_floats_in_numpy(data), lengths, indices, weights),
     samples=[
         Sample(_table((5, 19)), (7,), integers((7,), 0, 5), _LENGTHS),
         Refused(_table((5, 2)), (6,), integers((7,), 0, 5), _LENGTHS, says="shape (7,)"),

@@ -67,7 +67,7 @@ def Int8Transpose(X: Spec, *, axes: tuple[int, ...] = (), out: Levels) -> Spec:
 
 
 @dataclass(frozen=True)
-class _Cut(Cut):
+class Int8Cut(Cut):
     dim: int | None = None
     start_idx: int = 0
     end_idx: int = -1
@@ -83,7 +83,7 @@ class _Cut(Cut):
     Slice,
     samples=[Sample(_IMAGE, starts=[0, 1, 0, 2], ends=[-1, 2, -1, -2], **to()), Sample(_IMAGE, dim=3, start_idx=2)],
 )
-def Int8Slice(X: Spec, *bounds: Spec, cut: _Cut, out: Levels) -> Spec:
+def Int8Slice(X: Spec, *bounds: Spec, cut: Int8Cut, out: Levels) -> Spec:
     """Slice for a quantized tensor. `start_idx` and `end_idx` cut the axis `dim` alone."""
     return Spec(Slice.rule(X, *bounds, cut=cut).shape, out.kept(X))
 
@@ -122,7 +122,7 @@ def Int8Concat(X: Spec, *more: Spec, seam: _Seam, out: Levels) -> Any:
 
 
 @dataclass(frozen=True)
-class _Enlarging(Scales):
+class Enlarging(Scales):
     output_size: tuple[int, ...] = ()
 
     def on(self, X: Spec) -> Scales:
@@ -145,6 +145,6 @@ class _Enlarging(Scales):
         Refused(_IMAGE, output_size=[4], says="a height and a width"),
     ],
 )
-def Int8ResizeNearest(X: Spec, *, factors: _Enlarging, order: Literal["NHWC"] = "NHWC", out: Levels) -> Spec:
+def Int8ResizeNearest(X: Spec, *, factors: Enlarging, order: Literal["NHWC"] = "NHWC", out: Levels) -> Spec:
     """ResizeNearest for a quantized tensor. As in Caffe2, `output_size` is rounded down to multiples of X's size."""
     return Spec(factors.on(X).resized(X, order).shape, out.kept(X))

@@ -55,7 +55,7 @@ def pool_weight_gradient(
 
 
 @inline
-def _row(indices: Flat, i: int) -> Any:
+def indexed_row(indices: Flat, i: int) -> Any:
     return np.int64(indices[np.uint64(i)]) if len(indices) else i
 
 
@@ -74,8 +74,8 @@ def _sum_rows(
     width, sums = data.shape[1], zero_span(Y)
     for i in range(first, last):
         if i + AHEAD < len(indices):
-            prefetch_span(data, _row(indices, i + AHEAD) * width + column, count)
-        span = load_span(data, _row(indices, i) * width + column, count)
+            prefetch_span(data, indexed_row(indices, i + AHEAD) * width + column, count)
+        span = load_span(data, indexed_row(indices, i) * width + column, count)
         sums = added(sums, scaled(span, weights[np.uint64(i)]) if len(weights) else span)
     return sums
 
@@ -117,8 +117,8 @@ def _dot_rows(dY: Rows, data: Rows, indices: Flat, offsets: Flat, dweights: Flat
     for segment in range(start, stop):
         for i in range(offsets[segment], offsets[segment + 1]):
             if i + AHEAD < len(indices):
-                prefetch_row(data, _row(indices, i + AHEAD) * width, width)
-            at, sums = _row(indices, i) * width, zeros(dY)
+                prefetch_row(data, indexed_row(indices, i + AHEAD) * width, width)
+            at, sums = indexed_row(indices, i) * width, zeros(dY)
             for column in range(0, width, LANES):
                 left = width - column
                 sums += load(dY, segment * width + column, left) * load_widened(data, at + column, left)

@@ -57,7 +57,7 @@ def _lower(
     _pooling.pool(steps, data, indices, _pooling.checked_offsets(steps, data, indices, lengths), weights, mean, Y)
 
 
-def _reference(
+def pool_in_numpy(
     data: Array,
     lengths: Array,
     indices: Array | None = None,
@@ -99,7 +99,7 @@ _SPARSE_SAMPLES = [
 
 
 def _define(pooling: str, reduce: Callable[..., Array]) -> None:
-    lower, reference = partial(_lower, mean=pooling == "Mean"), partial(_reference, reduce=reduce)
+    lower, reference = partial(_lower, mean=pooling == "Mean"), partial(pool_in_numpy, reduce=reduce)
 
     def gradient(g: Backward, indices: Ref, lengths: Ref, dY: Ref) -> Slices:
         return Slices(indices, g.emit(f"SparseLengthsIndicesInGradient{pooling}Gradient", dY, lengths, indices))
@@ -131,7 +131,7 @@ _define("Mean", np.mean)
 @operator(
     types=TYPES,
     lower=_lower,
-    reference=_reference,
+    reference=pool_in_numpy,
     samples=[
         Sample((7, 19), (7,), _LENGTHS, grad_on_weights=1),
         Sample((7,), (7,), _LENGTHS),
@@ -153,7 +153,7 @@ def _(g: Backward, data: Ref, weights: Ref, lengths: Ref, dY: Ref, grad_on_weigh
 @operator(
     types=TYPES,
     lower=_lower,
-    reference=_reference,
+    reference=pool_in_numpy,
     samples=[
         Sample((5, 19), (7,), integers((7,), 0, 5), _LENGTHS, grad_on_weights=1),
         Sample((5,), (7,), integers((7,), 0, 5, np.int64), _LENGTHS),
@@ -181,7 +181,7 @@ def _(g: Backward, data: Ref, weights: Ref, indices: Ref, lengths: Ref, dY: Ref,
 @operator(
     types={"data": FLOATS, "lengths": INDICES},
     gradient=GradientOp("Y dY lengths data", "ddata", "LengthsMaxWithMainInputAndForwardOutputGradient"),
-    reference=partial(_reference, reduce=np.max),
+    reference=partial(pool_in_numpy, reduce=np.max),
     samples=_DENSE_SAMPLES,
 )
 def LengthsMax(data: Spec, lengths: Spec) -> Spec:

@@ -16,7 +16,7 @@ from netbrew.ops._families.detection._boxes import MAX_GROWTH
 from netbrew.ops._families.detection._suppression import Suppression
 from netbrew.ops._families.detection.detections import Selecting
 from netbrew.ops._families.detection.proposals import Proposing
-from netbrew.ops._families.detection.pyramid import _SLACK, Collecting, Distributing
+from netbrew.ops._families.detection.pyramid import LEVEL_SLACK, Collecting, Distributing
 from netbrew.ops._families.detection.transform import Rotation
 
 _GONE = -np.inf  # the score of a box that is out of the running
@@ -205,7 +205,7 @@ def collect(g: Builder, inputs: list[Value], collecting: Collecting) -> Value:
 def distribute(g: Builder, rois: Value, distributing: Distributing) -> list[Value]:
     low, high = _halves(g, g.slice(rois, 1, 1))
     sides = high - low + int(distributing.legacy_plus_one)
-    size = g.Sqrt(g.pick(sides, 1, 0) * g.pick(sides, 1, 1)) / distributing.roi_canonical_scale + float(_SLACK)
+    size = g.Sqrt(g.pick(sides, 1, 0) * g.pick(sides, 1, 1)) / distributing.roi_canonical_scale + float(LEVEL_SLACK)
     first = distributing.roi_min_level - distributing.roi_canonical_level
     levels = sum(
         (g.cast(size >= 2.0 ** (first + level), np.int64) for level in range(1, distributing.levels)),

@@ -32,7 +32,7 @@ def conv_transpose(g: Builder, X: Value, W: Value, b: Value | None, how: Spreadi
     X.require_rank(3, 5)
     _, stride, dilation, before, after = how.window.settings(X.ndim - 2)
     # ONNX needs its output_padding below the stride, so what can be is taken off the far pad.
-    spare = [extra - pad for extra, pad in zip(how._adjustments(stride), after, strict=True)]
+    spare = [extra - pad for extra, pad in zip(how.adjustments(stride), after, strict=True)]
     if any(extra >= step for extra, step in zip(spare, stride, strict=True)):
         raise Refusal("an adj as large as the stride can't be expressed in ONNX")
     pads, extras = [*before, *(max(-extra, 0) for extra in spare)], [max(extra, 0) for extra in spare]
@@ -98,7 +98,7 @@ def _placed(g: Builder, X: Value, window: Window, kernel: tuple[int, ...]) -> tu
                     "legacy_pad=2 with a dilation, or a stride above the kernel, needs images of a fixed size"
                 )
             return X, attributes | {"auto_pad": "SAME_UPPER"}
-        _, before, after = zip(*map(window._place, sizes, spans, stride, before, after), strict=True)
+        _, before, after = zip(*map(window.place, sizes, spans, stride, before, after), strict=True)
     for axis, pad in enumerate(before, 2):
         X = g.slice(X, axis, -pad) if pad < 0 else X
     return X, attributes | {"pads": [max(pad, 0) for pad in (*before, *after)]}

@@ -12,7 +12,7 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops._families.elementwise.broadcast import Broadcasting
-from netbrew.ops._families.elementwise.cast import _dtype
+from netbrew.ops._families.elementwise.cast import named_dtype
 from netbrew.ops.kit import STRING
 
 _UNARY = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Not Reciprocal Sin Sinh Sqrt Tan"
@@ -24,7 +24,7 @@ def _lined_up(g: Builder, A: Value, B: Value, how: Broadcasting) -> Value:
     """B in the shape that makes NumPy's rule, which is ONNX's, do what Caffe2's older one would."""
     if not how.broadcast:
         return B
-    axis = how._first_axis(A.ndim - B.ndim)
+    axis = how.first_axis(A.ndim - B.ndim)
     if not 0 <= axis <= A.ndim - B.ndim or all(dim == 1 for dim in B.dims):
         return g.reshape(B, [])  # only a single element may stand anywhere
     return g.widen(B, A.ndim - axis)
@@ -117,9 +117,9 @@ def mod(g: Builder, X: Value, divisor: int, sign_follow_divisor: bool) -> Value:
 
 @rule("Cast", ignores="from_type")
 def cast(g: Builder, X: Value, to: int | str) -> Value:
-    if STRING in (X.dtype, _dtype(to)):
+    if STRING in (X.dtype, named_dtype(to)):
         raise Refusal("ONNX writes numbers as text in another way")
-    return g.cast(X, _dtype(to))
+    return g.cast(X, named_dtype(to))
 
 
 @rule("Where Conditional", ignores="broadcast_on_rows")  # the condition's rank says the same

@@ -12,7 +12,7 @@ from netbrew.net.onnx._export.families.shape import entries
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops import Spec
-from netbrew.ops._families.fill.constant import _constant, _scalar
+from netbrew.ops._families.fill.constant import fill_value, typed_scalar
 from netbrew.ops._families.fill.extent import Extent, element_type, elements
 
 
@@ -24,7 +24,7 @@ def _sizes(g: Builder, X: Value, extent: Extent) -> list[Any]:
 def constant_fill(
     g: Builder, X: Value, V: Value | None, extent: Extent, value: Any, dtype: int | None, dtype_from_input: bool
 ) -> Value:
-    number = g.reshape(V, []) if V else g.constant(_constant(Spec((), X.dtype), value, dtype, dtype_from_input))
+    number = g.reshape(V, []) if V else g.constant(fill_value(Spec((), X.dtype), value, dtype, dtype_from_input))
     return g.expand(number, _sizes(g, X, extent))
 
 
@@ -41,7 +41,7 @@ def range_fill(g: Builder, X: Value, extent: Extent) -> Value:
 
 @rule("DiagonalFill")
 def diagonal_fill(g: Builder, X: Value, extent: Extent, value: float | None, dtype: int | None) -> Value:
-    sizes, number = _sizes(g, X, extent), _scalar(value, dtype)
+    sizes, number = _sizes(g, X, extent), typed_scalar(value, dtype)
     step = sum(math.prod(sizes[axis:]) for axis in range(1, len(sizes) + 1))
     is_diagonal = g.Equal(g.Mod(g.count_to(math.prod(sizes)), step), 0)
     return g.reshape(g.Where(is_diagonal, number, np.zeros_like(number)), sizes)

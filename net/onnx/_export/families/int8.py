@@ -17,8 +17,8 @@ from netbrew.ops._families.conv.convolution import Filtering, Spreading
 from netbrew.ops._families.conv.window import Window
 from netbrew.ops._families.detection.roi_align import Sampling
 from netbrew.ops._families.int8._levels import Levels, levels
-from netbrew.ops._families.int8.pointwise import _PROBABILITY
-from netbrew.ops._families.int8.shape import _Cut, _Enlarging
+from netbrew.ops._families.int8.pointwise import PROBABILITY_SCALE
+from netbrew.ops._families.int8.shape import Enlarging, Int8Cut
 from netbrew.ops._families.shape.slice import Cut
 from netbrew.ops.kit import DType
 from netbrew.proto import Quantization, quantization_of
@@ -90,7 +90,7 @@ rule("Int8Quantize")(lambda g, X, out: _quantized(g, X, out.dtype()))
 rule("Int8Dequantize")(lambda g, X: _real(g, X))
 rule("Int8Relu")(lambda g, X, out: _quantized(g, _real(g, X), _like(X, out), relu=True))
 rule("Int8LeakyRelu")(lambda g, X, alpha, out: _quantized(g, g.LeakyRelu(_real(g, X), alpha=alpha), _like(X, out)))
-rule("Int8Sigmoid")(lambda g, X, out: _quantized(g, g.Sigmoid(_real(g, X)), out.dtype(_PROBABILITY)))
+rule("Int8Sigmoid")(lambda g, X, out: _quantized(g, g.Sigmoid(_real(g, X)), out.dtype(PROBABILITY_SCALE)))
 
 rule("Int8ChannelShuffle", ignores=_KEPT)(shape.channel_shuffle)
 rule("Int8Concat", ignores=f"{_KEPT} order add_axis")(shape.concat)
@@ -118,7 +118,7 @@ def conv_transpose(g: Builder, X: Value, W: Value, B: Value | None, how: Spreadi
 
 @rule("Int8Softmax")
 def softmax(g: Builder, X: Value, axis: int, out: Levels) -> Value:
-    return _quantized(g, activation.softmax(g, _real(g, X), axis), out.dtype(_PROBABILITY))
+    return _quantized(g, activation.softmax(g, _real(g, X), axis), out.dtype(PROBABILITY_SCALE))
 
 
 @rule("Int8RoIAlign")
@@ -127,7 +127,7 @@ def roi_align(g: Builder, X: Value, RoIs: Value, sampling: Sampling, order: str,
 
 
 @rule("Int8Slice", ignores=_KEPT)
-def slice_(g: Builder, X: Value, bounds: list[Value], cut: _Cut) -> Value:
+def slice_(g: Builder, X: Value, bounds: list[Value], cut: Int8Cut) -> Value:
     if cut.dim is None:
         return shape.slice_(g, X, bounds, cut)
     before = X.axis(cut.dim)
@@ -135,7 +135,7 @@ def slice_(g: Builder, X: Value, bounds: list[Value], cut: _Cut) -> Value:
 
 
 @rule("Int8ResizeNearest", ignores=_KEPT)
-def resize_nearest(g: Builder, X: Value, factors: _Enlarging, order: str) -> Value:
+def resize_nearest(g: Builder, X: Value, factors: Enlarging, order: str) -> Value:
     if not factors.output_size:
         return shape.resize_nearest(g, X, None, factors, order)
     multiples = g.constant(factors.output_size, np.int64) // g.vector(X.sizes[1:3])

@@ -62,7 +62,7 @@ rule("LpNorm")(lambda g, X, p, average: g.widen(_whole(g, X * X if p == 2 else g
 
 @rule("SumReduceLike", ignores="broadcast order")
 def sum_reduce_like(g: Builder, A: Value, B: Value, rule: Broadcasting) -> Value:
-    first = rule._first_axis(A.ndim - B.ndim)
+    first = rule.first_axis(A.ndim - B.ndim)
     kept = {axis: dim for axis, dim in enumerate(B.dims, first) if dim != 1}
     if not all(isinstance(dim, int) for dim in kept.values()):
         raise Refusal(f'the shape of "{B.blob}" says which axes to sum, so it must be fixed')

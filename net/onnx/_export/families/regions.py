@@ -9,7 +9,7 @@ from netbrew.net.onnx._export.families.shape import image_scales
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops._families.detection._rois import Bins
-from netbrew.ops._families.detection.keypoints import _FLAT, _MAX_STEP
+from netbrew.ops._families.detection.keypoints import LEAST_CURVATURE, MAX_STEP
 from netbrew.ops._families.detection.roi_align import Sampling
 from netbrew.ops._families.shape.pixels import Scales
 
@@ -81,10 +81,10 @@ def heatmap_max_keypoint(g: Builder, heatmaps: Value, boxes: Value, should_outpu
     twist = (near(1, 1) - near(1, -1) - near(-1, 1) + near(-1, -1)) / 4
     determinant = bend_x * bend_y - twist * twist
     dx, dy = (
-        g.Where(g.Abs(determinant) >= float(_FLAT), each / determinant, 0)
+        g.Where(g.Abs(determinant) >= float(LEAST_CURVATURE), each / determinant, 0)
         for each in (twist * slope_y - bend_y * slope_x, twist * slope_x - bend_x * slope_y)
     )
-    excess = g.Max(g.Max(g.Abs(dx), g.Abs(dy)) / float(_MAX_STEP), 1)
+    excess = g.Max(g.Max(g.Abs(dx), g.Abs(dy)) / float(MAX_STEP), 1)
     dx, dy = dx / excess, dy / excess
 
     places = []
