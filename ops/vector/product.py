@@ -83,12 +83,7 @@ class Product:
 
     def lower(self, steps: Steps, finish: Finish = _NOTHING) -> None:
         """With a `finish`, the columns must be neighbours in C."""
-        rows, depth, columns, batch = (
-            count_turns(self.rows),
-            count_turns(self.depth),
-            self.columns.size,
-            count_turns(self.batch),
-        )
+        rows, depth, columns, batch = self._sizes
         if not rows * columns * batch:
             return
         if self._crowds_the_cache:
@@ -115,6 +110,10 @@ class Product:
         moves.copy_strided(steps, shape, Strided(partial, [loop.c for loop in dense]), target)
 
     @property
+    def _sizes(self) -> tuple[int, int, int, int]:
+        return count_turns(self.rows), count_turns(self.depth), self.columns.size, count_turns(self.batch)
+
+    @property
     def _crowds_the_cache(self) -> bool:
         """Whether A is a matrix read down its columns, at a stride that puts them all in a few sets of the cache."""
         if len(self.rows) != 1 or len(self.depth) != 1 or self.batch or self.columns.a:
@@ -135,12 +134,7 @@ class Product:
 
     def _slices(self, parts: int, panels: int, may_split_depth: bool) -> tuple[int, int, int]:
         """Into how many slices to cut the rows, the panels and the depth, to give each thread the least to do."""
-        rows, depth, columns, batch = (
-            count_turns(self.rows),
-            count_turns(self.depth),
-            self.columns.size,
-            count_turns(self.batch),
-        )
+        rows, depth, columns, batch = self._sizes
         pieces = 1 if batch >= 8 * parts else parts // math.gcd(parts, batch)
         a_size = min(rows * depth, self.A.size // batch)
 
@@ -162,7 +156,7 @@ class Product:
         self, steps: Steps, finish: Finish, panelling: tuple[int, int], slices: tuple[int, int, int], cost: int
     ) -> None:
         panel, panels = panelling
-        rows, depth, columns = count_turns(self.rows), count_turns(self.depth), self.columns.size
+        rows, depth, columns, _ = self._sizes
         B, b_starts, b_step = self._pack(steps, panel, panels)
         *outer, run = merge_loops([loop._replace(b=0) for loop in self.depth]) if depth else [Loop(0)]
         runs = turn_offsets(outer, "a")
@@ -185,10 +179,8 @@ class Product:
         ]
         starts = np.zeros((len(b_starts), 1, 10), np.int64)
         starts[:, 0, 0], starts[:, 0, 1] = self.start.a + turn_offsets(self.batch, "a"), b_starts
-        starts[:, 0, 2], starts[:, 0, 3] = (
-            self.start.c + turn_offsets(self.batch, "c"),
-            np.arange(len(b_starts)) * columns,
-        )
+        starts[:, 0, 2] = self.start.c + turn_offsets(self.batch, "c")
+        starts[:, 0, 3] = np.arange(len(b_starts)) * columns
         jobs = (starts + grid).reshape(-1, 10)
 
         clamp = (finish.low, finish.high) != (-math.inf, math.inf)

@@ -158,9 +158,8 @@ def _convolve(
 def _conv_in_numpy(
     X: Array, W: Array, B: Array | None, how: Filtering, out: Levels, scales: Array | None = None, relu: bool = False
 ) -> Array:
-    return _finished(
-        convolve_in_numpy(real(X), real(W), None, how), 1 if how.order == "NCHW" else -1, B, scales, out, relu
-    )
+    sums = convolve_in_numpy(real(X), real(W), None, how)
+    return _finished(sums, 1 if how.order == "NCHW" else -1, B, scales, out, relu)
 
 
 _NHWC = {"order": "NHWC", **to(1.3)}
