@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netbrew.ops._call import Call, headline
-from netbrew.ops._errors import NetError, OperatorError
+from netbrew.ops._errors import NetError, OperatorError, ShapeError
 from netbrew.ops._native.memory import Memory
 from netbrew.ops._native.pool import get_num_threads
 from netbrew.ops._random import seed_for
@@ -17,6 +17,7 @@ from netbrew.ops._steps import Steps
 from netbrew.ops._table import Table
 from netbrew.ops._tensor import Buffer, Tensor, declared_view
 from netbrew.proto import caffe2_pb2
+from netbrew.proto._arrays import plain_array
 
 
 def evaluate(op_def: caffe2_pb2.OperatorDef, arrays: Sequence[Any]) -> list[Any]:
@@ -27,16 +28,26 @@ def evaluate(op_def: caffe2_pb2.OperatorDef, arrays: Sequence[Any]) -> list[Any]
             raise OperatorError(f"has {len(call.inputs)} inputs, but got {len(arrays)} arrays")
         if call.uses_workspace or call.uses_scope:
             raise OperatorError("works on a workspace", "Run it with workspace.RunOperatorOnce.")
-        inputs = [as_tensor(item) if isinstance(item, np.ndarray | np.generic | list) else item for item in arrays]
+        inputs = list(map(_input, call.inputs, arrays))
         return run_call(call, inputs, 0 if call.operator.pure else seed_for(op_def))
     except NetError as error:
         raise error.at(headline(op_def)) from error.__cause__
 
 
+def _input(name: str, item: Any) -> Any:
+    """What isn't like an array, such as a mutex or a reader, stays as it is."""
+    if not isinstance(item, list | tuple | float | int | memoryview) and not hasattr(item, "__array__"):
+        return item
+    try:
+        return as_tensor(item)
+    except (TypeError, ValueError) as error:
+        raise ShapeError(f'"{name}" can\'t be this {type(item).__name__}: {error}') from None
+
+
 def as_tensor(value: Any) -> Array:
     """An array in the machine's byte order, with any strings as bytes objects."""
-    array = np.asarray(value)
-    if array.dtype.kind not in "OSU":
+    array = plain_array(value)
+    if array.dtype.kind not in "OSUT":
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
     items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
     if not all(isinstance(item, bytes) for item in items):

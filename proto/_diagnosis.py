@@ -1,5 +1,6 @@
 """Saying what a file is, when it is not what was asked for."""
 
+import os
 import re
 from typing import Any
 
@@ -9,7 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from netbrew.proto.caffe2_pb2 import NetDef
 
-_HEAD_SIZE = 4096
+_HEAD_SIZE = 1 << 16
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _CAFFE_1 = "is a Caffe 1 model, not a Caffe2 NetDef"
 _ONNX = "is an ONNX model, not a Caffe2 NetDef"
@@ -20,9 +21,10 @@ _SIGNATURES = {
     rb"\xff\xfe|\xfe\xff|([\t-~]\0){8}|(\0[\t-~]){8}": "is UTF-16 text; save it as UTF-8",
     rb"PK\x03\x04": "is a zip archive",
     rb"\x1f\x8b\x08": "is compressed with gzip; unpack it first",
+    rb"(?s).{257}ustar(\x0000|  \0)": "is a tar archive; unpack it first",
 }
 _TEXT_FORMAT = re.compile(rb"(\s|#.*)*+\w+\s*[:{<]")
-_CAFFE_1_TEXT = re.compile(rb"^[ \t]*layers?\s*:?\s*\{", re.MULTILINE)
+_CAFFE_1_TEXT = re.compile(rb'(^|" )[ \t]*+(layers?\s*+:?\s*+\{|base_lr:)', re.MULTILINE)
 _ONNX_TEXT = re.compile(rb"^[ \t]*ir_version\s*:", re.MULTILINE)
 
 
@@ -30,6 +32,12 @@ def stray_file(data: bytes) -> str | None:
     """Recognise, by its first bytes, what a failed download or an editor leaves in place of a file."""
     head = _head(data)
     return next((cause for signature, cause in _SIGNATURES.items() if re.match(signature, head)), None)
+
+
+def stray_file_at(path: str | os.PathLike[str]) -> str | None:
+    """The same for a file that hasn't been read, and may be empty."""
+    with open(path, "rb") as file:
+        return stray_file(head) if (head := file.read(_HEAD_SIZE)) else "is empty"
 
 
 def other_kind_of_file(data: bytes) -> str | None:
@@ -46,7 +54,7 @@ def other_kind_of_file(data: bytes) -> str | None:
 def other_kind_of_message(net: NetDef, data: bytes) -> str | None:
     """Recognise data that did parse. Most messages do, with whatever doesn't fit kept as unknown fields."""
     misfits = any(_has_misfit(message) for message in [net, *net.op[:1]])
-    if misfits or (not net.op and _unknown_fields(net)):
+    if misfits or (not net.op and unknown_fields(net)):
         return _other_framework(data) or ("is a protobuf message, but not a NetDef" if misfits else None)
     return None
 
@@ -58,7 +66,7 @@ def looks_like_text_format(data: bytes) -> bool:
 def is_binary_net(data: bytes) -> bool:
     try:
         return NetDef.FromString(data).ListFields() != []
-    except DecodeError:
+    except (DecodeError, UnicodeDecodeError):
         return False
 
 
@@ -68,7 +76,7 @@ def _head(data: bytes) -> bytes:
 
 def _has_misfit(message: Message) -> bool:
     """Whether a field has a number that the schema uses, but another wire type."""
-    return any(field.field_number in message.DESCRIPTOR.fields_by_number for field in _unknown_fields(message))
+    return any(field.field_number in message.DESCRIPTOR.fields_by_number for field in unknown_fields(message))
 
 
 def _other_framework(data: bytes) -> str | None:
@@ -88,9 +96,9 @@ def _fields(data: bytes) -> dict[tuple[int, int], bytes]:
         message = Empty.FromString(data)
     except DecodeError:
         return {}
-    return {(field.field_number, field.wire_type): field.data for field in _unknown_fields(message)}
+    return {(field.field_number, field.wire_type): field.data for field in unknown_fields(message)}
 
 
-def _unknown_fields(message: Message) -> list[Any]:
+def unknown_fields(message: Message) -> list[Any]:
     fields = UnknownFieldSet(message)
     return [fields[index] for index in range(len(fields))]

@@ -7,8 +7,10 @@ import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import NDArray
 
-from netbrew.proto._repeated import extend_floats, to_array
+from netbrew.proto._arrays import plain_array
+from netbrew.proto._repeated import extend_floats, extend_integers, to_array
 from netbrew.proto.caffe2_pb2 import Argument, NetDef
+from netbrew.proto.limits import check_nesting
 
 __all__ = ["argument_floats", "argument_value", "make_argument"]
 
@@ -58,18 +60,24 @@ def _store(argument: Argument, value: object) -> None:
     elif isinstance(value, _NUMBERS):
         argument.f = float(value)
     elif isinstance(value, NetDef):
-        argument.n.CopyFrom(value)
+        argument.n.CopyFrom(_nested(value))
     elif isinstance(value, str | bytes | Message):
         argument.s = _as_bytes(value)
-    elif isinstance(value, np.ndarray):
-        if value.dtype.kind == "f":
-            extend_floats(argument, "floats", value)
-        else:
-            _store_list(argument, value.ravel().tolist())
+    elif isinstance(value, np.ndarray | memoryview):
+        _store_array(argument, plain_array(value))
     elif isinstance(value, Iterable) and not isinstance(value, Mapping):
         _store_list(argument, list(value))
     else:
         raise TypeError(f"expected a number, a string, a message or a list of those, got {type(value).__name__}")
+
+
+def _store_array(argument: Argument, values: NDArray[Any]) -> None:
+    if values.dtype.kind == "f":
+        extend_floats(argument, "floats", values)
+    elif values.dtype.kind in "iu":
+        extend_integers(argument.ints, values)
+    else:
+        _store_list(argument, values.ravel().tolist())
 
 
 def _store_list(argument: Argument, values: list[Any]) -> None:
@@ -83,12 +91,18 @@ def _store_list(argument: Argument, values: list[Any]) -> None:
     elif all_are(*_NUMBERS):
         argument.floats.extend(map(float, values))
     elif all_are(NetDef):
-        argument.nets.extend(values)
+        argument.nets.extend(map(_nested, values))
     elif all_are(str, bytes) or all_are(Message):
         argument.strings.extend(map(_as_bytes, values))
     else:
         names = " and ".join(sorted(found.__name__ for found in types))
-        raise TypeError(f"a list must be flat, and all numbers, all strings or all messages, but this one has {names}")
+        cause = f"a list must be flat, and all numbers, all strings or all messages, but this one has {names}"
+        raise TypeError(cause + "; give it as np.array(...)" * all_are(list, tuple, np.ndarray))
+
+
+def _nested(net: NetDef) -> NetDef:
+    check_nesting(net, "the net", depth=1)
+    return net
 
 
 def _as_bytes(value: str | bytes | Message) -> bytes:

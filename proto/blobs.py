@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from numpy.typing import NDArray
 
+from netbrew.proto._arrays import plain_array
 from netbrew.proto._repeated import extend_integers
 from netbrew.proto.caffe2_pb2 import CPU, BlobProto, QTensorProto, TensorProto
 from netbrew.proto.errors import FormatError
@@ -43,6 +44,14 @@ def blob_to_records(
         raise ValueError(f'Blob "{name}" can\'t be saved: a name must not be empty or contain "{_CHUNK_MARK}"')
     if chunk_size < -1:
         raise ValueError(f'Blob "{name}": chunk_size must be positive, 0 or -1, got {chunk_size}')
+    try:
+        yield from _records(name, value, chunk_size, bfloat16)
+    except (EncodeError, FormatError):
+        fix = "; give a smaller chunk_size" * (isinstance(value, np.ndarray) and not value.dtype.names)
+        raise FormatError(f"Blob \"{name}\" can't be saved: a record is over protobuf's limit of 2 GB{fix}") from None
+
+
+def _records(name: str, value: Blob, chunk_size: int, bfloat16: bool) -> Iterator[tuple[str, bytes]]:
     if isinstance(value, bytes):
         yield name, BlobProto(name=name, type=_STRING, content=value).SerializeToString()
     elif isinstance(value, BlobProto):
@@ -54,7 +63,7 @@ def blob_to_records(
         whole = _to_qtensor(name, value, quantization)
         yield name, BlobProto(name=name, type=_QUANTIZED, qtensor=whole).SerializeToString()
     elif isinstance(value, np.ndarray):
-        flat = value.reshape(-1)
+        flat = plain_array(value).reshape(-1)
         extent = max(flat.size, 1)  # An empty tensor still has a chunk, for its shape and type.
         step = extent if chunk_size == -1 else chunk_size or DEFAULT_CHUNK_SIZE
         for index, begin in enumerate(range(0, extent, step)):
@@ -140,7 +149,7 @@ def _to_bfloat16(values: NDArray[np.float32]) -> NDArray[np.uint16]:
 def _parse(data: bytes) -> BlobProto:
     try:
         blob = BlobProto.FromString(data)
-    except DecodeError:
+    except (DecodeError, UnicodeDecodeError):
         raise FormatError("its record is damaged, or is not a saved blob") from None
     if not blob.type or (blob.type == _TENSOR and not blob.HasField("tensor")):
         raise FormatError("its record is not a saved blob; is this a dataset rather than a checkpoint?")

@@ -9,21 +9,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from netbrew.proto._diagnosis import stray_file
+from netbrew.proto._diagnosis import stray_file_at
 from netbrew.proto.atomic import atomic_write
 from netbrew.proto.errors import FormatError
+from netbrew.proto.limits import MAX_BYTES
 
 __all__ = ["minidb_writer", "read_minidb", "write_minidb"]
 
 _LENGTHS = struct.Struct("<ii")
-_MAX_LENGTH = 2**31 - 1
 
 
 def read_minidb(path: str | os.PathLike[str]) -> Iterator[tuple[str, bytes]]:
     """Yield each key and value in the order written, with one record in memory at a time."""
     with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        offset = 0
+        offset = size = 0
         while header := file.read(_LENGTHS.size):
             if len(header) < _LENGTHS.size:
                 raise _bad_record(file, offset, "is cut off")
@@ -31,7 +30,7 @@ def read_minidb(path: str | os.PathLike[str]) -> Iterator[tuple[str, bytes]]:
             if key_length <= 0 or value_length <= 0:
                 raise _bad_record(file, offset, f"has the lengths {key_length} and {value_length}")
             end = offset + _LENGTHS.size + key_length + value_length
-            if end > size:
+            if end > size and end > (size := os.fstat(file.fileno()).st_size):  # Records may have been added.
                 raise _bad_record(file, offset, f"is cut off: it needs {end - offset} bytes and has {size - offset}")
             key, value = file.read(key_length), file.read(value_length)
             if len(value) < value_length:  # The file shrank after it was opened.
@@ -51,7 +50,7 @@ def minidb_writer(path: str | os.PathLike[str]) -> Iterator[Callable[[str | byte
                 found = f"{type(key).__name__} and {type(value).__name__}"
                 raise TypeError(f"{path}: a record takes a str or bytes key and a bytes value, got {found}")
             # Caffe2 writes empty keys and values, but then can't read the file.
-            if not (0 < len(encoded) <= _MAX_LENGTH and 0 < len(value) <= _MAX_LENGTH):
+            if not (0 < len(encoded) <= MAX_BYTES and 0 < len(value) <= MAX_BYTES):
                 raise ValueError(f"{path}: record {key!r} needs a key and a value of between 1 byte and 2 GB")
             file.write(_LENGTHS.pack(len(encoded), len(value)) + encoded)
             file.write(value)
@@ -69,6 +68,5 @@ def write_minidb(path: str | os.PathLike[str], records: Iterable[tuple[str | byt
 def _bad_record(file: BinaryIO, offset: int, problem: str) -> FormatError:
     if offset > 0:
         return FormatError(f"{file.name} is damaged: the record at byte {offset} {problem}")
-    file.seek(0)
-    cause = stray_file(file.read(256)) or f"is damaged, or is not a minidb: its first record {problem}"
+    cause = stray_file_at(file.name) or f"is damaged, or is not a minidb: its first record {problem}"
     return FormatError(f"{file.name} {cause}")

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from netbrew.proto._arrays import plain_array
+from netbrew.proto._diagnosis import unknown_fields
 from netbrew.proto._repeated import extend_floats, extend_integers, to_array
 from netbrew.proto.caffe2_pb2 import TensorProto
 from netbrew.proto.errors import FormatError
@@ -32,6 +34,7 @@ DTYPES: Mapping[int, np.dtype[Any]] = MappingProxyType(
     }
 )
 _DATA_TYPES = {dtype: data_type for data_type, dtype in DTYPES.items() if data_type != TensorProto.BYTE}
+_MOST_AXES = 64
 
 
 class Segment(NamedTuple):
@@ -56,7 +59,7 @@ def data_type_of(dtype: DTypeLike) -> "TensorProto.DataType":
 
 def numpy_to_tensor(array: ArrayLike, name: str | None = None) -> TensorProto:
     """Store an array of any layout in the fields that Caffe2 uses for its type. Text is stored as UTF-8."""
-    values = np.asarray(array)
+    values = plain_array(array)
     if quantization_of(values.dtype):
         raise TypeError("A TensorProto has no place for a quantized tensor's scale and zero point")
     tensor = TensorProto(dims=values.shape, data_type=data_type_of(values.dtype), name=name or None)
@@ -89,6 +92,8 @@ def tensor_to_numpy(tensor: TensorProto) -> NDArray[Any]:
 
 def read_segment(tensor: TensorProto) -> Segment:
     """Decode the elements that one message holds. Memory follows the data present, never the dims claimed."""
+    if len(tensor.dims) > _MOST_AXES:
+        raise FormatError(f"NumPy can't hold {len(tensor.dims):,} axes")
     shape = tuple(tensor.dims)
     if any(dim < 0 for dim in shape):
         raise FormatError(f"dims {list(shape)} are negative")
@@ -137,6 +142,10 @@ def _string_element(value: object) -> bytes:
 
 def _values(tensor: TensorProto) -> NDArray[Any]:
     """The flat elements, from whichever field holds them."""
+    # Protobuf sets an enum's unknown number aside, and gives the default in its place.
+    for field in () if tensor.HasField("data_type") else unknown_fields(tensor):
+        if field.field_number == TensorProto.DATA_TYPE_FIELD_NUMBER:
+            raise FormatError(f"the element type {field.data!r:.20} is not supported")
     dtype = DTYPES.get(tensor.data_type)
     if dtype is None:
         raise FormatError(f"the element type {TensorProto.DataType.Name(tensor.data_type)} is not supported")

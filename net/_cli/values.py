@@ -11,6 +11,7 @@ from netbrew.net._cli import terminal
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import as_tensor
 from netbrew.ops.kit import ANY, STRING, TENSORS, Array, DType, Shape, is_among
+from netbrew.proto._diagnosis import stray_file_at
 
 _SHAPE = re.compile(r"\d{1,15}(x\d{1,15}){0,31}|scalar", re.ASCII)
 _TYPED = re.compile(r"(.+):(\w+)", re.DOTALL)
@@ -48,12 +49,22 @@ def _value(text: str) -> Array | Spec | Shape:
     return _load(text, dtype)
 
 
+def _read(path: str) -> Array:
+    """The file is mapped first, so that a header which claims more than is there allocates nothing."""
+    if cause := stray_file_at(path):
+        raise ValueError(f"{path} {cause}")
+    try:
+        with np.errstate(over="raise"):
+            mapped = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+        if not mapped.itemsize:
+            raise ValueError("its elements have no size")
+    except Exception as error:  # NumPy's header parser lets several kinds through
+        raise ValueError(f"{path} is cut off, or is not a .npy file of numbers or strings: {error!s:.200}") from None
+    return as_tensor(np.array(mapped))
+
+
 def _load(path: str, dtype: DType | None) -> Array:
-    with open(path, "rb") as file:
-        try:
-            array = as_tensor(np.lib.format.read_array(file, allow_pickle=False))
-        except Exception as error:  # NumPy's header parser lets several kinds through
-            raise ValueError(f"{path} is not a .npy file of numbers or strings: {error}") from None
+    array = _read(path)
     if dtype is None and array.dtype == np.float64:
         terminal.note(f"{path} is float64, and is read as float32; write {path}:float64 to keep its type")
         dtype = np.dtype(np.float32)
@@ -66,6 +77,7 @@ def _load(path: str, dtype: DType | None) -> Array:
             raise ValueError(f"{path} has values that {dtype} can't hold")
         return converted
     if dtype is not None or not is_among(array.dtype, TENSORS):
-        fix = f"; convert it with {path}:int64" * (array.dtype.kind == "u")
+        nearest = {"u": "int64", "f": "float32"}.get(array.dtype.kind)
+        fix = f"; convert it with {path}:{nearest}" if nearest else ""
         raise ValueError(f"{path} holds {array.dtype}, which can't be read as {dtype or 'a tensor'}{fix}")
     return array

@@ -10,7 +10,7 @@ import numpy as np
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import Memory, as_tensor, declared_view, stored_shape
 from netbrew.ops._size import Count, Size, resolved
-from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, DType, Shape, is_among
+from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, DType, Shape, is_among, require_fit
 
 
 class Form(NamedTuple):
@@ -171,4 +171,5 @@ class Blob:
             wider = {"u": "int64", "c": "float32"}.get(array.dtype.kind, "float64")
             cause = f"can't feed \"{self.name}\": tensors can't hold {array.dtype}"
             raise BlobError(cause, f"Convert it first, as with .astype(np.{wider}).")
+        require_fit(array.nbytes, f'"{self.name}" {array.shape}')
         return array

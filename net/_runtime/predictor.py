@@ -14,7 +14,7 @@ from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import FormatError, caffe2_pb2
 from netbrew.transforms._nested import nested_names, nested_nets
 
 
@@ -35,12 +35,11 @@ class Predictor:
     """
 
     def __init__(self, init_net: object, predict_net: object) -> None:
-        init, predict = as_net_def(init_net), as_net_def(predict_net)
+        init, predict = as_pair(init_net, predict_net)
         self._outputs = list(predict.external_output) or _unread(predict)
         written = {name for op_def in predict.op for name in op_def.output}
         self._program = Program(predict, keep=written.intersection(self._outputs))
         self._weights = Workspace(Workspace.current, Workspace.current.root_folder)
-        _refuse_swapped(init, predict)
         self._weights.run(init)
         unfilled = [name for name in self._program.inputs if name not in self._weights._store.own]
         self._positions = list(predict.external_input) or unfilled
@@ -107,8 +106,29 @@ def _unread(net_def: caffe2_pb2.NetDef) -> list[str]:
     return list(unread)
 
 
-def _refuse_swapped(init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef) -> None:
-    filled = {name for op_def in predict.op for name in op_def.output}
-    only_fills = not any(op_def.input for op_def in predict.op)
-    if only_fills and any(filled.intersection(op_def.input) for op_def in init.op):
-        raise BlobError("the init net reads what the predict net fills", "They are probably swapped: init comes first.")
+def as_pair(init_net: object, predict_net: object) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
+    """An init net may be no bytes at all, as Caffe2 writes one that has nothing to fill."""
+    if isinstance(predict_net, bytes) and not predict_net:
+        raise FormatError("the predict net is empty")
+    init, predict = as_net_def(init_net, "the init net"), as_net_def(predict_net, "the predict net")
+    refuse_swapped(init, predict)
+    return init, predict
+
+
+def refuse_swapped(
+    init: caffe2_pb2.NetDef,
+    predict: caffe2_pb2.NetDef,
+    init_name: str = "the init net",
+    predict_name: str = "the predict net",
+) -> None:
+    if (read := _outside_reads(init)) and not _outside_reads(predict):
+        for name in (name for op_def in predict.op for name in op_def.output if name in read):
+            raise BlobError(f'{init_name} reads "{name}", which {predict_name} fills: they are probably swapped')
+
+
+def _outside_reads(net_def: caffe2_pb2.NetDef) -> set[str]:
+    read = set[str]()
+    for op_def in reversed(net_def.op):
+        read.difference_update(op_def.output)
+        read.update(op_def.input)
+    return read

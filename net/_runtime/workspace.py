@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -99,12 +100,12 @@ def net_name(net: object) -> str:
     return net if isinstance(net, str) else str(net.Name()) if hasattr(net, "Name") else as_net_def(net).name
 
 
-def as_net_def(net: object) -> caffe2_pb2.NetDef:
+def as_net_def(net: object, role: str = "the given net") -> caffe2_pb2.NetDef:
     """From a NetDef, its bytes, or a Net or a model."""
     if isinstance(net, bytes):
-        return parse_net(net, "the given net") if net else caffe2_pb2.NetDef()
+        return parse_net(net, role) if net else caffe2_pb2.NetDef()
     net_def = net.Proto() if hasattr(net, "Proto") else net
     if not isinstance(net_def, caffe2_pb2.NetDef):
-        hint = " Read a file with netbrew.proto.load_net." if isinstance(net, str) else ""
+        hint = " Read a file with netbrew.proto.load_net." if isinstance(net, str | os.PathLike) else ""
         raise TypeError(f"expected a Net, a NetDef or its bytes, not a {type(net).__name__}.{hint}")
     return net_def

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from netbrew.proto import caffe2_pb2
+from netbrew.proto._arrays import plain_array
 
 
 class DataType:
@@ -42,7 +43,7 @@ def constant_fill(value: ArrayLike, dtype: DTypeLike | None) -> tuple[str, dict[
     As in Caffe2, numbers that are not bool, int32 or int64 become float32, unless `dtype` asks otherwise.
     Arguments hold only float32, so a float64 constant has that precision.
     """
-    array = np.asarray(value, dtype)
+    array = plain_array(value, dtype)
     if array.dtype.kind in "SUO":
         return "GivenTensorStringFill", {"shape": array.shape, "values": array.ravel().tolist()}
     if array.dtype == bool and array.ndim == 0:

@@ -4,16 +4,18 @@ import copy
 import os
 from pathlib import Path
 
+from netbrew.net._runtime.predictor import refuse_swapped
 from netbrew.net._runtime.workspace import Workspace, as_net_def
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError
-from netbrew.proto import FormatError, atomic_write, caffe2_pb2, load_net
+from netbrew.proto import atomic_write, caffe2_pb2, load_net
+from netbrew.proto.limits import check_size
+from netbrew.proto.nets import TEXT_SUFFIXES, net_bytes
 from netbrew.transforms import Graph
 from netbrew.transforms.passes import to_inference
 
 INIT_FILE, PREDICT_FILE = "init_net.pb", "predict_net.pb"
-_MAX_SIZE = 2**31 - 1
 
 
 def save(
@@ -33,20 +35,29 @@ def save(
     predict = _inference_net(as_net_def(model_or_net), input_names, output_names)
     saved = predict.external_input[len(input_names) :]
     init = _fills.init_net(f"{predict.name}_init", saved, input_names, (workspace or Workspace.current).fetch_blob)
-    if sum(op.ByteSize() + 6 for op in init.op) > _MAX_SIZE - len(init.name):
-        raise FormatError(f"{folder}: the weights are over protobuf's limit of 2 GB; use predictor_exporter.save_to_db")
+    check_size(sum(op.ByteSize() + 6 for op in init.op) + len(init.name), os.fspath(folder), _fills.WAY_ROUND)
 
     os.makedirs(folder, exist_ok=True)
     with atomic_write(Path(folder, INIT_FILE)) as init_file, atomic_write(Path(folder, PREDICT_FILE)) as predict_file:
-        for file, net in ((init_file, init), (predict_file, predict)):
-            file.write(net.SerializeToString())
+        for file, net, name in ((init_file, init, INIT_FILE), (predict_file, predict, PREDICT_FILE)):
+            file.write(net_bytes(net, os.path.join(folder, name)))
             file.flush()  # a full disk must show before either file is replaced
             os.fsync(file.fileno())
 
 
 def load(folder: str | os.PathLike[str]) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
-    """The init net and the predict net, as `workspace.Predictor` and `to_trainable` take them."""
-    return load_net(Path(folder, INIT_FILE)), load_net(Path(folder, PREDICT_FILE))
+    """The init net and the predict net, as `workspace.Predictor` and `to_trainable` take them. Either may be text."""
+    init_path, predict_path = (find(folder, name) or os.path.join(folder, name) for name in (INIT_FILE, PREDICT_FILE))
+    init, predict = load_net(init_path), load_net(predict_path)
+    refuse_swapped(init, predict, init_path, predict_path)
+    return init, predict
+
+
+def find(folder: str | os.PathLike[str], name: str) -> str | None:
+    """The folder's file of that name, in any letter case, or else its text form."""
+    entries = {entry.lower(): entry for entry in sorted(os.listdir(folder))}
+    names = (name.removesuffix(".pb") + suffix for suffix in (".pb", *TEXT_SUFFIXES))
+    return next((os.path.join(folder, entries[each]) for each in names if each in entries), None)
 
 
 def _inference_net(source: caffe2_pb2.NetDef, inputs: list[str], outputs: list[str]) -> caffe2_pb2.NetDef:

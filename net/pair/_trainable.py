@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from netbrew.net import core
-from netbrew.net._runtime.predictor import _unread
-from netbrew.net._runtime.workspace import as_net_def
+from netbrew.net._runtime.predictor import _unread, as_pair
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._ssa import free_inputs, get_op_ids_in_path, get_ssa
 from netbrew.net.model_helper import ModelHelper
@@ -38,7 +37,7 @@ def to_trainable(
     are. `outputs` cuts off all that comes after those blobs, such as the old head. Every float tensor of the init net
     is a parameter, but for the `inputs`: by default, the blobs that it only gives a placeholder.
     """
-    init, predict = as_net_def(init_net), as_net_def(predict_net)
+    init, predict = as_pair(init_net, predict_net)
     ends = _names(outputs) or list(predict.external_output) or _unread(predict)
     operators = _leading_to(predict, ends)
     tags, read = _layers.parameter_tags(operators), free_inputs(operators)

@@ -10,7 +10,9 @@ from netbrew.ops import BlobError
 from netbrew.ops._families.int8.conversion import fill_for
 from netbrew.ops.kit import Array
 from netbrew.proto import argument_value, caffe2_pb2, data_type_of, make_argument, quantization_of
+from netbrew.proto.limits import check_size
 
+WAY_ROUND = "use predictor_exporter.save_to_db"
 _FILLS = {
     "bool": "GivenTensorBoolFill",
     "float32": "GivenTensorFill",
@@ -24,10 +26,13 @@ def init_net(
     name: str, saved: Iterable[str], inputs: Iterable[str], fetch: Callable[[str], object]
 ) -> caffe2_pb2.NetDef:
     """A net that restores the `saved` blobs. It also makes the `inputs`, which Caffe2's Predictor needs to exist."""
-    net = caffe2_pb2.NetDef(name=name)
+    net, least = caffe2_pb2.NetDef(name=name), 0
     for blob in saved:
         try:
-            net.op.extend(fills(blob, fetch(blob)))
+            if isinstance(value := fetch(blob), np.ndarray):
+                least += value.size * (5 if value.dtype.kind == "f" else 1)  # a float has a tag of its own
+                check_size(least, f'Cannot save the weights up to "{blob}"', WAY_ROUND)
+            net.op.extend(fills(blob, value))
         except BlobError as error:
             raise error.at(f'Cannot save "{blob}"') from None
     # Empty, so that an input which is never fed can't pass for zeros.

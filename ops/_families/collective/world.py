@@ -160,6 +160,8 @@ def _wait_for_all_ranks_to_start(seconds: float) -> None:
 def _world() -> World:
     from mpi4py import MPI
 
+    if not MPI.Is_initialized() or MPI.Is_finalized():  # any other call would end the process
+        raise RankError("MPI isn't running", "Leave mpi4py.rc.initialize at its default, and don't call MPI.Finalize.")
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         raise RankError("MPI was started without support for threads", "Leave mpi4py.rc.thread_level at its default.")
     abort_on_exceptions()

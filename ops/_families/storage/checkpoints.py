@@ -161,6 +161,8 @@ class Loading:
             for name, value in blobs.records_to_blobs(database.read(), database.name, is_wanted).items()
         ]
         place = " and ".join(database.name for database in databases)
+        if not offered and not self.allow_incomplete:
+            raise BlobError(f"{place} is empty")
         _require_distinct([name for name, _ in found], f"is in {place} more than once")
         if (missing := [name for name in wanted if name not in offered]) and not self.allow_incomplete:
             others = f", nor {len(missing) - 1} more of the outputs" * (len(missing) > 1)

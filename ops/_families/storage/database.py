@@ -12,12 +12,13 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 from netbrew.ops._families.storage import lmdb_files
-from netbrew.ops.kit import DataError, OperatorError
+from netbrew.ops.kit import DataError, OperatorError, require_fit
 from netbrew.proto.minidb import read_minidb, write_minidb
 
 Record: TypeAlias = tuple[str, bytes]
 
 DB_TYPES = ("minidb", "lmdb")
+_RECORD_OVERHEAD = 256  # bytes of Python objects, for each record of a batch
 
 
 class Workspace(Protocol):
@@ -47,6 +48,9 @@ class Database:
         return os.path.isfile(os.path.join(self._path, lmdb_files.DATA_FILE) if self.db_type == "lmdb" else self._path)
 
     def read(self) -> Generator[Record, None, None]:
+        if not self.exists() and (other := next((t for t in DB_TYPES if Database(t, self._path).exists()), None)):
+            kind = "a folder with an LMDB" if other == "lmdb" else "a file, and an LMDB is a folder"
+            raise OperatorError(f"{self.name} is {kind}", f'Did you mean db_type="{other}"?')
         yield from (lmdb_files.read if self.db_type == "lmdb" else read_minidb)(self._path)
 
     def write(self, records: Iterable[Record], append: bool = False) -> None:
@@ -98,6 +102,7 @@ class DBReader:
 
     def take(self, count: int) -> list[Record]:
         with self._lock:
+            require_fit(count * (len(self._current()[1]) + _RECORD_OVERHEAD), f"a batch of {count:,} records")
             records = []
             for _ in range(count):
                 records.append(self._current())

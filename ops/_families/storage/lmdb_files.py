@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Generator, Iterable, Iterator
@@ -16,9 +17,11 @@ from typing import Any
 
 from netbrew.ops.kit import OperatorError
 from netbrew.proto import FormatError
+from netbrew.proto._diagnosis import stray_file_at
 
 DATA_FILE = "data.mdb"
 _BLOCK_BYTES = 4 << 20  # read, or written in one transaction, at a time
+_LONGEST_KEY = 511
 _lock = threading.Lock()
 
 _Block = list[tuple[bytes, bytes]]
@@ -26,25 +29,37 @@ _Block = list[tuple[bytes, bytes]]
 
 def read(folder: str) -> Generator[tuple[str, bytes], None, None]:
     """The records in the order of their keys."""
-    start = b""
-    while block := _read_block(folder, start):
+    lmdb, path, start = _package(), os.path.join(folder, DATA_FILE), b""
+    first = os.stat(path)
+    if cause := stray_file_at(path):
+        raise FormatError(f"{path} {cause}")
+    while True:
+        block = _read_block(lmdb, path, start)
+        if not os.path.samestat(first, os.stat(path)):  # or the records would be a mix of old and new
+            raise FormatError(f"{path} was replaced while it was being read")
         yield from ((key.decode(errors="surrogateescape"), value) for key, value in block)
+        if sum(len(key) + len(value) for key, value in block) < _BLOCK_BYTES:
+            return
         start = block[-1][0]
 
 
 def write(folder: str, records: Iterable[tuple[str, bytes]], append: bool = False) -> None:
-    lmdb = _package()
-    if append and os.path.exists(os.path.join(folder, DATA_FILE)):
+    lmdb, path, encoded = _package(), os.path.join(folder, DATA_FILE), _encoded(records, folder)
+    if append and os.path.exists(path):
         with _lock, _naming(folder), lmdb.open(folder) as environment:
-            _put(environment, list(_encoded(records)))  # one transaction, so all or nothing
+            _put(environment, list(encoded))  # one transaction, so all or nothing
         return
-    with tempfile.TemporaryDirectory(prefix=".netbrew-", dir=os.path.dirname(os.path.realpath(folder))) as drafts:
-        draft, encoded = os.path.join(drafts, DATA_FILE), _encoded(records)
+    # The folder may be a mounted volume, and a file can't be moved from one of those to another.
+    nearby = folder if os.path.isdir(folder) else os.path.dirname(os.path.realpath(folder))
+    with tempfile.TemporaryDirectory(prefix=".netbrew-", dir=nearby) as drafts:
+        draft = os.path.join(drafts, DATA_FILE)
         with _naming(folder), lmdb.open(draft, subdir=False, lock=False) as environment:
             while block := _take_block(encoded):
                 _put(environment, block)
         os.makedirs(folder, exist_ok=True)
-        os.replace(draft, os.path.join(folder, DATA_FILE))
+        if os.path.exists(path):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
 
 
 def _package() -> Any:
@@ -57,20 +72,19 @@ def _package() -> Any:
 
 
 @contextlib.contextmanager
-def _naming(folder: str) -> Iterator[None]:
+def _naming(path: str) -> Iterator[None]:
     try:
         yield
     except _package().Error as error:
-        raise FormatError(f"{folder}: {error}") from None
+        raise FormatError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
-def _read_block(folder: str, after: bytes) -> _Block:
-    lmdb, path = _package(), os.path.join(folder, DATA_FILE)
-    size = os.path.getsize(path)
-    with _lock, _naming(folder), lmdb.open(path, subdir=False, readonly=True, lock=False) as environment:
+def _read_block(lmdb: Any, path: str, after: bytes) -> _Block:
+    with _lock, _naming(path), lmdb.open(path, subdir=False, readonly=True, lock=False) as environment:
         # The file is mapped into memory, where reading past its end would kill the process.
-        if size < (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]:
-            raise FormatError(f"{path} is cut off")
+        if os.path.getsize(path) < (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]:
+            # LMDB never writes pages that a transaction both takes and frees, so a sound file can be short too.
+            raise FormatError(f"{path} is cut off; or, if records were deleted from it, compact it with mdb_copy -c")
         with environment.begin() as transaction, transaction.cursor() as cursor:
             found = cursor.iternext() if cursor.set_range(after) else iter(())
             return _take_block(itertools.dropwhile(lambda record: record[0] == after, found))
@@ -86,8 +100,13 @@ def _take_block(records: Iterator[tuple[bytes, bytes]]) -> _Block:
     return block
 
 
-def _encoded(records: Iterable[tuple[str, bytes]]) -> Iterator[tuple[bytes, bytes]]:
-    return ((key.encode(errors="surrogateescape"), value) for key, value in records)
+def _encoded(records: Iterable[tuple[str, bytes]], folder: str) -> Iterator[tuple[bytes, bytes]]:
+    for key, value in records:
+        if not 0 < len(encoded := key.encode(errors="surrogateescape")) <= _LONGEST_KEY:
+            raise FormatError(
+                f"{folder}: LMDB's keys have 1 to {_LONGEST_KEY} bytes, but {key!r:.60} has {len(encoded)}"
+            )
+        yield encoded, value
 
 
 def _put(environment: Any, block: _Block) -> None:
