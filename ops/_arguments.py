@@ -12,10 +12,11 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
-from netbrew.ops._errors import OperatorError
+from netbrew.ops._errors import OperatorError, ShapeError
 from netbrew.ops._spec import Array
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.arguments import argument_floats, argument_value
+from netbrew.proto.limits import MAX_RANK
 
 FloatArray: TypeAlias = Annotated[Array, "floats"]  # a long list of floats, read straight into float32
 
@@ -71,6 +72,8 @@ class Parameter:
         argument = given[self.argument]
         if argument.floats and FloatArray in (self.hint, *typing.get_args(self.hint)):
             return argument_floats(argument)
+        if self.name.endswith("shape") and len(argument.ints) > MAX_RANK:  # before a rule multiplies them all
+            raise ShapeError(f"{self.name} has {len(argument.ints):,} axes, and the limit is {MAX_RANK} axes")
         value = argument_value(argument)
         try:
             return _convert(value, self.hint)
@@ -127,6 +130,8 @@ def _convert(value: Any, hint: Any) -> Any:
         return np.array(_convert(value, tuple[float, ...]), np.float32)
     if origin is tuple:
         items = value if isinstance(value, list) else [] if value is None else [value]
+        if members[0] in (int, float) and set(map(type, items)) == {members[0]}:  # there may be millions
+            return tuple(items)
         return tuple(_convert(item, members[0]) for item in items)
     if origin is Literal:
         return members[members.index(_convert(value, type(members[0])))]

@@ -20,8 +20,8 @@ from netbrew.ops._spec import QUANTIZED, STRING, DType, Spec, Types, is_among, t
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor, layout_matters
 from netbrew.proto import caffe2_pb2
+from netbrew.proto.limits import MAX_RANK
 
-MAX_RANK = 32
 _warned: set[tuple[str, str]] = set()
 
 

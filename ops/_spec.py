@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from netbrew.ops._errors import ShapeError
 from netbrew.ops._size import whole
+from netbrew.proto.limits import MAX_RANK
 from netbrew.proto.quantized import quantization_of
 
 Array: TypeAlias = NDArray[Any]
@@ -117,7 +118,7 @@ class Spec:
         return hash((self.shape, self.dtype))
 
     def __str__(self) -> str:
-        return f"{self.label} {self.shape}".lstrip()
+        return f"{self.label} {self.shape if self.ndim <= MAX_RANK else f'({self.ndim:,} axes)'}".lstrip()
 
     def __repr__(self) -> str:
         return f"Spec({self.shape}, {type_name(self.dtype)})"
@@ -144,6 +145,8 @@ def is_among(dtype: DType, types: Types) -> bool:
 
 
 def type_name(dtype: DType) -> str:
-    if dtype.names:
-        return f"quantized {dtype[0]}" + (f" ({dtype.names[0]})" if quantization_of(dtype) else "")
+    if dtype.names and quantization_of(dtype):
+        return f"quantized {dtype[0]} ({dtype.names[0]})"
+    if dtype.names == ("quantized",):
+        return f"quantized {dtype[0]}"
     return "string" if dtype == STRING else "not a tensor" if dtype == OPAQUE else dtype.name

@@ -4,17 +4,20 @@ from collections.abc import Iterable
 
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.errors import FormatError
+from netbrew.proto.limits import MAX_NESTING, too_deep
 
 
-def require_utf8(net: NetDef, role: str = "net") -> None:
-    """The nets in its operators' arguments are checked too. `role` is what the message calls it."""
+def require_utf8(net: NetDef, role: str = "net", depth: int = 0) -> None:
+    """The nets in its operators' arguments are checked too, and so is their depth. `role` is what messages call it."""
+    if depth > MAX_NESTING:
+        raise too_deep(f"the {role}")
     _require_text([net.name, *net.external_input[:], *net.external_output[:]], role, None)
     for op in net.op:
         names = [op.type, *op.input[:], *op.output[:], *op.control_input[:]]
         for argument in op.arg[:]:
             names.append(argument.name)
             for nested in [argument.n] if argument.HasField("n") else argument.nets[:]:
-                require_utf8(nested, role)
+                require_utf8(nested, role, depth + 1)
         _require_text(names, role, op.type)
 
 

@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from netbrew import ops
 from netbrew.ops._nesting import Nesting
 from netbrew.ops._slots import parameters
 from netbrew.proto import caffe2_pb2
+
+
+class Findings:
+    """The names that a search to a fixed point has found for one loop. Index it by operator, then by net, and so on.
+
+    Each round of an outer loop's search repeats the inner ones. If those began afresh, the work would double with
+    every level.
+    """
+
+    def __init__(self) -> None:
+        self.names: dict[str, None] = {}
+        self._inner: defaultdict[int | None, Findings] = defaultdict(Findings)
+
+    def __getitem__(self, position: int | None) -> Findings:
+        return self._inner[position]
 
 
 def nested_nets(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:

@@ -6,6 +6,7 @@ recording on a tape what the backward half reads. The backward halves go into on
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -16,10 +17,11 @@ from netbrew.proto import caffe2_pb2
 from netbrew.proto.arguments import make_argument
 from netbrew.transforms import sites
 from netbrew.transforms._graph import Graph
+from netbrew.transforms._nested import Findings, every_name
 from netbrew.transforms._values import Node, Value
 
 # Appends the backward pass from these seeds, writes the graph, and names the dense gradients of its inputs.
-Differentiate: TypeAlias = Callable[[Graph, Mapping[str, str]], dict[str, str]]
+Differentiate: TypeAlias = Callable[[Graph, Mapping[str, str], Findings], dict[str, str]]
 
 _COUNTING = ("Add", "Sub", "Sum", "Iter")
 
@@ -38,13 +40,24 @@ class _Halves:
         return list(dict.fromkeys([*(n for n in self.backward.external_input if n not in gradients), *self.takes]))
 
 
+class _TrialNames(set[str]):
+    """The names that one attempt at a gradient takes, on top of those in use."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self._taken = taken
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._taken
+
+
 class NestedGradient:
     """Names in here are those that the nested nets use. The user's operator is untouched until `commit`."""
 
-    def __init__(self, node: Node, nesting: Nesting, differentiate: Differentiate) -> None:
+    def __init__(self, node: Node, nesting: Nesting, differentiate: Differentiate, findings: Findings) -> None:
         self._node = node
         self._nesting = nesting
         self._differentiate = differentiate
+        self._findings = findings
         self._parts: list[_Halves] = []
         self._tape = node.graph.fresh(f"{node.type.lower()}_tape")
 
@@ -53,8 +66,7 @@ class NestedGradient:
         nesting = self._nesting
         inner = {outer: name for name, outer in (nesting.bindings or {}).items()}
         given = {inner.get(name, name): gradient for name, gradient in gradients.items()}
-        seeds = self._carried(given) if nesting.runs == "in turns" else list(given)
-        self._parts = parts = [self._cut(net, seeds, self._node.graph._taken) for net in nesting.nets.values()]
+        self._parts = parts = self._cut_all(given)
 
         passed_on = (name for name in given if nesting.runs != "one" or any(name not in p.writes for p in parts))
         wanted = self._shared([*passed_on, *(name for part in parts for name in part.gives)])
@@ -62,7 +74,7 @@ class NestedGradient:
             self._parts = []
             return {}
         written = set[str]().union(*(part.writes for part in parts))
-        steady = self._shared(name for part in parts for name in part.needs() if name not in written)
+        steady = dict.fromkeys(self._shared(name for part in parts for name in part.needs() if name not in written))
         before = {name: self._before(name) for name in (*wanted, *steady)}
         tape = self._thread_tape(before)
 
@@ -88,31 +100,37 @@ class NestedGradient:
             given["inner_blobs"].strings.append(self._tape.encode())
             given["outer_blobs_idx"].ints[:] = [*(position + 1 for position in given["outer_blobs_idx"].ints), 0]
 
-    def _carried(self, given: Iterable[str]) -> list[str]:
-        """The blobs that have a gradient at the end of some turn."""
-        found, count = dict.fromkeys(given), 0
-        while count < (count := len(found)):
-            for net in reversed(list(self._nesting.nets.values())):
-                gives = self._cut(net, list(found), set(self._node.graph._taken)).gives
-                found |= dict.fromkeys(name for name in gives if not self._is_counter(name))
-        return list(found)
+    def _cut_all(self, given: Iterable[str]) -> list[_Halves]:
+        """In a loop, a blob that gets a gradient from one turn passes it on to the turn before."""
+        seeds, nets = self._findings.names, list(self._nesting.nets.values())
+        seeds |= dict.fromkeys(given)
+        while True:
+            taken = _TrialNames(self._node.graph._taken)
+            parts = [self._cut(net, list(seeds), taken, self._findings[at]) for at, net in enumerate(nets)]
+            gives = [name for part in parts for name in part.gives] if self._nesting.runs == "in turns" else []
+            if not (more := [name for name in gives if name not in seeds and name not in self._counters]):
+                # The backward halves have blobs of their own, which leaves "w_grad" free for the net around them.
+                self._node.graph._taken.update(n for part in parts for op in part.forward.op for n in every_name(op))
+                return parts
+            seeds |= dict.fromkeys(more)
 
-    def _is_counter(self, name: str) -> bool:
-        """Whether the blob starts as integers and stays so. A Cast of it mustn't bring on the gradient of counting."""
-        nodes = (node for net in self._nesting.nets.values() for node in Graph(net))
-        writers = [node for node in nodes if any(value.name == name for value in node.writes)]
-        if not writers or not all(node.type in _COUNTING and name in node.op.input for node in writers):
-            return False
-        start = self._node.captures.get(name)
-        return bool(start and start.spec and start.dtype.kind in "iu")
+    @functools.cached_property
+    def _counters(self) -> set[str]:
+        """The blobs that start as integers and stay so. A Cast of one mustn't bring on the gradient of counting."""
+        counts: dict[str, bool] = {}
+        for node in (node for net in self._nesting.nets.values() for node in Graph(net)):
+            for name in (value.name for value in node.writes):
+                counts[name] = counts.get(name, True) and node.type in _COUNTING and name in node.op.input
+        starts = {name: self._node.captures.get(name) for name, is_counted in counts.items() if is_counted}
+        return {name for name, start in starts.items() if start and start.spec and start.dtype.kind in "iu"}
 
-    def _cut(self, net: caffe2_pb2.NetDef, seeds: list[str], taken: set[str]) -> _Halves:
+    def _cut(self, net: caffe2_pb2.NetDef, seeds: list[str], taken: set[str], findings: Findings) -> _Halves:
         forward = caffe2_pb2.NetDef()
         forward.CopyFrom(net)
         body = Graph(forward)
-        body._taken, last = taken, body.nodes[-1:]
+        body._taken, body._suffixes, last = taken, self._node.graph._suffixes, body.nodes[-1:]
         seeded = [name for name in seeds if name in body.final and body.final[name].producer]
-        found = self._differentiate(body, {name: gradient_name(name) for name in seeded})
+        found = self._differentiate(body, {name: gradient_name(name) for name in seeded}, findings)
 
         middle = (last[0].index or 0) + 1 if last else 0
         backward = caffe2_pb2.NetDef(name=f"{net.name}_grad", op=forward.op[middle:])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, cast
 
 from netbrew.proto import caffe2_pb2
+from netbrew.proto.limits import check_nesting
 from netbrew.transforms import _writing, sites
 from netbrew.transforms._facts import Shapes
 from netbrew.transforms._graph import BY_A_PASS, UNREAD, Graph
@@ -178,6 +179,7 @@ def _proto_of(net: object, role: str) -> caffe2_pb2.NetDef:
     found = cast(Net, net).Proto() if hasattr(type(net), "Proto") else net
     if not isinstance(found, caffe2_pb2.NetDef):
         raise TypeError(f"{role} must be a NetDef, a Net or a model, not a {type(net).__name__}")
+    check_nesting(found, role)
     return found
 
 

@@ -119,6 +119,7 @@ class Node:
         self.position = 0  # a node that runs earlier has a smaller one. Edits change the numbers.
         self.is_removed = False
         self._inputs = tuple(inputs)
+        self._swaps: list[tuple[Value, Value]] = []  # not yet made in `_inputs`, which may be thousands long
         self._previous = self._next = self
         for value in self._inputs:
             value._readers[self] = None
@@ -140,6 +141,11 @@ class Node:
 
     @property
     def inputs(self) -> tuple[Value, ...]:
+        if self._swaps:
+            ends: dict[Value, Value] = {}
+            for old, new in reversed(self._swaps):
+                ends[old] = ends.get(new, new)
+            self._inputs, self._swaps = tuple([ends.get(value, value) for value in self._inputs]), []
         return self._inputs
 
     @inputs.setter
@@ -150,7 +156,7 @@ class Node:
         self._forget_shapes()
 
     def set_input(self, index: int, value: Value) -> None:
-        inputs = list(self._inputs)
+        inputs = list(self.inputs)
         inputs[index] = value
         self.inputs = inputs
 
@@ -164,7 +170,7 @@ class Node:
     @property
     def reads(self) -> tuple[Value, ...]:
         """The inputs, and what its nested nets read."""
-        return (*self._inputs, *self.captures.values()) if self.captures else self._inputs
+        return (*self.inputs, *self.captures.values()) if self.captures else self.inputs
 
     @property
     def writes(self) -> tuple[Value, ...]:
@@ -193,8 +199,12 @@ class Node:
         return self.graph._open_bodies(self)
 
     def _substitute(self, old: Value, new: Value) -> None:
-        captures = {name: new if value is old else value for name, value in self.captures.items()}
-        self._rewire(tuple(new if value is old else value for value in self._inputs), captures)
+        if self in old._readers:
+            del old._readers[self]
+            new._readers[self] = None
+            self._swaps.append((old, new))
+            if self.captures:
+                self.captures = {name: new if value is old else value for name, value in self.captures.items()}
 
     def _rewire(self, inputs: tuple[Value, ...], captures: Mapping[str, Value]) -> None:
         for value in self.reads:
@@ -215,5 +225,5 @@ class Node:
         return f"a new {self.type}" if self.index is None else f"op {self.index} ({self.type})"
 
     def __repr__(self) -> str:
-        outputs, inputs = (", ".join(value.name for value in values) for values in (self.outputs, self._inputs))
+        outputs, inputs = (", ".join(value.name for value in values) for values in (self.outputs, self.inputs))
         return f"<{outputs} = {self.type}({inputs})>"

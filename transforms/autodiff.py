@@ -14,7 +14,7 @@ from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
 from netbrew.transforms._flow import growing
 from netbrew.transforms._graph import Graph
-from netbrew.transforms._nested import every_name, nesting_of
+from netbrew.transforms._nested import Findings, every_name, nesting_of
 from netbrew.transforms._nested_gradient import NestedGradient
 from netbrew.transforms._values import GradientSlice, Node, Value
 
@@ -39,14 +39,18 @@ def add_gradients(
     graph = Graph(net_def)
     for op_def in net_def.op:
         graph._taken.update(every_name(op_def) if op_def.arg else ())
-    return _differentiate(graph, seeds, skip)
+    return _differentiate(graph, seeds, Findings(), skip)
 
 
 def _differentiate(
-    graph: Graph, seeds: Mapping[str, str | GradientSlice | None], skip: int = 0, dense: bool = False
+    graph: Graph,
+    seeds: Mapping[str, str | GradientSlice | None],
+    findings: Findings,
+    skip: int = 0,
+    dense: bool = False,
 ) -> dict[str, str | GradientSlice]:
     forward = list(enumerate(graph.nodes))[skip:]
-    backward = _BackwardPass(graph)
+    backward = _BackwardPass(graph, findings)
     for name, given in seeds.items():
         backward.seed(name, given)
     for index, node in reversed(forward):
@@ -62,16 +66,17 @@ def _differentiate(
     }
 
 
-def _differentiate_nested(graph: Graph, seeds: Mapping[str, str]) -> dict[str, str]:
-    found = _differentiate(graph, seeds, dense=True)
+def _differentiate_nested(graph: Graph, seeds: Mapping[str, str], findings: Findings) -> dict[str, str]:
+    found = _differentiate(graph, seeds, findings, dense=True)
     return {name: str(gradient) for name, gradient in found.items() if name in graph.inputs}
 
 
 class _BackwardPass:
     """New values start with no name, and get one when it is known whose gradient they are."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, findings: Findings) -> None:
         self._graph = graph
+        self._findings = findings
         self._nested: list[NestedGradient] = []
         self._parts: defaultdict[Value, list[_Gradient]] = defaultdict(list)  # one from each reader
         self._found: dict[str, _Gradient] = {}
@@ -109,7 +114,7 @@ class _BackwardPass:
     def _differentiate_nested(self, node: Node, nesting: Nesting) -> None:
         g = self._builder(node)
         given = {value.name: g.dense(self._total(value), value) for value in node.writes if value in self._parts}
-        self._nested.append(NestedGradient(node, nesting, _differentiate_nested))
+        self._nested.append(NestedGradient(node, nesting, _differentiate_nested, self._findings[node.index]))
         for value, gradient in self._nested[-1].emit(g, given).items():
             self._parts[value].append(gradient)
 

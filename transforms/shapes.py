@@ -10,8 +10,9 @@ from netbrew.ops import NetError, Spec
 from netbrew.ops._machine import Call
 from netbrew.ops.kit import FLOATS, DType, Nesting, ValuesNeeded
 from netbrew.proto import caffe2_pb2
+from netbrew.proto.limits import check_nesting
 from netbrew.transforms import sites
-from netbrew.transforms._nested import nested_names, nesting_of
+from netbrew.transforms._nested import Findings, every_name, nested_names, nesting_of
 
 __all__ = ["infer_shapes"]
 
@@ -21,13 +22,21 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
 
     An input that is given as a bare shape is float32, unless its first reader needs another type, as for labels.
     """
+    check_nesting(net_def, "the net")
     specs = {name: given if isinstance(given, Spec) else Spec(given) for name, given in known.items()}
-    untyped = {name for name, given in known.items() if not isinstance(given, Spec)}
+    return _infer(net_def, specs, Findings(), {name for name, given in known.items() if not isinstance(given, Spec)})
+
+
+def _infer(
+    net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec], findings: Findings, bare: Iterable[str] = ()
+) -> dict[str, Spec]:
+    specs, untyped = dict(known), set(bare)
     for index, op_def in enumerate(net_def.op):
         try:
             call = Call(op_def)
             if nesting := nesting_of(op_def):
-                specs = _after_nested(nesting, specs)
+                mentioned = {name: specs.pop(name) for name in every_name(op_def) if name in specs}
+                specs |= _after_nested(nesting, mentioned, findings[index])
                 continue
             for name in untyped.intersection(call.inputs):
                 specs[name] = specs[name].like(dtype=natural_type(call, call.inputs.index(name)))
@@ -44,27 +53,28 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
     return specs
 
 
-def _after_nested(nesting: Nesting, specs: dict[str, Spec]) -> dict[str, Spec]:
+def _after_nested(nesting: Nesting, specs: dict[str, Spec], findings: Findings) -> dict[str, Spec]:
     """A blob keeps a spec if it has that one whichever nets run, or else doesn't exist."""
     nets = list(nesting.nets.values())
     if (bindings := nesting.bindings) is not None:
-        inside = infer_shapes(nets[0], {name: specs[outer] for name, outer in bindings.items() if outer in specs})
-        untouched = {name: spec for name, spec in specs.items() if name not in bindings.values()}
+        given = {name: specs[outer] for name, outer in bindings.items() if outer in specs}
+        inside, bound = _infer(nets[0], given, findings[0]), set(bindings.values())
+        untouched = {name: spec for name, spec in specs.items() if name not in bound}
         return untouched | {outer: inside[name] for name, outer in bindings.items() if name in inside}
     written = [{name for op_def in net.op for name in (*op_def.output, *nested_names(op_def)[1])} for net in nets]
     if nesting.runs != "in turns":
-        ends = [(infer_shapes(net, specs), names) for net, names in zip(nets, written, strict=True)]
+        ends = [(_infer(net, specs, findings[at]), written[at]) for at, net in enumerate(nets)]
         return _agreed([*ends, *([(specs, set[str]())] if nesting.runs != "one" else [])], specs)
-    unknown: set[str] = set()  # blobs whose shapes change from turn to turn
+    unknown = findings.names  # blobs whose shapes change from turn to turn
     while True:
         start = {name: spec for name, spec in specs.items() if name not in unknown}
         changed = set[str]().union(*written)
         ends = [({name: spec.like() if name in changed else spec for name, spec in start.items()}, set[str]())]
-        for net, names in zip(nets, written, strict=True):
-            ends.append((infer_shapes(net, ends[-1][0]), names))
+        for at, net in enumerate(nets):
+            ends.append((_infer(net, ends[-1][0], findings[at]), written[at]))
         if not (lost := start.keys() - (found := _agreed(ends, start)).keys()):
             return {name: spec for name, spec in found.items() if name not in unknown}
-        unknown |= lost
+        unknown |= dict.fromkeys(lost)
 
 
 def _agreed(ends: list[tuple[dict[str, Spec], set[str]]], before: dict[str, Spec]) -> dict[str, Spec]:
