@@ -266,7 +266,7 @@ def test_pytorchs_attention_takes_the_plain_form():
 
 def test_gradients_pass_picked_rows_and_stop_at_integers():
     body = """h = Mul(x, w) a = Gather(h, zero) b = Gather(h, one) size = Shape(a) count = Squeeze(size)
-        steps = Range(zero, count, one) grid = Expand(steps, rows) offsets = Cast<to = 1>(grid) y = Sum(a, b, offsets)"""
+        steps = Range(zero, count, one) grid = Expand(steps, rows) shift = Cast<to = 1>(grid) y = Sum(a, b, shift)"""
     source = model_of("(float[2, n] x) => (float[1, n] y)", body, w=noise(2, 1), zero=0, one=1, rows=[1, 1])
     model = pair.to_trainable(*import_model(source))
     model.AddGradientOperators([model.net.SumElements("y", "loss")])
@@ -402,7 +402,8 @@ def test_bad_model_files(path):
     for length in range(1, len(whole) - 12):  # up to the opset that it doesn't use
         path.write_bytes(whole[:length])
         assert "cut off" in complaint(path)
-    for content, says in (b"", "is empty"), (POINTER, "Git LFS pointer"):
+    garbled = whole.replace(b"MatMul", b"Mat\xfful")
+    for content, says in (b"", "is empty"), (POINTER, "Git LFS pointer"), (garbled, "is damaged"):
         path.write_bytes(content)
         assert says in complaint(path)
     net = core.Net("old")

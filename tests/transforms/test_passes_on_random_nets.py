@@ -57,6 +57,17 @@ def baited_net(seed):
         x = read()
         net.Mul([net.Sigmoid(x, "gate"), x], out)
 
+    def number(value):
+        return constant(low=value, high=value)
+
+    def formulas(net, out):
+        x = read()
+        net.Sub([x, net.ReduceMean(x, "step", axes=[-1])], "centred")
+        net.Add([net.ReduceMean(net.Sqr("centred", "step"), "step", axes=[-1]), number(0.1)], "step")
+        net.Div(["centred", net.Sqrt("step", "step")], out)
+        net.Add([net.Erf(net.Scale(out, "step", scale=0.5**0.5), "step"), number(1)], "step")
+        return net.Scale(net.Mul([out, "step"], out), out, scale=0.5)
+
     def weight_maths(net, out):
         net.StopGradient(net.Tanh(net.Scale(constant(4), "offset", scale=3.0), "offset"), "offset")
         net.Add([read(), "offset"], out)
@@ -70,6 +81,8 @@ def baited_net(seed):
         lambda net, out: net.StopGradient(normalized_conv(net, out), out),  # no gradient reads this one's values
         twice,
         swish,
+        formulas,
+        lambda net, out: net.StopGradient(formulas(net, out), out),
         weight_maths,
         running_statistics,
         lambda net, out: net.Relu(net.Conv([read(), "filter", "bias"], out, kernel=3, pad=1), out),

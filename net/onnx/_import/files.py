@@ -21,11 +21,16 @@ def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     try:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
-        raise FormatError(f"{path} {_other_kind(data) or 'is cut off, or is not an ONNX model'}") from None
-    if not model.graph.output or not model.opset_import:  # the opsets come last in the file
+        model = onnx.ModelProto()
+    graph = model.graph
+    if not graph.output or not model.opset_import:  # the opsets come last in the file
         raise FormatError(f"{path} {_other_kind(data) or 'is cut off, or is not an ONNX model'}")
+    names = [name for node in graph.node for name in (node.op_type, *node.input, *node.output)]
+    names += [graph.name, *(each.name for part in (graph.input, graph.output, graph.initializer) for each in part)]
+    if any(isinstance(name, bytes) for name in names):
+        raise FormatError(f"{path} is damaged: it has a name that is not UTF-8")
     inner = (tensor for function in model.functions for tensor in _tensors_in(function.node))
-    for tensor in (*model.graph.initializer, *_tensors_in(model.graph.node), *inner):
+    for tensor in (*graph.initializer, *_tensors_in(graph.node), *inner):
         if tensor.data_location == tensor.EXTERNAL:
             tensor.raw_data = _external_data(tensor, Path(path))
             tensor.data_location = tensor.DEFAULT
