@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from netbrew.net.core._blob import Blobs, as_list
-from netbrew.net.core._ssa import NetLike, proto_of
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph, liveness
+from netbrew.transforms._net_defs import NetLike, proto_of
 from netbrew.transforms._values import parts_of
 
 __all__ = [

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
-from netbrew.transforms.show._flow import Flow, NetLike, Step, Version, net_def_of
+from netbrew.transforms._net_defs import NetLike, proto_of
+from netbrew.transforms.show._flow import Flow, Step, Version
 from netbrew.transforms.show._text import decoded, printable
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ def _operators(
 ) -> tuple[Flow, Drawing, dict[Step, Any]]:
     from netbrew.transforms.show._graphviz import Drawing
 
-    flow = Flow(NetDef(op=source) if isinstance(source, Iterable) else net_def_of(source))
+    flow = Flow(NetDef(op=source) if isinstance(source, Iterable) else proto_of(source))
     graph = Drawing(_quoted(name or flow.net_def.name or "unnamed"), rankdir=rankdir)
     produce = producer or GetOpNodeProducer(False, **OP_STYLE)
     nodes = {step: produce(step.op, step.index) for step in flow.steps}

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from netbrew.net import core
-from netbrew.net.core._ssa import free_inputs
 from netbrew.ops import BlobError, GradientError
 from netbrew.proto import caffe2_pb2
+from netbrew.transforms._net_defs import free_inputs
 from netbrew.transforms.autodiff import add_gradients
 
 __all__ = ["recurrent_net"]

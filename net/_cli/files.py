@@ -15,9 +15,8 @@ from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import FormatError, atomic_write, load_net, save_net
 from netbrew.proto._names import require_utf8
-from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
+from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.nets import TEXT_SUFFIXES
-from netbrew.transforms._nested import nested_nets
 from netbrew.transforms.show._flow import Flow
 from netbrew.transforms.show._text import names_text
 
@@ -84,14 +83,6 @@ def is_folder(target: str) -> bool:
     if suffix[1:].isalpha() and suffix not in _NET_SUFFIXES:
         raise ValueError(f"{target}: nets are saved as .pb or .pbtxt; for a folder of that name, end it with /")
     return suffix not in _NET_SUFFIXES
-
-
-def operators(net_def: NetDef) -> Iterator[OperatorDef]:
-    """Those of nested nets too."""
-    for op in net_def.op:
-        yield op
-        for nested in nested_nets(op):
-            yield from operators(nested)
 
 
 def read_by(net_def: NetDef) -> list[str]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from netbrew.net._cli import values
-from netbrew.net._cli.files import Model, operators, read_by
+from netbrew.net._cli.files import Model, read_by
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import Array, Shape
 from netbrew.transforms import show
+from netbrew.transforms._net_defs import every_operator
 from netbrew.transforms.show._text import names_text
 
 
@@ -23,7 +24,7 @@ class Inputs:
     @staticmethod
     def parse(texts: Iterable[str], *models: Model) -> Inputs:
         nets = [model.net for model in models]
-        names = {name for net in nets for op in operators(net) for name in (*op.input, *op.output)}
+        names = {name for net in nets for op in every_operator(net) for name in (*op.input, *op.output)}
         names.update(name for net in nets for name in net.external_input)
         return Inputs(values.parse(texts, names, lambda name: _other_names(name, models[-1])))
 

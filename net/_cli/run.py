@@ -11,15 +11,15 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from netbrew.net._cli import profile, terminal, writers
-from netbrew.net._cli.files import Model, operators, read_by
+from netbrew.net._cli.files import Model, read_by
 from netbrew.net._cli.inputs import Inputs
-from netbrew.net._runtime.predictor import _unread
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import STRING
 from netbrew.proto import atomic_write, dequantize, quantization_of
 from netbrew.transforms import show
+from netbrew.transforms._net_defs import every_operator, results_of
 from netbrew.transforms.show._text import name_text, names_text, spec_text
 
 
@@ -70,11 +70,13 @@ def _require_inputs(model: Model, inputs: Inputs, workspace: Workspace) -> None:
 
 
 def _chosen(model: Model, fetched: list[str] | None) -> list[str]:
-    known = {name for net in (model.init_net, model.net) for op in operators(net) for name in (*op.input, *op.output)}
+    known = {
+        name for net in (model.init_net, model.net) for op in every_operator(net) for name in (*op.input, *op.output)
+    }
     for name in fetched or ():
         if name not in known:
             raise BlobError(f'--fetch: the net has no blob "{name}"', did_you_mean(name, known))
-    return list(dict.fromkeys(fetched or model.net.external_output or _unread(model.net)))
+    return list(dict.fromkeys(fetched or results_of(model.net)))
 
 
 def _described(value: Any) -> str:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from netbrew.net._cli.files import operators
 from netbrew.ops import OperatorError
 from netbrew.proto import argument_value
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
+from netbrew.transforms._net_defs import every_operator
 
 
 def refuse(net_def: NetDef, role: str) -> None:
-    if types := sorted({op.type for op in operators(net_def) if _writes_files(op)}):
+    if types := sorted({op.type for op in every_operator(net_def) if _writes_files(op)}):
         cause = f"the {role} has operators that write files: {', '.join(types)}"
         raise OperatorError(cause, "Pass --allow-writes if you trust it.")
 

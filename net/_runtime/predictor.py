@@ -15,7 +15,7 @@ from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import FormatError, caffe2_pb2
-from netbrew.transforms._nested import nested_names, nested_nets
+from netbrew.transforms._net_defs import free_inputs, results_of
 
 
 class _Lane:
@@ -36,7 +36,7 @@ class Predictor:
 
     def __init__(self, init_net: object, predict_net: object) -> None:
         init, predict = as_pair(init_net, predict_net)
-        self._outputs = list(predict.external_output) or _unread(predict)
+        self._outputs = results_of(predict)
         written = {name for op_def in predict.op for name in op_def.output}
         self._program = Program(predict, keep=written.intersection(self._outputs))
         self._weights = Workspace(Workspace.current, Workspace.current.root_folder)
@@ -94,18 +94,6 @@ class Predictor:
         return dict(zip(self._positions, inputs, strict=False))
 
 
-def _unread(net_def: caffe2_pb2.NetDef) -> list[str]:
-    """Each operator's first output, if it is left as it is. Others are by-products, like Dropout's mask."""
-    unread: dict[str, None] = {}
-    for op_def in net_def.op:
-        reads, writes = nested_names(op_def)
-        for name in (*op_def.input, *op_def.output, *reads, *writes):
-            unread.pop(name, None)
-        inner = [name for net in nested_nets(op_def) for name in _unread(net) if name in writes]
-        unread.update(dict.fromkeys(inner or op_def.output[:1]))
-    return list(unread)
-
-
 def as_pair(init_net: object, predict_net: object) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
     """An init net may be no bytes at all, as Caffe2 writes one that has nothing to fill."""
     if isinstance(predict_net, bytes) and not predict_net:
@@ -121,14 +109,6 @@ def refuse_swapped(
     init_name: str = "the init net",
     predict_name: str = "the predict net",
 ) -> None:
-    if (read := _outside_reads(init)) and not _outside_reads(predict):
+    if (read := set(free_inputs(init.op))) and not free_inputs(predict.op):
         for name in (name for op_def in predict.op for name in op_def.output if name in read):
             raise BlobError(f'{init_name} reads "{name}", which {predict_name} fills: they are probably swapped')
-
-
-def _outside_reads(net_def: caffe2_pb2.NetDef) -> set[str]:
-    read = set[str]()
-    for op_def in reversed(net_def.op):
-        read.difference_update(op_def.output)
-        read.update(op_def.input)
-    return read

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from netbrew.net.core._ssa import free_inputs, get_op_ids_in_path, get_ssa
+from netbrew.net.core._ssa import get_op_ids_in_path, get_ssa
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._nested import rename_nested
+from netbrew.transforms._net_defs import free_inputs
 
 # By operator type: called as (op, prefix, renames) on each copied operator, to rename what its arguments name.
 RemapFuncs: TypeAlias = Mapping[str, Callable[[caffe2_pb2.OperatorDef, str, Mapping[str, str]], object]]

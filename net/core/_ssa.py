@@ -1,24 +1,13 @@
 """Caffe2's simple versioned listing of a net: a blob's version counts the writes to it so far."""
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from netbrew.net.core._blob import Blob, name_of
-from netbrew.proto import caffe2_pb2
+from netbrew.transforms._net_defs import NetLike, proto_of
 
 Value: TypeAlias = tuple[str, int]
 Listing: TypeAlias = Sequence[tuple[list[Value], list[Value]]]
-
-
-class HasProto(Protocol):
-    def Proto(self) -> caffe2_pb2.NetDef: ...
-
-
-NetLike: TypeAlias = caffe2_pb2.NetDef | HasProto
-
-
-def proto_of(net: NetLike) -> caffe2_pb2.NetDef:
-    return net if isinstance(net, caffe2_pb2.NetDef) else net.Proto()
 
 
 def get_ssa(
@@ -59,13 +48,3 @@ def get_op_ids_in_path(
             positions.append(position)
             needed.update(set(reads) - given)
     return positions[::-1]
-
-
-def free_inputs(operators: Iterable[caffe2_pb2.OperatorDef]) -> list[str]:
-    """The blobs that these operators read before writing them, in order of first use."""
-    written: set[str] = set()
-    free: dict[str, None] = {}
-    for op in operators:
-        free.update((name, None) for name in op.input if name not in written)
-        written.update(op.output)
-    return list(free)

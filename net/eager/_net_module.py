@@ -7,9 +7,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from netbrew.net._runtime.predictor import _unread
 from netbrew.net._runtime.workspace import Workspace, as_net_def
-from netbrew.net.core._ssa import free_inputs
 from netbrew.net.eager._module import Module
 from netbrew.net.eager._operation import Operation, apply
 from netbrew.net.eager._tensor import Tensor, wrap
@@ -21,6 +19,7 @@ from netbrew.ops._machine import did_you_mean
 from netbrew.ops._stored import Stored
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Arguments, sites
+from netbrew.transforms._net_defs import free_inputs, results_of
 
 
 class NetModule(Module):
@@ -33,7 +32,7 @@ class NetModule(Module):
 
     def __init__(self, init_net: object, predict_net: object, inputs: Sequence[str] | None = None) -> None:
         init, self.net = as_net_def(init_net), copy.deepcopy(as_net_def(predict_net))
-        self.outputs = list(self.net.external_output) or _unread(self.net)
+        self.outputs = results_of(self.net)
         declared, read = list(self.net.external_input), free_inputs(self.net.op)
         read += [name for name in self.outputs if name in declared]
         read = [name for name in dict.fromkeys([*declared, *read]) if name in read]

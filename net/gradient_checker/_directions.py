@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.net._runtime.predictor import _unread
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.core._blob import Blobs, as_list, name_of
-from netbrew.net.core._ssa import free_inputs
 from netbrew.net.gradient_checker._runs import (
     Feeds,
     GradientMismatch,
@@ -26,6 +24,7 @@ from netbrew.ops import BlobError, GradientError, ShapeError
 from netbrew.ops._machine import Call, did_you_mean
 from netbrew.ops.kit import Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
+from netbrew.transforms._net_defs import free_inputs, results_of
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
 
 # The step and the tolerance.
@@ -50,7 +49,7 @@ def check_gradients(
     elif isinstance(op_or_net, OperatorDef):
         ends = differentiable_outputs(op_or_net)
     else:
-        ends = list(net.external_output) or _unread(net)
+        ends = results_of(net)
     case = GradientCase(net, widened(net, feeds), ends)
     if not case.differentiated:
         raise GradientError(f"there is nothing to check: no float input gets a gradient from {ends}")

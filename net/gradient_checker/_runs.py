@@ -9,10 +9,10 @@ import numpy as np
 
 from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name
 from netbrew.net.core._cloning import clone
-from netbrew.net.core._ssa import free_inputs
 from netbrew.ops._machine import as_tensor
 from netbrew.ops.kit import FLOATS, Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
+from netbrew.transforms._net_defs import free_inputs
 from netbrew.transforms.autodiff import GradientSlice
 
 Feeds: TypeAlias = dict[str, Any]

@@ -7,10 +7,10 @@ from typing import Any
 from netbrew.net import core
 from netbrew.net.core._blob import Blob, Blobs, as_list, name_of, renames_by_name
 from netbrew.net.core._cloning import clone
-from netbrew.net.core._ssa import NetLike, free_inputs, proto_of
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph, sites
+from netbrew.transforms._net_defs import NetLike, free_inputs, proto_of
 from netbrew.transforms.passes._inference import cut_down
 
 

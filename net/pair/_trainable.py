@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from netbrew.net import core
-from netbrew.net._runtime.predictor import _unread, as_pair
+from netbrew.net._runtime.predictor import as_pair
 from netbrew.net.core._blob import Blobs, as_list, name_of
-from netbrew.net.core._ssa import free_inputs, get_op_ids_in_path, get_ssa
+from netbrew.net.core._ssa import get_op_ids_in_path, get_ssa
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.initializers import ExternalInitializer
 from netbrew.net.modeling.parameter_info import ParameterTags
@@ -16,6 +16,7 @@ from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph
+from netbrew.transforms._net_defs import free_inputs, results_of
 from netbrew.transforms.passes._training import parameters_named, stop_needless_gradients
 from netbrew.transforms.shapes import infer_shapes
 
@@ -38,7 +39,7 @@ def to_trainable(
     is a parameter, but for the `inputs`: by default, the blobs that it only gives a placeholder.
     """
     init, predict = as_pair(init_net, predict_net)
-    ends = _names(outputs) or list(predict.external_output) or _unread(predict)
+    ends = _names(outputs) or results_of(predict)
     operators = _leading_to(predict, ends)
     tags, read = _layers.parameter_tags(operators), free_inputs(operators)
     makers = {blob: op for op in init.op for blob in op.output}

@@ -3,13 +3,12 @@
 from functools import partial
 from typing import Any, Protocol
 
-from netbrew.net._runtime.predictor import _unread
 from netbrew.net._runtime.workspace import as_net_def
 from netbrew.net.core._blob import Blob, Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
-from netbrew.net.core._ssa import free_inputs
 from netbrew.net.predictor import _fills, _layers
 from netbrew.proto import caffe2_pb2, quantized_type
+from netbrew.transforms._net_defs import free_inputs, results_of
 
 __all__ = ["Export", "add_tensor"]
 
@@ -47,7 +46,7 @@ def Export(workspace: _Blobs, net: object, params: Blobs) -> tuple[caffe2_pb2.Ne
     init = _fills.init_net(f"{predict.name}_init", parameters + valued, unvalued, partial(_fetch, workspace))
 
     predict.external_input[:] = inputs + parameters
-    predict.external_output[:] = list(predict.external_output) or _unread(predict)
+    predict.external_output[:] = results_of(predict)
     return init, predict
 
 

@@ -12,7 +12,6 @@ from netbrew.net import core, scope
 from netbrew.net._runtime.workspace import Workspace, as_net_def
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
-from netbrew.net.core._ssa import free_inputs
 from netbrew.net.predictor import predictor_py_utils as utils
 from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.net.predictor_constants import predictor_constants as keys
@@ -20,6 +19,7 @@ from netbrew.ops import BlobError
 from netbrew.proto import FormatError
 from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef
 from netbrew.proto.metanet_pb2 import MetaNetDef
+from netbrew.transforms._net_defs import free_inputs
 
 __all__ = [
     "PredictorExportMeta",

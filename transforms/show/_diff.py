@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from netbrew.transforms._net_defs import NetLike
 from netbrew.transforms.show._align import Alignment
-from netbrew.transforms.show._flow import Flow, NetLike, Step, Version
+from netbrew.transforms.show._flow import Flow, Step, Version
 from netbrew.transforms.show._listing import step_text
 from netbrew.transforms.show._text import abridged, name_text, names_text
 

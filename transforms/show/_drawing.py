@@ -5,8 +5,9 @@ from __future__ import annotations
 import html
 from typing import TYPE_CHECKING
 
+from netbrew.transforms._net_defs import NetLike, proto_of
 from netbrew.transforms.show._diff import Comparison
-from netbrew.transforms.show._flow import Flow, NetLike, Shapes, net_def_of
+from netbrew.transforms.show._flow import Flow, Shapes
 from netbrew.transforms.show._listing import listing
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def draw_diff(
 def notebook_html(net: NetLike) -> str:
     """A drawing if the net is small and Graphviz is there, and otherwise the listing."""
     frame = '<div style="max-height: 48em; overflow: auto">{}</div>'
-    if 0 < len(net_def_of(net).op) <= _MOST_DRAWN:
+    if 0 < len(proto_of(net).op) <= _MOST_DRAWN:
         try:
             svg = draw(net).render("svg").decode()
             return frame.format(svg[svg.index("<svg") :])

@@ -7,23 +7,18 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from netbrew import ops
 from netbrew.ops import Spec
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._nested import nested_names
+from netbrew.transforms._net_defs import NetLike, is_gradient, proto_of
 from netbrew.transforms._placeholders import fills_zeros, reads_weight
 from netbrew.transforms.shapes import infer_shapes
 from netbrew.transforms.show._settings import Setting, settings_of
 from netbrew.transforms.show._text import decoded, printable
 
-
-class HasProto(Protocol):
-    def Proto(self) -> caffe2_pb2.NetDef: ...
-
-
-NetLike: TypeAlias = caffe2_pb2.NetDef | HasProto
 Shapes: TypeAlias = Mapping[str, Spec | Iterable[int]]
 
 _PRODUCTS = re.compile(r"(Int8)?(Conv([123]D|Relu|Transpose)?|FC(Transposed|PerChannel)?|(Batch)?MatMul)(Gradient)?")
@@ -70,10 +65,10 @@ class Step:
 
     @property
     def is_gradient(self) -> bool:
-        """Old files mark no gradient operator, and Caffe2 never marks the one that fills a loss's gradient."""
+        """Caffe2 never marks the operator that fills a loss's gradient."""
         if self.type == "ConstantFill" and any(decoded(v.name).endswith("_autogen_grad") for v in self.outputs):
             return True
-        return self.op.is_gradient_op or (self.type.endswith("Gradient") and self.type != "StopGradient")
+        return is_gradient(self.op)
 
     @property
     def is_product(self) -> bool:
@@ -85,7 +80,7 @@ class Flow:
     """`init_net` gives the parameters and their shapes; for a model, it is the model's own unless another is given."""
 
     def __init__(self, net: NetLike, shapes: Shapes | None = None, init_net: NetLike | None = None) -> None:
-        self.net_def = net_def_of(net)
+        self.net_def = proto_of(net)
         self.steps: list[Step] = []
         self.inputs: dict[str, Version] = {}
         self.final: dict[str, Version] = {}
@@ -162,13 +157,6 @@ class Flow:
         fill, size = filled.writer.op, filled.spec.size
         is_blank = fills_zeros(fill) and (fill.type == "ConstantFill" or size == 1)
         return size == 0 or (is_blank and not _is_layer_parameter(version, filled.spec))
-
-
-def net_def_of(net: NetLike) -> caffe2_pb2.NetDef:
-    net_def = net.Proto() if hasattr(net, "Proto") else net
-    if not isinstance(net_def, caffe2_pb2.NetDef):
-        raise TypeError(f"expected a NetDef, a Net or a model, not a {type(net).__name__}")
-    return net_def
 
 
 def _as_spec(given: Spec | Iterable[int]) -> Spec:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from netbrew import ops
-from netbrew.transforms.show._flow import Flow, NetLike, Shapes, Step, Version
+from netbrew.transforms._net_defs import NetLike
+from netbrew.transforms.show._flow import Flow, Shapes, Step, Version
 from netbrew.transforms.show._text import abridged, counted, name_text, quoted, spec_text
 
 _MOST_BLOBS = 12

@@ -9,7 +9,8 @@ from dataclasses import astuple, dataclass
 
 from netbrew.ops import Spec
 from netbrew.ops.kit import OPAQUE
-from netbrew.transforms.show._flow import Flow, NetLike, Shapes, Step, Version
+from netbrew.transforms._net_defs import NetLike
+from netbrew.transforms.show._flow import Flow, Shapes, Step, Version
 from netbrew.transforms.show._text import counted, name_text, names_text, table
 
 _MOST_TYPES = 12

@@ -8,7 +8,6 @@ from typing import Any
 
 import onnx
 
-from netbrew.net._runtime.predictor import _unread
 from netbrew.net._runtime.workspace import as_net_def, blob_name
 from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._export.builder import Builder
@@ -16,6 +15,7 @@ from netbrew.net.onnx._export.sources import Sources
 from netbrew.net.onnx._export.walk import Scope, Walk
 from netbrew.net.onnx._export.writing import to_model
 from netbrew.ops import BlobError
+from netbrew.transforms._net_defs import results_of
 
 
 def export_model(
@@ -37,7 +37,7 @@ def export_model(
     init, net = as_net_def(init_net), as_net_def(predict_net)
     if isinstance(outputs, str):
         raise TypeError(f'outputs must be a list of names, as in ["{outputs}"]')
-    names = list(dict.fromkeys(net.external_output or _unread(net) if outputs is None else map(blob_name, outputs)))
+    names = list(dict.fromkeys(results_of(net) if outputs is None else map(blob_name, outputs)))
     if not names:
         raise BlobError("the net has no outputs to export")
     g = Builder()
