@@ -30,18 +30,22 @@ def StopImmediate() -> None:
 
 
 def IsImmediate() -> bool:
+    """Whether `StartImmediate` is in force."""
     return _workspace is not None
 
 
 def FeedImmediate(name: object, arr: Any, device_option: object = None) -> bool:
+    """`FeedBlob` for the workspace of immediate mode."""
     return _started().feed_blob(name, arr)
 
 
 def FetchImmediate(name: object) -> Any:
+    """`FetchBlob` for the workspace of immediate mode."""
     return _started().fetch_blob(name)
 
 
 def ImmediateBlobs() -> list[str]:
+    """The names of the blobs of immediate mode; none if it is off."""
     return list(_workspace.blobs) if _workspace else []
 
 

@@ -36,6 +36,7 @@ Body: TypeAlias = Net | ExecutionStep | Sequence[Net | ExecutionStep]
 
 
 def GetConditionBlobFromNet(condition_net: Net) -> BlobReference:
+    """A condition net's result, which is its last external output."""
     if not condition_net.external_outputs:
         raise ValueError(f'the condition net "{condition_net}" must declare its result with AddExternalOutput')
     return condition_net.external_outputs[-1]
@@ -82,14 +83,17 @@ def DoParallel(name: str, *nets_or_steps: Body) -> ExecutionStep:
 
 
 def For(name: str, nets_or_steps: Body, iter_num: int) -> ExecutionStep:
+    """A step that runs the body `iter_num` times."""
     return _step(name, "For", _listed(nets_or_steps), num_iter=iter_num)
 
 
 def While(name: str, condition_blob_or_net: Condition, nets_or_steps: Body) -> ExecutionStep:
+    """A step that runs the body for as long as the condition, tested before each turn, is true."""
     return _guarded(name, "While", condition_blob_or_net, "Not", after=nets_or_steps)
 
 
 def Until(name: str, condition_blob_or_net: Condition, nets_or_steps: Body) -> ExecutionStep:
+    """A step that runs the body for as long as the condition, tested before each turn, is false."""
     return _guarded(name, "Until", condition_blob_or_net, "Copy", after=nets_or_steps)
 
 
@@ -116,6 +120,7 @@ def SwitchNot(name: str, *conditions: Any) -> ExecutionStep:
 def If(
     name: str, condition_blob_or_net: Condition, true_nets_or_steps: Body, false_nets_or_steps: Body | None = None
 ) -> ExecutionStep:
+    """A step that runs the first body if the condition is true, and otherwise the second."""
     return _branches(name, condition_blob_or_net, true_nets_or_steps, false_nets_or_steps)
 
 

@@ -9,10 +9,12 @@ __all__ = ["Allreduce", "OnCPU", "OnGPU"]
 
 
 def OnGPU(gpu_id: int) -> caffe2_pb2.DeviceOption:
+    """The device option of a GPU. Operators that have it still run on the CPU."""
     return core.DeviceOption(caffe2_pb2.PROTO_CUDA, gpu_id)
 
 
 def OnCPU() -> caffe2_pb2.DeviceOption:
+    """The device option of the CPU."""
     return caffe2_pb2.DeviceOption(device_type=caffe2_pb2.PROTO_CPU)
 
 

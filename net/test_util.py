@@ -39,13 +39,16 @@ def randBlob(name: str, type: DTypeLike, *dims: int, offset: float = 0.0) -> Non
 
 
 def randBlobFloat32(name: str, *dims: int, offset: float = 0.0) -> None:
+    """`randBlob` for float32."""
     randBlob(name, np.float32, *dims, offset=offset)
 
 
 def randBlobsFloat32(names: Iterable[str], *dims: int, offset: float = 0.0) -> None:
+    """`randBlobFloat32` for each name."""
     for name in names:
         randBlobFloat32(name, *dims, offset=offset)
 
 
 def numOps(net: core.Net) -> int:
+    """How many operators the net has, without those of nested nets."""
     return len(net.Proto().op)

@@ -35,14 +35,17 @@ _MAX_GPUS = 16  # the length of Caffe2's statistics, which scripts slice
 
 
 def MakeArgument(key: str, value: Any) -> caffe2_pb2.Argument:
+    """Caffe2's name for `netbrew.proto.make_argument`."""
     return make_argument(key, value)
 
 
 def ArgsToDict(args: Iterable[caffe2_pb2.Argument]) -> dict[str, Any]:
+    """The arguments' values by name."""
     return {arg.name: argument_value(arg) for arg in args}
 
 
 def NumpyArrayToCaffe2Tensor(arr: NDArray[Any], name: str | None = None) -> caffe2_pb2.TensorProto:
+    """`netbrew.proto.numpy_to_tensor`, with a name for the tensor."""
     tensor = numpy_to_tensor(arr)
     if name:
         tensor.name = name
@@ -50,14 +53,17 @@ def NumpyArrayToCaffe2Tensor(arr: NDArray[Any], name: str | None = None) -> caff
 
 
 def Caffe2TensorToNumpyArray(tensor: caffe2_pb2.TensorProto) -> NDArray[Any]:
+    """Caffe2's name for `netbrew.proto.tensor_to_numpy`."""
     return tensor_to_numpy(tensor)
 
 
 def NHWC2NCHW(tensor: NDArray[Any]) -> NDArray[Any]:
+    """A view with the channels after the batch."""
     return np.moveaxis(tensor, -1, 1)
 
 
 def NCHW2NHWC(tensor: NDArray[Any]) -> NDArray[Any]:
+    """A view with the channels last."""
     return np.moveaxis(tensor, 1, -1)
 
 

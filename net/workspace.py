@@ -118,18 +118,22 @@ def FetchInt8BlobRealVal(name: object) -> Array:
 
 
 def FetchBlobs(names: Iterable[object]) -> list[Any]:
+    """`FetchBlob` for each name."""
     return [FetchBlob(name) for name in names]
 
 
 def HasBlob(name: object) -> bool:
+    """Whether the current workspace has the blob, with or without a value."""
     return Workspace.current.has_blob(name)
 
 
 def Blobs() -> list[str]:
+    """The names of the current workspace's blobs."""
     return list(Workspace.current.blobs)
 
 
 def CreateBlob(name: object) -> bool:
+    """Make a blob that holds nothing yet. One that exists is left as it is."""
     Workspace.current.create_blob(name)
     return True
 
@@ -208,20 +212,24 @@ def RunNet(name: object, num_iter: int = 1, allow_fail: bool = False) -> bool:
 
 
 def RunNetOnce(net: object) -> bool:
+    """Run a net without creating it. To run one often, `CreateNet` and `RunNet` are faster."""
     Workspace.current.run(as_net_def(net))
     return True
 
 
 def RunOperatorOnce(operator: caffe2_pb2.OperatorDef | bytes) -> bool:
+    """Run an OperatorDef, or its bytes, on the current workspace's blobs."""
     Workspace.current.run(caffe2_pb2.OperatorDef.FromString(operator) if isinstance(operator, bytes) else operator)
     return True
 
 
 def RunOperatorsOnce(operators: Iterable[caffe2_pb2.OperatorDef]) -> bool:
+    """`RunOperatorOnce` for each, in order."""
     return all(RunOperatorOnce(operator) for operator in operators)
 
 
 def RunOperatorMultiple(operator: caffe2_pb2.OperatorDef, num_runs: int) -> bool:
+    """`RunOperatorOnce`, `num_runs` times."""
     return RunOperatorsOnce([operator] * num_runs)
 
 
@@ -238,6 +246,7 @@ def RunPlan(plan_or_step: Any) -> bool:
 
 
 def Nets() -> list[str]:
+    """The names of the nets created in the current workspace."""
     return list(Workspace.current.nets)
 
 
@@ -293,14 +302,17 @@ _current_name = "default"
 
 
 def CurrentWorkspace() -> str:
+    """The current workspace's name."""
     return _current_name
 
 
 def Workspaces() -> list[str]:
+    """The names that `SwitchWorkspace` knows."""
     return list(_workspaces)
 
 
 def SwitchWorkspace(name: str, create_if_missing: bool | None = False) -> None:
+    """Make the named workspace the current one, for all threads."""
     global _current_name
     if name not in _workspaces:
         if not create_if_missing:
@@ -330,6 +342,7 @@ def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
 
 
 def RootFolder() -> str:
+    """Where operators' relative paths start."""
     return Workspace.current.root_folder
 
 
@@ -351,6 +364,7 @@ def GlobalInit(args: Sequence[str]) -> None:
 
 
 def RegisteredOperators() -> list[str]:
+    """All operator types, in alphabetical order."""
     return ops.operator_names()
 
 

@@ -166,16 +166,19 @@ def load_families(package: ModuleType) -> None:
 
 
 def find_operator(name: str) -> Operator:
+    """The definition of this type. If there is none, the OperatorError suggests the nearest name."""
     if name not in _registry:
         raise OperatorError(f'there is no operator "{name}"', did_you_mean(name, _registry))
     return _registry[name]
 
 
 def is_operator(name: str) -> bool:
+    """Whether this type is defined, by netbrew or by the user."""
     return name in _registry
 
 
 def operator_names() -> list[str]:
+    """All defined types, in alphabetical order."""
     return sorted(_registry)
 
 

@@ -47,10 +47,12 @@ class Refused(Sample):
 
 
 def uniform(shape: Shape, low: float, high: float, dtype: DTypeLike = np.float32) -> Draw:
+    """A sample's input, drawn evenly from `low` to `high`."""
     return lambda rng: rng.uniform(low, high, shape).astype(dtype)
 
 
 def positive(shape: Shape) -> Draw:
+    """A sample's input of float32 from 0.5 to 2."""
     return uniform(shape, 0.5, 2)
 
 

@@ -145,6 +145,7 @@ def is_among(dtype: DType, types: Types) -> bool:
 
 
 def type_name(dtype: DType) -> str:
+    """How messages name an element type."""
     if dtype.names and quantization_of(dtype):
         return f"quantized {dtype[0]} ({dtype.names[0]})"
     if dtype.names == ("quantized",):

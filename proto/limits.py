@@ -13,6 +13,7 @@ MAX_RANK = 32
 
 
 def check_size(nbytes: int, name: str, fix: str = "keep the weights in a minidb") -> None:
+    """Refuse a message of this many bytes if protobuf can't hold it. `name` starts the error."""
     if nbytes > MAX_BYTES:
         raise FormatError(f"{name}: {nbytes:,} bytes is over protobuf's limit of 2 GB; {fix}")
 
@@ -29,4 +30,5 @@ def check_nesting(net: NetDef, name: str, depth: int = 0) -> None:
 
 
 def too_deep(name: str) -> FormatError:
+    """The error for nets that nest beyond the limit."""
     return FormatError(f"{name} nests too deeply: the limit is {MAX_NESTING} levels of nets within nets")

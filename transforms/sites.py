@@ -42,6 +42,7 @@ def current() -> str:
 
 
 def assign(net_name: str, op_def: caffe2_pb2.OperatorDef, site: str) -> None:
+    """Give the operator this site, in place of the line that is running."""
     assign_all(net_name, [(op_def.type, op_def.input, op_def.output, site)])
 
 
@@ -67,10 +68,12 @@ def inherit(new_net_name: str, old_net_name: str) -> None:
 
 
 def site_of(net_def: caffe2_pb2.NetDef, index: int) -> str | None:
+    """`find` for the operator at this position."""
     return find(net_def.name, net_def.op[index])
 
 
 def find(net_name: str, op_def: caffe2_pb2.OperatorDef) -> str | None:
+    """Where the operator was added, if that is known. It goes by its type and blobs, never by its position."""
     key, inputs = (op_def.type, *op_def.output[:]), tuple(op_def.input[:])
     twins = _nets.get(net_name, {}).get(key, ()) if net_name else ()
     loose = _nets.get("", {}).get(key, ())

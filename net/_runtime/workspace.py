@@ -89,6 +89,7 @@ Workspace.current = Workspace()
 
 
 def blob_name(name: object) -> str:
+    """From a string, its bytes, or a BlobReference."""
     if isinstance(name, bytes):
         return name.decode()
     if isinstance(name, str) or hasattr(name, "GetUnscopedName"):
@@ -97,6 +98,7 @@ def blob_name(name: object) -> str:
 
 
 def net_name(net: object) -> str:
+    """From a name, a Net, a model, a NetDef or its bytes."""
     return net if isinstance(net, str) else str(net.Name()) if hasattr(net, "Name") else as_net_def(net).name
 
 

@@ -60,6 +60,7 @@ def Register(helper: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def has_helper(helper_or_helper_name: Layer | str) -> bool:
+    """Whether `brew` has a layer of this name, or of this function's name."""
     return getattr(helper_or_helper_name, "__name__", helper_or_helper_name) in _layers
 
 

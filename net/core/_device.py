@@ -28,6 +28,7 @@ def DeviceOption(
 
 
 def IsGPUDeviceType(device_type: int) -> bool:
+    """Whether it is CUDA or HIP."""
     return device_type in (caffe2_pb2.PROTO_CUDA, caffe2_pb2.PROTO_HIP)
 
 

@@ -14,6 +14,7 @@ from netbrew.transforms import sites
 
 
 def IsOperator(op_type: str) -> bool:
+    """Whether an operator of this type is defined, by netbrew or by the user."""
     return ops.is_operator(op_type)
 
 

@@ -112,11 +112,13 @@ def Parallelize(
 
 
 def Parallelize_CPU(*args: Any, **kwargs: Any) -> None:
+    """`Parallelize`, with replicas under "cpu_0/", "cpu_1/" and so on."""
     kwargs["cpu_device"] = True
     Parallelize(*args, **kwargs)
 
 
 def Parallelize_GPU(*args: Any, **kwargs: Any) -> None:
+    """`Parallelize`, with replicas under "gpu_0/", "gpu_1/" and so on. They still run on the CPU."""
     kwargs["cpu_device"] = False
     Parallelize(*args, **kwargs)
 

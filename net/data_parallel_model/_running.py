@@ -17,10 +17,12 @@ def RunInitNet(model: ModelHelper) -> None:
 
 
 def CreateNet(model: ModelHelper, overwrite: bool = False) -> None:
+    """Create the model's net in the current workspace."""
     workspace.CreateNet(model.net, overwrite=overwrite)
 
 
 def RunNet(model: ModelHelper, num_iterations: int) -> None:
+    """Run the model's net, once `RunInitNet` or `CreateNet` has created it."""
     workspace.RunNet(model.net, num_iterations)
 
 
@@ -63,6 +65,7 @@ def FinalizeAfterCheckpoint(model: ModelHelper, blobs: Iterable[Blob] | None = N
 
 
 def GetLearningRateBlobNames(model: ModelHelper) -> list[str]:
+    """The outputs of the model's LearningRate operators, on all devices."""
     return list(dict.fromkeys(op.output[0] for op in model.Proto().op if op.type == "LearningRate"))
 
 

@@ -13,10 +13,12 @@ from netbrew.net.eager._tensor import Tensor, wrap
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:
+    """A new tensor of zeros."""
     return _filled(shape, 0, dtype)
 
 
 def ones(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:
+    """A new tensor of ones."""
     return _filled(shape, 1, dtype)
 
 

@@ -138,6 +138,8 @@ class Embedding(Module):
 
 
 class Dropout(Module):
+    """In training, zeroes each element with probability `ratio` and scales the rest up. Otherwise it does nothing."""
+
     def __init__(self, ratio: float = 0.5) -> None:
         if not 0 <= ratio < 1:
             raise ValueError(f"Dropout: ratio must be at least 0 and below 1, not {ratio}")

@@ -10,6 +10,8 @@ __all__ = ["ParameterInfo", "ParameterTags"]
 
 
 class ParameterTags:
+    """The roles that `create_param` and `AddParameter` can give a parameter."""
+
     BIAS = "BIAS"
     WEIGHT = "WEIGHT"
     COMPUTED_PARAM = "COMPUTED_PARAM"  # updated by the forward pass, like a running mean, and not by an optimizer

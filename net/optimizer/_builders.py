@@ -99,6 +99,7 @@ def build_sgd(
     allow_lr_injection: bool = False,
     **kwargs: Any,
 ) -> SgdOptimizer:
+    """Add the updates of an `SgdOptimizer` to the model. Further keywords go to that class."""
     optimizer = SgdOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
 
@@ -110,11 +111,13 @@ def build_multi_precision_sgd(
     allow_lr_injection: bool = False,
     **kwargs: Any,
 ) -> MultiPrecisionSgdOptimizer:
+    """Add the updates of a `MultiPrecisionSgdOptimizer` to the model. Further keywords go to that class."""
     optimizer = MultiPrecisionSgdOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
 
 
 def build_fp16_sgd(model: ModelHelper, base_learning_rate: float, **kwargs: Any) -> NoReturn:
+    """Not supported: it raises an error that names the alternatives."""
     raise NotImplementedError(
         "build_fp16_sgd needs FP16MomentumSGDUpdate, an operator for GPUs only. Call add_weight_decay and then"
         " build_sgd, or build_multi_precision_sgd to keep float16 parameters."
@@ -128,6 +131,7 @@ def build_adam(
     allow_lr_injection: bool = False,
     **kwargs: Any,
 ) -> AdamOptimizer:
+    """Add the updates of an `AdamOptimizer` to the model. Further keywords go to that class."""
     optimizer = AdamOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
 
@@ -139,6 +143,7 @@ def build_rms_prop(
     allow_lr_injection: bool = False,
     **kwargs: Any,
 ) -> RmsPropOptimizer:
+    """Add the updates of an `RmsPropOptimizer` to the model. Further keywords go to that class."""
     optimizer = RmsPropOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
 
@@ -151,6 +156,7 @@ def build_adagrad(
     allow_lr_injection: bool = False,
     **kwargs: Any,
 ) -> AdagradOptimizer:
+    """Add the updates of an `AdagradOptimizer` to the model. Further keywords go to that class."""
     optimizer = AdagradOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, False, True, max_gradient_norm, allow_lr_injection, parameters)
 
@@ -163,9 +169,11 @@ def build_adadelta(
     allow_lr_injection: bool = False,
     **kwargs: Any,
 ) -> AdadeltaOptimizer:
+    """Add the updates of an `AdadeltaOptimizer` to the model. Further keywords go to that class."""
     optimizer = AdadeltaOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, False, True, max_gradient_norm, allow_lr_injection, parameters)
 
 
 def build_ftrl(model: ModelHelper, engine: str = "SIMD", **kwargs: Any) -> FtrlOptimizer:
+    """Add the updates of an `FtrlOptimizer` to the model. Further keywords go to that class."""
     return build(model, FtrlOptimizer(engine=engine, **kwargs))

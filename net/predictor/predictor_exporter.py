@@ -124,6 +124,7 @@ def _shape(export: PredictorExportMeta, workspace: Workspace, name: str) -> Sequ
 
 
 def set_model_info(meta_net_def: MetaNetDef, project_str: str, model_class_str: str, version: str) -> None:
+    """Fill in the description that is stored with the nets."""
     info = meta_net_def.modelInfo
     info.project, info.modelClass, info.version = project_str, model_class_str, version
 

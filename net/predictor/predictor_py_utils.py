@@ -48,19 +48,23 @@ def GetBlobs(meta_net_def: MetaNetDef, key: str) -> Any:
 
 
 def GetBlobsByTypePrefix(meta_net_def: MetaNetDef, blob_type_prefix: str) -> list[str]:
+    """The blobs of all the lists whose keys start with the prefix, each once."""
     lists = (entry.value for entry in meta_net_def.blobs if entry.key.startswith(blob_type_prefix))
     return list(dict.fromkeys(name for names in lists for name in names))
 
 
 def GetApplicationSpecificInfo(meta_net_def: MetaNetDef, key: str) -> Any:
+    """The text stored under this key, or None."""
     return _lookup(meta_net_def.applicationSpecificInfo, key)
 
 
 def AddNet(meta_net_def: MetaNetDef, net_name: str, net_def: NetDef) -> None:
+    """Store a copy of the net under this key."""
     meta_net_def.nets.add(key=net_name, value=net_def)
 
 
 def AddPlan(meta_net_def: MetaNetDef, plan_name: str, plan_def: PlanDef) -> None:
+    """Store a copy of the plan under this key."""
     meta_net_def.plans.add(key=plan_name, value=plan_def)
 
 
@@ -72,6 +76,7 @@ def AddBlobs(meta_net_def: MetaNetDef, blob_name: str, blob_def: Iterable[object
 
 
 def ReplaceBlobs(meta_net_def: MetaNetDef, blob_name: str, blob_def: Iterable[object]) -> None:
+    """Refill the existing list of blobs that has the key `blob_name`."""
     if (names := _lookup(meta_net_def.blobs, blob_name)) is None:
         raise KeyError(f'the MetaNetDef has no list of blobs "{blob_name}"')
     names[:] = _names(blob_def)

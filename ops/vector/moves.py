@@ -47,6 +47,7 @@ def copy(steps: Steps, source: Tensor | Array, target: Tensor) -> None:
 
 
 def fill(steps: Steps, target: Tensor, value: Any) -> None:
+    """Set every element to `value`, converted to the target's type."""
     bits = np.array(value).astype(target.dtype).view(f"i{target.dtype.itemsize}").item()
     steps.run(_fill, target.bits, bits)
 

@@ -55,6 +55,7 @@ class Finish:
 
 @inline
 def finished(total: Vec, finish: tuple[Any, ...], column: int, at: int, count: int) -> Vec:
+    """A vector of sums after a `Finish`. `at` is its place in C."""
     scale, bias, addend, low, high = finish
     if len(scale):
         total *= load(scale, column, count)
