@@ -7,19 +7,15 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, cast
 
 from netbrew.proto import caffe2_pb2
-from netbrew.proto.limits import check_nesting
 from netbrew.transforms import _writing, sites
 from netbrew.transforms._facts import Shapes
 from netbrew.transforms._graph import BY_A_PASS, UNREAD, Graph
+from netbrew.transforms._net_defs import HasProto, NetLike, proto_of
 from netbrew.transforms._structure import Audit, Outline
 from netbrew.transforms._values import GradientSlice, parts_of
 
 
-class Net(Protocol):
-    def Proto(self) -> caffe2_pb2.NetDef: ...
-
-
-class Model(Net, Protocol):
+class Model(HasProto, Protocol):
     """The part of a ModelHelper that transforms use."""
 
     net: Any
@@ -34,7 +30,7 @@ class Model(Net, Protocol):
     def AddParameter(self, param: str) -> None: ...
 
 
-Target: TypeAlias = caffe2_pb2.NetDef | Net | Model
+Target: TypeAlias = NetLike | Model
 
 
 class Subject:
@@ -45,17 +41,17 @@ class Subject:
         target: Target,
         shapes: Shapes | None = None,
         keep: Iterable[Any] = (),
-        init_net: caffe2_pb2.NetDef | Net | None = None,
+        init_net: NetLike | None = None,
         losses: Iterable[Any] = (),
         hook_arguments: Sequence[object] = (),
     ) -> None:
         self.target = target
         self.hook_arguments = hook_arguments
-        self.net_def = _proto_of(target, "the net")
+        self.net_def = proto_of(target)
         self.model = model = cast(Model, target) if hasattr(type(target), "InitProto") else None
         self.init_net = model.InitProto() if model else None
         if init_net is not None:
-            self.init_net = _proto_of(init_net, "init_net")
+            self.init_net = proto_of(init_net, "init_net")
         self.shapes = {str(name): shape for name, shape in (shapes or {}).items()}
         self.keep = names_of(keep)
         self.losses = names_of(losses) or (list(model._losses) if model else [])
@@ -121,8 +117,8 @@ class Subject:
         with _blaming(culprit):
             result = function(self.target, *arguments)
         # Any other result is an accident of the function's last line, such as a lambda's blob or a rule's report.
-        replacement = cast(Net, result).Proto() if hasattr(type(result), "Proto") else result
-        self.net_def = _proto_of(self.target, "the net")
+        replacement = cast(HasProto, result).Proto() if hasattr(type(result), "Proto") else result
+        self.net_def = proto_of(self.target)
         if isinstance(replacement, caffe2_pb2.NetDef) and replacement is not self.net_def:
             name = self.net_def.name
             sites.inherit(name, replacement.name)
@@ -173,14 +169,6 @@ def _blaming(culprit: str) -> Iterator[None]:
     except Exception as error:
         error.add_note(f"Raised in {culprit}. The nets are as they were before.")
         raise
-
-
-def _proto_of(net: object, role: str) -> caffe2_pb2.NetDef:
-    found = cast(Net, net).Proto() if hasattr(type(net), "Proto") else net
-    if not isinstance(found, caffe2_pb2.NetDef):
-        raise TypeError(f"{role} must be a NetDef, a Net or a model, not a {type(net).__name__}")
-    check_nesting(found, role)
-    return found
 
 
 def _by_name(gradients: dict[Any, Any]) -> dict[str, str | GradientSlice]:

@@ -13,8 +13,9 @@ from netbrew.proto import caffe2_pb2
 from netbrew.transforms._errors import TransformError
 from netbrew.transforms._facts import Shapes
 from netbrew.transforms._flow import growing
+from netbrew.transforms._net_defs import NetLike
 from netbrew.transforms._report import Miss, Report, Skip
-from netbrew.transforms._subject import Net, Subject, Target, names_of
+from netbrew.transforms._subject import Subject, Target, names_of
 from netbrew.transforms._verifier import Verifier
 
 _MAX_ROUNDS = 50
@@ -33,7 +34,7 @@ class Transform(abc.ABC):
         net_def: Target,
         shapes: Shapes | None = None,
         keep: Iterable[Any] = (),
-        init_net: caffe2_pb2.NetDef | Net | None = None,
+        init_net: NetLike | None = None,
         *,
         losses: Iterable[Any] = (),
         verify: bool = False,

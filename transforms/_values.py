@@ -15,6 +15,7 @@ from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
 from netbrew.transforms._arguments import Arguments
 from netbrew.transforms._errors import TransformError, UnknownShape
+from netbrew.transforms._net_defs import is_gradient
 
 if TYPE_CHECKING:
     from netbrew.transforms._graph import Graph
@@ -186,7 +187,7 @@ class Node:
 
     @property
     def is_gradient(self) -> bool:
-        return self.op.is_gradient_op or (self.type.endswith("Gradient") and self.type != "StopGradient")
+        return is_gradient(self.op)
 
     @functools.cached_property
     def site(self) -> str | None:
