@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import fnmatch
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
-from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
+from netbrew.transforms import Graph, Miss, TransformError, Value, graph_pass
 from netbrew.transforms._subject import names_of
 from netbrew.transforms.passes._quantize.calibration import Calibration
 from netbrew.transforms.passes._quantize.converting import Conversion
+from netbrew.transforms.passes._quantize.leaving import Wishes
 from netbrew.transforms.passes._quantize.planning import Plan
 from netbrew.transforms.passes._quantize.preparing import prepare
 from netbrew.transforms.passes._quantize.ranges import METHODS
@@ -35,7 +35,7 @@ def quantize(
     if ranges not in METHODS:
         raise TransformError(f"ranges must be one of {', '.join(map(repr, METHODS))}, not {ranges!r}")
     _require_inference(graph)
-    is_left = _matcher(graph, names_of(leave))
+    wishes = Wishes(graph, names_of(leave))
     example, batches = peek(samples)
     inputs = _input_names(graph, example)
     first = checked(example, inputs)
@@ -44,7 +44,7 @@ def quantize(
     float_bytes = _weight_bytes(graph.inputs.values())
 
     prepare(graph)
-    plan, runner = Plan(graph, is_left), Runner(graph)
+    plan, runner = Plan(graph, wishes.nodes()), Runner(graph)
     outputs = {name: graph[name] for name in graph.net_def.external_output if name in graph}
     calibration = Calibration(plan, outputs.values())
     for number, batch in enumerate(batches):
@@ -81,27 +81,6 @@ def _require_inference(graph: Graph) -> None:
     for node in graph:
         if node.is_gradient or (node.type in ("Dropout", "SpatialBN") and not node.args["is_test"]):
             raise TransformError(f'net "{graph.net_def.name}" isn\'t an inference net: {node} is for training', hint)
-
-
-def _matcher(graph: Graph, patterns: list[str]) -> Callable[[Node], bool]:
-    def labels(node: Node) -> list[str]:
-        return [node.type, node.op.name, *(value.name.removesuffix("_nhwc") for value in node.outputs[:1])]
-
-    def matches(pattern: str, names: list[str]) -> bool:
-        return pattern in names or bool(fnmatch.filter(names, pattern))
-
-    known = [label for node in graph for label in labels(node)]
-    for pattern in patterns:
-        if not matches(pattern, known):
-            raise BlobError(f'there is no layer "{pattern}" to leave in float', did_you_mean(pattern, known))
-    # Rewrites change types and outputs, but keep an operator's name.
-    named = {
-        node.op.name or node.output.name
-        for node in graph
-        if node.outputs and node.type in ("ConvRelu", "MatMul", "ReduceMean")
-        if any(matches(pattern, labels(node)) for pattern in patterns)
-    }
-    return lambda node: node.op.name in named or any(matches(pattern, labels(node)) for pattern in patterns)
 
 
 def _input_names(graph: Graph, example: Any) -> list[str]:

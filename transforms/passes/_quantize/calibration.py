@@ -11,6 +11,7 @@ from netbrew.ops.kit import Array, DType
 from netbrew.proto import dequantize, quantization_of
 from netbrew.transforms import Value
 from netbrew.transforms.passes._quantize.kinds import Role
+from netbrew.transforms.passes._quantize.moments import Moments
 from netbrew.transforms.passes._quantize.planning import Group, Plan
 from netbrew.transforms.passes._quantize.ranges import Histogram, type_for
 from netbrew.transforms.passes._quantize.running import Runner
@@ -24,40 +25,36 @@ class Calibration:
         steps = plan.steps.values()
         self._histograms = {group: Histogram() for group in dict.fromkeys(plan.groups.values())}
         self._watched = {value: seen for group, seen in self._histograms.items() for value in group.sources}
-        self._layer_inputs = {step.node.inputs[0] for step in steps if step.role is Role.LAYER}
+        self.moments = {step.node: Moments(step.node.type != "FC") for step in steps if step.role is Role.LAYER}
+        """Of each layer's input."""
         self._ids = {step.node.inputs[1] for step in steps if step.node.type == "Gather"}
         self._compared = {*outputs, *(step.result for step in steps)}
-        self._totals: dict[Value, tuple[Array, int]] = {}
         self._references: dict[Value, tuple[tuple[int, ...], Array]] = {}
+        self._seen: set[Value] = set()
         self.negative_ids: set[Value] = set()
 
     def observe(self, runner: Runner, batch: Batch, number: int) -> None:
         for value, array in runner.run(batch):
-            if value in self._watched:
+            if value in self._watched and array.size:
+                self._seen.add(value)
                 if not np.isfinite(array).all():
                     raise DataError(f'the float net gives NaN or infinity in "{value.name}" on batch {number}')
                 self._watched[value].add(array)
-            if value in self._layer_inputs and array.size:
-                total, count = self._totals.get(value, (np.zeros(array.shape[1:]), 0))
-                if total.shape == array.shape[1:]:  # images of the first size stand for all
-                    self._totals[value] = total + array.sum(0, np.float64), count + len(array)
+            for reader in value.readers:
+                if reader in self.moments and reader.inputs[0] is value:
+                    self.moments[reader].add(array)
             if value in self._ids and (array < 0).any():
                 self.negative_ids.add(value)
             if value in self._compared and not number and getattr(array, "dtype", None) == np.float32:
                 self._references[value] = array.shape, _some_of(array)
 
     def type_of(self, group: Group, method: str) -> DType | None:
-        """None if the samples showed nothing but zeros."""
+        """None if the samples showed nothing but zeros, or nothing at all of one of its tensors."""
+        if not self._seen.issuperset(group.sources):
+            return None
         # The largest scores are the ones that matter, so they are never clipped.
         is_scores = any(v.is_kept or any(reader.type == "Softmax" for reader in v.readers) for v in group.members)
         return type_for(self._histograms[group], "minmax" if is_scores else method)
-
-    def mean(self, value: Value) -> Array | None:
-        """A layer's average input, as a batch of one."""
-        if value not in self._totals:
-            return None
-        total, count = self._totals[value]
-        return np.asarray(total[None] / count, np.float32)
 
     def error(self, value: Value, array: Array) -> float | None:
         """How far the array is from what the value held for the first batch."""

@@ -15,10 +15,11 @@ from netbrew.transforms import Builder, Graph, Node, Value
 from netbrew.transforms._facts import current_op
 from netbrew.transforms.passes._quantize.calibration import Calibration, relative_error
 from netbrew.transforms.passes._quantize.kinds import KINDS, Role, limits_of, operands
+from netbrew.transforms.passes._quantize.moments import Moments
 from netbrew.transforms.passes._quantize.planning import Plan, Step
 from netbrew.transforms.passes._quantize.preparing import with_last_axis
 from netbrew.transforms.passes._quantize.running import Runner
-from netbrew.transforms.passes._quantize.weights import Weights
+from netbrew.transforms.passes._quantize.weights import Covariances, Weights
 
 _WITH_RELU = {"Int8Add", "Int8AveragePool", "Int8Conv", "Int8Sum"}
 # What Caffe2 takes for an input's scale, times the weights' if there are any, over the output's.
@@ -90,18 +91,20 @@ class Conversion:
         self.results[step.result] = self._integers[step.result] = result
 
     def _parameters(self, op: Builder, node: Node, input_scale: float, output_scale: float) -> list[Value]:
-        x, w, *b = node.inputs
+        _, w, *b = node.inputs
         floats, is_transposed = self._finite(w), node.type == "ConvTranspose"
         bias = self._finite(b[0]).ravel() if b else np.zeros(floats.shape[-1 if is_transposed else 0], np.float32)
-        weights = Weights.of(floats, bias, input_scale, self._per_channel and not is_transposed)
+        moments = self._calibration.moments[node]
+        weights = Weights.of(
+            floats, bias, input_scale, self._per_channel and not is_transposed, _related(node, moments)
+        )
         if weights.factors is None:
             _require_ratios([input_scale * weights.scale], output_scale, _LAYER_RATIOS)
 
         # Rounding the weights shifts each channel's mean, by what the layer makes of its mean input with their errors.
         rounded = weights.real()
-        if (mean := self._calibration.mean(x)) is not None:
-            (shift,) = ops.evaluate(current_op(node), [mean, rounded - floats, *[np.zeros_like(bias)] * len(b)])
-            bias = bias - shift.reshape(-1, len(bias)).mean(0)
+        (shift,) = ops.evaluate(current_op(node), [moments.mean(), rounded - floats, *[np.zeros_like(bias)] * len(b)])
+        bias = bias - shift.reshape(-1, len(bias)).mean(0)
         self.weight_errors[node] = relative_error(rounded, floats)
 
         key, stem = (w, weights.scale, None if weights.factors is None else weights.factors.tobytes()), node.op.name
@@ -150,6 +153,17 @@ class Conversion:
         if not np.isfinite(array).all():
             raise _Unfit(f'"{weight.name}" has NaN or infinity')
         return array
+
+
+def _related(node: Node, moments: Moments) -> Covariances:
+    """A shared weight is rounded plainly, so that all its layers can share the integers too."""
+    w = node.inputs[1]
+    if node.type == "ConvTranspose" or len(w.readers) > 1:
+        return Covariances()
+    if node.type == "FC":
+        return Covariances(channels=moments.channel_covariance())
+    taps = moments.tap_covariance(w.shape[1], w.shape[2], node.args["dilation"])
+    return Covariances(taps, moments.channel_covariance() if node.args["group"] == 1 else None)
 
 
 def _require_ratios(scales: list[float], output_scale: float, limits: tuple[float, float]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from netbrew.transforms import Graph, Node, UnknownShape, Value
@@ -38,12 +37,12 @@ class Group:
 
 
 class Plan:
-    def __init__(self, graph: Graph, is_left: Callable[[Node], bool]) -> None:
+    def __init__(self, graph: Graph, left: set[Node]) -> None:
         self.steps: dict[Node, Step] = {}
         self.reasons: dict[Node, str] = {}
         """Why each of the other operators stays in float."""
         self.groups: dict[Value, Group] = {}
-        self._is_left = is_left
+        self._left = left
         self._grow(graph)
         self._trim()
         for step in list(self.steps.values()):
@@ -57,7 +56,7 @@ class Plan:
             self.reasons[step.activation] = "its input is float"
 
     def _obstacle(self, node: Node) -> str | None:
-        if self._is_left(node):
+        if node in self._left:
             return "it is named in leave"
         if node.type in ("Sigmoid", "Softmax"):
             return "256 levels are too few for probabilities"
@@ -85,13 +84,16 @@ class Plan:
                 self.reasons[node] = obstacle
                 continue
             self.steps[node] = step = Step(node)
-            if step.role in (Role.LAYER, Role.ARITHMETIC) and not node.output.is_kept:
-                reader, *others = node.output.readers or [None]
-                if reader and not others and limits_of(reader) and not self._is_left(reader):
-                    step.activation = reader
-                    fused.add(reader)
+            if step.role in (Role.LAYER, Role.ARITHMETIC) and (activation := self._activation(node.output)):
+                step.activation = activation
+                fused.add(activation)
             if step.role is not Role.LOOKUP:
                 made.add(step.result)
+
+    def _activation(self, value: Value) -> Node | None:
+        readers = value.readers
+        is_alone = len(readers) == 1 and not value.is_kept
+        return readers[0] if is_alone and limits_of(readers[0]) and readers[0] not in self._left else None
 
     def _trim(self) -> None:
         """A region ends at its last layer, since to go on would only round once more."""

@@ -18,11 +18,8 @@ from netbrew.transforms.passes._weights import tidy_weights
 
 
 def prepare(graph: Graph) -> None:
-    """Each operator gets a name, by default its output's, which stays with it through these rewrites."""
+    """What stands for an operator afterwards has that operator's name."""
     _settle_outputs(graph)
-    for node in graph:
-        if node.outputs and not node.op.name:
-            node.op.name = node.output.name
     fold_constants.function(graph)
     _rewrite(graph, _BEFORE_FOLDING)
     fold_batch_norm.function(graph)
@@ -42,7 +39,7 @@ def _settle_outputs(graph: Graph) -> None:
     unread = [value for node in graph for value in node.outputs if value.is_kept and not value.readers]
     by_products = [value for value in unread if value.producer and value is not value.producer.output]
     graph.release(*(value for value in by_products if graph.kept[value.name] == UNREAD))
-    if not graph.net_def.external_output:
+    if not graph.net_def.external_output and not any(node.effects for node in graph):  # nested nets may make some too
         graph.net_def.external_output.extend(value.name for value in unread if value not in by_products)
 
 
@@ -88,7 +85,7 @@ def _to_pool(op: Builder, node: Node) -> Value | None:
 
 def _to_fc(op: Builder, node: Node) -> Value | None:
     x, w, *others = node.inputs
-    if others or not w.is_constant or (x.ndim, w.ndim, w.dtype) != (2, 2, np.float32):
+    if others or not w.is_constant or (x.ndim, w.ndim) != (2, 2) or w.dtype != np.float32:
         return None
     if node.args.effective().keys() - {"trans_b"}:
         return None

@@ -24,12 +24,10 @@ class Histogram:
 
     def __init__(self) -> None:
         self.low = self.high = 0.0  # zero always has a level, as padding needs it
-        self.size = 0
         self._counts = np.zeros(_BINS, np.int64)
 
     def add(self, values: Array) -> None:
         self.low, self.high = float(values.min(initial=self.low)), float(values.max(initial=self.high))
-        self.size += values.size
         self._counts += np.bincount(values.ravel().view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
 
     def bins(self) -> tuple[Array, Array]:

@@ -34,7 +34,7 @@ class Runner:
         return self._weights[value]
 
     def run(self, batch: Batch) -> Iterator[tuple[Value, Any]]:
-        """Each value with its contents, which are held only until their last reader has run.
+        """Each value with its contents, once its last reader has run and so has checked it. It is then let go.
 
         Operators that have nested nets, use files or are unknown don't run, nor does what depends on them.
         """
@@ -42,16 +42,13 @@ class Runner:
         live = {
             value: batch[name] if name in batch else self.weight(value)
             for name, value in graph.inputs.items()
-            if value.is_used
+            if value.readers
         }
-        yield from list(live.items())
         last_reader = {value: node for node in graph for value in node.reads}
         for node in graph:
             if is_run(node.op) and all(value in live for value in node.inputs):
                 results = ops.evaluate(current_op(node), [live[value] for value in node.inputs])
-                for value, result in zip(node.outputs, results, strict=False):
-                    live[value] = result
-                    yield value, result
+                live.update(zip(node.outputs, results, strict=False))
             for value in (*node.reads, *node.outputs):
-                if last_reader.get(value, node) is node:
-                    live.pop(value, None)
+                if last_reader.get(value, node) is node and value in live:
+                    yield value, live.pop(value)

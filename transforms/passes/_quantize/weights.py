@@ -14,23 +14,30 @@ _BIAS_REACH = 2.0**30  # half of int32's, which leaves room for the sums
 _LEAST_SCALE = 1e-20
 
 
+class Covariances(NamedTuple):
+    """Of a layer's inputs, between the taps of its window and between the channels. None stands for unrelated ones."""
+
+    taps: Array | None = None
+    channels: Array | None = None
+
+
 class Weights(NamedTuple):
     levels: Array
     scale: float
     factors: Array | None  # by which each output channel's scale differs from that
 
     @staticmethod
-    def of(w: Array, bias: Array, input_scale: float, per_channel: bool) -> Weights:
+    def of(w: Array, bias: Array, input_scale: float, per_channel: bool, inputs: Covariances) -> Weights:
         """With `per_channel`, the output channels are the first axis of w."""
-        rows = w.reshape(len(w), -1)
+        rows = w.reshape(len(w), -1, w.shape[-1])
         least = np.maximum(np.abs(bias, dtype=np.float64) / (input_scale * _BIAS_REACH), _LEAST_SCALE)
-        reach = np.abs(rows).max(1).astype(np.float64) / _REACH
-        scale = float(np.float32(max(reach.max(), least.max())))
-        factors = (
-            (np.maximum(np.maximum(reach, least) / scale, _LEAST_SCALE)).astype(np.float32) if per_channel else None
-        )
-        scaled = rows if factors is None else rows / factors[:, None].astype(np.float64)
-        return Weights(quantize(scaled.reshape(w.shape), quantized_type(scale, _ZERO_POINT)), scale, factors)
+        reach = np.abs(rows).max((1, 2)).astype(np.float64) / _REACH
+        scale, factors = float(np.float32(max(reach.max(), least.max()))), None
+        if per_channel:
+            factors = np.maximum(np.maximum(reach, least) / scale, _LEAST_SCALE).astype(np.float32)
+            rows = rows / factors[:, None, None]
+        levels = (_rounded(rows / scale, inputs) + _ZERO_POINT).astype(np.uint8, order="C").reshape(w.shape)
+        return Weights(levels.view(quantized_type(scale, _ZERO_POINT)), scale, factors)
 
     def real(self) -> Array:
         """The floats that they stand for."""
@@ -40,3 +47,35 @@ class Weights(NamedTuple):
     def bias(self, values: Array, input_scale: float) -> Array:
         scaled = values if self.factors is None else values / self.factors.astype(np.float64)
         return quantize(scaled, quantized_type(input_scale * self.scale, 0, np.int32))
+
+
+def _rounded(steps: Array, inputs: Covariances) -> Array:
+    """Round (units, taps, channels) in turn. Those still to come make up for each error, as far as their inputs can.
+
+    This is the least-squares step of GPTQ, for a covariance that is the Kronecker product of the two.
+    """
+    wanted = steps.transpose(1, 2, 0).copy()
+    over_taps, over_channels = (None if each is None else _feedback(each) for each in inputs)
+    for tap, plane in enumerate(wanted):
+        before = plane.copy()
+        if over_channels is None:
+            plane[:] = _nearest(plane)
+        else:
+            errors = np.empty_like(plane)
+            for channel, shares in enumerate(over_channels):
+                target = plane[channel] - shares[:channel] @ errors[:channel]
+                plane[channel] = _nearest(target)
+                errors[channel] = target - plane[channel]
+        if over_taps is not None:
+            wanted[tap + 1 :] -= over_taps[tap + 1 :, tap, None, None] * (before - plane)
+    return wanted.transpose(2, 0, 1)
+
+
+def _feedback(covariance: Array) -> Array:
+    """Row i has the share of each earlier weight's error that is taken off weight i."""
+    lower = np.linalg.cholesky(np.linalg.inv(covariance))
+    return np.asarray(lower / lower.diagonal(), np.float32)
+
+
+def _nearest(steps: Array) -> Array:
+    return np.asarray(np.rint(steps).clip(-_REACH, _REACH))
