@@ -77,7 +77,8 @@ class _Finder:
                 self._put(members, Separable(*(Chain(*self._calls_at(free.pop(each))) for each in firsts)))
 
     def attention(self, softmax: int) -> None:
-        mix, slot = self._reader(softmax) or (softmax, 0)
+        repairs = self._follower(softmax, "ReplaceNaN")  # of rows that are all masked
+        mix, slot = self._reader((repairs or [softmax])[0]) or (softmax, 0)
         if not self._is(mix, "BatchMatMul") or slot != 0:
             return
         masks = self._feeders(softmax, 0, "Add")[:1]
@@ -88,10 +89,10 @@ class _Finder:
                 break
         else:
             return
-        core = [*score, *scales, *masks, softmax, mix]
+        core = [*score, *scales, *masks, softmax, *repairs, mix]
         operands = [self._feeders(*read, "Transpose", "Scale") for read in ((score[0], 0), (score[0], 1))]
         operands.append(self._feeders(mix, 1, "Transpose"))
-        result = [found[0]] if (found := self._reader(mix)) and self._is(found[0], "Transpose") else []
+        result = self._follower(mix, "Transpose")
         for members in sorted(itertools.chain(core, result, *operands)), sorted(core):
             if self._can_wait(members):
                 self._put(members, Attention(*self._calls_at(members)))
@@ -105,6 +106,10 @@ class _Finder:
             return None
         slots = [slot for slot, read in enumerate(readers[0].inputs) if read is value]
         return (readers[0].index or 0, slots[0]) if len(slots) == 1 else None
+
+    def _follower(self, index: int, type: str) -> list[int]:
+        """The only reader of this operator's output, if there is one of this type."""
+        return [found[0]] if (found := self._reader(index)) and self._is(found[0], type) else []
 
     def _feeders(self, index: int, slot: int, *types: str) -> list[int]:
         """The run of operators of these types that leads to this input and nowhere else, the nearest first."""

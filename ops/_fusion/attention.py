@@ -57,7 +57,7 @@ class _View(NamedTuple):
 
 
 class Attention(Group):
-    """BatchMatMul, any Scales, perhaps an Add of a mask, Softmax and BatchMatMul.
+    """BatchMatMul, any Scales, perhaps an Add of a mask, Softmax, perhaps ReplaceNaN, and BatchMatMul.
 
     Transposes and Scales may come before the three operands, and a Transpose after the result.
     """
@@ -87,7 +87,8 @@ class Attention(Group):
         factor, mask = self._weighing(inputs, flow, scores)
         if mix["trans_a"] or V.factor != 1 or Y.shape[:-2] != scores.shape[:-2]:
             raise Unsuited
-        _attend(steps, Q._replace(factor=Q.factor * K.factor * factor), K, V, mask, Y)
+        repair = next((call for call in self.calls if call.operator.name == "ReplaceNaN"), None)
+        _attend(steps, Q._replace(factor=Q.factor * K.factor * factor), K, V, mask, repair, Y)
 
     def _operand(self, inputs: Sequence[Tensor], source: int | tuple[int, int]) -> _View:
         if isinstance(source, int):
@@ -121,8 +122,8 @@ def _mask(tensor: Tensor, shape: Shape, scores: Shape) -> _View:
     return _View.of(tensor.reshape(*shape))
 
 
-def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, Y: _View) -> None:
-    """Y = softmax(factor Q K + mask) V, where Q has the factor."""
+def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repair: Call | None, Y: _View) -> None:
+    """Y = repair(softmax(factor Q K + mask)) V, where Q has the factor."""
     batch, (queries, depth), (keys, width) = Y.shape[:-2], Q.shape[-2:], V.shape[-2:]
     by_query = mask is not None and mask.shape[-2] > 1
     with steps.derived_from():
@@ -137,6 +138,8 @@ def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, Y: _
         loops = [Loop(rows, a=q_down, c=keys)], [Loop(depth, a=q_across, b=k_down)], Loop(keys, b=k_across, c=1)
         Product(q, k, scores, *loops).lower(steps, finish)
         softmax_rows(steps, scores, scores)
+        if repair:
+            repair.lower(steps, [scores], [scores])
         loops = [Loop(rows, a=keys, c=y_down)], [Loop(keys, a=1, b=v_down)], Loop(width, b=v_across, c=y_across)
         Product(scores, v, y, *loops).lower(steps)
 

@@ -69,6 +69,14 @@ def test_attention_on_transposed_operands(axes):
     assert run_in_bands(net, {"q": (3, 5, 21), "k": (3, 19, 5), "v": (3, 18, 19)}) == 1
 
 
+def test_attention_that_zeroes_its_masked_rows():
+    net = core.Net("masked")
+    mask = net.GivenTensorFill([], "mask", shape=[2, 3], values=[0, -np.inf, 0, *[-np.inf] * 3])
+    weights = net.Softmax(net.Add([net.BatchMatMul(["q", "k"], "scores"), mask], "scores"), "weights", axis=2)
+    net.BatchMatMul([net.ReplaceNaN(weights, weights), "v"], "y")
+    assert run_in_bands(net, {"q": (4, 2, 5), "k": (4, 5, 3), "v": (4, 3, 6)}) == 1
+
+
 def test_what_is_not_attention_runs_apart():
     shapes = {"q": (2, 5, 3, 4), "k": (2, 6, 3, 4), "v": (2, 6, 3, 7), "mask": (6,)}
     assert run_in_bands(encoder_attention(axis=2), shapes) == 0
