@@ -76,6 +76,8 @@ class Call:
         labelled = self.check_types(inputs)
         result = call_by_name(self.operator.rule, self._named | self.operator.inputs.bind(labelled))
         specs = [result] if isinstance(result, Spec) else list(result or ())
+        if (result is None and self.outputs) or not all(isinstance(spec, Spec) for spec in specs):
+            raise OperatorError(f"its shape rule returned {result!r}", "Return a Spec for each output, as X.like() is.")
         if len(specs) < len(self.outputs):
             raise OperatorError(f"has {len(self.outputs)} outputs, but gives {len(specs)} for these inputs")
         specs = self._labelled(specs, self.output_slots, self.outputs)
@@ -122,7 +124,7 @@ class Call:
                 raise OperatorError(f"its kernel asks for {', '.join(sorted(missing))}, which the operator lacks")
             steps.run(operator.kernel, *(named[name] for name in operator.kernel.parameters))
         else:
-            raise OperatorError("has no kernel")
+            raise OperatorError("has no kernel", "Give its definition one of kernel=, lower= and host=.")
 
     def apply(self, function: Callable[..., Any], inputs: Sequence[Any], **more: Any) -> list[Any]:
         """The results of a host function or a reference, for the inputs' contents."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, Unpack
 
-from netbrew.ops._errors import ShapeError
+from netbrew.ops._errors import OperatorError, ShapeError
 from netbrew.ops._gradient import GradientOp
 from netbrew.ops._operator import Operator, Options, register
 from netbrew.ops._slots import Slots, call_by_name
@@ -19,6 +19,10 @@ def gradient_operator(forward: Operator, reads: str, writes: str, **options: Unp
     the forward rule then vouches for those, outputs and their gradients must match its results, and `dX` is like `X`.
     """
     inputs, outputs = Slots.parse(reads), Slots.parse(writes)
+    needed = [*forward.inputs.names[: forward.inputs.least], *(name[1:] for name in outputs.names)]
+    for name in (name for name in needed if name not in inputs):
+        hint = f"For one that doesn't, define it with @operator, and give {forward.name} a GradientOp as its gradient."
+        raise OperatorError(f"the gradient of {forward.name} must read {name}, since its shapes follow from that", hint)
 
     def rule(*specs: Spec | None, **arguments: Any) -> list[Spec]:
         named = inputs.bind(specs)

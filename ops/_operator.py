@@ -6,13 +6,15 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from netbrew.ops._arguments import Parameter, parameters_of
-from netbrew.ops._errors import OperatorError, did_you_mean
+from netbrew.ops._errors import ArgumentWarning, OperatorError, did_you_mean
+from netbrew.ops._frames import user_frame
 from netbrew.ops._gradient import GradientOp
 from netbrew.ops._native.kernel import Kernel
 from netbrew.ops._nesting import Nesting
@@ -110,6 +112,27 @@ class Operator:
     def argument_names(self) -> frozenset[str]:
         return frozenset(leaf.argument for parameter in self.arguments for leaf in parameter.leaves())
 
+    def mistakes(self) -> Iterator[str]:
+        """What is amiss in the definition, and would otherwise pass unnoticed or fail far from here."""
+        for p in inspect.signature(self.rule).parameters.values():
+            if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is not None and p.default is not p.empty:
+                yield f"{p.name} is an input, so its default is ignored. Put a * before the rule's arguments."
+        if not isinstance(self.outputs, str):
+            return
+        inputs, outputs = self.inputs, Slots.parse(self.outputs)
+        typed = " ".join(self.types).split() if isinstance(self.types, Mapping) else inputs.names
+        mentions = [
+            ("types", () if set(typed) >= set(inputs.names) else typed, [inputs]),  # several may share one table
+            ("inplace", self.inplace, [outputs]),
+            ("inplace", self.inplace.values(), [inputs]),
+            ("images", [self.images], [inputs, outputs]),
+            ("constants", [self.constants], [outputs]),
+        ]
+        for option, texts, slots in mentions:
+            for name in " ".join(texts).split():
+                if not any(name in each for each in slots):
+                    yield f"{option} names {name}, which is not among {', '.join(map(str, slots))}."
+
     def lowering(self, function: F) -> F:
         """Decorator that sets `lower`."""
         self.lower = function
@@ -141,9 +164,17 @@ def operator(name: str = "", doc: str = "", **options: Unpack[Options]) -> Calla
     The rule gets a Spec for each input. It returns the outputs' Specs, or raises ShapeError for what the kernels can't
     take. Its name and docstring are the operator's, unless `name` and `doc` are given.
     """
+    if not isinstance(name, str):
+        raise TypeError("operator takes its options in parentheses, as in @operator(kernel=...)")
+    for option in options.keys() - Options.__optional_keys__:
+        raise TypeError(f'operator has no option "{option}". {did_you_mean(option, Options.__optional_keys__)}'.strip())
 
     def define(rule: Function) -> Operator:
-        return register(Operator(name or rule.__name__, rule, doc=doc or inspect.getdoc(rule) or "", **options))
+        definition = Operator(name or rule.__name__, rule, doc=doc or inspect.getdoc(rule) or "", **options)
+        if _built_in:  # the tests check netbrew's own, which spares each import the time
+            for mistake in definition.mistakes():
+                warnings.warn(f"{definition.name}: {mistake}", ArgumentWarning, stacklevel=user_frame()[1])
+        return register(definition)
 
     return define
 

@@ -56,6 +56,9 @@ class Slots:
         named = dict.fromkeys(self.names) | dict(zip(self.names, values, strict=False))
         return {**named, self.rest: list(values[len(self.names) :])} if self.rest else named
 
+    def __contains__(self, name: str) -> bool:
+        return name in self.names or name.partition("[")[0] == self.rest
+
     def __str__(self) -> str:
         names = [name + "?" * (index >= self.least) for index, name in enumerate(self.names)]
         return ", ".join([*names, f"*{self.rest}"] if self.rest else names)

@@ -92,6 +92,8 @@ class Graph(Flow):
 
     def find(self, *types: str, name: str | None = None) -> Iterator[Node]:
         """The operators of any of these types. `name` is an output's or the operator's own, and may have wildcards."""
+        if not all(isinstance(type, str) for type in types):
+            raise TypeError('find takes each type as an argument of its own, as in graph.find("Conv", "FC")')
         for node in self:
             if not types or node.type in types:
                 names = () if name is None else (node.op.name, *(value.name for value in node.outputs))

@@ -9,7 +9,7 @@ import pytest
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.ops import _operator, reference
-from netbrew.ops.kit import Spec, operator
+from netbrew.ops.kit import FLOATS, Spec, gradient_operator, operator
 
 ROOT = Path(__file__).parents[2]
 SOURCE = """
@@ -55,3 +55,42 @@ def test_a_name_of_netbrews_is_refused():
 
     with pytest.raises(ops.OperatorError, match="already an operator"):
         operator()(Relu)
+
+
+def Same(X: Spec):
+    return X.like()
+
+
+@pytest.mark.parametrize(
+    "options", [{"types": {"x": FLOATS}}, {"inplace": {"y": "X"}}, {"inplace": {"Y": "x"}}, {"constants": "X"}], ids=str
+)
+def test_a_misspelt_name_in_an_option_gets_a_warning_at_the_definition(options):
+    with pytest.warns(ops.ArgumentWarning, match=f"Same: {next(iter(options))} names ., which is not") as caught:
+        operator(**options)(Same)
+    assert caught[0].filename == __file__
+
+
+def test_an_argument_that_is_written_like_an_input_gets_a_warning():
+    with pytest.warns(ops.ArgumentWarning, match="alpha is an input"):
+        operator("Leaky")(lambda X, alpha=0.1: X.like())
+
+
+def test_netbrews_own_definitions_have_no_such_mistakes():
+    built_in = map(ops.find_operator, sorted(_operator._built_in))
+    assert [(each.name, mistake) for each in built_in for mistake in each.mistakes()] == []
+
+
+def test_a_definition_that_cannot_work_is_refused():
+    with pytest.raises(TypeError, match="in parentheses"):
+        operator(Same)
+    with pytest.raises(TypeError, match=r'no option "kernal"\. Did you mean "kernel"'):
+        operator(kernal=None)
+    with pytest.raises(ops.OperatorError, match="gradient of Same must read X"):
+        gradient_operator(operator()(Same), reads="Y dY", writes="dX")
+
+
+@pytest.mark.parametrize("rule", [lambda X: X.shape, lambda X: None])
+def test_a_rule_must_return_specs(rule):
+    operator("Shapeless")(rule)
+    with pytest.raises(ops.OperatorError, match="Return a Spec for each output"):
+        ops.evaluate(core.CreateOperator("Shapeless", "x", "y"), [np.zeros(3, np.float32)])
