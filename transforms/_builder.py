@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netbrew import ops
+from netbrew.ops._families.fill.given import GIVEN_FILLS
 from netbrew.ops._families.int8.conversion import fill_for
 from netbrew.proto import caffe2_pb2, data_type_of, quantization_of
 from netbrew.transforms._arguments import Arguments
@@ -21,14 +22,6 @@ if TYPE_CHECKING:
     from netbrew.transforms._graph import Graph
 
 Outputs: TypeAlias = int | str | Sequence[str] | None
-
-_FILLS = {
-    "bool": "GivenTensorBoolFill",
-    "int32": "GivenTensorIntFill",
-    "int64": "GivenTensorInt64Fill",
-    "float32": "GivenTensorFill",
-    "float64": "GivenTensorDoubleFill",
-}
 
 
 class Builder:
@@ -94,8 +87,10 @@ class Builder:
         data = np.asarray(array)
         if data.dtype == np.float64 and not isinstance(array, np.ndarray | np.generic):
             data = data.astype(np.float32)
-        if data.dtype.name in _FILLS:
-            value: Value = self.init.add(_FILLS[data.dtype.name], outputs=name, shape=data.shape, values=data.ravel())
+        if data.dtype.name in GIVEN_FILLS:
+            value: Value = self.init.add(
+                GIVEN_FILLS[data.dtype.name], outputs=name, shape=data.shape, values=data.ravel()
+            )
         elif quantization_of(data.dtype):
             fill, arguments = fill_for(data)
             value = self.init.add(fill, outputs=name, **arguments)

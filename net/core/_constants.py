@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from netbrew.ops._families.fill.given import GIVEN_FILLS
 from netbrew.proto import caffe2_pb2
 from netbrew.proto._arrays import plain_array
 
@@ -27,16 +28,6 @@ class DataType:
     DOUBLE = caffe2_pb2.TensorProto.DOUBLE
 
 
-_FILLS = {
-    "bool": "GivenTensorBoolFill",
-    "int16": "GivenTensorInt16Fill",
-    "int32": "GivenTensorIntFill",
-    "int64": "GivenTensorInt64Fill",
-    "float32": "GivenTensorFill",
-    "float64": "GivenTensorDoubleFill",
-}
-
-
 def constant_fill(value: ArrayLike, dtype: DTypeLike | None) -> tuple[str, dict[str, Any]]:
     """The type and arguments of an operator that outputs `value`.
 
@@ -45,11 +36,12 @@ def constant_fill(value: ArrayLike, dtype: DTypeLike | None) -> tuple[str, dict[
     """
     array = plain_array(value, dtype)
     if array.dtype.kind in "SUO":
-        return "GivenTensorStringFill", {"shape": array.shape, "values": array.ravel().tolist()}
+        return GIVEN_FILLS["object"], {"shape": array.shape, "values": array.ravel().tolist()}
     if array.dtype == bool and array.ndim == 0:
         return "ConstantFill", {"dtype": DataType.BOOL, "value": bool(array)}
     if dtype is None and array.dtype.name not in ("bool", "int32", "int64"):
         array = array.astype(np.float32, casting="same_kind")
-    if array.dtype.name not in _FILLS:
-        raise TypeError(f"Const cannot make {array.dtype}: use one of {', '.join(_FILLS)}, then Cast")
-    return _FILLS[array.dtype.name], {"shape": array.shape, "values": array.ravel().tolist()}
+    if array.dtype.name not in GIVEN_FILLS:
+        kinds = ", ".join(sorted(GIVEN_FILLS.keys() - {"object"}))
+        raise TypeError(f"Const cannot make {array.dtype}: use one of {kinds}, then Cast")
+    return GIVEN_FILLS[array.dtype.name], {"shape": array.shape, "values": array.ravel().tolist()}

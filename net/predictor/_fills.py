@@ -7,19 +7,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from netbrew.ops import BlobError
+from netbrew.ops._families.fill.given import GIVEN_FILLS
 from netbrew.ops._families.int8.conversion import fill_for
 from netbrew.ops.kit import Array
 from netbrew.proto import argument_value, caffe2_pb2, data_type_of, make_argument, quantization_of
 from netbrew.proto.limits import check_size
 
 WAY_ROUND = "use predictor_exporter.save_to_db"
-_FILLS = {
-    "bool": "GivenTensorBoolFill",
-    "float32": "GivenTensorFill",
-    "int32": "GivenTensorIntFill",
-    "int64": "GivenTensorInt64Fill",
-    "object": "GivenTensorStringFill",
-}
 
 
 def init_net(
@@ -59,7 +53,7 @@ def fills(name: str, value: object) -> list[caffe2_pb2.OperatorDef]:
         case "float64":
             return _double_fills(name, value)
         case kind:
-            return [_given(_FILLS[kind], name, value)]
+            return [_given(GIVEN_FILLS[kind], name, value)]
 
 
 def is_placeholder(op: caffe2_pb2.OperatorDef) -> bool:

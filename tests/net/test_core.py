@@ -233,6 +233,7 @@ def test_set_rand_seed():
         (True, None, np.True_),
         ([True, False], None, np.array([True, False])),
         ([1, 2], np.float64, np.array([1.0, 2.0])),
+        ([1, -2], np.int16, np.array([1, -2], np.int16)),
     ],
 )
 def test_const(value, dtype, expected):

@@ -30,6 +30,7 @@ from netbrew.ops.vector import moves
 
 Values: TypeAlias = tuple[int, ...] | tuple[bytes, ...] | FloatArray
 
+GIVEN_FILLS = {"float32": "GivenTensorFill"}  # by the name of the element type; `_typed` adds the others
 _given_fill = partial(operator, types=ANY, inplace={"Y": "X"}, gradient=no_gradient)
 
 
@@ -66,8 +67,10 @@ def GivenTensorFill(X: Spec | None = None, *, extent: Extent, values: Values, dt
 
 
 def _typed(word: str, dtype: DType, example: Sequence[object]) -> None:
+    GIVEN_FILLS[dtype.name] = f"GivenTensor{word}Fill"
+
     @_given_fill(
-        f"GivenTensor{word}Fill",
+        GIVEN_FILLS[dtype.name],
         f"GivenTensorFill for {'strings' if dtype == STRING else dtype}.",
         lower=_write,
         reference=lambda X, extent, values: _in_numpy(X, extent, values, dtype),
@@ -79,6 +82,7 @@ def _typed(word: str, dtype: DType, example: Sequence[object]) -> None:
 
 
 _typed("Int", np.dtype(np.int32), [3, -(2**31)])
+_typed("Int16", np.dtype(np.int16), [3, -(2**15)])
 _typed("Int64", np.dtype(np.int64), range(2**60, 2**60 + 70))
 _typed("Double", np.dtype(np.float64), [0.5, -3.0])
 _typed("Bool", np.dtype(np.bool_), [1, 0, 2])
