@@ -277,3 +277,28 @@ def test_nets_that_span_devices_run_with_no_copies():
     for clone in clones:
         workspace.RunNetOnce(clone)
     assert workspace.FetchBlob("y") == -7
+
+
+def test_an_inserted_operator_runs_at_its_place_and_defines_its_blobs():
+    net = core.Net("net")
+    net.Scale("x", "y", scale=2.0)
+    net.insert_op_at_idx(core.CreateOperator("ConstantFill", [], "x", shape=[1], value=3.0), 0)
+    assert listing(net) == ["x = ConstantFill()", "y = Scale(x)"] and net.BlobIsDefined("x")
+    workspace.RunNetOnce(net)
+    assert workspace.FetchBlob("y") == 6
+
+
+def test_scoped_external_outputs_get_the_scope():
+    net = core.Net("net")
+    with core.NameScope("tower"):
+        net.Relu("x", "y")
+        assert net.AddScopedExternalOutputs("y") == ["tower/y"]
+        with pytest.raises(ops.BlobError, match='"tower/z" cannot be an output'):
+            net.AddScopedExternalOutputs("z")
+    assert net.Proto().external_output == ["tower/y"]
+
+
+def test_a_net_takes_arguments():
+    net = core.Net("net")
+    net.AddArgument("sizes", [2, 3])
+    assert net.Proto().arg[:] == [caffe2_pb2.Argument(name="sizes", ints=[2, 3])]

@@ -126,3 +126,11 @@ def test_extract_refuses_training_mode():
     net.Dropout("x", ["y", "mask"], is_test=0)
     with pytest.raises(ValueError, match=r"Dropout.*is_test=0"):
         ExtractPredictorNet(net.Proto(), ["x"], ["y"])
+
+
+def test_the_complete_net_initialises_and_then_runs():
+    model = ModelHelper("whole")
+    fc(model, "x", "y")
+    assert model.get_name() == "whole"
+    assert [op.type for op in model.GetCompleteNet().op] == ["ConstantFill", "ConstantFill", "FC"]
+    assert len(model.InitProto().op) == 2 and len(model.Proto().op) == 1

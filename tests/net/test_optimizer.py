@@ -383,3 +383,11 @@ def test_gradient_clipping(clipping, clipped):
     train(model, [[4]])
     assert_close(workspace.FetchBlob(model.param_to_grad["dense"]), clipped)
     assert_close(workspace.FetchBlob(model.param_to_grad["sparse"].values), START[[4]])
+
+
+def test_a_scaled_learning_rate_is_the_one_that_is_applied():
+    model, rule = table_model(), optimizer.SgdOptimizer(0.4)
+    rule.scale_learning_rate(0.25)
+    rule(model.net, model.param_init_net, *model.GetOptimizationParamInfo())
+    train(model)
+    assert_close(workspace.FetchBlob("w"), expected(sgd))

@@ -277,3 +277,12 @@ def test_without_the_lmdb_package_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "lmdb", None)
     with pytest.raises(ops.OperatorError, match=r'pip install "\.\[lmdb\]"'):
         run("CreateDB", [], "reader", db="db", db_type="lmdb")
+
+
+@each_db_type
+def test_a_cursor_can_go_back_only_to_the_first_record(db_type):
+    write_records("records", db_type, [("a", "1"), ("b", "2")])
+    cursor = core.C.create_db(db_type, "records", core.C.Mode.read).new_cursor()
+    cursor.next()
+    cursor.seek_to_first()
+    assert cursor.key() == b"a" and not cursor.supports_seek()

@@ -58,6 +58,8 @@ def test_producers_readers_and_versions():
     assert relu.inputs == fc.outputs and fc.output.readers == [relu]
     assert graph.inputs["w"].readers == [fc, update] and graph["w"].producer is update
     assert list(graph.find("Relu", "Sum")) == [relu, total] and list(graph.find(name="[hz]")) == [fc, relu, total]
+    with pytest.raises(TypeError, match="an argument of its own"):
+        next(graph.find(["Relu", "Sum"]))
     assert graph.state == ["w"] and set(graph.kept) == {"z", "w"}
     with pytest.raises(ops.BlobError, match='no blob "H"'):
         graph["H"]

@@ -311,3 +311,9 @@ def test_net_drawer_has_a_node_for_each_version_and_can_drop_implied_arrows():
 
     assert arrows() == [("0", "1"), ("1", "2"), ("1", "3"), ("2", "3")]
     assert arrows(minimal_dependency=True) == [("0", "1"), ("1", "2"), ("2", "3")]
+
+
+@needs_dot
+def test_a_drawing_shows_itself_in_a_notebook():
+    picture = ElementTree.fromstring(show.draw(net(op("Relu", "x", "y")))._repr_svg_())
+    assert picture.tag.endswith("svg") and "Relu" in picture.itertext()
