@@ -107,7 +107,7 @@ def _differentiate(node: Node, gradients: list[Gradient | None], recording: bool
 def propagate(
     seeds: Sequence[tuple[Term, Term]], keep_graph: bool, create_graph: bool, watched: Collection[Edge] = ()
 ) -> dict[Edge, Gradient]:
-    """From terms and their gradients to those of the leaves that they reach, and of the `watched` edges."""
+    """From terms and their gradients to those of the leaves that they reach, or else of the `watched` edges."""
     if current.mode.trace:
         hint = "Trace the forward pass alone: the net gets its gradients from AddGradientOperators."
         raise GradientError("gradients can't be computed inside a trace", hint)
@@ -116,13 +116,14 @@ def propagate(
     queue: list[tuple[int, Node]] = []  # the latest first, so that a node comes after all its readers
     queued: set[Node] = set()
     arrived: Sequence[tuple[Term, Gradient]] = seeds
+    needed = _leading_to(watched, [term for term, _ in seeds]) if watched else None
     with switched(grad=create_graph):
         while True:
             for term, gradient in arrived:
                 if (origin := term.origin) is None:
                     continue
                 _collect(pending.setdefault((origin, term.index), []), gradient, term)
-                if type(origin) is Node and origin not in queued:
+                if type(origin) is Node and origin not in queued and (needed is None or origin in needed):
                     queued.add(origin)
                     heapq.heappush(queue, (-origin.number, origin))
             if not queue:
@@ -139,6 +140,22 @@ def propagate(
                 raise explained(error, f"The gradient of {node.operation.type}", node) from error.__cause__
             if not (keep_graph or create_graph):
                 node.inputs, node.outputs = None, []
+
+
+def _leading_to(edges: Collection[Edge], ends: Sequence[Term]) -> set[Node]:
+    """The nodes before the `ends` whose gradients could reach one of the edges. A freed one may have done so."""
+    oldest = min(origin.number if type(origin) is Node else -1 for origin, _ in edges)
+    seen: set[Node] = set()
+    stack = [term.origin for term in ends]
+    while stack:
+        if type(node := stack.pop()) is Node and node.number > oldest and node not in seen:
+            seen.add(node)
+            stack += [term.origin for term in node.inputs or ()]
+    found: set[Node] = set()
+    for node in sorted(seen, key=lambda node: node.number):
+        if node.inputs is None or any(t.origin in found or (t.origin, t.index) in edges for t in node.inputs):
+            found.add(node)
+    return found
 
 
 def _collect(parts: list[Gradient], gradient: Gradient, term: Term) -> None:

@@ -63,7 +63,8 @@ class Contents(Holder):
         return self._real("tolist()").tolist()
 
     def _real(self, how: str) -> Any:
-        return dequantize(self._peek(how)) if self._term.value.kind.is_quantized else self._peek(how)
+        note_read(self._term, how)
+        return self._shown()
 
     def __bool__(self) -> bool:
         if math.prod(self._term.shape) != 1:
@@ -105,7 +106,12 @@ class Contents(Holder):
         return _CPU
 
     def __format__(self, spec: str) -> str:
-        return format(self._term.value.peek().item(), spec) if spec else repr(self)
+        return format(self._shown().item(), spec) if spec else repr(self)
+
+    def _shown(self) -> Any:
+        """The real values. Printing them changes nothing, so a trace doesn't warn of it."""
+        value = self._term.value
+        return dequantize(value.peek()) if value.kind.is_quantized else value.peek()
 
 
 def _as_arrays(item: Any) -> Any:

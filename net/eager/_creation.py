@@ -23,7 +23,7 @@ def ones(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:
 
 
 def _filled(shape: int | Sequence[int], value: int, dtype: DTypeLike) -> Tensor:
-    return wrap(functions.filled(shape if isinstance(shape, Sequence) else [shape], value, dtype))
+    return wrap(functions.filled(functions.listed(shape), value, dtype))
 
 
 def arange(first: int, /, *more: int) -> Tensor:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from netbrew.net.eager._operation import explained, run
 from netbrew.net.eager._sizes import Size, any_traced, now, scalar_of, shape_of, vector_of
-from netbrew.net.eager._terms import Holder, Literal, Term, as_array, number
+from netbrew.net.eager._terms import Holder, Literal, Term, as_array, number, require_no_gradient
 from netbrew.ops import ShapeError
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import INDICES, DType
@@ -42,6 +42,13 @@ def cast(term: Term, dtype: DTypeLike) -> Term:
     return run("Cast", term, to=data_type_of(wanted))
 
 
+def move(op_type: str, term: Term, *more: Term, **arguments: Any) -> Term:
+    """Run an operator that only moves elements, and has no Int8 form. The way through floats loses nothing."""
+    if term.value.kind.is_quantized:
+        return cast(run(op_type, cast(term, _FLOAT32), *more, **arguments), term.dtype)
+    return run(op_type, term, *more, **arguments)
+
+
 def _promoted(first: DType, second: DType) -> DType:
     """Floats beat integers whatever their sizes, so that float32 stays float32."""
     widths = _WIDTHS[first.kind], _WIDTHS[second.kind]
@@ -55,6 +62,7 @@ def _beside(item: Any, dtype: DType) -> Term:
     is_float = dtype.kind == "f" and type(item) in (int, float)
     if is_float or (type(item) is int and dtype in INDICES and abs(item) < 2**31):
         return number(item, dtype)
+    require_no_gradient(item)
     array = np.asarray(item)
     if array.dtype.kind in _WIDTHS and dtype.kind in _WIDTHS:
         if _WIDTHS[array.dtype.kind] > _WIDTHS[dtype.kind]:
@@ -98,6 +106,29 @@ def divide(a: Any, b: Any) -> Term:
     return run("Div", *map(_as_float, operands(a, b)))
 
 
+def floor_divide(a: Any, b: Any) -> Term:
+    x, y = operands(a, b)
+    if x.dtype.kind == "f":
+        raise refuse("Div", "// and % take integers. For floats there is ops.Floor(x / y)")
+    quotient, zero = run("Div", x, y), number(0, x.dtype)  # the operator rounds towards zero
+    rest = run("Sub", x, run("Mul", quotient, y))
+    is_above = run("LT", run("Mul", run("Sign", rest), run("Sign", y)), zero)
+    return run("Sub", quotient, cast(is_above, x.dtype))
+
+
+def remainder(a: Any, b: Any) -> Term:
+    x, y = operands(a, b)
+    return run("Sub", x, run("Mul", floor_divide(a, b), y))
+
+
+def absolute(term: Term) -> Term:
+    return run("Mul", term, run("Sign", term)) if term.dtype in INDICES else run("Abs", term)
+
+
+def invert(term: Term) -> Term:
+    return run("Sub", number(-1, term.dtype), term) if term.dtype in INDICES else run("Not", term)
+
+
 def power(a: Any, b: Any) -> Term:
     if isinstance(a, Holder) and a._term.dtype.kind == "i" and type(b) is int and b >= 0:
         result = base = a._term
@@ -138,11 +169,16 @@ def _without(term: Term, axis: int) -> Term:
     return run("Squeeze", term, dims=[axis % term.ndim])
 
 
+def listed(items: Any) -> list[Any]:
+    """One size or axis, or several."""
+    return list(items) if isinstance(items, Sequence) or getattr(items, "shape", ()) != () else [items]
+
+
 def axes_of(place: str, axes: Axes, rank: int) -> list[int]:
     """The axes counted from the front, and all of them for None."""
     if axes is None:
         return list(range(rank))
-    given = [operator.index(axis) for axis in (axes if isinstance(axes, Sequence) else [axes])]
+    given = [operator.index(axis) for axis in listed(axes)]
     if not all(-rank <= axis < rank for axis in given) or len({axis % rank for axis in given}) < len(given):
         raise refuse(place, f"a tensor of rank {rank} has no distinct axes {given}")
     return [axis % rank for axis in given]
@@ -151,7 +187,7 @@ def axes_of(place: str, axes: Axes, rank: int) -> list[int]:
 def reduce(op_type: str, term: Term, axes: Axes, keepdims: bool) -> Term:
     if op_type == "ReduceMean":
         term = _as_float(term)
-    elif op_type == "ReduceSum" and term.dtype.kind in "biu" and term.dtype.itemsize < 4:
+    elif op_type == "ReduceSum" and term.dtype.kind in "biu":
         term = cast(term, np.int64)
     chosen = axes_of(op_type, axes, term.ndim)
     return run(op_type, term, axes=chosen, keepdims=keepdims) if chosen else term
@@ -166,14 +202,13 @@ def position(op_type: str, term: Term, axis: int | None, keepdims: bool) -> Term
 
 def reshape(term: Term, shape: Sequence[Any]) -> Term:
     """A size that depends on the batch is left to the operator's own 0 or -1 where it can be."""
-    if (
-        0 in (example := list(map(now, shape))) and 0 not in term.shape
-    ):  # the operator would keep the size that is there
+    example = list(map(now, shape))
+    if 0 in example and 0 not in term.shape:  # the operator would keep the size that is there
         raise refuse("Reshape", f"{term.shape} has {math.prod(term.shape)} elements, which don't fill {tuple(shape)}")
     if not shape:
         if any(size != 1 for size in term.shape):
             raise refuse("Reshape", f"{term.shape} must have one element to become a scalar")
-        return run("Squeeze", term, dims=list(range(term.ndim))) if term.ndim else term
+        return move("Squeeze", term, dims=list(range(term.ndim))) if term.ndim else term
     if not any_traced(shape):
         return run("Reshape", term, shape=example)
     own = dict(enumerate(shape_of(term)))
@@ -196,7 +231,7 @@ def _is_same(size: Any, own: Any) -> bool:
 def flatten(term: Term, start: int, stop: int) -> Term:
     """Join the axes from `start` up to, and without, `stop`."""
     if (start, stop) == (0, term.ndim):
-        return run("FlattenToVec", term)
+        return move("FlattenToVec", term)
     if (start, stop) == (1, term.ndim):
         return run("Flatten", term)
     shape = shape_of(term)
@@ -209,6 +244,8 @@ def transpose(term: Term, axes: Sequence[int]) -> Term:
 
 
 def filled(shape: Sequence[Any], value: float, dtype: DTypeLike) -> Term:
+    if quantization_of(dtype):
+        return cast(filled(shape, value, _FLOAT32), dtype)
     kind = data_type_of(np.dtype(dtype))
     if any_traced(shape):
         return run("ConstantFill", vector_of(shape), input_as_shape=1, value=value, dtype=kind)

@@ -9,7 +9,7 @@ import numpy as np
 
 from netbrew.net.eager import _functions as functions
 from netbrew.net.eager._operation import run, run_all
-from netbrew.net.eager._sizes import Size, any_traced, now, scalar_of, shape_of, vector_of
+from netbrew.net.eager._sizes import Size, any_traced, extreme, now, scalar_of, shape_of, vector_of
 from netbrew.net.eager._terms import Holder, Term, literal
 
 
@@ -24,7 +24,7 @@ def index(term: Term, key: Any) -> Term:
     axis = 0
     for item in _expanded(items, term):
         if item is None:
-            term = run("ExpandDims", term, dims=[axis])
+            term = functions.move("ExpandDims", term, dims=[axis])
         elif isinstance(item, slice):
             term = _slice(term, axis, item)
         elif isinstance(item, Term) and item.dtype == np.bool_:
@@ -72,7 +72,7 @@ def _position(item: int | Size, term: Term, axis: int) -> Term:
 
 
 def _gather(term: Term, positions: Term, axis: int) -> Term:
-    return run("Gather", term, positions, axis=axis, wrap_indices=1, dense_gradient=1)
+    return functions.move("Gather", term, positions, axis=axis, wrap_indices=1, dense_gradient=1)
 
 
 def _slice(term: Term, axis: int, part: slice) -> Term:
@@ -81,27 +81,41 @@ def _slice(term: Term, axis: int, part: slice) -> Term:
     size, step = shape_of(term)[axis], 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise ValueError("a slice's step can't be zero")
-    if any_traced([size, part.start, part.stop]) and (found := _traced_slice(term, axis, size, part, step)):
-        return found
-    chosen = range(operator.index(size))[part]
+    if any_traced([size, part.start, part.stop]):
+        start, stop = (
+            bound if bound is None or type(bound) is Size else now(bound) for bound in (part.start, part.stop)
+        )
+        return _traced_slice(term, axis, size, start, stop, step)
+    chosen = range(size)[part]
     if step != 1:
         return _gather(term, literal(chosen), axis)
     return _cut(term, axis, chosen.start, max(chosen.start, chosen.stop))
 
 
-def _traced_slice(term: Term, axis: int, size: Any, part: slice, step: int) -> Term | None:
-    """A slice whose bounds the net works out. None if the example needs Python's forgiveness of bounds out of range."""
-    if step < 0:
-        is_whole = part.start is None and part.stop is None
-        return _gather(term, functions.count(size - 1, -1, step), axis) if is_whole else None
-    given = [0 if part.start is None else part.start, size if part.stop is None else part.stop]
-    start, stop = (now(bound) + now(size) * (now(bound) < 0) for bound in given)
-    if not 0 <= start <= stop:
-        return None
-    # The operator counts from past the end, so that -1 keeps the last element.
-    start, stop = (bound - 1 if now(bound) < 0 else bound for bound in given)
-    term = _cut(term, axis, start, -1 if part.stop is None else stop)
-    return term if step == 1 else _gather(term, functions.count(0, shape_of(term)[axis], step), axis)
+def _traced_slice(term: Term, axis: int, size: Any, start: Any, stop: Any, step: int) -> Term:
+    """A slice whose bounds the net works out, and forgives as Python does if they are out of range."""
+    if step == 1 and not any_traced([start, stop]):
+        # These mean the same to the operator at any size. It counts from past the end: -1 keeps the last element.
+        start = start or 0
+        if start >= 0 and (stop is None or stop >= start):
+            return _cut(term, axis, start, -1 if stop is None else stop)
+        if (start, stop) in ((-1, None), (0, -1)):
+            return _cut(term, axis, 2 * start, -2 if stop else -1)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    first, last = (low, high) if step > 0 else (high, low)
+    first = first if start is None else _within(start, size, low, high)
+    last = last if stop is None else _within(stop, size, low, high)
+    if step == 1:
+        return _cut(term, axis, first, extreme("Max", first, last))
+    return _gather(term, functions.count(first, last, step), axis)
+
+
+def _within(bound: Any, size: Any, low: int, high: Any) -> Any:
+    """The bound, counted from the end if it is negative, and then kept from `low` to `high`."""
+    if not isinstance(bound, Size):
+        return extreme("Max", bound + size, low) if bound < 0 else extreme("Min", bound, high)
+    is_negative = extreme("Min", extreme("Max", -bound, 0), 1)
+    return extreme("Min", extreme("Max", bound + size * is_negative, low), high)
 
 
 def _cut(term: Term, axis: int, start: Any, stop: Any) -> Term:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from netbrew.net.eager import ops
+from netbrew.net.eager._functions import refuse
 from netbrew.net.eager._module import Module
 from netbrew.net.eager._state import switched
 from netbrew.net.eager._tensor import Tensor
@@ -21,6 +22,10 @@ def _sizes(layer: Module, *sizes: int) -> list[int]:
     if min(map(operator.index, sizes)) < 1:
         raise ValueError(f"{type(layer).__name__}: sizes must be 1 or more, not {sizes}")
     return list(map(int, sizes))
+
+
+def _shape(x: Any) -> tuple[int, ...]:
+    return x._term.shape if isinstance(x, Tensor) else np.shape(x)
 
 
 def _drawn(fill: Callable[..., Tensor], **arguments: Any) -> Tensor:
@@ -54,7 +59,7 @@ class Linear(Module):
 
     def forward(self, x: Any) -> Any:
         bias = _no_bias(self.weight._term.shape[0], self.weight.dtype) if self.bias is None else self.bias
-        rank = x.ndim if isinstance(x, Tensor) else np.ndim(x)
+        rank = len(_shape(x))
         if rank == 1:
             return ops.FC(ops.ExpandDims(x, dims=[0]), self.weight, bias).squeeze(0)
         return ops.FC(x, self.weight, bias, axis=rank - 1 if rank > 2 else None)
@@ -123,7 +128,9 @@ class LayerNorm(Module):
         self.epsilon = epsilon
 
     def forward(self, x: Any) -> Any:
-        axis = -self.weight.ndim
+        axis, shape = -self.weight.ndim, _shape(x)
+        if shape[axis:] != self.weight._term.shape:  # the operator only counts the elements
+            raise refuse("LayerNorm", f"the input {shape} must end in the layer's shape, {self.weight._term.shape}")
         return ops.LayerNorm(x, self.weight, self.bias, axis=axis, epsilon=self.epsilon, elementwise_affine=True)[0]
 
 
@@ -152,7 +159,7 @@ class Dropout(Module):
 class Sequential(Module):
     """Modules or functions, each of which gets the result of the one before. Keywords give them names."""
 
-    def __init__(self, *numbered: Callable[..., Any], **named: Callable[..., Any]) -> None:
+    def __init__(self, /, *numbered: Callable[..., Any], **named: Callable[..., Any]) -> None:
         self.layers = {str(number): layer for number, layer in enumerate(numbered)} | named
         for name, layer in self.layers.items():
             if not callable(layer) or isinstance(layer, type):
@@ -172,11 +179,15 @@ class Sequential(Module):
     def __len__(self) -> int:
         return len(self.layers)
 
-    def __getitem__(self, key: int | str) -> Any:
+    def __getitem__(self, key: int | str | slice) -> Any:
+        if isinstance(key, slice):
+            return Sequential(**dict(list(self.layers.items())[key]))
         return self.layers[key] if isinstance(key, str) else list(self)[key]
 
 
 def cross_entropy(logits: Any, label: Any) -> Tensor:
     """The mean cross-entropy of the softmax of each row, against the numbers of the right classes."""
+    if len(shape := _shape(logits)) != 2:  # the operator would take all but the first axis for the classes
+        raise refuse("cross_entropy", f"the logits {shape} must be a matrix. Reshape them to (-1, classes)")
     loss: Tensor = ops.SoftmaxWithLoss(logits, label)[1]
     return loss

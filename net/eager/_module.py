@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from netbrew.net.eager._recording import Recording, warn
 from netbrew.net.eager._state import current
 from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._terms import Leaf, Node
+from netbrew.net.eager._terms import Node, Term
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import Array
@@ -18,7 +18,8 @@ from netbrew.ops.kit import Array
 class Module:
     """A subclass keeps tensors and other modules in its attributes, also in lists and dicts, and defines `forward`.
 
-    Those attributes name them, as in "blocks.0.conv.weight". The tensors that require gradients are its parameters.
+    Those attributes name them, as in "blocks.0.conv.weight". Its parameters are the tensors that require gradients,
+    or did until they were frozen.
     """
 
     training = True
@@ -68,7 +69,7 @@ class Module:
         return dict(found.values())
 
     def named_parameters(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.named_tensors().items() if isinstance(tensor._term.origin, Leaf)}
+        return {name: tensor for name, tensor in self.named_tensors().items() if tensor._leaf}
 
     def parameters(self) -> list[Tensor]:
         return list(self.named_parameters().values())
@@ -95,14 +96,26 @@ class Module:
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Set the named tensors, all or none. Without `strict`, names that either side lacks are passed over."""
         tensors, kind = self.named_tensors(), type(self).__name__
-        for name in state if strict else ():
-            if name not in tensors:
+        checked: dict[Tensor, Term] = {}
+        for name, value in state.items():
+            if (tensor := self._tensor_at(name)) is not None:
+                checked[tensor] = tensor._matching(value, name)
+            elif strict and not name.endswith("num_batches_tracked"):  # PyTorch's BatchNorm has that too
                 raise BlobError(f'{kind} has no tensor "{name}"', did_you_mean(name, tensors) or _LENIENCE)
-        if strict and (missing := [name for name in tensors if name not in state]):
+        if strict and (missing := [name for name, tensor in tensors.items() if tensor not in checked]):
             raise BlobError(f'the state has no value for "{missing[0]}" of {kind}', _LENIENCE)
-        checked = [(tensor, tensor._matching(state[name], name)) for name, tensor in tensors.items() if name in state]
-        for tensor, term in checked:
+        for tensor, term in checked.items():
             tensor.set_data(term)
+
+    def _tensor_at(self, path: str) -> Tensor | None:
+        """A tensor by any of its names: a shared one has several."""
+        for name, item in self._own(Module | Tensor):
+            if isinstance(item, Tensor):
+                if name == path and not isinstance(item._term.origin, Node):
+                    return item
+            elif path.startswith(f"{name}.") and (found := item._tensor_at(path[len(name) + 1 :])) is not None:
+                return cast("Tensor", found)
+        return None
 
     def __repr__(self) -> str:
         lines = [

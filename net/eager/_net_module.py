@@ -35,14 +35,15 @@ class NetModule(Module):
         self.outputs = results_of(self.net)
         declared, read = list(self.net.external_input), free_inputs(self.net.op)
         read += [name for name in self.outputs if name in declared]
-        read = [name for name in dict.fromkeys([*declared, *read]) if name in read]
+        known = list(dict.fromkeys([*declared, *read]))
+        read = [name for name in known if name in read]
         tags = _layers.parameter_tags(self.net.op)
         if inputs is None:
-            inputs = _inputs(read, init, tags)
+            inputs = _inputs(known, read, init, tags)
         self.inputs = [inputs] if isinstance(inputs, str) else list(map(str, inputs))
         for name in self.inputs:
-            if name not in read:
-                raise BlobError(f'"{name}" is not an input of net "{self.net.name}"', did_you_mean(name, read))
+            if name not in known:
+                raise BlobError(f'"{name}" is not an input of net "{self.net.name}"', did_you_mean(name, known))
 
         workspace = Workspace(root_folder=Workspace.current.root_folder)
         workspace.run(init)
@@ -118,12 +119,13 @@ class NetModule(Module):
         return self._operations[self._mode]
 
 
-def _inputs(read: list[str], init: caffe2_pb2.NetDef, parameters: Collection[str]) -> list[str]:
+def _inputs(known: list[str], read: list[str], init: caffe2_pb2.NetDef, parameters: Collection[str]) -> list[str]:
     """The blobs with no value or an empty one; or else those with one zero, which could also be weights."""
     makers = {name: op_def for op_def in init.op for name in op_def.output}
-    zeros = [name for name in read if name in makers and name not in parameters and _fills.is_placeholder(makers[name])]
+    zeros = [name for name in known if name in makers and _fills.is_placeholder(makers[name])]
     empty = [name for name in zeros if any(arg.name == "shape" and 0 in arg.ints for arg in makers[name].arg)]
-    return [name for name in read if name not in makers or name in empty] or zeros
+    lacking = [name for name in known if name in empty or (name in read and name not in makers)]
+    return lacking or [name for name in zeros if name in read and name not in parameters]
 
 
 def _in_mode(source: caffe2_pb2.OperatorDef, training: bool | None) -> caffe2_pb2.OperatorDef:

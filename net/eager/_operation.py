@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 import sys
@@ -26,6 +27,12 @@ CACHED_OPERATIONS = 2048
 _MAX_KEYED_ITEMS = 64  # a longer list is data, which isn't worth keeping
 _EXACT = frozenset([int, bool, str, bytes, type(None)])  # equal only if they make the same argument
 _NO_ARGUMENT = caffe2_pb2.Argument()
+_PLAIN_DEFAULTS: dict[str, dict[str, Any]] = {  # where an Int8 form has another
+    "AveragePool": {"count_include_pad": False},
+    "Concat": {"order": "NCHW"},
+    "ResizeNearest": {"order": "NCHW"},
+    "RoIAlign": {"order": "NCHW"},
+}
 _MADE_UP_NAME = re.compile(r' ?"_(?:in|out)\d+"')
 
 
@@ -94,7 +101,8 @@ def explained(error: NetError, place: str, node: Node | None = None) -> NetError
     """The error with its operator and the user's line: the one that made `node`, or else the one that is running."""
     frame, _ = user_frame()
     code, line = (node.code, node.line) if node else (frame.f_code, frame.f_lineno)
-    plain = type(error)(_MADE_UP_NAME.sub("", error.cause), _MADE_UP_NAME.sub("", error.hint))
+    hint = "" if _MADE_UP_NAME.search(error.hint) else error.hint  # it would be about a blob
+    plain = type(error)(_MADE_UP_NAME.sub("", error.cause), hint)
     return plain.at(place, f"Called at {os.path.basename(code.co_filename)}:{line}.")
 
 
@@ -105,7 +113,7 @@ def operation_for(type: str, inputs: Sequence[Term], arguments: Mapping[str, Any
     """The operator of this name, or its Int8 form if an input is quantized."""
     for term in inputs:
         if term.value.kind.is_quantized and is_operator(f"Int8{type}"):
-            type, arguments = f"Int8{type}", _with_output_type(type, inputs, arguments)
+            type, arguments = f"Int8{type}", _for_int8(type, inputs, arguments)
             break
     # A user's operator may be defined again, so the key has the definition and not the name.
     key = find_operator(type), len(inputs), *arguments, *map(_frozen, arguments.values())
@@ -141,10 +149,11 @@ def _frozen(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """An argument with any size from a trace as an int."""
+    """An argument with any size from a trace, or tensor of one integer, as an int."""
     if type(value) in (list, tuple):
         return [_plain(item) for item in value]
-    return int(value) if hasattr(value, "__index__") and not isinstance(value, np.ndarray) else value
+    is_numpy = isinstance(value, np.ndarray | np.generic | type)
+    return operator.index(value) if hasattr(value, "__index__") and not is_numpy else value
 
 
 def _build(
@@ -185,29 +194,34 @@ def _output_counts(op_def: caffe2_pb2.OperatorDef, asked: int | None, arguments:
 
 
 def _output_slots(op_def: caffe2_pb2.OperatorDef) -> Slots:
-    operator, given = find_operator(op_def.type), by_name(op_def)
-    if isinstance(operator.outputs, str):
-        return Slots.parse(operator.outputs)
-    return Slots.parse(call_by_name(operator.outputs, {each.name: each.read(given) for each in operator.arguments}))
+    found, given = find_operator(op_def.type), by_name(op_def)
+    if isinstance(found.outputs, str):
+        return Slots.parse(found.outputs)
+    return Slots.parse(call_by_name(found.outputs, {each.name: each.read(given) for each in found.arguments}))
 
 
 def _is_one_each(slots: Slots, op_def: caffe2_pb2.OperatorDef) -> bool:
     return slots.names == ("Y",) and find_operator(op_def.type).inputs.names == ("X",)
 
 
-def _with_output_type(type: str, inputs: Sequence[Term], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The arguments, with a scale and a zero point that hold every result where the inputs' types tell."""
+def _for_int8(type: str, inputs: Sequence[Term], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The arguments with which the Int8 form does what the operator does."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    has_type = "Y_scale" in given or "Y_zero_point" in given
+    return _PLAIN_DEFAULTS.get(type, {}) | given | ({} if has_type else _output_type(type, inputs))
+
+
+def _output_type(type: str, inputs: Sequence[Term]) -> dict[str, Any]:
+    """A scale and a zero point that hold every result, where the inputs' types tell."""
     found = [each for term in inputs if (each := quantization_of(term.dtype))]
-    if "Y_scale" in arguments or "Y_zero_point" in arguments:
-        return arguments
     if type in ("Add", "AddRelu", "Sum", "SumRelu"):
         scale = sum(each.scale for each in found)
         zero_point = round(sum(each.scale * each.zero_point for each in found) / scale)
     elif type in ("Sigmoid", "Softmax"):
         scale, zero_point = 1 / 256, 0
-    elif len({each[:2] for each in found}) == 1 and not type.startswith(("FC", "Conv")):
+    elif not type.startswith(("FC", "Conv")):
         scale, zero_point, _ = found[0]
     else:
         problem = OperatorError("needs Y_scale and Y_zero_point for quantized inputs", "They say the result's type.")
         raise explained(problem, type)
-    return {**arguments, "Y_scale": scale, "Y_zero_point": zero_point}
+    return {"Y_scale": scale, "Y_zero_point": zero_point}

@@ -16,7 +16,7 @@ from netbrew.net.eager._module import Module
 from netbrew.net.eager._operation import explained, operation_for, run, run_all
 from netbrew.net.eager._state import current, switched
 from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._terms import Leaf, Term, literal, number
+from netbrew.net.eager._terms import Term, literal, number
 from netbrew.ops import GradientError, NetError, find_operator
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import Slices
@@ -45,11 +45,15 @@ class Optimizer:
         self.parameters = list({id(p): p for p in (given.values() if isinstance(given, Mapping) else given)}.values())
         if not self.parameters:
             raise ValueError(f"{kind} got no parameters")
-        if not all(isinstance(each, Tensor) and isinstance(each._term.origin, Leaf) for each in self.parameters):
+        if not all(isinstance(each, Tensor) and each._leaf for each in self.parameters):
             raise TypeError(f"{kind}: each parameter must be a tensor that was made with requires_grad=True")
         for name in (field.name for field in fields(self)[1:]):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{kind}: {name} must be 0 or more, not {getattr(self, name)}")
+            if name in ("beta1", "beta2", "decay") and getattr(self, name) >= 1:
+                raise ValueError(f"{kind}: {name} must be below 1, not {getattr(self, name)}")
+        if getattr(self, "nesterov", False) and not self._settings["momentum"]:
+            raise ValueError(f"{kind}: nesterov needs a momentum above 0")
         self.steps = 0
         self._states: dict[tuple[int, str], Tensor] = {}  # by the parameter's position and the operator's input
 

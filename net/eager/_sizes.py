@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
@@ -23,7 +23,8 @@ def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bo
         a, b = (Size.of(other), self) if reflected else (self, Size.of(other))
         if op_type == "Div" and min(a.now, b.now) < 0:  # the operator rounds towards zero
             return function(int(a), int(b))
-        return Size(lambda: run(op_type, a.term, b.term), function(a.now, b.now), function(a.other, b.other or 1))
+        divisor = (b.other or 1) if op_type == "Div" else b.other
+        return Size(lambda: run(op_type, a.term, b.term), function(a.now, b.now), function(a.other, divisor))
 
     return method
 
@@ -111,6 +112,12 @@ def shape_of(term: Term) -> tuple[Any, ...]:
 def now(size: Any) -> int:
     """The size for the example, with no warning."""
     return size.now if isinstance(size, Size) else operator.index(size)
+
+
+def extreme(op_type: Literal["Min", "Max"], a: Any, b: Any) -> Any:
+    """`min` or `max` of two sizes, with no warning."""
+    function = min if op_type == "Min" else max
+    return _in_the_net(op_type, function)(Size.of(a), b) if any_traced([a, b]) else function(a, b)
 
 
 def scalar_of(size: Any) -> Term:

@@ -22,7 +22,6 @@ from netbrew.ops import GradientError, ShapeError
 from netbrew.ops._machine import type_name
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import Slices
-from netbrew.proto import dequantize
 
 _Method = Callable[["Tensor", Any], "Tensor"]
 _accumulating = threading.RLock()  # threads may share parameters
@@ -43,7 +42,7 @@ def _augmented(method: _Method) -> _Method:
     """`w -= step` changes a parameter, so that it works in a loop over parameters. Any other name is bound anew."""
 
     def update(self: Tensor, other: Any) -> Any:
-        if not isinstance(self._term.origin, Leaf):
+        if self._leaf is None or (current.mode.grad and not self.requires_grad):
             return method(self, other)
         if current.mode.grad:
             hint = "Update it under eager.no_grad(), or write x = x + y for a new tensor."
@@ -64,11 +63,12 @@ class Tensor(Contents):
     With `requires_grad`, `backward` adds to its `grad`.
     """
 
-    __slots__ = ("_grad",)
+    __slots__ = ("_grad", "_leaf")
     __array_priority__ = 100  # `array + tensor` is left to the tensor
 
     def __init__(self, data: Any, requires_grad: bool = False, *, dtype: DTypeLike | None = None) -> None:
         self._grad: Tensor | None = None
+        self._leaf: Leaf | None = None  # a parameter has one, and keeps it while it is frozen
         self._term = _new_term(data, dtype)
         if requires_grad:
             self.requires_grad = True
@@ -95,7 +95,8 @@ class Tensor(Contents):
         if wanted and not term.value.kind.is_float:
             raise GradientError(f"only floats have gradients, and this tensor is {type_name(term.dtype)}")
         if bool(wanted) != self.requires_grad:
-            self._term = _renewed(term, Leaf(self) if wanted else None)
+            self._leaf = self._leaf or Leaf(self)
+            self._term = _renewed(term, self._leaf if wanted else None)
 
     @property
     def grad(self) -> Tensor | None:
@@ -140,9 +141,9 @@ class Tensor(Contents):
         if (term := self._term).origin is None:
             hint = "It must come from a tensor with requires_grad=True, outside no_grad, by operators with gradients."
             raise GradientError("this tensor doesn't require a gradient", hint)
-        return term, term_of(np.ones(term.shape, term.dtype)) if gradient is None else self._matching(
-            gradient, "backward"
-        )
+        if gradient is None:
+            return term, term_of(np.ones(term.shape, term.dtype))
+        return term, self._matching(gradient, "backward")
 
     def _matching(self, data: Any, place: str) -> Term:
         """The data in this tensor's shape and type. An array is converted, if it holds the same kind of number."""
@@ -163,19 +164,17 @@ class Tensor(Contents):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles have the value, and no graph or gradient."""
-        return Tensor, (self.numpy(), isinstance(self._term.origin, Leaf))
+        is_frozen = self._leaf is not None and not self.requires_grad
+        return Tensor, (self.numpy(), self._leaf is not None), (None, {"requires_grad": False}) if is_frozen else None
 
     def __repr__(self) -> str:
-        contents, kind = self._term.value.peek(), self._term.value.kind
+        contents = self._shown()
         if not isinstance(contents, np.ndarray):
             return f"Tensor({contents!r})"
-        text = np.array2string(
-            dequantize(contents) if kind.is_quantized else contents, separator=", ", prefix="Tensor("
-        )
-        notes = [f"dtype={type_name(kind.dtype)}"] * (kind.dtype != np.float32) + [
-            "requires_grad=True"
-        ] * self.requires_grad
-        return f"Tensor({', '.join([text, *notes])})"
+        parts = [np.array2string(contents, separator=", ", prefix="Tensor(")]
+        parts += [f"dtype={type_name(self.dtype)}"] * (self.dtype != np.float32)
+        parts += ["requires_grad=True"] * self.requires_grad
+        return f"Tensor({', '.join(parts)})"
 
     # Arithmetic
 
@@ -183,12 +182,15 @@ class Tensor(Contents):
     __sub__, __rsub__ = _binary("Sub")
     __mul__, __rmul__ = _binary(functions.multiply)
     __truediv__, __rtruediv__ = _binary(functions.divide)
+    __floordiv__, __rfloordiv__ = _binary(functions.floor_divide)
+    __mod__, __rmod__ = _binary(functions.remainder)
     __matmul__, __rmatmul__ = _binary(functions.matmul)
     __pow__, __rpow__ = _binary(functions.power)
     __and__, __rand__ = _binary(functools.partial(functions.bitwise, "And"))
     __or__, __ror__ = _binary(functools.partial(functions.bitwise, "Or"))
     __xor__, __rxor__ = _binary(functools.partial(functions.bitwise, "Xor"))
     __iadd__, __isub__, __imul__, __itruediv__ = map(_augmented, (__add__, __sub__, __mul__, __truediv__))
+    __ipow__, __imatmul__ = map(_augmented, (__pow__, __matmul__))
     __lt__, __le__, __gt__, __ge__ = (_binary(name)[0] for name in ("LT", "LE", "GT", "GE"))
     __eq__, __ne__ = _binary("EQ")[0], _binary("NE")[0]  # type: ignore[assignment]
     __hash__ = Holder.__hash__
@@ -200,10 +202,10 @@ class Tensor(Contents):
         return self
 
     def __abs__(self) -> Tensor:
-        return wrap(run("Abs", self._term))
+        return wrap(functions.absolute(self._term))
 
     def __invert__(self) -> Tensor:
-        return wrap(run("Not", self._term))
+        return wrap(functions.invert(self._term))
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """In another element type. A type from `netbrew.proto.quantized_type` quantizes, and a float dequantizes."""
@@ -257,7 +259,7 @@ class Tensor(Contents):
         if axis is None:
             axis = [at for at, size in enumerate(self.shape) if now(size) == 1 and not isinstance(size, Size)]
         dims = functions.axes_of("Squeeze", axis, self.ndim)
-        return wrap(run("Squeeze", self._term, dims=dims) if dims else self._term)
+        return wrap(functions.move("Squeeze", self._term, dims=dims) if dims else self._term)
 
 
 class SparseGradient(Tensor):
@@ -266,7 +268,7 @@ class SparseGradient(Tensor):
     __slots__ = ("_full", "_rows", "_shape")
 
     def __init__(self, rows: Slices, shape: tuple[int, ...]) -> None:
-        self._grad = None
+        self._grad = self._leaf = None
         self._rows: Slices | None = rows
         self._full: Term | None = None
         self._shape = shape
@@ -296,7 +298,7 @@ def wrap(term: Term) -> Tensor:
     if term.origin is not None and (type(term.origin) is Leaf or not current.mode.grad):
         term = run("Copy", term)  # there was nothing to do, but the result mustn't pass for its input
     tensor = Tensor.__new__(Tensor)
-    tensor._term, tensor._grad = term, None
+    tensor._term, tensor._grad, tensor._leaf = term, None, None
     return tensor
 
 
@@ -334,7 +336,7 @@ def _renewed(term: Term, origin: Leaf | None) -> Term:
 
 
 def _listed(items: tuple[Any, ...]) -> Sequence[Any]:
-    return list(items[0]) if len(items) == 1 and isinstance(items[0], Sequence | np.ndarray) else items
+    return functions.listed(items[0]) if len(items) == 1 else items
 
 
 def grad(

@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netbrew.net.eager._state import current
 from netbrew.ops._machine import as_tensor
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import TENSORS, Array, DType, Shape, is_among
+from netbrew.proto import quantization_of, quantize
 
 if TYPE_CHECKING:
     from netbrew.net.eager._operation import Operation
@@ -88,6 +90,8 @@ class Node:
 
 def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
     """The data as a tensor's contents. Python's floats become float32, and an array keeps its type."""
+    if dtype is not None and quantization_of(dtype) and getattr(data, "dtype", None) != dtype:
+        return quantize(data, dtype)
     array = as_tensor(np.asarray(data, dtype))
     if dtype is None and array.dtype == np.float64 and isinstance(data, float | list | tuple):
         array = array if isinstance(data, np.generic) else array.astype(np.float32)
@@ -102,7 +106,18 @@ def term_of(item: Any, dtype: DTypeLike | None = None) -> Term:
         return item._term
     if isinstance(item, Term):
         return item
+    require_no_gradient(item)
     return (Literal if np.isscalar(item) else Term)(Stored.copy_of(as_array(item, dtype)))
+
+
+def require_no_gradient(item: Any) -> None:
+    """A list is read as an array, which would cut the tensors in it off from their gradients."""
+    if not isinstance(item, list | tuple) or not current.mode.grad:
+        return
+    for member in item:
+        if isinstance(member, Holder) and member._term.origin is not None:
+            raise TypeError("tensors in a list would get no gradient. Stack them with ops.Concat(axis=0, add_axis=1).")
+        require_no_gradient(member)
 
 
 def number(value: float, dtype: DType | type = np.int64) -> Term:

@@ -7,7 +7,7 @@ import functools
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from netbrew.net.eager._module import Module, introduce
@@ -42,10 +42,7 @@ def record(
     function: Function, owners: Sequence[Function], examples: Sequence[Any], inputs: list[str], outputs: list[str]
 ) -> Written:
     """Trace the function. The tensors that it reads are named as `owners` know them."""
-    if len(inputs) != len(examples) or len({*inputs, *outputs} - {""}) < len(inputs) + len(outputs):
-        raise BlobError(
-            f"{len(examples)} examples need as many names, all different, not {inputs} and outputs {outputs}"
-        )
+    _require_names(len(examples), inputs, outputs)
     recording = Recording()
     terms = [Term(term_of(example).value) for example in examples]
     for term, name in zip(terms, inputs, strict=True):
@@ -54,21 +51,31 @@ def record(
         introduce(recording, _within_reach(owner))
     try:
         with switched(grad=True, trace=recording):
-            results = [recording.read(term) for term in _terms_in(function(*map(wrap, terms)))]
+            result = function(*map(wrap, terms))
+            results = [recording.read(term) for term in _terms_in(result)]
         updates = {recording.symbol(old): recording.symbol(tensor._term) for tensor, old in recording.changed.values()}
     finally:
         for tensor, old in recording.changed.values():
             tensor._term = old
+    if isinstance(result, Mapping) and not outputs:
+        outputs = list(map(str, result))
+        _require_names(len(examples), inputs, outputs)
     if outputs and len(outputs) != len(results):
         raise BlobError(f"{title_of(function)} returns {len(results)} tensors, but outputs has {len(outputs)} names")
     return Written(recording, results, outputs, updates)
 
 
+def _require_names(examples: int, inputs: list[str], outputs: list[str]) -> None:
+    if len(inputs) != examples or len({*inputs, *outputs} - {""}) < len(inputs) + len(outputs):
+        raise BlobError(f"{examples} examples need as many names, all different, not {inputs} and outputs {outputs}")
+
+
 def _terms_in(result: Any) -> list[Term]:
+    result = list(result.values()) if isinstance(result, Mapping) else result
     items = list(result) if isinstance(result, tuple | list) else [result]
     if not items or not all(isinstance(item, Holder) for item in items):
         found = ", ".join(type(item).__name__ for item in items) or "nothing"
-        raise TypeError(f"a traced function must return a tensor or a tuple of them, not {found}")
+        raise TypeError(f"a traced function must return a tensor, or a tuple or dict of them, not {found}")
     return [item._term for item in items]
 
 

@@ -71,6 +71,58 @@ def test_element_types():
         whole + None
 
 
+@pytest.mark.parametrize("function", [operator.floordiv, operator.mod, lambda a, b: abs(a) + ~a * b])
+def test_integers_divide_as_in_python(function):
+    a, b = np.arange(-7, 8, dtype=np.int32)[:, None], np.int32([-3, -1, 2, 5])
+    for got, want in (function(Tensor(a), b), function(a, b)), (function(-4, Tensor(b)), function(-4, b)):
+        np.testing.assert_array_equal(got.numpy(), want, strict=True)
+
+
+def test_what_would_be_silently_wrong():
+    x = Tensor([1.0, 2.0], True)
+    assert Tensor(np.full(4, 2**30, np.int32)).sum().item() == 2**32
+    assert ops.TopK(x, k=Tensor(1))[0].tolist() == [2]
+    with pytest.raises(TypeError, match="Scale: only an integer tensor"):
+        ops.Scale(x, scale=Tensor(2.5))
+    for compute in lambda: x * [x[1], x[0]], lambda: ops.Mul(x, [[x[1], 1.0]]):
+        with pytest.raises(TypeError, match="would get no gradient"):
+            compute()
+    with pytest.raises(ShapeError, match="take integers"):
+        x // 2
+    with pytest.raises(DataError, match="zero"):
+        Tensor([1]) % 0
+
+
+def test_grad_runs_only_what_leads_to_its_inputs():
+    w, v = Tensor([2.0], True), Tensor([3.0], True)
+    hidden, other = w * w, v * v
+    assert eager.grad(hidden * hidden * other, [hidden])[0].item() == 2 * 4 * 9
+    (hidden + other).backward()  # neither was freed
+    assert (w.grad.item(), v.grad.item()) == (4, 6)
+    assert eager.grad(hidden * hidden, [hidden])[0].item() == 8
+    with pytest.raises(GradientError, match="already freed"):
+        eager.grad(hidden * w, [w])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.Concat(x, x),
+        lambda x: ops.AveragePool(x, kernel=2, pad=1),
+        lambda x: x[0, [1, 0], None, ::-1],
+        lambda x: x.squeeze().flatten(),
+        lambda x: x[0, 1, 2, 3].reshape(1).reshape(()),
+    ],
+)
+def test_an_operator_means_the_same_for_a_quantized_tensor(function):
+    x = Tensor(draw(1, 2, 3, 4), dtype=quantized_type(0.01, 20))
+    close(x.astype(np.float32), draw(1, 2, 3, 4), atol=0.0051)
+    result = function(x)
+    assert result.dtype == x.dtype
+    close(result.astype(np.float32), function(x.astype(np.float32)), atol=0.0051)
+    assert f"{eager.ones((), x.dtype):.2f}" == "1.00"
+
+
 def test_quantized_tensors_run_the_int8_operators():
     a, b = quantize(draw(2, 5) - 1, quantized_type(0.01, 100)), quantize(draw(2, 5, seed=1), quantized_type(0.02, 0))
     total = Tensor(a) + Tensor(b)

@@ -37,6 +37,7 @@ def test_names_and_modes():
     assert list(tower.named_parameters()) == names
     assert set(tower.named_tensors()) - set(names) == {"blocks.1.0.running_mean", "blocks.1.0.running_var"}
     assert tower.blocks[1]["drop"].training and not tower.eval().blocks[1][-1].training
+    assert list(tower.blocks[1][1:].named_modules()) == ["", "drop"]
     assert "  heads.plain: Linear(weight: (2, 5))" in repr(tower)
 
 
@@ -54,6 +55,44 @@ def test_state_is_loaded_whole_or_not_at_all():
     for twin in second, copy.deepcopy(first), pickle.loads(pickle.dumps(first.blocks[0])):
         layer = twin.blocks[0] if isinstance(twin, Tower) else twin
         close(layer(X), first.blocks[0](X).numpy())
+
+
+def test_a_state_may_use_any_name_of_a_shared_tensor():
+    tower = Tower()
+    state = tower.state_dict() | {"heads.again.bias": np.ones(5), "blocks.1.0.num_batches_tracked": 3}
+    del state["blocks.0.bias"]
+    tower.load_state_dict(state)
+    assert tower.blocks[0].bias.tolist() == [1] * 5
+
+
+def test_a_frozen_parameter_is_still_one():
+    layer = eager.Linear(5, 2)
+    for parameter in layer.parameters():
+        parameter.requires_grad = False
+    layer = copy.deepcopy(layer)
+    sgd = eager.SGD(layer, 1)
+    with eager.no_grad():
+        for parameter in layer.parameters():
+            parameter *= 0
+    assert not layer(X).requires_grad and not layer(X).numpy().any()
+    layer.parameters()[1].requires_grad = True
+    layer(X).backward()
+    sgd.step()
+    assert layer.bias.tolist() == [-18, -18] and not layer.weight.numpy().any()
+
+
+@pytest.mark.parametrize(
+    ("call", "says"),
+    [
+        (lambda: eager.LayerNorm((5, 3))(X), "must end in"),
+        (lambda: eager.cross_entropy(X, [0] * 6), "must be a matrix"),
+        (lambda: eager.SGD(Tower(), nesterov=True), "needs a momentum"),
+        (lambda: eager.Adam(Tower(), beta2=1), "beta2 must be below 1"),
+    ],
+)
+def test_refusals(call, says):
+    with pytest.raises((ShapeError, ValueError), match=says):
+        call()
 
 
 def test_linear_conv_and_layer_norm():

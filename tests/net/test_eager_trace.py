@@ -109,6 +109,24 @@ def test_a_trace_takes_any_batch(function, example):
         close(predictor.run([IMAGES[:size]])[0], function(Tensor(IMAGES[:size])))
 
 
+@pytest.mark.parametrize("step", [1, 2, -1, -2])
+def test_a_slice_of_the_batch_is_pythons_at_any_size(step):
+    def slices(x):
+        bounds = None, 2, -1, -3, 2 - x.shape[0]
+        return [x[start:stop:step] for start in bounds for stop in bounds]
+
+    predictor = workspace.Predictor(*eager.trace(slices, IMAGES[:1, 0, 0]))
+    for size in 0, 1, 5:
+        for got, want in zip(predictor.run([x := IMAGES[:size, 0, 0]]), slices(x), strict=True):
+            close(got, want)
+
+
+def test_a_dict_names_the_outputs_and_an_input_may_be_unused_or_indexed():
+    nets = eager.trace(lambda unused, x: {"first": x[:, 0], "twice": x * 2}, LABELS, IMAGES)
+    assert list(nets[1].external_output) == ["first", "twice"]
+    close(eager.NetModule(*nets)(LABELS, IMAGES)[0], IMAGES[:, 0])
+
+
 def test_sizes_that_depend_on_data():
     def function(lengths, data):
         packed = ops.PackSegments(lengths, data)
@@ -139,7 +157,6 @@ def test_an_example_that_is_no_batch():
         lambda x: np.zeros(x.shape),
         lambda x: 1 / x.shape[0],
         lambda x: x.shape[0] == 8,
-        lambda x: x[-20:],
         lambda x: ops.ConstantFill(shape=x.shape),
     ],
 )
