@@ -7,7 +7,7 @@ from typing import Any
 
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
-from netbrew.transforms import Graph, Miss, TransformError, Value, graph_pass
+from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
 from netbrew.transforms._subject import names_of
 from netbrew.transforms.passes._quantize.calibration import Calibration
 from netbrew.transforms.passes._quantize.converting import Conversion
@@ -52,6 +52,7 @@ def quantize(
 
     nodes, conversion = graph.nodes, Conversion(graph, plan, runner, calibration, ranges, per_channel)
     sizes = {node: _weight_bytes(node.inputs) for node in nodes}
+    plumbing = {node for node in nodes if _is_plumbing(node)}
     with tidy_weights(graph):
         conversion.add_operators()
         conversion.take_over()
@@ -66,7 +67,7 @@ def quantize(
         if new := conversion.added.get(node):
             found = conversion.weight_errors.get(node), errors.get(plan.steps[node].result)
             report.layers.append(LayerReport(name, new.type, size, _weight_bytes(new.inputs), *found))
-        elif reason := plan.reasons.get(node):
+        elif (reason := plan.reasons.get(node)) and node not in plumbing:
             report.layers.append(LayerReport(name, node.type, size, size, reason=reason))
             report.misses.append(Miss(f'"{name}" ({node.type})', reason))
     return report
@@ -93,6 +94,12 @@ def _input_names(graph: Graph, example: Any) -> list[str]:
             hint = did_you_mean(name, fed) or f"Its inputs are {fed[:8]}."
             raise BlobError(f'there are samples for "{name}", but that isn\'t an input of the net', hint)
     return list(map(str, example))
+
+
+def _is_plumbing(node: Node) -> bool:
+    """Whether nobody would expect it to be converted: it computes no floats, or only gives them another shape."""
+    spec = node.output.spec if node.outputs else None
+    return node.type in ("Flatten", "Reshape") or (spec is not None and spec.dtype.kind != "f")
 
 
 def _weight_bytes(values: Iterable[Value]) -> int:
