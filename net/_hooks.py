@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from netbrew.net.core._net import Gradient
 from netbrew.ops._machine import user_frame
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._subject import Subject
-from netbrew.transforms._transform import as_transform
+from netbrew.transforms._transform import as_transform, is_trusted
 from netbrew.transforms._values import parts_of
 
 if TYPE_CHECKING:
@@ -31,10 +32,10 @@ def run_after_gradients(model: ModelHelper, hook: BackwardHook | None, losses: S
     if hook is None:
         return
     model._losses = list(losses)
-    before, grad_map = _copy(model.Proto()), dict(model.grad_map)
+    before, grad_map = copy.deepcopy(model.Proto()), dict(model.grad_map)
     devices = len(model._devices) or 1, model._device_prefix, model._device_type
     culprit = _run(model, "net_transformer_fun", hook, *devices)
-    if not as_transform(hook)._is_trusted:
+    if not is_trusted(hook):
         _warn_of_outdated_gradients(culprit, before, model.Proto(), grad_map)
 
 
@@ -43,7 +44,7 @@ def all_or_nothing(model: ModelHelper) -> Iterator[None]:
     """On an exception, put the model's nets, parameters and gradients back, so that the call can be tried again."""
     attributes = dict(vars(model))
     # Other models and the user hold these objects too, so each is refilled rather than replaced.
-    nets = [(net, _copy(net._proto)) for net in (model.net, model.param_init_net)]
+    nets = [(net, copy.deepcopy(net._proto)) for net in (model.net, model.param_init_net)]
     lists = [(value, list(value)) for value in attributes.values() if isinstance(value, list)]
     dicts = [(value, dict(value)) for value in attributes.values() if isinstance(value, dict)]
     try:
@@ -90,12 +91,6 @@ def _warn_of_outdated_gradients(
             " To differentiate the new one, make the change in pre_grad_net_transformer_fun.",
             stacklevel=user_frame()[1],
         )
-
-
-def _copy(net: caffe2_pb2.NetDef) -> caffe2_pb2.NetDef:
-    copy = caffe2_pb2.NetDef()
-    copy.CopyFrom(net)
-    return copy
 
 
 def _meaning(op: caffe2_pb2.OperatorDef) -> tuple[object, ...]:

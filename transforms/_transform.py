@@ -233,6 +233,11 @@ class Pipeline(Transform):
         return busy
 
 
+def is_trusted(step: object) -> bool:
+    """Whether a hook is known to preserve meaning: it is verified, or is made of such built-in passes."""
+    return as_transform(step)._is_trusted
+
+
 def as_transform(step: object) -> Transform:
     if isinstance(step, Transform):
         return step

@@ -14,7 +14,7 @@ from netbrew.proto.limits import check_nesting
 from netbrew.transforms import sites
 from netbrew.transforms._nested import Findings, every_name, nested_names, nesting_of
 
-__all__ = ["infer_shapes"]
+__all__ = ["infer_shapes", "natural_type"]
 
 
 def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable[int]]) -> dict[str, Spec]:

@@ -19,7 +19,7 @@ from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector._emit import I32, LANES, load_all, store_all
 from netbrew.ops.vector.simd import load, splat, store
 
-__all__ = ["Strided", "copy", "copy_strided", "fill", "relayout", "transpose"]
+__all__ = ["Strided", "copy", "copy_strided", "fill", "relayout", "transpose", "transpose_block"]
 
 _Axis: TypeAlias = tuple[int, int, int]  # its size, its stride in the source, and its stride in the target
 _TILE_WIDTH = 4096

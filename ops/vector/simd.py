@@ -26,6 +26,7 @@ __all__ = [
     "LANES",
     "REGISTERS",
     "Vec",
+    "VectorType",
     "bitcast",
     "ceil",
     "convert",
@@ -56,6 +57,8 @@ Vec: TypeAlias = Any  # for annotations
 
 
 class VectorType(types.Type):  # type: ignore[misc]
+    """Numba's type for a `Vec`, as functions under `generic` and `intrinsic` see it."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"vector({dtype} x {LANES})")

@@ -12,7 +12,7 @@ from llvmlite import binding, ir
 from netbrew import ops
 from netbrew.ops._machine import Call
 from netbrew.ops._native.jit import TRIPLE
-from netbrew.ops.vector import _integer_tile, integer_product
+from netbrew.ops.vector import _integer_product, _integer_tile
 from netbrew.proto import quantized_type
 
 sizes = st.one_of(st.integers(1, 70), st.sampled_from([1, 4, 16, 49, 64, 65, 129, 257]))
@@ -22,7 +22,7 @@ zero_points = st.tuples(*[st.sampled_from([0, 128, 255, 77])] * 3)
 @pytest.fixture(params=["uint8", "int16"])
 def item(request, monkeypatch):
     """Both forms of the tile. Without VNNI, plain instructions multiply the bytes."""
-    monkeypatch.setattr(integer_product, "_ITEM", np.dtype(request.param))
+    monkeypatch.setattr(_integer_product, "_ITEM", np.dtype(request.param))
 
 
 def quantized(values, zero_point, storage=np.uint8):

@@ -36,8 +36,7 @@ def freeze(graph: Graph, names: Iterable[Any]) -> int:
         graph.release(f"{name}_grad")
         if name in graph.inputs and (update := graph[name].producer):
             graph.release(*update.writes)
-            for reader in graph[name].readers:  # such as a Checkpoint
-                reader._substitute(graph[name], graph.inputs[name])
+            graph.replace(graph[name], graph.inputs[name])  # for readers such as a Checkpoint
     graph.prune(*graph)
     for name in frozen:
         if name in graph and (update := graph[name].producer):

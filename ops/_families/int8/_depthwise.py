@@ -14,7 +14,7 @@ import numpy as np
 from netbrew.ops._families.conv.window import Geometry
 from netbrew.ops._families.int8._levels import levels
 from netbrew.ops.kit import Flat, Rank4, Rows, Steps, Tensor, kernel
-from netbrew.ops.vector.integer_product import Rounding, nearest_level, stage_line
+from netbrew.ops.vector._integer_product import Rounding, nearest_level, stage_line
 from netbrew.ops.vector.simd import LANES, fma, load, store, zeros
 
 _MOST_TAPS = 2**24 // 255**2

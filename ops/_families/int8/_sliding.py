@@ -10,7 +10,7 @@ from netbrew.ops._families.conv.sliding import Convolution, axis_phases
 from netbrew.ops._families.int8 import _depthwise
 from netbrew.ops._families.int8._levels import levels
 from netbrew.ops.kit import Steps, Tensor
-from netbrew.ops.vector.integer_product import IntegerProduct, Operand, Rounding
+from netbrew.ops.vector._integer_product import IntegerProduct, Operand, Rounding
 from netbrew.ops.vector.product import Loop
 
 

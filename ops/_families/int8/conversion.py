@@ -24,7 +24,7 @@ from netbrew.ops.kit import (
     operator,
 )
 from netbrew.ops.vector import moves
-from netbrew.ops.vector.integer_product import nearest_level
+from netbrew.ops.vector._integer_product import nearest_level
 from netbrew.ops.vector.simd import LANES, convert, load, store
 from netbrew.proto import dequantize, quantize
 

@@ -29,7 +29,7 @@ from netbrew.ops.kit import (
     operator,
     positive,
 )
-from netbrew.ops.vector.integer_product import IntegerProduct, Operand, Rounding
+from netbrew.ops.vector._integer_product import IntegerProduct, Operand, Rounding
 from netbrew.ops.vector.product import Loop
 from netbrew.ops.vector.simd import LANES
 from netbrew.proto import quantize, quantized_type

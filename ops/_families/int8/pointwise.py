@@ -25,7 +25,7 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops.vector.integer_product import nearest_level
+from netbrew.ops.vector._integer_product import nearest_level
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, store, where
 from netbrew.proto import quantize
 

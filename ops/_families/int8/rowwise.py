@@ -32,7 +32,7 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops.vector.integer_product import nearest_level
+from netbrew.ops.vector._integer_product import nearest_level
 from netbrew.ops.vector.simd import (
     LANES,
     convert,
