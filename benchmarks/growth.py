@@ -1,6 +1,6 @@
 """How the cost of loading, shape inference, gradients, transforms and planning grows with the net.
 
-    python benchmarks/growth.py [--operators 2000] [--rounds 3] [--nets chain fan-in] [--stages shapes planning]
+    python benchmarks/growth.py [--operators 1000] [--rounds 2] [--nets chain fan-in] [--stages shapes planning]
 
 Each kind of net is measured with that many operators and with ten times as many, so linear growth is 10x. Times are
 this process's CPU time, the best of the rounds.
@@ -149,8 +149,8 @@ def seconds(stage, net):
 def main():
     names = list(stages([])[1])
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--operators", type=int, default=2_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--operators", type=int, default=1_000)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--nets", nargs="+", choices=NETS, default=list(NETS))
     parser.add_argument("--stages", nargs="+", choices=names, default=names)
     options = parser.parse_args()

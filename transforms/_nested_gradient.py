@@ -107,12 +107,13 @@ class NestedGradient:
         while True:
             taken = _TrialNames(self._node.graph._taken)
             parts = [self._cut(net, list(seeds), taken, self._findings[at]) for at, net in enumerate(nets)]
-            gives = [name for part in parts for name in part.gives] if self._nesting.runs == "in turns" else []
-            if not (more := [name for name in gives if name not in seeds and name not in self._counters]):
+            carried = [name for part in parts for name in part.gives if any(name in each.writes for each in parts)]
+            more = [name for name in carried if name not in seeds] if self._nesting.runs == "in turns" else []
+            if not more or self._counters.issuperset(more):
                 # The backward halves have blobs of their own, which leaves "w_grad" free for the net around them.
                 self._node.graph._taken.update(n for part in parts for op in part.forward.op for n in every_name(op))
                 return parts
-            seeds |= dict.fromkeys(more)
+            seeds |= dict.fromkeys(name for name in more if name not in self._counters)
 
     @functools.cached_property
     def _counters(self) -> set[str]:
@@ -151,7 +152,9 @@ class NestedGradient:
     def _before(self, name: str) -> Value:
         """What the blob holds when the operator starts. If nothing has written it, that is an input, or nothing."""
         node, name = self._node, (self._nesting.bindings or {}).get(name, name)
-        held = node.captures.get(name) or node.graph._held_before(node, name)
+        # Of what the operator reads or writes, it has captured all that existed.
+        is_known = name in node.captures or name in node.effects
+        held = node.captures.get(name) if is_known else node.graph._held_before(node, name)
         return held or node.graph.inputs.setdefault(name, Value(node.graph, name))
 
     def _thread_tape(self, start: Mapping[str, Value]) -> Value:

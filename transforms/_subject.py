@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, cast
 
 from netbrew.proto import caffe2_pb2
+from netbrew.proto.limits import check_nesting
 from netbrew.transforms import _writing, sites
 from netbrew.transforms._facts import Shapes
 from netbrew.transforms._graph import BY_A_PASS, UNREAD, Graph
@@ -48,6 +49,7 @@ class Subject:
         self.target = target
         self.hook_arguments = hook_arguments
         self.net_def = proto_of(target)
+        check_nesting(self.net_def, "the net")
         self.model = model = cast(Model, target) if hasattr(type(target), "InitProto") else None
         self.init_net = model.InitProto() if model else None
         if init_net is not None:

@@ -12,6 +12,7 @@ from netbrew.ops import NetError
 from netbrew.ops._native.pool import pool
 from netbrew.ops._size import Count, Size
 from netbrew.ops.kit import ValuesNeeded
+from netbrew.transforms._flow import growing
 
 _LEAST_FREE = 8  # shorter inputs get exact plans, as operators treat lengths like 0 and 1 apart
 _RESTLESS = 3  # a blob that has changed before so many runs in a row is data, not a weight
@@ -99,6 +100,7 @@ class Planner:
     def _exact(self) -> Plan:
         return self._build({})
 
+    @growing()
     def _build(self, counts: dict[str, Count]) -> Plan:
         program = self._program
 

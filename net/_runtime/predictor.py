@@ -15,6 +15,7 @@ from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import FormatError, caffe2_pb2
+from netbrew.proto.limits import check_nesting
 from netbrew.transforms._net_defs import free_inputs, results_of
 
 
@@ -99,6 +100,7 @@ def as_pair(init_net: object, predict_net: object) -> tuple[caffe2_pb2.NetDef, c
     if isinstance(predict_net, bytes) and not predict_net:
         raise FormatError("the predict net is empty")
     init, predict = as_net_def(init_net, "the init net"), as_net_def(predict_net, "the predict net")
+    check_nesting(predict, "the predict net")
     refuse_swapped(init, predict)
     return init, predict
 

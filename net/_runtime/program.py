@@ -15,6 +15,7 @@ from netbrew.ops._nesting import named_nets
 from netbrew.proto import caffe2_pb2
 from netbrew.proto._names import require_utf8
 from netbrew.transforms import sites
+from netbrew.transforms._flow import growing
 
 E = TypeVar("E", bound=NetError)
 
@@ -25,6 +26,7 @@ class Program:
     `once` says that there will be one run, so that nothing is worth preparing for later ones.
     """
 
+    @growing()
     def __init__(self, net_def: caffe2_pb2.NetDef, keep: Iterable[str] | None = None, once: bool = False) -> None:
         require_utf8(net_def)
         self.name = net_def.name

@@ -149,3 +149,14 @@ def test_the_example_learns_on_two_ranks():
     status, output = launch(2, Path(__file__).parents[2] / "examples" / "digits_mpi.py")
     assert status == 0, output
     assert "2 ranks" in output and float(output.rpartition(": ")[2].strip("%\n")) >= 96
+
+
+@pytest.mark.parametrize(
+    "start", ["import mpi4py; mpi4py.rc.initialize = False", "from mpi4py import MPI; MPI.Finalize()"]
+)
+def test_a_collective_while_mpi_is_not_running_is_an_error_and_no_abort(start):
+    barrier = (
+        "from netbrew.net import core, workspace; workspace.RunOperatorOnce(core.CreateOperator('Barrier', [], []))"
+    )
+    status, output = launch(1, "-c", f"{start}; {barrier}")
+    assert status and "RankError" in output and "MPI isn't running" in output

@@ -1,7 +1,9 @@
 import gzip
+import tarfile
 
 import numpy as np
 import pytest
+from google.protobuf.internal import api_implementation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -137,3 +139,26 @@ def test_damage_gives_a_net_or_a_format_error(sample, position, junk):
         assert parse_net(data[:position] + junk + data[position + 1 :], source).IsInitialized()
     except FormatError as error:
         assert str(error).startswith(source) and "\n" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"# a licence\n" * 1000 + b'input: "data"\nlayer {\n}', "Caffe 1"),
+        (b'name: "n" layer { name: "a" }', "Caffe 1"),
+        (b'net: "train.prototxt"\nbase_lr: 0.01\n', "Caffe 1"),
+        (tarfile.TarInfo("model/net.pb").tobuf(), "tar archive"),
+        (TEXT.encode() + b"\x1b", r"line 7: .*got \\x1b"),
+        (b"op { tpye: 1 }", r'"tpye"\.$'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_more_causes_are_told_apart(data, cause):
+    with pytest.raises(FormatError, match=f"^a.prototxt.*{cause}"):
+        parse_net(data, "a.prototxt")
+
+
+@pytest.mark.skipif(api_implementation.Type() == "python", reason="that form refuses such names itself")
+def test_a_name_that_text_could_not_bring_back_is_not_saved_as_text(tmp_path):
+    with pytest.raises(FormatError, match=r"a\.pbtxt: .*not UTF-8"):
+        save_net(NetDef.FromString(BINARY.replace(b"x", b"\xff")), tmp_path / "a.pbtxt")

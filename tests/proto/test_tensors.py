@@ -93,3 +93,8 @@ def test_types_that_caffe2_lacks_are_refused():
         data_type_of(np.uint32)
     with pytest.raises(TypeError, match="NoneType"):
         numpy_to_tensor(np.array([None]))
+
+
+def test_an_element_type_that_the_schema_lacks_is_not_read_as_float():
+    with pytest.raises(FormatError, match="element type 99"):
+        tensor_to_numpy(T.FromString(T(dims=[1], raw_data=bytes(4)).SerializeToString() + b"\x10c"))

@@ -1,0 +1,86 @@
+"""What earlier versions wrote keeps opening."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from netbrew.net import core, pair, workspace
+from netbrew.net.predictor import predictor_exporter
+from netbrew.proto import save_net
+
+DATA = Path(__file__).parent.parent / "data"
+
+
+def ramp(*shape):
+    return (np.arange(np.prod(shape)) * 7 % 11 - 5).reshape(shape).astype(np.float32) / 8
+
+
+WEIGHTS = {"conv_w": ramp(2, 1, 3, 3), "conv_b": ramp(2), "scores_w": ramp(3, 8), "scores_b": ramp(3)}
+IMAGES = ramp(4, 1, 4, 4)
+
+
+def scores():
+    windows = sliding_window_view(IMAGES, (3, 3), (2, 3))
+    hidden = np.einsum("nchwij,mcij->nmhw", windows, WEIGHTS["conv_w"]) + WEIGHTS["conv_b"][:, None, None]
+    return np.maximum(hidden, 0).reshape(4, 8) @ WEIGHTS["scores_w"].T + WEIGHTS["scores_b"]
+
+
+def load_all(name):
+    workspace.RunOperatorOnce(core.CreateOperator("Load", [], [], db=str(DATA / name), db_type="minidb", load_all=1))
+
+
+def assert_blobs(expected):
+    for name, value in expected.items():
+        np.testing.assert_array_equal(workspace.FetchBlob(name), value, strict=True)
+
+
+@pytest.mark.parametrize(("folder", "tolerance"), [("pair", 1e-5), ("int8_pair", 0.012)])
+def test_a_pair_predicts_and_is_saved_again_unchanged(tmp_path, folder, tolerance):
+    nets = pair.load(DATA / folder)
+    np.testing.assert_allclose(workspace.Predictor(*nets).run([IMAGES])[0], scores(), atol=tolerance)
+    assert any(op.type.startswith("Int8") for op in nets[1].op) == (folder == "int8_pair")
+    for net, name in zip(nets, ("init_net.pb", "predict_net.pb"), strict=True):
+        save_net(net, tmp_path / name)
+        assert (tmp_path / name).read_bytes() == (DATA / folder / name).read_bytes()
+
+
+def test_a_pair_has_all_its_weights():
+    model = pair.to_trainable(*pair.load(DATA / "pair"))
+    workspace.RunNetOnce(model.param_init_net)
+    assert set(map(str, model.params)) == set(WEIGHTS)
+    assert_blobs(WEIGHTS)
+
+
+def test_an_exported_predictor():
+    net = predictor_exporter.prepare_prediction_net(DATA / "predictor.minidb", "minidb")
+    workspace.FeedBlob("data", IMAGES)
+    workspace.RunNet(net)
+    assert_blobs(WEIGHTS)
+    np.testing.assert_allclose(workspace.FetchBlob("scores"), scores(), atol=1e-5)
+
+
+def test_a_checkpoint():
+    types = ["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "bool"]
+    tensors = {name: np.arange(6).reshape(2, 3).astype(name) for name in types} | {
+        "tower/step": np.array([2**40 + 5]),
+        "scalar": np.array(0.1),
+        "empty": np.zeros((0, 2), np.float32),
+        "words": np.array([b"ale", b"", b"\xff"], object),
+    }
+    load_all("checkpoint.minidb")
+    assert set(workspace.Blobs()) == {*tensors, "note", "mutex"}
+    assert_blobs(tensors)
+    assert workspace.FetchBlob("note") == b"a string"
+    assert not workspace.FetchBlob("mutex").locked()
+
+
+def test_a_checkpoint_with_quantized_blobs():
+    load_all("int8_checkpoint.minidb")
+    assert set(workspace.Blobs()) == {"weights", "bias", "plain"}
+    assert_blobs({"plain": np.float32([1.5])})
+    weights, bias = map(workspace.FetchInt8Blob, ("weights", "bias"))
+    np.testing.assert_array_equal(weights.data, np.uint8([[0, 1, 2], [128, 254, 255]]), strict=True)
+    np.testing.assert_array_equal(bias.data, np.int32([-70000, 0, 3]), strict=True)
+    assert (weights[1:], bias[1:]) == ((0.25, 128), (float(np.float32(0.001)), 0))
