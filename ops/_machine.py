@@ -1,6 +1,6 @@
 """What netbrew's upper folders need to plan and run operators. It isn't part of the stable interface."""
 
-from netbrew.ops._call import Call, headline
+from netbrew.ops._call import Call
 from netbrew.ops._errors import did_you_mean
 from netbrew.ops._evaluate import as_tensor, run_call
 from netbrew.ops._frames import user_frame
@@ -24,7 +24,6 @@ __all__ = [
     "as_tensor",
     "declared_view",
     "did_you_mean",
-    "headline",
     "layout_matters",
     "pool",
     "run_call",

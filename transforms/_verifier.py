@@ -13,8 +13,9 @@ from netbrew.ops._machine import as_tensor, did_you_mean
 from netbrew.ops.kit import type_name
 from netbrew.proto import caffe2_pb2, dequantize, quantization_of
 from netbrew.transforms._errors import VerificationError
-from netbrew.transforms._execution import STYLES, Dice, Style, execute, is_run, make_up_inputs
+from netbrew.transforms._execution import Dice, execute, is_run
 from netbrew.transforms._graph import Graph
+from netbrew.transforms._made_up import STYLES, Style, make_up_inputs
 from netbrew.transforms._subject import Subject
 from netbrew.transforms._values import GradientSlice, parts_of
 from netbrew.transforms.autodiff import add_gradients

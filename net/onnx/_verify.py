@@ -22,7 +22,7 @@ from netbrew.ops.kit import STRING, Array
 from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, VerificationError
-from netbrew.transforms._execution import STYLES, make_up
+from netbrew.transforms._made_up import STYLES, make_up
 from netbrew.transforms._nested import nested_names
 
 
