@@ -22,7 +22,8 @@ def check_nesting(net: NetDef, name: str, depth: int = 0) -> None:
     """Call it before protobuf copies the net, which it does by recursion in C. `depth` nets lie around this one."""
     level = [net]
     for _ in range(depth, MAX_NESTING + 1):
-        arguments = [argument for each in level for owner in (each, *each.op) for argument in owner.arg[:]]
+        arguments = [argument for each in level for op in each.op for argument in op.arg[:]]
+        arguments += [argument for each in level for argument in each.arg[:]]
         level = [inner for each in arguments for inner in ([each.n] if each.HasField("n") else each.nets[:])]
         if not level:
             return

@@ -134,7 +134,7 @@ def _beyond_text(message: Message) -> Iterator[str]:
     if _diagnosis.unknown_fields(message):
         yield "the net's fields that netbrew doesn't know"
     for field, value in message.ListFields():
-        items = [value] if isinstance(value, Message | str | bytes) else value
+        items: Any = [value] if isinstance(value, Message | str | bytes) else value
         if field.type == field.TYPE_MESSAGE:
             yield from (lost for item in items for lost in _beyond_text(item))
         elif field.type == field.TYPE_STRING:

@@ -55,7 +55,7 @@ def _read(path: str) -> Array:
         raise ValueError(f"{path} {cause}")
     try:
         with np.errstate(over="raise"):
-            mapped = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+            mapped = np.lib.format.open_memmap(path, mode="r")
         if not mapped.itemsize:
             raise ValueError("its elements have no size")
     except Exception as error:  # NumPy's header parser lets several kinds through
