@@ -247,6 +247,7 @@ def filled(shape: Sequence[Any], value: float, dtype: DTypeLike) -> Term:
     if quantization_of(dtype):
         return cast(filled(shape, value, _FLOAT32), dtype)
     kind = data_type_of(np.dtype(dtype))
+    value = float(value) if np.dtype(dtype).kind == "f" else value
     if any_traced(shape):
         return run("ConstantFill", vector_of(shape), input_as_shape=1, value=value, dtype=kind)
     return run("ConstantFill", shape=list(map(now, shape)), value=value, dtype=kind)

@@ -9,7 +9,7 @@ import numpy as np
 
 from netbrew.net.eager import _functions as functions
 from netbrew.net.eager._operation import run, run_all
-from netbrew.net.eager._sizes import Size, any_traced, extreme, now, scalar_of, shape_of, vector_of
+from netbrew.net.eager._sizes import Size, any_traced, if_less, now, scalar_of, shape_of, vector_of
 from netbrew.net.eager._terms import Holder, Term, literal
 
 
@@ -94,28 +94,34 @@ def _slice(term: Term, axis: int, part: slice) -> Term:
 
 def _traced_slice(term: Term, axis: int, size: Any, start: Any, stop: Any, step: int) -> Term:
     """A slice whose bounds the net works out, and forgives as Python does if they are out of range."""
-    if step == 1 and not any_traced([start, stop]):
-        # These mean the same to the operator at any size. It counts from past the end: -1 keeps the last element.
-        start = start or 0
-        if start >= 0 and (stop is None or stop >= start):
-            return _cut(term, axis, start, -1 if stop is None else stop)
-        if (start, stop) in ((-1, None), (0, -1)):
-            return _cut(term, axis, 2 * start, -2 if stop else -1)
+    if step == 1 and (direct := _as_for_the_operator(0 if start is None else start, stop)):
+        return _cut(term, axis, *direct)
     low, high = (0, size) if step > 0 else (-1, size - 1)
     first, last = (low, high) if step > 0 else (high, low)
     first = first if start is None else _within(start, size, low, high)
     last = last if stop is None else _within(stop, size, low, high)
     if step == 1:
-        return _cut(term, axis, first, extreme("Max", first, last))
+        return _cut(term, axis, first, if_less(last, first, first, last))
     return _gather(term, functions.count(first, last, step), axis)
+
+
+def _as_for_the_operator(start: Any, stop: Any) -> tuple[Any, Any] | None:
+    """The bounds for Slice, if some mean the same at any size. It counts from past the end: -1 keeps the last."""
+    if stop is None and Size.of(start).is_natural:
+        return start, -1
+    if isinstance(stop, Size):
+        return (0, stop) if stop.is_natural and not isinstance(start, Size) and start == 0 else None
+    if isinstance(start, Size):
+        return None
+    if stop is not None and 0 <= start <= stop:
+        return start, stop
+    return {(-1, None): (-2, -1), (0, -1): (0, -2)}.get((start, stop))
 
 
 def _within(bound: Any, size: Any, low: int, high: Any) -> Any:
     """The bound, counted from the end if it is negative, and then kept from `low` to `high`."""
-    if not isinstance(bound, Size):
-        return extreme("Max", bound + size, low) if bound < 0 else extreme("Min", bound, high)
-    is_negative = extreme("Min", extreme("Max", -bound, 0), 1)
-    return extreme("Min", extreme("Max", bound + size * is_negative, low), high)
+    from_end = bound + size
+    return if_less(bound, 0, if_less(from_end, low, low, from_end), if_less(bound, high, bound, high))
 
 
 def _cut(term: Term, axis: int, start: Any, stop: Any) -> Term:

@@ -160,8 +160,13 @@ def _build(
     type: str, inputs: Sequence[Term], /, outputs: int | None = None, random_seed: int | None = None, **arguments: Any
 ) -> Operation:
     op_def = caffe2_pb2.OperatorDef(type=type, input=[f"_in{index}" for index in range(len(inputs))])
+    declared = (leaf for each in find_operator(type).arguments for leaf in each.leaves())
+    floats = {leaf.argument for leaf in declared if leaf.hint in (float, float | None)}
     try:
-        op_def.arg.extend(make_argument(name, _plain(value)) for name, value in arguments.items() if value is not None)
+        for name, given in arguments.items():
+            if (value := _plain(given)) is not None:
+                is_whole = name in floats and isinstance(value, int | np.integer)  # Caffe2 would refuse it as an int
+                op_def.arg.append(make_argument(name, float(value) if is_whole else value))
     except (TypeError, ValueError) as error:
         raise error.__class__(f"{type}: {error}") from None
     if random_seed is not None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from netbrew.net.eager._module import Module
+from netbrew.net.eager._module import Module, members
 from netbrew.net.eager._net_module import NetModule
-from netbrew.net.eager._trace import Function, input_names, trace
+from netbrew.net.eager._trace import Function, input_names, trace, within_reach
 from netbrew.transforms import passes
 from netbrew.transforms.passes._quantize.report import QuantizationReport
 from netbrew.transforms.passes._quantize.samples import checked, parts_of, peek
@@ -38,7 +39,9 @@ def quantize(
     example, batches = peek(samples)
     names = input_names(module, len(parts_of(example)))
     arrays = checked(example, names)
-    modes = [(each, each.training) for each in (module.named_modules().values() if isinstance(module, Module) else ())]
+    outer = [(name, item) for name, item in members(within_reach(module)) if isinstance(item, Module)]
+    inner = [(f"{name}.{path}".strip("."), each) for name, item in outer for path, each in item.named_modules().items()]
+    modes = [(each, each.training) for _, each in inner]
     try:
         for each, _ in modes:
             each.training = False
@@ -48,9 +51,19 @@ def quantize(
             each.training = mode
 
     named = (batch if isinstance(batch, Mapping) else checked(batch, names, n) for n, batch in enumerate(batches))
-    blobs = [name for op_def in net.op for name in op_def.output[:1]]
+    blobs, paths = [name for op_def in net.op for name in op_def.output[:1]], {path for path, _ in inner}
     patterns = [leave] if isinstance(leave, str) else list(leave)
-    inner = [[blob for blob in blobs if f"{blob}.".startswith(f"{pattern}.")] or [pattern] for pattern in patterns]
-    options = {"per_channel": per_channel, "ranges": ranges, "leave": [name for found in inner for name in found]}
-    report = passes.quantize(samples=named, **options).apply(net, init_net=init_net)
+    left = [name for pattern in patterns for name in _made_inside(pattern, blobs, paths) or [pattern]]
+    step = passes.quantize(samples=named, per_channel=per_channel, ranges=ranges, leave=left)
+    report = step.apply(net, init_net=init_net)
     return QuantizedModule(init_net, net, names, report)
+
+
+def _made_inside(path: str, blobs: Sequence[str], paths: Collection[str]) -> list[str]:
+    """The blobs of a module. One that runs again numbers its results, as in "cell_2"."""
+    again = re.compile(rf"{re.escape(path)}_\d+")
+    return [
+        blob
+        for blob in blobs
+        if f"{blob}.".startswith(f"{path}.") or (path in paths and blob not in paths and again.fullmatch(blob))
+    ]

@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -24,7 +24,9 @@ def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bo
         if op_type == "Div" and min(a.now, b.now) < 0:  # the operator rounds towards zero
             return function(int(a), int(b))
         divisor = (b.other or 1) if op_type == "Div" else b.other
-        return Size(lambda: run(op_type, a.term, b.term), function(a.now, b.now), function(a.other, divisor))
+        values = function(a.now, b.now), function(a.other, divisor)
+        is_natural = op_type != "Sub" and a.is_natural and b.is_natural
+        return Size(lambda: run(op_type, a.term, b.term), *values, is_natural)
 
     return method
 
@@ -47,10 +49,11 @@ class Size:
 
     __array_priority__ = 1  # NumPy's numbers leave the arithmetic to it
 
-    def __init__(self, compute: Callable[[], Term], now: int, other: int) -> None:
+    def __init__(self, compute: Callable[[], Term], now: int, other: int, is_natural: bool = True) -> None:
         self._compute = compute
         self.now = now
         self.other = other
+        self.is_natural = is_natural  # it can't be negative, whatever the batch
 
     @functools.cached_property
     def term(self) -> Term:
@@ -62,7 +65,7 @@ class Size:
         if isinstance(size, Size):
             return size
         whole = operator.index(size)
-        return Size(lambda: literal([whole]), whole, whole)
+        return Size(lambda: literal([whole]), whole, whole, whole >= 0)
 
     def __index__(self) -> int:
         if current.mode.trace and self.now != self.other:
@@ -114,10 +117,13 @@ def now(size: Any) -> int:
     return size.now if isinstance(size, Size) else operator.index(size)
 
 
-def extreme(op_type: Literal["Min", "Max"], a: Any, b: Any) -> Any:
-    """`min` or `max` of two sizes, with no warning."""
-    function = min if op_type == "Min" else max
-    return _in_the_net(op_type, function)(Size.of(a), b) if any_traced([a, b]) else function(a, b)
+def if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then if a < b else otherwise`, with no warning. It also stands in for Min and Max: Caffe2's take only floats."""
+    if not any_traced([a, b]):
+        return then if a < b else otherwise
+    a, b, then, otherwise = map(Size.of, (a, b, then, otherwise))
+    values = then.now if a.now < b.now else otherwise.now, then.other if a.other < b.other else otherwise.other
+    return Size(lambda: run("Where", run("LT", a.term, b.term), then.term, otherwise.term), *values, is_natural=False)
 
 
 def scalar_of(size: Any) -> Term:

@@ -48,7 +48,7 @@ def record(
     for term, name in zip(terms, inputs, strict=True):
         recording.add_input(term, name)
     for owner in owners:
-        introduce(recording, _within_reach(owner))
+        introduce(recording, within_reach(owner))
     try:
         with switched(grad=True, trace=recording):
             result = function(*map(wrap, terms))
@@ -98,7 +98,7 @@ def input_names(function: Function, count: int) -> list[str]:
     return list(itertools.islice(itertools.chain(names, spare), count))
 
 
-def _within_reach(function: Any) -> Iterator[tuple[str, Any]]:
+def within_reach(function: Any) -> Iterator[tuple[str, Any]]:
     """The values that a function has names for. A module, or a method's own, needs no name."""
     function = inspect.unwrap(function)
     if isinstance(function, functools.partial):

@@ -112,7 +112,7 @@ def test_a_trace_takes_any_batch(function, example):
 @pytest.mark.parametrize("step", [1, 2, -1, -2])
 def test_a_slice_of_the_batch_is_pythons_at_any_size(step):
     def slices(x):
-        bounds = None, 2, -1, -3, 2 - x.shape[0]
+        bounds = None, 2, -1, -3, 2 - x.shape[0], x.shape[0] // 2
         return [x[start:stop:step] for start in bounds for stop in bounds]
 
     predictor = workspace.Predictor(*eager.trace(slices, IMAGES[:1, 0, 0]))
@@ -125,6 +125,11 @@ def test_a_dict_names_the_outputs_and_an_input_may_be_unused_or_indexed():
     nets = eager.trace(lambda unused, x: {"first": x[:, 0], "twice": x * 2}, LABELS, IMAGES)
     assert list(nets[1].external_output) == ["first", "twice"]
     close(eager.NetModule(*nets)(LABELS, IMAGES)[0], IMAGES[:, 0])
+
+
+def test_floats_are_written_as_floats_as_caffe2_needs():
+    _, net = eager.trace(lambda x: ops.Clip(x, min=0, max=np.int64(6)) + eager.ones(4), IMAGES)
+    assert {arg.name for op in net.op for arg in op.arg if arg.HasField("f")} == {"min", "max", "value"}
 
 
 def test_sizes_that_depend_on_data():

@@ -92,6 +92,21 @@ def test_a_function_of_ids_and_floats(as_dict):
     np.testing.assert_allclose(traced, score(*batch).numpy(), atol=0.06)
 
 
+def test_a_function_spelt_in_arithmetic_with_a_layer_that_runs_twice():
+    rng = np.random.default_rng(0)
+    table, cell, dropout = eager.Tensor(rng.standard_normal((30, 16), "f")), eager.Linear(16, 16), eager.Dropout()
+
+    def score(ids):
+        return dropout(cell(cell(table[ids]))) @ table.T
+
+    ids = rng.integers(30, size=(20, 4))
+    quantized = eager.quantize(score, ids, leave="cell")
+    types = [layer.type for layer in quantized.report.layers if layer.bytes]
+    assert types == ["GatherFused8BitRowwise", "FC", "FC", "Int8FC"] and dropout.training
+    dropout.eval()
+    np.testing.assert_allclose(quantized(ids[:3, :2]).numpy(), score(ids[:3, :2]).numpy(), atol=0.1)
+
+
 def test_bad_samples_are_named(digits):
     with pytest.raises(DataError, match='"x" has NaN or infinity in batch 1'):
         eager.quantize(digits, [IMAGES[:2], IMAGES[:2] * np.nan])

@@ -227,6 +227,7 @@ def test_sequences_of_any_length_go_through_a_plain_fc():
         (lambda m, x: m.LRN(x, size=3, alpha=0.1, beta=0.5), "no Int8 form"),
         (lambda m, x: m.Clip(x, min=0.5, max=2.0), "no Int8 form"),
         (lambda m, x: m.Sigmoid(x), "probabilities"),
+        (lambda m, x: m.Conv(x, m.drawn(4, 4, 1, 1), kernel=1, stride=2, legacy_pad=2), "may be negative"),
         (lambda m, x: m.Add(x, m.AveragePool(x, global_pooling=1)), "broadcast"),
         (lambda m, x: m.Concat(m.ReluN(m.conv(x, 4, 2), n=0.5), m.conv(x, 4, 2), to=["y", "sizes"]), "clipped"),
         (lambda m, x: m.conv(m.Relu(m.Negative(m.Abs(x))), 4, 4), "only zeros"),
@@ -238,6 +239,12 @@ def test_what_int8_would_get_wrong_stays_in_float(between, reason):
     report = m.quantize()
     assert reason in str(report) and any(reason in miss.reason for miss in report.misses)
     assert "Int8Conv" in m.types and m.error() < 0.04
+
+
+def test_a_layer_whose_sums_could_overflow_stays_in_float():
+    m = Model(x=(70_000,))
+    m.FC("x", m.given(np.ones((1, 70_000))), m.given([0]))
+    assert "overflow" in m.quantize().layers[0].reason and m.types == "FC"
 
 
 def test_a_layer_that_caffe2_could_not_rescale_stays_in_float():
@@ -363,6 +370,7 @@ GOOD = np.ones((2, 3, 10, 8), np.float32)
         ({"samples": {"xx": GOOD}}, BlobError, '"xx", but that isn\'t an input'),
         ({"samples": (GOOD, GOOD)}, BlobError, "an array for each of"),
         ({"samples": [GOOD, GOOD[:, :2]]}, NetError, "has 2 channels"),
+        ({"samples": GOOD.transpose(0, 2, 3, 1)}, NetError, r'don.t fit .* X "x" \(\d+, 10, 8, 3\) has 10 channels'),
         ({"samples": GOOD.astype(np.uint8)}, NetError, "uint8"),
         ({"samples": "x.npy"}, TypeError, "not a str"),
         ({"leave": ["stme"]}, BlobError, 'no layer "stme"'),

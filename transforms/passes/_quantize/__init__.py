@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from netbrew.ops import BlobError, Spec
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops import BlobError, NetError, Spec
+from netbrew.ops._machine import Call, did_you_mean
+from netbrew.ops.kit import ValuesNeeded
 from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
+from netbrew.transforms._execution import is_run
+from netbrew.transforms._facts import current_op
 from netbrew.transforms._subject import names_of
 from netbrew.transforms.passes._quantize.calibration import Calibration
 from netbrew.transforms.passes._quantize.converting import Conversion
@@ -41,6 +44,7 @@ def quantize(
     first = checked(example, inputs)
     graph._facts.shapes.update({name: Spec(array.shape, array.dtype) for name, array in first.items()})
     graph._facts.variables.update(first)
+    _require_fit(graph)
     float_bytes = _weight_bytes(graph.inputs.values())
 
     prepare(graph)
@@ -84,6 +88,19 @@ def _require_inference(graph: Graph) -> None:
             raise TransformError(f'net "{graph.net_def.name}" isn\'t an inference net: {node} is for training', hint)
 
 
+def _require_fit(graph: Graph) -> None:
+    """Samples of the wrong shape or type are refused while the net still has the user's names and layout."""
+    for node in graph:
+        specs = [value.spec for value in node.inputs if value.spec]
+        if is_run(node.op) and len(specs) == len(node.inputs):
+            try:
+                Call(current_op(node)).infer(specs)
+            except ValuesNeeded:
+                continue
+            except NetError as error:
+                raise type(error)(error.cause).at(f"The samples don't fit {node}") from None
+
+
 def _input_names(graph: Graph, example: Any) -> list[str]:
     read = [name for name in dict.fromkeys([*graph.net_def.external_input, *graph.inputs]) if name in graph.inputs]
     fed = [name for name in read if graph._facts._initial(name) is None]
@@ -99,7 +116,7 @@ def _input_names(graph: Graph, example: Any) -> list[str]:
 def _is_plumbing(node: Node) -> bool:
     """Whether nobody would expect it to be converted: it computes no floats, or only gives them another shape."""
     spec = node.output.spec if node.outputs else None
-    return node.type in ("Flatten", "Reshape") or (spec is not None and spec.dtype.kind != "f")
+    return node.type in ("ExpandDims", "Flatten", "Reshape", "Squeeze") or (spec is not None and spec.dtype.kind != "f")
 
 
 def _weight_bytes(values: Iterable[Value]) -> int:

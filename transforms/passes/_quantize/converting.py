@@ -98,6 +98,8 @@ class Conversion:
         weights = Weights.of(
             floats, bias, input_scale, self._per_channel and not is_transposed, _related(node, moments)
         )
+        if weights.reach(-1 if is_transposed else 0) >= 2**31:
+            raise _Unfit("its sums are so long that they could overflow int32")
         if weights.factors is None:
             _require_ratios([input_scale * weights.scale], output_scale, _LAYER_RATIOS)
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from netbrew.transforms import Node, Value
 
+_SAME = 2  # a legacy_pad
+
 
 class Role(enum.Enum):
     LAYER = "has weights, and starts a quantized region"
@@ -60,7 +62,10 @@ def _images(node: Node, like: Value | None = None) -> str | None:
 
 
 def _convolution(node: Node) -> str | None:
-    return _weights(*node.inputs[1:]) or _images(node, node.inputs[1])
+    if obstacle := _weights(*node.inputs[1:]) or _images(node, node.inputs[1]):
+        return obstacle
+    may_crop = node.args["legacy_pad"] == _SAME and np.less(node.inputs[1].shape[1:3], node.args["stride"]).any()
+    return "its SAME padding may be negative, which Caffe2's Int8 operator refuses" if may_crop else None
 
 
 def _transposed(node: Node) -> str | None:
@@ -112,7 +117,7 @@ def _table(node: Node) -> str | None:
     table = node.inputs[0]
     if obstacle := _weights(table):
         return obstacle
-    if table.ndim != 2 or (node.type == "Gather" and node.args.effective().keys() - {"wrap_indices"}):
+    if table.ndim != 2 or (node.type == "Gather" and node.args.effective().keys() - {"dense_gradient", "wrap_indices"}):
         return "it doesn't read rows of a matrix"
     return "its rows are too short to gain from a scale and a bias each" if table.shape[1] < 4 else None
 

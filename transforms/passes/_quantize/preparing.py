@@ -85,12 +85,15 @@ def _to_pool(op: Builder, node: Node) -> Value | None:
 
 def _to_fc(op: Builder, node: Node) -> Value | None:
     x, w, *others = node.inputs
-    if others or not w.is_constant or (x.ndim, w.ndim) != (2, 2) or w.dtype != np.float32:
+    if others or not w.is_constant or w.dtype != np.float32 or node.args.effective().keys() - {"broadcast", "trans_b"}:
         return None
-    if node.args.effective().keys() - {"trans_b"}:
+    most = 2 if node.type == "MatMul" else x.ndim  # MatMul would flatten the other axes
+    if not 2 <= w.ndim <= x.ndim <= most or math.prod(w.shape[:-2]) != 1 or 0 in w.shape:
         return None
+    w = op.init.Reshape(w, shape=w.shape[-2:], outputs=2)[0] if w.ndim > 2 else w
     w = w if node.args["trans_b"] else op.init.Transpose(w)
-    result: Value = op.FC(x, w, op.constant(np.zeros(w.shape[0], np.float32)))
+    along = {"axis": x.ndim - 1} if x.ndim > 2 else {}
+    result: Value = op.FC(x, w, op.constant(np.zeros(w.shape[0], np.float32)), **along)
     return result
 
 
@@ -127,7 +130,7 @@ def _images_behind(x: Value) -> Value | None:
 _BEFORE_FOLDING: dict[str, Callable[[Builder, Node], Value | None]] = {
     **dict.fromkeys(("Alias", "Copy", "Dropout", "StopGradient"), _bypass),
     "ConvRelu": _unfuse,
-    "MatMul": _to_fc,
+    **dict.fromkeys(("BatchMatMul", "MatMul"), _to_fc),
     "ReduceMean": _to_pool,
     "Sum": _to_pairs,
 }

@@ -44,6 +44,11 @@ class Weights(NamedTuple):
         rows = (self.levels.view(np.uint8).reshape(len(self.levels), -1) - np.float32(_ZERO_POINT)) * self.scale
         return np.asarray(rows if self.factors is None else rows * self.factors[:, None]).reshape(self.levels.shape)
 
+    def reach(self, axis: int) -> int:
+        """The largest sum that any input could give. `axis` is that of the output channels."""
+        sizes = np.abs(np.moveaxis(self.levels.view(np.uint8), axis, 0).astype(np.int16) - _ZERO_POINT)
+        return 255 * int(sizes.reshape(len(sizes), -1).sum(1, np.int64).max())
+
     def bias(self, values: Array, input_scale: float) -> Array:
         scaled = values if self.factors is None else values / self.factors.astype(np.float64)
         return quantize(scaled, quantized_type(input_scale * self.scale, 0, np.int32))
