@@ -201,7 +201,7 @@ def convolve_in_numpy(X: Array, W: Array, b: Array | None, how: Filtering) -> Ar
         else:
             narrow += np.einsum("...gc,guc->...gu", view, weights)
     y = wide[inside] if spreads else narrow
-    y = y.reshape(*y.shape[:-2], groups * y.shape[-1]) + (0 if b is None else b)
+    y = y.reshape(*y.shape[:-2], groups * y.shape[-1]) + (0 if b is None else b.ravel())
     return np.moveaxis(y, -1, 1) if first else y
 
 

@@ -119,9 +119,10 @@ def _(steps: Steps, A: Tensor, B: Tensor, Y: Tensor, trans_a: bool, trans_b: boo
 
 
 @MatMul.in_numpy
-def _(A: Array, B: Array, trans_a: bool, trans_b: bool, axis_a: int, axis_b: int) -> Array:
+def _(A: Array, B: Array, like: Array | None, trans_a: bool, trans_b: bool, axis_a: int, axis_b: int) -> Array:
     a, b = A.reshape(Spec.of(A).fold(axis_a)), B.reshape(Spec.of(B).fold(axis_b))
-    return np.asarray((a.T if trans_a else a) @ (b.T if trans_b else b))
+    product: Array = (a.T if trans_a else a) @ (b.T if trans_b else b)
+    return product if like is None else product.reshape(like.shape)
 
 
 class _Factor(NamedTuple):

@@ -81,14 +81,17 @@ def _as_text(X: Array) -> Array:
     return np.array([form % number for number in X.ravel().tolist()], STRING).reshape(X.shape)
 
 
+def _reference(X: Array, to: int | str) -> Array:
+    dtype = named_dtype(to)
+    return (np.char.mod(b"%f" if X.dtype.kind == "f" else b"%d", X) if dtype == STRING else X).astype(dtype)
+
+
 @operator(
     types=PLAIN,
     lower=lambda steps, X, Y, to: moves.copy(steps, Y.value, Y) if named_dtype(to) == STRING else cast(steps, X, Y),
     inplace={"Y": "X"},
     any_layout=True,
-    reference=lambda X, to: (
-        np.char.mod(b"%f", X).astype(STRING) if named_dtype(to) == STRING else X.astype(named_dtype(to))
-    ),
+    reference=_reference,
     samples=[
         Sample((2, 3, 2, 3), to=TensorProto.DOUBLE),
         Sample(uniform((19,), -99, 99), to="int8"),

@@ -10,6 +10,7 @@ from netbrew.ops._families.reduce.statistics import again
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
+    Array,
     Backward,
     Flat,
     Ref,
@@ -45,6 +46,10 @@ def _rows(X: Tensor) -> Tensor:
     return X.reshape(*X.fold(1 if X.ndim > 1 else 0))
 
 
+def _matrix(X: Array) -> Array:
+    return X.reshape(Spec.of(X).fold(1 if X.ndim > 1 else 0))
+
+
 def _second_order(g: Backward, X: Ref, label: Ref, dY: Ref, dX: Ref, ddX: Ref) -> list[Ref]:
     of_x = g.Negative(g.Div(g.Mul(ddX, dX), g.Clip(X, min=TINY)))
     return [of_x, None, g.SumReduceLike(g.DotProduct(ddX, again(g, X, label, g.filled(dY, 1))), dY)]
@@ -69,7 +74,7 @@ def _label_entropy_gradient(X: Rows, label: Flat, dY: Flat, dX: Rows, start: int
 
 @operator(
     types={"X": FLOATS, "label": INDICES},
-    reference=lambda X, label: -np.log(np.atleast_2d(X)[np.arange(label.size), label.ravel()]),
+    reference=lambda X, label: -np.log(_matrix(X)[np.arange(label.size), label.ravel()].clip(TINY)),
     samples=[
         Sample(positive((3, 19)), integers((3,), 0, 19)),
         Sample(positive((4,)), integers((1, 1), 0, 4, np.int64)),
@@ -116,7 +121,7 @@ def _entropy_gradient(X: Rows, label: Flat, dY: Flat, dX: Flat, start: int, stop
 
 @operator(
     lower=lambda steps, X, label, Y: steps.run(_entropy, _rows(X), label, Y, cost=8 * X.size),
-    reference=lambda X, label: -np.atleast_2d(label * np.log(X)).sum(1),
+    reference=lambda X, label: -(_matrix(label) * np.log(_matrix(X).clip(TINY))).sum(1),
     samples=[
         Sample(positive((3, 19)), positive((3, 19))),
         Sample(positive((4,)), positive((1, 4))),

@@ -33,7 +33,7 @@ def _ranking_gradient(
     outputs="loss",
     types={"X1 X2": FLOATS, "Y": INDICES},
     kernel=_ranking,
-    reference=lambda X1, X2, Y, margin: np.maximum(margin - Y * (X1 - X2), 0),
+    reference=lambda X1, X2, Y, margin: np.maximum(margin - Y.reshape(X1.shape) * (X1 - X2), 0),
     samples=[
         Sample((19,), (19,), _SIGNS),
         Sample((19,), (19,), _SIGNS, margin=0.25),
@@ -69,7 +69,7 @@ def _embedding_gradient(S: Flat, Y: Flat, dloss: Flat, dS: Flat, margin: float, 
     outputs="loss",
     types={"S": FLOATS, "Y": INDICES},
     kernel=_embedding,
-    reference=lambda S, Y, margin: np.where(Y == 1, 1 - S, np.maximum(S - margin, 0)),
+    reference=lambda S, Y, margin: np.where(Y.reshape(S.shape) == 1, 1 - S, np.maximum(S - margin, 0)),
     samples=[Sample((19,), _SIGNS), Sample((19,), _SIGNS, margin=0.5), Refused((3,), _SIGNS, says="3 elements")],
 )
 def CosineEmbeddingCriterion(S: Spec, Y: Spec, *, margin: float = 0.0) -> Spec:

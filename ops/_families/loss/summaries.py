@@ -92,7 +92,7 @@ def _(steps: Steps, X: Tensor, label: Tensor, Y: Tensor, top_k: int) -> None:
 
 @Accuracy.in_numpy
 def _(X: Array, label: Array, top_k: int) -> Array:
-    return np.asarray((np.argsort(-X, kind="stable")[:, :top_k] == label.reshape(-1, 1)).any(1).mean())
+    return np.asarray((np.argsort(-X, kind="stable")[:, : max(top_k, 0)] == label.reshape(-1, 1)).any(1).mean())
 
 
 @kernel

@@ -227,9 +227,10 @@ def _(
     epsilon: float, weight_decay: float, counter_halflife: int,
 ) -> list[Array]:  # fmt: skip
     param, moment = param.copy(), moment.copy()
-    for row, values in zip(indices, grad, strict=True):
-        frequency = counter_halflife / counter[row] if counter is not None and counter[row] > 0 else 1
+    counts = counter.ravel() if counter is not None and counter_halflife > 0 else np.zeros(len(param))
+    for row, values in zip(indices.flat, grad.reshape(indices.size, *param.shape[1:]), strict=True):
+        frequency = counter_halflife / counts[row] if counts[row] > 0 else 1
         decayed = values + weight_decay * frequency * param[row]
-        moment[row] += np.mean(decayed**2)
-        param[row] += lr.item() * decayed / (np.sqrt(moment[row]) + epsilon)
+        moment.flat[row] += np.mean(decayed**2)
+        param[row] += lr.item() * decayed / (np.sqrt(moment.flat[row]) + epsilon)
     return [param, moment]

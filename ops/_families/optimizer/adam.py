@@ -87,14 +87,20 @@ def _lower(
 
 def _reference(
     param: Array, moment_1: Array, moment_2: Array, grad: Array, lr: Array, iteration: Array,
-    beta1: float, beta2: float, epsilon: float, indices: Array | None = None,
+    beta1: float, beta2: float, epsilon: float, enableRAdam: bool = False, indices: Array | None = None,
 ) -> list[Array]:  # fmt: skip
     if indices is not None:
-        dense = partial(_reference, lr=lr, iteration=iteration, beta1=beta1, beta2=beta2, epsilon=epsilon)
+        fixed = partial(_reference, lr=lr, iteration=iteration, beta1=beta1, beta2=beta2, epsilon=epsilon)
+        dense = partial(fixed, enableRAdam=enableRAdam)
         return row_by_row(dense, indices, grad, param=param, moment_1=moment_1, moment_2=moment_2)
     t = iteration.item() + 1
     moment_1, moment_2 = beta1 * moment_1 + (1 - beta1) * grad, beta2 * moment_2 + (1 - beta2) * grad**2
     step = math.sqrt(1 - beta2**t) / (1 - beta1**t) * moment_1 / (np.sqrt(moment_2) + epsilon)
+    if enableRAdam:
+        longest = 2 / (1 - beta2) - 1
+        span = longest - 2 * t * beta2**t / (1 - beta2**t)
+        trust = (span - 4) * (span - 2) * longest / ((longest - 4) * (longest - 2) * span)
+        step = step * math.sqrt(trust) if span >= 5 else moment_1 / (1 - beta1**t)
     return [param + lr.item() * step, moment_1, moment_2, step]
 
 
@@ -138,6 +144,10 @@ def Adam(
     reference=_reference,
     samples=[
         Sample((4, 19), (4, 19), positive((4, 19)), integers((9,), 0, 4), (9, 19), (1,), np.array([3]), outputs=4),
+        *(
+            Sample((4,), (4,), positive((4,)), np.array([2, 0]), (2,), (), np.array([t]), beta2=0.9, enableRAdam=1)
+            for t in (2, 30)
+        ),
         Refused((4,), (4,), (4,), np.array([4]), (1,), (), np.array([0]), says="out of range"),
     ],
 )

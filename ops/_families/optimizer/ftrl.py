@@ -116,10 +116,11 @@ def _reference(
     if indices is not None:
         return row_by_row(partial(_reference, alpha_now=alpha_now, rates=rates), indices, grad, param=param, n_z=n_z)
     alpha = rates.fixed_alpha if alpha_now is None else alpha_now.item()
-    n = n_z[..., 0] + grad**2
-    z = n_z[..., 1] + grad - (np.sqrt(n) - np.sqrt(n_z[..., 0])) / alpha * param
+    old_n, old_z = np.moveaxis(n_z.reshape(*param.shape, 2), -1, 0)
+    n = old_n + grad**2
+    z = old_z + grad - (np.sqrt(n) - np.sqrt(old_n)) / alpha * param
     shrunk = np.sign(z) * np.maximum(np.abs(z) - rates.lambda1, 0)
-    return [-shrunk / ((rates.beta + np.sqrt(n)) / alpha + rates.lambda2), np.stack([n, z], axis=-1)]
+    return [-shrunk / ((rates.beta + np.sqrt(n)) / alpha + rates.lambda2), np.stack([n, z], -1).reshape(n_z.shape)]
 
 
 def _results(param: Spec, n_z: Spec, alpha_now: Spec | None, rates: Rates) -> list[Spec]:

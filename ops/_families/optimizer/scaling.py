@@ -84,7 +84,7 @@ def _clip(X: Flat, norm: Flat, factor: Flat, threshold: float, Y: Flat, start: i
     kernel=_clip,
     inplace={"Y": "X"},
     reference=lambda X, norm, factor, threshold: (
-        X * min(1, threshold * (1 if factor is None else factor.item()) / norm.item())
+        X * limit / norm.item() if norm > (limit := threshold * (1 if factor is None else factor.item())) else X
     ),
     samples=[
         Sample((3, 19), positive((1,)), threshold=0.25),

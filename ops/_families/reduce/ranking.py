@@ -201,7 +201,7 @@ def _(steps: Steps, X: Tensor, values: Tensor, indices: Tensor, flat_indices: Te
 
 @TopK.in_numpy
 def _(X: Array, K: Array | None, k: int, axis: int, num_outputs: int) -> list[Array]:
-    k = k if K is None else K.item()
+    k = K.item() if k == -1 and K is not None else k
     order = np.argsort(-X, axis, kind="stable").take(np.arange(min(k, X.shape[axis])), axis)
     values, flat = (np.take_along_axis(each, order, axis) for each in (X, np.arange(X.size).reshape(X.shape)))
     rest = [(0, k - order.shape[axis] if each == axis % X.ndim else 0) for each in range(X.ndim)]

@@ -74,7 +74,7 @@ def _reference(data: Array, indices: Array, axis: int, match_outer: bool) -> Arr
     if not match_outer:
         return np.asarray(np.take(data, indices, axis))
     picked = np.array([data[outer][indices[outer]] for outer in np.ndindex(data.shape[:axis])])
-    return picked.reshape(data.shape[:axis] + picked.shape[1:])
+    return picked.reshape(*indices.shape, *data.shape[axis % data.ndim + 1 :])
 
 
 @operator(

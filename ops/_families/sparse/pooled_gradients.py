@@ -103,7 +103,7 @@ def LengthsWeightedSumGradient(weights: Spec, dY: Spec, lengths: Spec, indices: 
     ignores="grad_on_weights",
     reference=lambda weights, dY, lengths, data, indices: (
         _reference(dY, lengths, weights),
-        np.sum(_reference(dY, lengths) * data[indices], axis=1),
+        np.sum(_reference(dY, lengths) * (data if indices is None else data[indices]), tuple(range(1, data.ndim))),
     ),
     samples=[Sample((3,), (3, 2), _LENGTHS, (4, 2), np.array([3, 0, 3], np.int32))],
 )

@@ -37,6 +37,8 @@ class Database:
             raise OperatorError(f'db_type must be "minidb" or "lmdb", not "{db_type}"')
         if not self.name:
             raise OperatorError("the database needs a name", "Give its path as the argument db.")
+        if "\0" in self.name:
+            raise OperatorError(f"the database's name {self.name!r} has a null character, which no path can")
         self._path = os.path.abspath(path)  # the process may move to another folder
 
     @staticmethod

@@ -27,6 +27,7 @@ from netbrew.proto import FormatError, caffe2_pb2, tensor_to_numpy
     gradient=no_gradient,
     samples=[
         Refused(db="examples", says='not "leveldb"'),
+        Refused(db="ex\0mples", db_type="minidb", says="null character"),
         Refused(db="examples", db_type="minidb", num_shards=2, shard_id=2, says="below num_shards=2"),
     ],
 )
