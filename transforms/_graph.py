@@ -373,7 +373,8 @@ class Graph(Flow):
             needed = (linked | seen | node.captures.keys()) & body.final.keys()
             body.kept.update(dict.fromkeys(needed, f"it is used outside this net, by or after {node}"))
             self._taken |= body._taken
-            body._taken, body._author, body._facts = self._taken, self._author, Facts(body, {}, outer)
+            body._taken, body._suffixes = self._taken, self._suffixes
+            body._author, body._facts = self._author, Facts(body, {}, outer)
         self._bodies += bodies
         return bodies
 
