@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netbrew.net.eager._operation import explained, run
-from netbrew.net.eager._sizes import Size, any_traced, now, scalar_of, shape_of, vector_of
+from netbrew.net.eager._sizes import Size, any_traced, floor_quotient, now, scalar_of, shape_of, vector_of
 from netbrew.net.eager._terms import Holder, Literal, Term, as_array, number, require_no_gradient
 from netbrew.ops import ShapeError
 from netbrew.ops._stored import Stored
@@ -110,10 +110,7 @@ def floor_divide(a: Any, b: Any) -> Term:
     x, y = operands(a, b)
     if x.dtype.kind == "f":
         raise refuse("Div", "// and % take integers. For floats there is ops.Floor(x / y)")
-    quotient, zero = run("Div", x, y), number(0, x.dtype)  # the operator rounds towards zero
-    rest = run("Sub", x, run("Mul", quotient, y))
-    is_above = run("LT", run("Mul", run("Sign", rest), run("Sign", y)), zero)
-    return run("Sub", quotient, cast(is_above, x.dtype))
+    return floor_quotient(x, y)
 
 
 def remainder(a: Any, b: Any) -> Term:

@@ -14,6 +14,15 @@ from netbrew.net.eager._operation import run
 from netbrew.net.eager._recording import warn
 from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Holder, Term, literal, number
+from netbrew.proto import data_type_of
+
+
+def floor_quotient(x: Term, y: Term) -> Term:
+    """`x // y` for integers. Div rounds towards zero."""
+    quotient = run("Div", x, y)
+    rest = run("Sub", x, run("Mul", quotient, y))
+    is_above = run("LT", run("Mul", run("Sign", rest), run("Sign", y)), number(0, x.dtype))
+    return run("Sub", quotient, run("Cast", is_above, to=data_type_of(x.dtype)))
 
 
 def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bool = False) -> Callable[..., Any]:
@@ -21,12 +30,11 @@ def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bo
         if not current.mode.trace or not isinstance(other, Size | int | np.integer):
             return _in_python(function, reflected)(self, other)
         a, b = (Size.of(other), self) if reflected else (self, Size.of(other))
-        if op_type == "Div" and min(a.now, b.now) < 0:  # the operator rounds towards zero
-            return function(int(a), int(b))
         divisor = (b.other or 1) if op_type == "Div" else b.other
         values = function(a.now, b.now), function(a.other, divisor)
         is_natural = op_type != "Sub" and a.is_natural and b.is_natural
-        return Size(lambda: run(op_type, a.term, b.term), *values, is_natural)
+        compute = floor_quotient if op_type == "Div" and not is_natural else functools.partial(run, op_type)
+        return Size(lambda: compute(a.term, b.term), *values, is_natural)
 
     return method
 

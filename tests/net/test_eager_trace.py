@@ -97,6 +97,7 @@ def test_outputs_that_no_operator_makes():
         lambda x: x[1:, 1] - x[:-1, 0, ::-1],
         lambda x: x[::-1, None][::2],
         lambda x: x[: x.shape[0] // 2],
+        lambda x: x * ((x.shape[0] - 3) // 2) - (-x.shape[0] // 4),
         lambda x: x[eager.arange(x.shape[0]), x[:, :, 0, 0].argmax(1)],
         lambda x: (picked := x[x > 0]).sum() / picked.shape[0],
         lambda x: ops.Concat(eager.zeros((x.shape[0], 3)), x.flatten(1), axis=1),

@@ -44,7 +44,7 @@ def quantize(
     first = checked(example, inputs)
     graph._facts.shapes.update({name: Spec(array.shape, array.dtype) for name, array in first.items()})
     graph._facts.variables.update(first)
-    _require_fit(graph)
+    _require_fit(graph, first)
     float_bytes = _weight_bytes(graph.inputs.values())
 
     prepare(graph)
@@ -88,7 +88,7 @@ def _require_inference(graph: Graph) -> None:
             raise TransformError(f'net "{graph.net_def.name}" isn\'t an inference net: {node} is for training', hint)
 
 
-def _require_fit(graph: Graph) -> None:
+def _require_fit(graph: Graph, batch: Batch) -> None:
     """Samples of the wrong shape or type are refused while the net still has the user's names and layout."""
     for node in graph:
         specs = [value.spec for value in node.inputs if value.spec]
@@ -98,7 +98,10 @@ def _require_fit(graph: Graph) -> None:
             except ValuesNeeded:
                 continue
             except NetError as error:
-                raise type(error)(error.cause).at(f"The samples don't fit {node}") from None
+                shapes = ", ".join(f'{array.shape} for "{name}"' for name, array in batch.items())
+                raise type(error)(error.cause, f"The first batch has {shapes}.").at(
+                    f"The samples don't fit {node}"
+                ) from None
 
 
 def _input_names(graph: Graph, example: Any) -> list[str]:
