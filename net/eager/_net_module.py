@@ -19,6 +19,7 @@ from netbrew.ops._machine import did_you_mean
 from netbrew.ops._stored import Stored
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Arguments, sites
+from netbrew.transforms._nested import every_name, nested_names
 from netbrew.transforms._net_defs import free_inputs, results_of
 
 
@@ -33,6 +34,7 @@ class NetModule(Module):
     def __init__(self, init_net: object, predict_net: object, inputs: Sequence[str] | None = None) -> None:
         init, self.net = as_net_def(init_net), copy.deepcopy(as_net_def(predict_net))
         self.outputs = results_of(self.net)
+        _list_nested_blobs(self.net, self.outputs)
         declared, read = list(self.net.external_input), free_inputs(self.net.op)
         read += [name for name in self.outputs if name in declared]
         known = list(dict.fromkeys([*declared, *read]))
@@ -117,6 +119,20 @@ class NetModule(Module):
                     raise sites.explain(error, self.net, index) from None
             self._operations[self._mode] = operations
         return self._operations[self._mode]
+
+
+def _list_nested_blobs(net: caffe2_pb2.NetDef, outputs: Sequence[str]) -> None:
+    """Branches and loops may use blobs that their operators don't list, but here they get only the listed ones."""
+    defined = set(net.external_input)
+    for at, op_def in enumerate(net.op):
+        if op_def.type in ("If", "While"):
+            reads, writes = nested_names(op_def)
+            later = {*outputs, *(name for each in net.op[at + 1 :] for name in every_name(each))}
+            wanted = [name for name in writes if name in later]
+            kept = [name for name in wanted if name in defined]  # the nets may leave these as they were
+            op_def.input.extend([name for name in dict.fromkeys(reads + kept) if name not in op_def.input])
+            op_def.output.extend([name for name in wanted if name not in op_def.output])
+        defined.update(op_def.output)
 
 
 def _inputs(known: list[str], read: list[str], init: caffe2_pb2.NetDef, parameters: Collection[str]) -> list[str]:

@@ -333,3 +333,13 @@ def test_a_net_with_control_flow_as_a_module():
     module = eager.NetModule(core.Net("nothing"), net, inputs=["x", "flip"])
     assert [module([1.0], [flip]).item() for flip in (False, True)] == [1, -1]
     assert list(eager.trace(module, [1.0], [True])[1].op) == list(net.Proto().op)
+
+
+def test_a_branch_may_use_blobs_that_its_operator_does_not_list():
+    body, net = core.Net("body"), core.Net("branching")
+    body.Add(["x", "shift"], "y")
+    net.Negative("x", "y")
+    net.If(["flip"], [], then_net=body.Proto())
+    net.Scale("y", "z", scale=2.0)
+    module = eager.NetModule(core.Net("nothing"), net, inputs=["x", "flip", "shift"])
+    assert [module([1.0], [flip], [4.0]).item() for flip in (False, True)] == [-2, 10]
