@@ -60,6 +60,11 @@ rule("SumSqrElements")(lambda g, X, average: _whole(g, X * X, average))
 rule("LpNorm")(lambda g, X, p, average: g.widen(_whole(g, X * X if p == 2 else g.Abs(X), average), 1))
 
 
+@rule("CumSum")
+def running_sums(g: Builder, X: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
+    return g.CumSum(X, np.int64(X.axis(axis)), exclusive=int(exclusive), reverse=int(reverse))
+
+
 @rule("SumReduceLike", ignores="broadcast order")
 def sum_reduce_like(g: Builder, A: Value, B: Value, rule: Broadcasting) -> Value:
     first = rule.first_axis(A.ndim - B.ndim)
