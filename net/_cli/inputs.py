@@ -12,8 +12,11 @@ from netbrew.net._cli.files import Model, read_by
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import Array, Shape
+from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import show
 from netbrew.transforms._net_defs import every_operator
+from netbrew.transforms._placeholders import fills_zeros
+from netbrew.transforms.shapes import infer_shapes
 from netbrew.transforms.show._text import names_text
 
 
@@ -26,7 +29,8 @@ class Inputs:
         nets = [model.net for model in models]
         names = {name for net in nets for op in every_operator(net) for name in (*op.input, *op.output)}
         names.update(name for net in nets for name in net.external_input)
-        return Inputs(values.parse(texts, names, lambda name: _other_names(name, models[-1])))
+        given = values.parse(texts, names, lambda name: _other_names(name, models[-1]))
+        return Inputs({name: _typed(name, value, models[-1]) for name, value in given.items()})
 
     @property
     def shapes(self) -> dict[str, Spec | Shape]:
@@ -56,6 +60,15 @@ class Inputs:
             else:
                 arrays[name] = np.zeros(spec.shape, spec.dtype)
         return arrays
+
+
+def _typed(name: str, given: Array | Spec | Shape, model: Model) -> Array | Spec | Shape:
+    """A bare shape takes the type of the init net's placeholder. But float32 is what exporters write for any."""
+    if isinstance(given, np.ndarray | Spec):
+        return given
+    fills = [op for op in model.init_net.op if name in op.output and fills_zeros(op)]
+    filled = infer_shapes(NetDef(op=fills), {}).get(name)
+    return Spec(given, filled.dtype) if filled and filled.dtype != np.float32 else given
 
 
 def _other_names(name: str, model: Model) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import onnx
 from netbrew.net._runtime.workspace import as_net_def, blob_name
 from netbrew.net.onnx._export.sources import evaluated
 from netbrew.net.onnx._export.walk import needed_operators
-from netbrew.net.onnx._export.writing import RENAMED
+from netbrew.net.onnx._export.writing import output_names
 from netbrew.net.onnx._saving import save_model
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import as_tensor, did_you_mean
@@ -24,6 +25,10 @@ from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, VerificationError
 from netbrew.transforms._made_up import STYLES, make_up
 from netbrew.transforms._nested import nested_names
+from netbrew.transforms.show._text import names_text
+
+# How to make inputs up: the kind of values, and the size of free axes other than the batch.
+_TRIALS = [(style, size) for style in (STYLES[0], STYLES[-1]) for size in (64, 224, 8)]
 
 
 def verify(
@@ -37,25 +42,24 @@ def verify(
     """Each output's largest difference, as a share of its largest magnitude. The model may be a file.
 
     `inputs` gives arrays, or shapes to fill with made-up values. An input that it leaves out has the model's shape,
-    with a batch of 1. Raises a VerificationError if a difference is above `tolerance`, or integers differ at all.
+    with a batch of 1, and a size that works for its other free axes.
+
+    Raises a VerificationError if a difference is above `tolerance`, or integers differ at all.
     """
     init, net = as_net_def(init_net), as_net_def(predict_net)
     session = _session(model)
     given = {blob_name(name): value for name, value in (inputs or {}).items()}
-    arrays = _arrays({each.name: each for each in session.get_inputs()}, given, init, net)
+    arrays, results = _run(session, given, init, net)
 
     workspace = evaluated(init)
     for name, array in arrays.items():
         workspace.feed_blob(name, array)
     names = [each.name for each in session.get_outputs()]
+    renamed = {new: blob for blob, new in output_names(net, arrays).items()}
+    blobs = [renamed.get(name, name) for name in names]
     written = {name for op in net.op for name in (*op.output, *nested_names(op)[1])}
-    blobs = [name if name in written or workspace.has_blob(name) else name.removesuffix(RENAMED) for name in names]
     needed = NetDef(name=net.name, op=[op for _, op, _ in needed_operators(net, blobs)])
     workspace.create_net(needed, keep=written.intersection(blobs)).run()
-    try:
-        results = session.run(names, {name: _raw(array) for name, array in arrays.items()})
-    except Exception as error:  # its errors share no other class
-        raise VerificationError(f"ONNX Runtime can't run the model: {error}") from None
 
     differences, faults = dict[str, float](), []
     for name, blob, theirs in zip(names, blobs, results, strict=True):
@@ -88,25 +92,42 @@ def _session(model: onnx.ModelProto | str | os.PathLike[str]) -> Any:
             raise VerificationError(f"ONNX Runtime can't load the model: {error}") from None
 
 
-def _arrays(declared: Mapping[str, Any], given: Mapping[str, Any], init: NetDef, net: NetDef) -> dict[str, Array]:
+def _run(session: Any, given: Mapping[str, Any], init: NetDef, net: NetDef) -> tuple[dict[str, Array], list[Any]]:
+    """The first inputs that ONNX Runtime takes, and its results. A model doesn't say which sizes and ids suit it."""
+    overridden = (each for each in session.get_overridable_initializers() if each.name in given)
+    declared = {each.name: each for each in (*session.get_inputs(), *overridden)}
     for name in given.keys() - declared.keys():
         raise BlobError(f'the model has no input "{name}"', did_you_mean(name, declared))
-    arrays = {name: as_tensor(value) for name, value in given.items() if isinstance(value, np.ndarray | np.generic)}
-    specs = {name: _spec(each, arrays.get(name, given.get(name))) for name, each in declared.items()}
-    graph = Graph(net, specs, init_net=init)
-    for name in specs.keys() - arrays.keys():
-        spec, value = specs[name], graph.inputs.get(name)
-        arrays[name] = make_up(value, spec, STYLES[0]) if value else np.zeros(spec.shape, spec.dtype)
-    return arrays
+    real = {name: as_tensor(value) for name, value in given.items() if isinstance(value, np.ndarray | np.generic)}
+    made_up = [name for name in declared if name not in real]
+    errors = []
+    for style, size in _TRIALS if made_up else _TRIALS[:1]:
+        specs = {name: _spec(each, real.get(name, given.get(name)), size) for name, each in declared.items()}
+        values, arrays = Graph(net, specs, init_net=init).inputs, dict(real)
+        for name in made_up:
+            spec = specs[name]
+            arrays[name] = make_up(values[name], spec, style) if name in values else np.zeros(spec.shape, spec.dtype)
+        try:
+            results = session.run(None, {name: _raw(array) for name, array in arrays.items()})
+        except Exception as error:  # its errors share no other class
+            errors.append(error)
+            continue
+        empty = [each.name for each, result in zip(session.get_outputs(), results, strict=True) if not np.size(result)]
+        if made_up and empty:
+            advice = f"give real values for {names_text(made_up)}"
+            warnings.warn(f"made-up inputs leave nothing in {names_text(empty)} to compare; {advice}", stacklevel=3)
+        return arrays, results
+    advice = f" with made-up {names_text(made_up)}, so verifying needs a shape or a value" if made_up else ""
+    raise VerificationError(f"ONNX Runtime can't run the model{advice}: {errors[0]}")
 
 
-def _spec(declared: Any, given: Any) -> Spec:
+def _spec(declared: Any, given: Any, free_size: int) -> Spec:
     if hasattr(given, "dtype"):
         return Spec(given.shape, given.dtype)
     if given is None:
-        given = [size if axis or isinstance(size, int) else 1 for axis, size in enumerate(declared.shape)]
-        if not all(isinstance(size, int) for size in given):
-            raise BlobError(f'the input "{declared.name}" has free axes, so verifying needs its shape or a value')
+        given = [
+            size if isinstance(size, int) else free_size if axis else 1 for axis, size in enumerate(declared.shape)
+        ]
     kind = declared.type.removeprefix("tensor(").removesuffix(")").upper()
     return Spec(given, onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind)))
 

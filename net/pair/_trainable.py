@@ -17,6 +17,7 @@ from netbrew.ops._machine import did_you_mean
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph
 from netbrew.transforms._net_defs import free_inputs, results_of
+from netbrew.transforms._placeholders import fills_zeros
 from netbrew.transforms.passes._training import parameters_named, stop_needless_gradients
 from netbrew.transforms.shapes import infer_shapes
 
@@ -44,7 +45,9 @@ def to_trainable(
     tags, read = _layers.parameter_tags(operators), free_inputs(operators)
     makers = {blob: op for op in init.op for blob in op.output}
     if inputs is None:
-        fed = [blob for blob in read if blob in makers and blob not in tags and _fills.is_placeholder(makers[blob])]
+        # `netbrew convert --input` follows a placeholder with zeros of the full size.
+        held = {blob for op in init.op if _fills.is_placeholder(op) for blob in op.output if fills_zeros(makers[blob])}
+        fed = [blob for blob in read if blob in held and blob not in tags]
     else:
         fed = _names(inputs)
         _require(fed, read, "is not an input of the predict net")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -60,7 +61,7 @@ def is_placeholder(op: caffe2_pb2.OperatorDef) -> bool:
     """Whether the operator looks like an exporter's stand-in for an input: a fill with one zero at most."""
     if op.type not in ("ConstantFill", "GivenTensorFill") or op.input:
         return False
-    if any(size > 1 for arg in op.arg if arg.name == "shape" for size in arg.ints):
+    if math.prod(size for arg in op.arg if arg.name == "shape" for size in arg.ints) > 1:
         return False
     return not any(np.any(argument_value(arg)) for arg in op.arg if arg.name in ("value", "values"))
 

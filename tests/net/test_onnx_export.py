@@ -13,7 +13,7 @@ import pytest
 from random_nets import random_net
 
 from netbrew import ops
-from netbrew.net import _cli, core, workspace
+from netbrew.net import _cli, core, pair, workspace
 from netbrew.net.onnx import ConversionError, _saving, export_model, save_model, verify
 from netbrew.net.onnx._export.rules import RULES, Rule
 from netbrew.net.predictor._fills import fills
@@ -304,6 +304,20 @@ def test_verify_finds_a_difference(other, says):
         verify(model, NetDef(), net(other), {"x": (2, 3)})
 
 
+def test_an_input_that_is_an_output_takes_no_other_blobs_name():
+    operators = op("Tanh", "x", "x_output"), op("Relu", "x_output", "x")
+    for outputs, names in (["x", "x_output"], ["x_output_output", "x_output"]), (["x"], ["x_output_output"]):
+        predict = net(*operators, outputs=outputs)
+        model = export_model(NetDef(), predict, {"x": (2, 3)})
+        assert list(verify(model, NetDef(), predict)) == names
+
+
+def test_verify_says_when_made_up_inputs_leave_nothing_to_compare():
+    predict = net(op("Slice", "x", "y", starts=[1], ends=[-1]))
+    with pytest.warns(UserWarning, match="nothing in y to compare"):
+        verify(export_model(NetDef(), predict, {"x": (5,)}), NetDef(), predict)
+
+
 def test_weights_over_the_limit_go_to_a_second_file(tmp_path, monkeypatch):
     init, predict = filled(w=normal(30, 20), b=normal(30)), net(op("FC", ["x", "w", "b"], "y"))
     model = export_model(init, predict)
@@ -340,6 +354,21 @@ class TestCommandLine:
         back = workspace.Predictor(load_net("back/init_net.pb"), load_net("back/predict_net.pb"))
         np.testing.assert_allclose(back.run({"data": x}), workspace.Predictor(*classifier()).run({"data": x}), 1e-4)
 
+    def test_an_input_keeps_its_type(self, netbrew):
+        save_model(export_model(NetDef(), net(op("Cast", "x", "y")), {"x": np.zeros((1, 2), np.uint8)}), "a.onnx")
+        netbrew("convert a.onnx --input x=4x2 --verify -o back/")
+        netbrew("convert back --input x=3x2 --verify -o b.onnx")
+        assert onnx.load("b.onnx").graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8
+
+    def test_a_recorded_input_is_no_parameter_and_keeps_its_rank(self, netbrew):
+        dense = filled(w=normal(5, 4), b=normal(5)), net(op("FC", ["x", "w", "b"], "y", axis=2))
+        save_model(export_model(*dense, {"x": (1, 3, 4)}), "a.onnx")
+        netbrew("convert a.onnx --input x=2x3x4 -o back/")
+        model = pair.to_trainable(load_net("back/init_net.pb"), load_net("back/predict_net.pb"))
+        assert list(map(str, model.params)) == ["w", "b"]
+        dense[0].op.append(op("ConstantFill", [], "x", shape=[2, 3, 4]))
+        assert shapes(export_model(*dense).graph.input) == {"x": ["batch", 3, 4]}
+
     def test_other_commands_read_onnx(self, netbrew):
         output = netbrew("convert model --input data=1x3x8x8 --free-axes data=2,3 --fetch pool -o model.onnx")
         assert "input data: (1, 3, data_2, data_3)" in output
@@ -351,7 +380,7 @@ class TestCommandLine:
         [
             ("convert model/predict_net.pb --input data=1x3x8x8 -o old.onnx", 'nothing fills "fc_w"'),
             ("convert model --input data=1x3x8x8 --verify --tolerance -1 -o old.onnx", "disagree"),
-            ("convert model --verify -o old.onnx", "verifying needs its shape"),
+            ("convert model --verify -o old.onnx", "verifying needs a shape"),
             ("convert model --free-axes data=h -o old.onnx", "as in data=0,2,3"),
             ("convert model --verify -o out/", "must be a .onnx file"),
             ("convert model --fetch pool -o out/", "for writing ONNX"),

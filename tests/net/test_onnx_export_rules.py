@@ -25,6 +25,7 @@ EVERY, FED = " ".join(MODES), "fixed free"
 REFUSED = {
     ("BBoxTransform", 2): (EVERY, "rotated=1"),
     ("Cast", 5): (EVERY, "text"),
+    ("Conv", 4): ("free", "needs images of a fixed size"),
     ("ConstantFill", 5): ("free", "decides a rank"),
     **{("Dropout", number): (EVERY, "is_test=0") for number in (0, 2)},
     **{(name, 1): (FED, "scales must be a constant") for name in ("Int8Conv", "Int8ConvRelu")},

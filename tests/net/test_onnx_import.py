@@ -14,7 +14,7 @@ from onnx import numpy_helper, parser
 from netbrew import ops
 from netbrew.net import core, optimizer, pair, workspace
 from netbrew.net._runtime import runner
-from netbrew.net.onnx import ConversionError, import_model
+from netbrew.net.onnx import ConversionError, export_model, import_model, verify
 from netbrew.proto import FormatError, save_net
 
 onnxruntime.set_default_logger_severity(3)
@@ -165,7 +165,7 @@ def test_names_are_readable():
 
 
 def test_outputs_that_are_inputs_constants_or_each_other():
-    outputs = "float[2] x, float[2] a, float[2] b, float[2] c, float[2] w"
+    outputs = "float[2] x, float[2] a, float[2] b, float[2] c, float[2] w, float[2] b"
     body = "a = Identity(x) b = Relu(x) c = Identity(b)"
     check(model_of(f"(float[2] x) => ({outputs})", body, w=noise(2, seed=1)), {"x": noise(2)})
 
@@ -174,6 +174,7 @@ def test_an_input_with_an_initializer_is_fed_only_if_it_is_given():
     model = model_of("(float[2] x, float[2] w) => (float[2] y)", "y = Mul(x, w)", w=noise(2))
     check(model, {"x": noise(2, seed=1)})
     assert check(model, {"x": noise(2), "w": noise(2, seed=2)}, {"w": (2,)}).external_input == ["x", "w"]
+    assert verify(model, *import_model(model, {"w": (2,)}), {"w": (2,)}) == {"y": 0}
 
 
 def test_importing_compiles_one_kernel_at_most():
@@ -185,6 +186,9 @@ def test_importing_compiles_one_kernel_at_most():
 # Single operators in the forms that the node cases lack
 
 SCALES = {"up": np.float32([1, 1, 2, 3]), "odd": np.float32([1, 1, 1.5, 0.7]), "none": np.float32([])}
+SCALES_FROM_SHAPE = """shape = Shape(x) all = Cast<to = 1>(shape) a, b = Split(all)
+    ones = Constant<value = float[2] {1, 1}>() goal = Constant<value = float[2] {14, 15}>()
+    ratios = Div(goal, b) scales = Concat<axis = 0>(ones, ratios)"""
 OLD_FORMS = [
     (9, "y = Slice<starts = [1, -4], ends = [100, -1], axes = [2, 3]>(x)"),
     (9, 'y = Pad<pads = [0, 0, 1, 2, 0, 0, 2, 1], mode = "reflect">(x)'),
@@ -206,6 +210,16 @@ OLD_FORMS = [
     (11, 'y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "floor">(x, none, odd)'),
     (11, 'y = Resize<mode = "cubic", coordinate_transformation_mode = "pytorch_half_pixel">(x, none, up)'),
     (11, "y = Resize(x, none, up)"),
+    (9, f"{SCALES_FROM_SHAPE} y = Upsample(x, scales)"),
+    (10, f'{SCALES_FROM_SHAPE} y = Resize<mode = "linear">(x, scales)'),
+    (9, "y = Shrink<bias = 0.2>(x)"),
+    (9, "y = LpPool<kernel_shape = [2, 3], p = 3, pads = [1, 0, 1, 1]>(x)"),
+    (9, "y = GlobalLpPool(x)"),
+    (9, "y = MaxRoiPool<pooled_shape = [2, 3]>(x, rois)"),
+    (12, "y = MaxPool<kernel_shape = [2, 3], dilations = [2, 2], strides = [2, 3], pads = [1, 0, 1, 1], "
+     "ceil_mode = 1>(x)"),
+    (19, "y = AveragePool<kernel_shape = [2, 3], dilations = [3, 2], strides = [2, 1], pads = [1, 0, 1, 1]>(x)"),
+    (19, "y = AveragePool<kernel_shape = [2, 2], dilations = [2, 2], pads = [1, 1, 1, 1], count_include_pad = 1>(x)"),
     (11, "y = ReduceSum<axes = [-1, 1]>(x)"),
     (11, "y = ConvTranspose<strides = [2, 2], pads = [1, 0, 1, 1], output_padding = [1, 0], group = 3>(x, w)"),
     (11, 'y = DepthToSpace<blocksize = 1, mode = "CRD">(x)'),
@@ -219,7 +233,60 @@ OLD_FORMS = [
 
 @pytest.mark.parametrize(("opset", "body"), OLD_FORMS)
 def test_older_forms(opset, body):
-    check_image(body, opset, **SCALES, c=np.abs(noise(3)), w=noise(3, 3, 3, 3))
+    rois = np.float32([[0, 0, 0, 4, 5], [1, 1, 2, 3, 9]])
+    check_image(body, opset, **SCALES, c=np.abs(noise(3)), w=noise(3, 3, 3, 3), rois=rois)
+
+
+def test_counting_and_one_hot_as_opset_9_has_them():
+    body = """size = Shape(x) ones = ConstantOfShape<value = int64[1] {1}>(size) places = NonZero(ones)
+        y = OneHot<axis = 1>(places, three, values)"""
+    model = model_of("(float[n] x) => (float[1, 3, n] y)", body, 9, three=[3], values=np.float32([0, 1]))
+    check(model, {"x": noise(4)})
+
+
+def test_stored_weights_of_other_types_become_float32():
+    body = """a = Cast<to = 1>(half) b = DequantizeLinear<axis = 1>(levels, scales) h = MatMul(x, a) y = MatMul(h, b)"""
+    stored = {"half": noise(3, 3).astype(np.float16), "levels": np.int8([[-128, 3], [9, 127], [0, 1]])}
+    model = model_of("(float[n, 3] x) => (float[n, 2] y)", body, **stored, scales=np.float32([0.01, 0.02]))
+    x = noise(2, 3)
+    init, predict = import_model(model)
+    assert types(predict)["FC"] == 2 == len(pair.to_trainable(init, predict).params)
+    wanted = x @ stored["half"] @ (stored["levels"] * [0.01, 0.02])
+    np.testing.assert_allclose(workspace.Predictor(init, predict).run([x])[0], wanted, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("body", "in_numpy"),
+    [
+        ("y = Reshape(x, heads)", lambda x, u: x.reshape(*x.shape[:2], 2, 2)),
+        ("size = Shape(x) y = Expand(row, size)", lambda x, u: np.broadcast_to(noise(4), x.shape)),
+        ("size = Shape(x) y = Expand(u, size)", lambda x, u: u + 0 * x),
+        ("y = Max(x, u)", np.maximum),
+        ("a = Add(x, u) y = Reshape(a, heads)", lambda x, u: (x + u).reshape(*(x + u).shape[:2], 2, 2)),
+        ("y = ReduceMax(x, one)", lambda x, u: x.max(1, keepdims=True, initial=-np.inf)),
+        ("y = ReduceMin<keepdims = 0>(x, one)", lambda x, u: x.min(1, initial=np.inf)),
+        ("a = Less(x, row) y = ReduceMax(a, one)", lambda x, u: (x < noise(4)).any(1, keepdims=True)),
+        ("a = Less(x, row) y = ReduceMin(a, one)", lambda x, u: (x < noise(4)).all(1, keepdims=True)),
+    ],
+)
+def test_a_free_axis_may_be_empty(body, in_numpy):
+    signature = "(float[n, t, 4] x, float[k, l, 4] u) => (float[] y)"
+    model = model_of(signature, body, 20, heads=[0, 0, 2, 2], row=noise(4), one=[1])
+    predictor = workspace.Predictor(*import_model(model))
+    for first, second in [((0, 2), (1, 2)), ((3, 0), (3, 1)), ((1, 1), (0, 2)), ((0, 0), (1, 1)), ((3, 2), (1, 2))]:
+        x, u = noise(*first, 4), noise(*second, 4, seed=1)
+        np.testing.assert_array_equal(predictor.run([x, u])[0], in_numpy(x, u), strict=True)
+
+
+def test_sizes_come_from_the_inputs_alone():
+    """A Shape of any other blob would keep that from being fused away."""
+    predict = import_model(encoder()[0])[1]
+    assert {op.input[0] for op in predict.op if op.type == "Shape"} <= {"ids", "mask"}
+
+
+def test_an_imported_model_exports_again_with_no_shapes_given():
+    nets = import_model(encoder()[0])
+    assert verify(export_model(*nets), *nets, tolerance=1e-4)
 
 
 BOUND = st.integers(-8, 8) | st.sampled_from([2**63 - 1, -(2**63)])
@@ -301,12 +368,12 @@ def test_a_branch_that_shapes_decide():
 
 def test_all_problems_are_listed_at_once():
     body = """a = Hardmax(x) b = Resize<antialias = 1>(a, , up) c = local.Mystery(x) unused = Hardmax(x)
-        d = MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(x) e = Relu(d) y = Sum(b, c, e)"""
+        d = LpPool<kernel_shape = [2, 2], dilations = [2, 2]>(x) e = Relu(d) y = Sum(b, c, e)"""
     assert problems(model_of("(float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y)", body, 18, **SCALES)) == [
         'Hardmax (node 0, output "a"): this operator isn\'t supported',
         'Resize (node 1, output "b"): the attribute antialias=1 isn\'t supported',
         'local.Mystery (node 2, output "c"): only the standard operators and the model\'s own functions are supported',
-        'MaxPool (node 4, output "d"): the attribute dilations=[2, 2] isn\'t supported',
+        'LpPool (node 4, output "d"): the attribute dilations=[2, 2] isn\'t supported',
     ]
 
 
@@ -324,6 +391,9 @@ def test_all_problems_are_listed_at_once():
         ("y = Unsqueeze(x, axes)", 17, '"axes" must be a constant'),
         ("y = Reshape(x, five)", 17, "Reshape"),
         ("a = Cast<to = 10>(x) y = Sqrt(a)", 17, "is float16"),
+        ("y = Concat<axis = 0>(x, , x)", 17, "isn't valid ONNX"),
+        ("none = Slice(five, five, five) y = CumSum(x, none)", 17, "must have one element"),
+        ("a = Unsqueeze<axes = [0]>(x) y, b, c, d, e = BatchNormalization(a, x, x, x, x)", 9, "training mode"),
         ("y = local.Again(x)", 17, "nested more than"),
     ],
 )

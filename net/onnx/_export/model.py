@@ -56,4 +56,4 @@ def export_model(
         walk.problems.append(Problem("The net", "inputs", "the init net fills all that it reads, so name its inputs"))
     if walk.problems:
         raise ConversionError(walk.problems)
-    return to_model(g.graph, net.name or "predict", names)
+    return to_model(g.graph, net, names)

@@ -17,7 +17,7 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.values import Dim, Value
 from netbrew.ops import BlobError, NetError, Spec
 from netbrew.ops._machine import Call, as_tensor, did_you_mean
-from netbrew.ops.kit import DType
+from netbrew.ops.kit import Array, DType
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms.shapes import natural_type
 from netbrew.transforms.show._flow import Flow, Step, Version
@@ -93,7 +93,8 @@ class Sources:
             raise Refusal(f'"{name}" is not a tensor')
         is_written = version is not None and self._flow.final[name] is not version
         if version and (not version.is_parameter or (is_written and not filled.size)):
-            if not filled.size or (not self._given and _rank(version, self._weights) not in (None, filled.ndim)):
+            is_token = filled.size == 1 and _rank(version, self._weights) not in (None, filled.ndim)
+            if not filled.size or (is_token and not self._given):
                 return self._shapeless(version, filled)
             if not self._given:
                 return self._input(name, Spec(filled.shape, filled.dtype))
@@ -109,10 +110,14 @@ class Sources:
             dims[axis] = self._axis_name(name, axis)
         return Value(self._g, spec.dtype, tuple(dims), example=spec)
 
-    def _shapeless(self, version: Version, filled: object) -> Value:
-        if (rank := _rank(version, self._weights)) is None:
+    def _shapeless(self, version: Version, filled: Array | None) -> Value:
+        if filled is not None and not filled.size and filled.ndim > 1:  # only its axes of size 0 are free
+            sizes = filled.shape
+        elif (rank := _rank(version, self._weights)) is not None:
+            sizes = (0,) * rank
+        else:
             raise Refusal(f'the rank of the input "{version.name}" is unknown; give its shape among the inputs')
-        dims = tuple(self._axis_name(version.name, axis) for axis in range(rank))
+        dims = tuple(size or self._axis_name(version.name, axis) for axis, size in enumerate(sizes))
         return Value(self._g, _type(version, filled), dims)
 
     def _axis_name(self, name: str, axis: int) -> str:

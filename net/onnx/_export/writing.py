@@ -13,12 +13,24 @@ from onnx import helper, numpy_helper
 
 from netbrew.net.onnx._export.builder import IR_VERSION, OPSET
 from netbrew.net.onnx._export.values import Graph, Node, Value
+from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms._net_defs import every_operator
 
-# ONNX can't give one name to an input and to an output, as a net that works in place does.
-RENAMED = "_output"
+
+def output_names(net: NetDef, inputs: Iterable[str]) -> dict[str, str]:
+    """What each input's blob is called as an output. ONNX can't give one name to both, as a net may."""
+    names = dict.fromkeys(inputs, "")
+    taken = {*names, *net.external_output, *(blob for op in every_operator(net) for blob in (*op.input, *op.output))}
+    for blob in sorted(names):
+        name = blob
+        while name in taken:
+            name += "_output"
+        taken.add(name)
+        names[blob] = name
+    return names
 
 
-def to_model(graph: Graph, name: str, output_names: Sequence[str]) -> onnx.ModelProto:
+def to_model(graph: Graph, net: NetDef, outputs: Sequence[str]) -> onnx.ModelProto:
     model = onnx.ModelProto(
         ir_version=IR_VERSION,
         opset_import=[helper.make_opsetid("", OPSET)],
@@ -28,9 +40,9 @@ def to_model(graph: Graph, name: str, output_names: Sequence[str]) -> onnx.Model
     _prune(graph, set())
     writer = _Writer(model.graph)
     writer.reserve(graph.inputs, [value.blob for value in graph.inputs])
-    fed = {value.blob for value in graph.inputs}
-    writer.reserve(graph.outputs, [blob + RENAMED * (blob in fed) for blob in output_names])
-    writer.write(graph, model.graph, name)
+    renamed = output_names(net, (value.blob for value in graph.inputs))
+    writer.reserve(graph.outputs, [renamed.get(blob, blob) for blob in outputs])
+    writer.write(graph, model.graph, net.name or "predict")
     for declared, value in zip(model.graph.output, graph.outputs, strict=True):
         if value.shape is None:  # ONNX insists on a rank here
             declared.type.CopyFrom(replace(value, shape=(None,) * value.likely_rank).type_proto())

@@ -49,7 +49,7 @@ def import_model(
     results = walk.graph(graph, Scope(opset), fed)
     if walk.problems:
         raise ConversionError(walk.problems)
-    outputs = {output.name: value for output, value in zip(graph.output, results, strict=True) if value}
+    outputs = [(output.name, value) for output, value in zip(graph.output, results, strict=True) if value]
     return write(walk.op, graph.name or "imported", list(filter(None, fed.values())), outputs)
 
 

@@ -17,6 +17,7 @@ from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2, data_type_of
 
 _NUMBERED = re.compile(r"(onnx::\w+_|val_|_v_)?\d+")
+_BROADCASTING = {"Add", "Div", "Mul", "Sub"}  # their sizes follow from the inputs', so no Shape need read a result
 _BY_PRODUCTS = {"Concat": 2, "Reshape": 2}  # outputs that netbrew can do without, and Caffe2 can't
 
 
@@ -52,6 +53,8 @@ class Builder(Operators):
         results = [Value(name, dtype or inputs[0].dtype) for name in names]
         for result, spec in zip(results, specs, strict=False):
             result.dtype, result.dims = spec.dtype, spec.shape
+        if not specs and type in _BROADCASTING and all(value.dims is not None for value in inputs):
+            results[0].dims = self.sizes.broadcast(*(value.shape for value in inputs))
         results[0].step = Step(op_def, inputs, results)
         self.steps.append(results[0].step)
         return results if outputs else results[0]
@@ -72,6 +75,8 @@ class Builder(Operators):
         if dtype not in PLAIN:
             raise Refusal(f"netbrew has no element type {dtype}")
         result: Value = self.Cast(x, to=data_type_of(dtype), dtype=dtype)
+        if dtype.kind == "f" != x.dtype.kind and x.step:  # autodiff knows no types, and would go on into the integers
+            result = self.StopGradient(result)
         result.dims = x.dims
         return result
 

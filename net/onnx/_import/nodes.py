@@ -33,6 +33,7 @@ class Node:
         self.proto = onnx.NodeProto(op_type=self.type, attribute=source.attribute)
         self.proto.input.extend(f"input{index}" if value else "" for index, value in enumerate(inputs))
         self.proto.output.extend(name and f"output{index}" for index, name in enumerate(source.output))
+        self.output_count = max(index for index, name in enumerate(source.output, 1) if name)
         self.attributes = defaults_of(self.type, opset) | attributes_of(source)
 
     def infer(self) -> list[Inferred | None]:
@@ -56,12 +57,17 @@ class Node:
     def definition(self) -> onnx.FunctionProto | None:
         """What the standard says that the operator is, in terms of others."""
         schema: Any = self.schema
-        if versions := [v for v in schema.context_dependent_function_opset_versions if v <= self.opset]:
+
+        def nearest(versions: list[int]) -> int:
+            """A later opset's will do, since a definition says which one it is written in."""
+            return max((version for version in versions if version <= self.opset), default=min(versions))
+
+        if versions := schema.context_dependent_function_opset_versions:
             types = [(type_of(value, {}) if value else onnx.TypeProto()).SerializeToString() for value in self.inputs]
             node = self.proto.SerializeToString()
-            body = schema.get_context_dependent_function_with_opset_version(max(versions), node, types)
-        elif versions := [v for v in schema.function_opset_versions if v <= self.opset]:
-            body = schema.get_function_with_opset_version(max(versions))
+            body = schema.get_context_dependent_function_with_opset_version(nearest(versions), node, types)
+        elif versions := schema.function_opset_versions:
+            body = schema.get_function_with_opset_version(nearest(versions))
         else:
             return None
         function = onnx.FunctionProto.FromString(body)

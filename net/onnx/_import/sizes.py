@@ -40,6 +40,8 @@ class Sizes:
     def __init__(self, op: Builder) -> None:
         self._op = op
         self._results: dict[tuple[Any, ...], Value] = {}
+        self._sources: dict[Dim, frozenset[Dim]] = {}  # the sizes that broadcast to each
+        self._stretches: dict[frozenset[Dim], Dim] = {}
         self.add, self.sub, self.mul, self.div, self.min, self.max = (
             functools.partial(self.combine, type) for type in ARITHMETIC
         )
@@ -107,8 +109,16 @@ class Sizes:
         for axis in range(-max(map(len, shapes)), 0):
             dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
             known = [dim for dim in dims if isinstance(dim, int)]
-            result.append(known[0] if known else functools.reduce(self.max, dims or [1]))
+            result.append(known[0] if known else functools.reduce(self._stretched, dims or [1]))
         return tuple(result)
+
+    def _stretched(self, a: Dim, b: Dim) -> Dim:
+        """The one of two sizes that isn't 1: the larger, unless it is 0. The same sources give the same object."""
+        sources = self._sources.get(a, frozenset([a])) | self._sources.get(b, frozenset([b]))
+        if sources not in self._stretches:
+            result = self._stretches[sources] = a if a is b else self.min(self.max(a, b), self.mul(a, b))
+            self._sources[result] = sources
+        return self._stretches[sources]
 
     def blob(self, dim: Dim) -> Value:
         return constant([dim], INT64) if isinstance(dim, int) else dim
@@ -118,8 +128,10 @@ class Sizes:
         items: Array = np.array(dims, object)
         if all(isinstance(dim, int) for dim in items.flat):
             return constant(items.astype(INT64).astype(dtype))
-        op = self._op
-        result: Value = op.Concat(*map(self.blob, items.flat), axis=0) if items.size > 1 else items.item()
+        op, key = self._op, ("Concat", *items.flat)
+        if items.size > 1 and key not in self._results:
+            self._results[key] = op.Concat(*map(self.blob, items.flat), axis=0)
+        result: Value = self._results[key] if items.size > 1 else items.item()
         if not items.ndim:
             result = op.Squeeze(result, dims=[0])
         result = op.cast(result, dtype)

@@ -86,6 +86,12 @@ class Value:
             raise Refusal(f'"{self.name}" must be a constant')
         return list(self.array.ravel().tolist())
 
+    def item(self) -> Any:
+        """Likewise, of an input with one element."""
+        if len(elements := self.tolist()) != 1:
+            raise Refusal(f'"{self.name}" must have one element, not {len(elements)}')
+        return elements[0]
+
 
 def constant(array: Any, dtype: DType | None = None, name: str = "constant") -> Value:
     data = np.asarray(array, dtype)

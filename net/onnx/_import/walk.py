@@ -170,7 +170,7 @@ class Walk:
             raise Refusal(f"its form in opset {node.opset} is newer than the rules, which go up to {NEWEST_OPSET}")
         rule = RULES[node.type]
         rule.check(node.attributes, nodes.defaults_of(node.type, node.opset), len(node.inputs))
-        results = rule.apply(self.op, node.inputs, node.attributes, node.opset, len(node.proto.output))
+        results = rule.apply(self.op, node.inputs, node.attributes, node.opset, node.output_count)
         for result, known in zip(results, types, strict=False):
             if result.array is None and result.dtype not in PLAIN:
                 raise Refusal(f"netbrew has no element type {result.dtype}")
@@ -214,7 +214,7 @@ def _needed(
     wanted, needed = set(outputs), []
     readers.update(outputs)
     for index, node in reversed(list(enumerate(body))):
-        if wanted.intersection(node.output):
+        if wanted.intersection(filter(None, node.output)):
             needed.append((index, node))
             names = list(filter(None, _read_by(node)))
             wanted.update(names)

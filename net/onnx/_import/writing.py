@@ -42,11 +42,11 @@ class _Names:
 
 
 def write(
-    op: Builder, name: str, inputs: Sequence[Value], outputs: Mapping[str, Value]
+    op: Builder, name: str, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]
 ) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
     """The init net and the predict net."""
     fixed = {value: value.name for value in inputs}
-    for blob, value in outputs.items():
+    for blob, value in dict(outputs).items():
         if fixed.get(value) != blob:
             if value in fixed or value.array is not None:
                 source, value = value, Value(blob, value.dtype)
@@ -55,21 +55,29 @@ def write(
     steps, names = _needed(op.steps, set(fixed)), _Names(fixed)
 
     init = caffe2_pb2.NetDef(name=f"{name}_init")
-    predict = caffe2_pb2.NetDef(name=name, external_input=[value.name for value in inputs], external_output=outputs)
+    predict = caffe2_pb2.NetDef(name=name, external_input=[value.name for value in inputs])
+    predict.external_output.extend(blob for blob, _ in outputs)
     saved = _fill_constants(dict.fromkeys(value for step in steps for value in step.inputs), names, init, predict)
     predict.external_input.extend(saved)
     for step in steps:
         step.op_def.input[:], step.op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
         predict.op.append(step.op_def)
-    # Caffe2's Predictor needs the inputs to exist. They are empty, so that one which is never fed can't pass for zeros.
-    for value in inputs:
-        init.op.append(unscoped_operator("ConstantFill", [], [value.name], shape=[0], dtype=data_type_of(value.dtype)))
+    init.op.extend(map(_placeholder, inputs))
 
     types = {step.op_def.type for step in steps}
     for rewrite, signs in _REWRITES:
         if types & signs:
             rewrite.apply(predict, saved)
     return init, predict
+
+
+def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
+    """Caffe2's Predictor needs an input to exist. It is empty, so that one which is never fed can't pass for zeros.
+
+    Its shape has 0 for the batch and the free sizes, which is how the exporter reads it.
+    """
+    shape = [0, *(size if isinstance(size, int) else 0 for size in (value.dims or ())[1:])]
+    return unscoped_operator("ConstantFill", [], [value.name], shape=shape, dtype=data_type_of(value.dtype))
 
 
 def _fill_constants(

@@ -8,9 +8,24 @@ from netbrew.net.onnx._import.rules import (
     fill,
     indexing,
     norm,
+    quantize,
     reduce,
+    regions,
     resize,
     shape,
 )
 
-__all__ = ["activation", "conv", "dense", "elementwise", "fill", "indexing", "norm", "reduce", "resize", "shape"]
+__all__ = [
+    "activation",
+    "conv",
+    "dense",
+    "elementwise",
+    "fill",
+    "indexing",
+    "norm",
+    "quantize",
+    "reduce",
+    "regions",
+    "resize",
+    "shape",
+]

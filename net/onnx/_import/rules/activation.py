@@ -71,7 +71,7 @@ def LogSoftmax(op: Builder, x: Value, *, axis: int, opset: int) -> Any:
 
 @rule(ignores="seed")
 def Dropout(op: Builder, x: Value, ratio: Value | None, training_mode: Value | None) -> Any:
-    if training_mode and training_mode.tolist()[0]:
+    if training_mode and training_mode.item():
         raise Refusal("training_mode isn't supported; export the model for inference")
     # It stays, so that fine-tuning can switch it on.
-    return op.Dropout(x, ratio=ratio.tolist()[0] if ratio else 0.5, is_test=1)
+    return op.Dropout(x, ratio=ratio.item() if ratio else 0.5, is_test=1)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import Value
+from netbrew.net.onnx._import.values import Value, constant
 from netbrew.transforms import Arguments
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -77,11 +80,35 @@ class _Window:
 
     def pool(self, op: Builder, type: str, **more: Any) -> Value:
         if set(self.dilations) != {1}:
-            raise Refusal(f"the attribute dilations={self.dilations} isn't supported")
+            return self._dilated_pool(op, type, **more)
         result: Value = op.add(type, self.x, **self.arguments(), **more)
         if result.dims is None:  # ONNX's inference, in older opsets, counts a window that starts in the padding
             result.dims = *self.x.shape[:2], *(self._count(axis) for axis in range(len(self.kernel)))
         return result
+
+    def _dilated_pool(self, op: Builder, type: str, count_include_pad: int | None = None) -> Value:
+        """Caffe2's pools take no dilation."""
+        if self.legacy_pad:
+            raise Refusal(f'with dilations, auto_pad needs the size of "{self.x.name}"; give the shapes of the inputs')
+        if type == "MaxPool":
+            return self._over_taps(op, op.onnx.Max, self.x, -np.inf)
+        sums = self._over_taps(op, op.onnx.Add, self.x, 0)
+        ones = op.onnx.Expand(constant(1, self.x.dtype), [1, 1, *self.x.shape[2:]])
+        means: Value = op.onnx.Div(sums, self._over_taps(op, op.onnx.Add, ones, count_include_pad or 0))
+        return means
+
+    def _over_taps(self, op: Builder, combine: Callable[[Value, Value], Value], x: Value, padding: float) -> Value:
+        """Along one axis after another, combine a slice of the padded X for each tap of the kernel."""
+        rank = len(self.kernel)
+        x = op.onnx.Pad(x, [0, 0, *self.pads[:rank], 0, 0, *self.pads[rank:]], padding)
+        for axis, (span, gap, stride) in enumerate(zip(self.spans, self.dilations, self.strides, strict=True), 2):
+            stop = op.sizes.max(op.sizes.sub(x.shape[axis], span - 1), 0)
+            ranges = [([at], [op.sizes.add(stop, at)]) for at in range(0, span, gap)]
+            taps: list[Value] = [op.onnx.Slice(x, *bounds, [axis], [stride]) for bounds in ranges]
+            for tap in taps:  # their free sizes are equal
+                tap.dims = taps[0].dims
+            x = functools.reduce(combine, taps)
+        return x
 
     def _count(self, axis: int) -> int | None:
         size, padding = self.x.shape[axis + 2], sum(self.pads[axis :: len(self.kernel)])
@@ -179,12 +206,26 @@ def AveragePool(
     window, rank = _Window(x, kernel_shape, strides, dilations, pads).pad(auto_pad), len(kernel_shape)
     if not ceil_mode or auto_pad.startswith("SAME"):
         return window.pool(op, "AveragePool", count_include_pad=count_include_pad or None)
+    if count_include_pad and set(window.dilations) != {1}:  # ONNX's tests and ONNX Runtime disagree
+        raise Refusal("dilations with both ceil_mode and count_include_pad aren't supported")
     # What `ceil_mode` adds never counts, so padding that does is put on first.
     counted = window.pads if count_include_pad else [0] * 2 * rank
     if any(counted):
         window.x, window.pads = op.onnx.Pad(x, [0, 0, *counted[:rank], 0, 0, *counted[rank:]]), [0] * 2 * rank
     window.round_up(counted[rank:])
     return window.pool(op, "AveragePool")
+
+
+@rule()
+def LpPool(
+    op: Builder, x: Value, *, auto_pad: AutoPad, kernel_shape: Ints, p: int, strides: Ints = (), pads: Ints = ()
+) -> Any:
+    return _Window(x, kernel_shape, strides, (), pads).pad(auto_pad).pool(op, "LpPool", p=float(p))
+
+
+@rule()
+def GlobalLpPool(op: Builder, x: Value, *, p: int) -> Any:
+    return op.LpPool(x, global_pooling=1, p=float(p))
 
 
 @rule()
@@ -198,4 +239,4 @@ def GlobalMaxPool(op: Builder, x: Value) -> Any:
 
 
 def _reduced(op: Builder, type: str, x: Value) -> Any:
-    return op.add(type, x, axes=list(range(2, x.ndim))) if x.ndim > 2 else x
+    return getattr(op.onnx, type)(x, list(range(2, x.ndim))) if x.ndim > 2 else x

@@ -8,6 +8,7 @@ from typing import Any
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value, zeros
 from netbrew.transforms import Arguments
@@ -35,7 +36,10 @@ def MatMul(op: Builder, a: Value, b: Value) -> Any:
         factor = math.prod(Arguments(step.op_def)["scale"] for step in (first, second))
         return op.Scale(MatMul(op, first.inputs[0], second.inputs[0]), scale=factor)
     are_alike = a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2]
-    return op.BatchMatMul(a, b, broadcast=None if are_alike else 1)
+    result = op.BatchMatMul(a, b, broadcast=None if are_alike else 1)
+    if min(a.ndim, b.ndim) >= 2:
+        result.dims = *op.sizes.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
+    return result
 
 
 @rule()
@@ -102,8 +106,8 @@ def _contracted(op: Builder, a: Value, a_letters: str, b: Value, b_letters: str,
     def matrices(x: Value, letters: str, first: str, second: str) -> Any:
         own = dict(zip(letters, x.shape, strict=True))
         shape = [op.sizes.product(map(own.__getitem__, group)) for group in (*batch, first, second)]
-        return op.onnx.Reshape(_ordered(op, x, letters, batch + first + second), shape, allowzero=1)
+        return reshape(op, _ordered(op, x, letters, batch + first + second), shape)
 
     product = op.onnx.MatMul(matrices(a, a_letters, rows, inner), matrices(b, b_letters, inner, columns))
     shape = [*product.shape[:-2], *(sizes[letter] for letter in rows + columns)]
-    return op.onnx.Reshape(product, shape, allowzero=1), batch + rows + columns
+    return reshape(op, product, shape), batch + rows + columns

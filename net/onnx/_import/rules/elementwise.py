@@ -161,7 +161,7 @@ def Mean(op: Builder, *xs: Value) -> Any:
 def Clip(op: Builder, x: Value, min: Value | None, max: Value | None) -> Any:
     limits = {name: limit for name, limit in {"min": min, "max": max}.items() if limit}
     if x.dtype == np.float32 and all(limit.scalar is not None for limit in limits.values()):
-        numbers = {name: limit.tolist()[0] for name, limit in limits.items()}
+        numbers = {name: limit.item() for name, limit in limits.items()}
         if numbers.get("min", -np.inf) <= numbers.get("max", np.inf):
             return op.Clip(x, **{"min": -np.inf, "max": np.inf} | numbers)
     for name, limit in limits.items():
@@ -183,10 +183,7 @@ _FLOAT8_ONLY = "saturate round_mode"  # netbrew has no such types, so they are r
 @rule(ignores=_FLOAT8_ONLY)
 def Cast(op: Builder, x: Value, *, to: int) -> Any:
     dtype = element_type(to)
-    if dtype.kind != "f":
-        return op.cast(x.exact or x, dtype)
-    # Cast's gradient can't tell that it leads into integers, whose operators have none.
-    return op.StopGradient(op.cast(x, dtype)) if x.dtype.kind != "f" and x.step else op.cast(x, dtype)
+    return op.cast(x if dtype.kind == "f" else x.exact or x, dtype)
 
 
 @rule(ignores=_FLOAT8_ONLY)

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.nodes import element_code
+from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import INT64, Value, constant, is_size, zeros
+from netbrew.net.onnx._import.values import INT64, Dim, Value, constant, is_size, zeros
 from netbrew.ops.kit import Array
 
 
@@ -42,9 +45,34 @@ def Range(op: Builder, start: Value, limit: Value, delta: Value) -> Any:
     return result
 
 
+def count_to(op: Builder, size: Dim) -> Any:
+    return op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(size), 1)
+
+
+@rule()
+def NonZero(op: Builder, x: Value) -> Any:
+    """Before Range came, exporters counted by asking this of a vector of ones."""
+    source = x.step.inputs[0] if x.step and x.step.op_def.type == "Cast" and x.dtype == np.bool_ else x
+    if x.ndim != 1 or not (step := source.step) or step.op_def.type != "ConstantFill" or not step.inputs[1].scalar:
+        raise Refusal("this operator is supported only on constants, and on a vector that is filled with one")
+    return op.onnx.Unsqueeze(count_to(op, x.shape[0]), [0])
+
+
+@rule()
+def OneHot(op: Builder, indices: Value, depth: Value, values: Value, *, axis: int, opset: int) -> Any:
+    at = axis % (indices.ndim + 1)
+    (size,) = op.sizes.elements(op.onnx.Cast(depth, to=element_code(INT64)))
+    classes = reshape(op, count_to(op, size), [size, *[1] * (indices.ndim - at)])
+    chosen = op.onnx.Unsqueeze(op.cast(indices, INT64), [at])
+    is_hot = op.onnx.Equal(chosen, classes)
+    if opset >= 11:  # negative indices count from the end
+        is_hot = op.onnx.Or(is_hot, op.onnx.Equal(op.onnx.Add(chosen, op.sizes.tensor(size)), classes))
+    return op.onnx.Where(is_hot, *(op.onnx.Gather(values, op.sizes.tensor(index)) for index in (1, 0)))
+
+
 @rule()
 def Trilu(op: Builder, x: Value, k: Value | None, *, upper: Flag) -> Any:
-    rows, columns = (op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(size), 1) for size in x.shape[-2:])
+    rows, columns = (count_to(op, size) for size in x.shape[-2:])
     diagonal = op.onnx.Add(op.onnx.Unsqueeze(rows, [1]), k or 0)
     is_kept = op.onnx.GreaterOrEqual(columns, diagonal) if upper else op.onnx.LessOrEqual(columns, diagonal)
     return op.onnx.Where(is_kept, x, zeros((), x))

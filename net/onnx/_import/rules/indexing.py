@@ -9,6 +9,8 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code
+from netbrew.net.onnx._import.rules.fill import count_to
+from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Dim, Value, is_size, zeros
 
@@ -48,14 +50,14 @@ def _as_rows(op: Builder, data: Value, indices: Value, batch_dims: int = 0) -> t
     count = op.sizes.product(data.shape[:depth])
     rows: Any = 0
     for place, axis in enumerate(range(batch_dims, depth)):
-        positions = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(data.shape[axis]), 1)
+        positions = count_to(op, data.shape[axis])
         index = op.onnx.Gather(positions, op.onnx.Gather(indices, op.sizes.tensor(place), axis=-1))
         rows = op.onnx.Add(op.onnx.Mul(rows, op.sizes.tensor(data.shape[axis])), index) if place else index
     if batch_dims:
         stride = op.sizes.tensor(op.sizes.product(data.shape[batch_dims:depth]))
         starts = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(count), stride)
-        rows = op.onnx.Add(rows, op.onnx.Reshape(starts, [*data.shape[:batch_dims], *[1] * (rows.ndim - batch_dims)]))
-    return op.onnx.Reshape(data, [count, *data.shape[depth:]]), rows
+        rows = op.onnx.Add(rows, reshape(op, starts, [*data.shape[:batch_dims], *[1] * (rows.ndim - batch_dims)]))
+    return reshape(op, data, [count, *data.shape[depth:]]), rows
 
 
 @rule()
@@ -66,7 +68,7 @@ def GatherND(op: Builder, data: Value, indices: Value, *, batch_dims: int = 0) -
 @rule()
 def ScatterND(op: Builder, data: Value, indices: Value, updates: Value) -> Any:
     table, rows = _as_rows(op, data, indices)
-    slices = op.onnx.Reshape(updates, [op.sizes.product(rows.shape), *table.shape[1:]])
+    slices = reshape(op, updates, [op.sizes.product(rows.shape), *table.shape[1:]])
     return op.ResizeLike(op.ScatterAssign(table, op.FlattenToVec(rows), slices), data)
 
 

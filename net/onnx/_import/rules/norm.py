@@ -8,7 +8,7 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.rules.shape import expand
+from netbrew.net.onnx._import.rules.shape import expand, reshape
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Value, zeros
 
@@ -19,8 +19,10 @@ def _affine(op: Builder, scale: Value, bias: Value) -> tuple[Value, Value]:
 
 @rule(ignores="momentum")  # it is for training_mode, which is refused
 def BatchNormalization(
-    op: Builder, x: Value, scale: Value, bias: Value, mean: Value, var: Value, *, epsilon: float
+    op: Builder, x: Value, scale: Value, bias: Value, mean: Value, var: Value, *, epsilon: float, outputs: int
 ) -> Any:
+    if outputs > 1:  # before opset 14, only they say so
+        raise Refusal("its further outputs put it in training mode; export the model for inference")
     statistics = op.parameter(mean, "running_mean"), op.parameter(var, "running_var")
     return op.SpatialBN(x, *_affine(op, scale, bias), *statistics, epsilon=epsilon, is_test=1)
 
@@ -55,7 +57,7 @@ def LayerNormalization(op: Builder, x: Value, scale: Value, bias: Value | None, 
     y, mean, std = op.LayerNorm(x, *affine, outputs=3, axis=x.axis(axis), epsilon=epsilon, elementwise_affine=1)
     shape = [size if each < x.axis(axis) else 1 for each, size in enumerate(x.shape)]
     mean.dims = std.dims = (*x.shape[: x.axis(axis)], 1)
-    statistics = op.onnx.Reshape(mean, shape), op.Reciprocal(op.onnx.Reshape(std, shape))
+    statistics = reshape(op, mean, shape), op.Reciprocal(reshape(op, std, shape))
     return y, *(op.cast(each, np.dtype(np.float32)) for each in statistics)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import INT64, Value, zeros
+from netbrew.net.onnx._import.values import INT64, Value, constant, zeros
 
 Reduce: TypeAlias = Callable[[str, Value], Value]
 
@@ -26,8 +26,6 @@ def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> N
         chosen = sorted({x.axis(axis) - x.ndim for axis in given}) or list(range(-x.ndim, 0))
         if not chosen or (noop_with_empty_axes and not given):
             return compute(op, op.ExpandDims(x, dims=[0]), lambda ours, y: op.add(ours, y, axes=[0], keepdims=0))
-        if type not in _SUMS and any(x.shape[axis] == 0 for axis in chosen):
-            raise Refusal("an empty axis isn't supported")
         return compute(op, x, lambda ours, y: op.add(ours, y, axes=chosen, keepdims=None if keepdims else 0))
 
 
@@ -35,20 +33,24 @@ def _direct(type: str) -> None:
     _reduction(type, lambda op, x, reduce: reduce(type, x))
 
 
-def _extreme(type: str) -> None:
-    """Of bools too, which is how exporters write `any` and `all`."""
-
+def _extreme(type: str, of_nothing: float) -> None:
     def compute(op: Builder, x: Value, reduce: Reduce) -> Any:
-        return op.cast(reduce(type, op.cast(x, INT64) if x.dtype == np.bool_ else x), x.dtype)
+        if x.dtype == np.bool_:  # this is how exporters write `any` and `all`
+            return op.GT(reduce(type, op.cast(x, INT64)), 0, dtype=x.dtype)
+        result = reduce(type, x)
+        if x.dtype.kind != "f" or (x.static_shape is not None and 0 not in x.static_shape):
+            return result
+        # Of no elements, Caffe2's gives the last finite number. Where X is empty, all of the result is of none.
+        is_empty = op.onnx.Equal(op.sizes.tensor(op.sizes.product(x.shape)), 0)
+        return op.Add(result, op.onnx.Where(is_empty, constant(of_nothing, x.dtype), zeros((), x)))
 
     _reduction(type, compute)
 
 
-_SUMS = ("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
 for _type in ["ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum"]:
     _direct(_type)
-_extreme("ReduceMax")
-_extreme("ReduceMin")
+_extreme("ReduceMax", -np.inf)
+_extreme("ReduceMin", np.inf)
 _reduction("ReduceSumSquare", lambda op, x, reduce: reduce("ReduceSum", op.Mul(x, x)))
 _reduction("ReduceLogSum", lambda op, x, reduce: op.Log(reduce("ReduceSum", x)))
 
@@ -103,12 +105,4 @@ def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: Flag = 1) -> An
 
 @rule()
 def CumSum(op: Builder, x: Value, axis: Value, *, exclusive: Flag, reverse: Flag) -> Any:
-    """A masked sum for each position, so its cost is quadratic in the axis. Encoders use it to count tokens."""
-    at = x.axis(axis.tolist()[0])
-    positions = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(x.shape[at]), 1)
-    after = x.ndim - 1 - at
-    targets = op.onnx.Unsqueeze(positions, list(range(1, after + 2)))
-    sources = op.onnx.Unsqueeze(positions, [0, *range(2, after + 2)])
-    pair = (targets, sources) if reverse else (sources, targets)
-    counts = op.onnx.Less(*pair) if exclusive else op.onnx.LessOrEqual(*pair)
-    return op.onnx.ReduceSum(op.onnx.Where(counts, op.onnx.Unsqueeze(x, [at]), zeros((), x)), [at + 1], keepdims=0)
+    return op.CumSum(x, axis=x.axis(axis.item()), exclusive=exclusive or None, reverse=reverse or None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code
+from netbrew.net.onnx._import.rules.fill import count_to
+from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Dim, Value, constant, zeros
 from netbrew.ops.kit import DType
@@ -24,19 +27,25 @@ _FLOAT: DType = np.dtype(np.float32)
 class _Axis:
     """An axis that goes from `size` to `target`. `scale` is what the node gives, or else their ratio."""
 
-    def __init__(self, op: Builder, index: int, size: Dim, target: Dim | None, scale: float | None) -> None:
+    def __init__(self, op: Builder, index: int, size: Dim, goal: Dim) -> None:
+        """The goal is the target, or the scale as a float scalar."""
         self.op, self.index, self.size = op, index, size
         self.old = op.sizes.tensor(size, _FLOAT)
-        if target is None:
-            self.scale = constant(scale, _FLOAT)
-            if scale is not None and scale % 1 == 0:
-                target = op.sizes.mul(size, int(scale))
-            else:
-                (target,) = op.sizes.elements(op.onnx.Cast(op.onnx.Mul(self.old, self.scale), to=element_code(INT64)))
-        self.target, self.new = target, op.sizes.tensor(target, _FLOAT)
-        if scale is None:
-            exact = op.sizes.exact_quotient([target], [size])
-            self.scale = constant(exact, _FLOAT) if isinstance(exact, int) else self._over(self.new, self.old)
+        scale = goal if isinstance(goal, Value) and goal.dtype == _FLOAT else None
+        self.target = self._scaled(scale) if scale else goal
+        self.new = op.sizes.tensor(self.target, _FLOAT)
+        self.scale = scale or self._ratio()
+
+    def _scaled(self, scale: Value) -> Dim:
+        if scale.scalar is not None and not 0 < scale.scalar < np.inf:
+            raise Refusal(f"its scales must be positive, not {scale.scalar}")
+        if scale.scalar is not None and scale.scalar % 1 == 0:
+            return self.op.sizes.mul(self.size, int(scale.scalar))
+        return self.op.sizes.elements(self.op.onnx.Cast(self.op.onnx.Mul(self.old, scale), to=element_code(INT64)))[0]
+
+    def _ratio(self) -> Value:
+        exact = self.op.sizes.exact_quotient([self.target], [self.size])
+        return constant(exact, _FLOAT) if isinstance(exact, int) else self._over(self.new, self.old)
 
     def _over(self, a: Value, b: Value) -> Value:
         """A true division, as a product with 1 / b may fall on the other side of a whole number."""
@@ -49,8 +58,8 @@ class _Axis:
 
     def positions(self, coordinates: Coordinates) -> Any:
         """Where each output element lies among the input's."""
-        onnx, sizes = self.op.onnx, self.op.sizes
-        steps = onnx.Cast(onnx.Range(sizes.tensor(0), sizes.tensor(self.target), 1), to=element_code(_FLOAT))
+        onnx = self.op.onnx
+        steps = onnx.Cast(count_to(self.op, self.target), to=element_code(_FLOAT))
         if coordinates == "align_corners":
             return self._over(onnx.Mul(steps, onnx.Sub(self.old, 1)), onnx.Max(onnx.Sub(self.new, 1), 1))
         if coordinates == "asymmetric":
@@ -101,7 +110,7 @@ def _blended(axis: _Axis, x: Value, positions: Value, cubic: float | None, exclu
         total = functools.reduce(onnx.Add, weights)
         weights = [onnx.Div(weight, total) for weight in weights]
     column = [axis.target, *[1] * (x.ndim - 1 - axis.index)]
-    factors = (onnx.Cast(onnx.Reshape(weight, column), to=element_code(x.dtype)) for weight in weights)
+    factors = (onnx.Cast(reshape(axis.op, weight, column), to=element_code(x.dtype)) for weight in weights)
     terms = (onnx.Mul(axis.take(x, tap), factor) for tap, factor in zip(taps, factors, strict=True))
     return functools.reduce(onnx.Add, terms)
 
@@ -114,6 +123,15 @@ def _repeats(x: Value, axes: list[_Axis], coordinates: Coordinates, rounding: Ro
     scales = {axis.index: axis.scale.scalar or 0.5 for axis in axes}
     is_whole = all(scale % 1 == 0 for scale in scales.values())
     return scales if is_plain and is_whole and x.ndim == 4 and x.dtype.kind == "f" and min(scales) >= 2 else None
+
+
+def _scalars(op: Builder, scales: Value | None) -> Sequence[Value]:
+    """Where PyTorch works scales out from shapes, it joins them to the constant ones of the batch and the channels."""
+    if scales is None or scales.array is not None:
+        return [constant(scale, _FLOAT) for scale in (scales.tolist() if scales else [])]
+    if scales.step and scales.step.op_def.type == "Concat":
+        return [scalar for piece in scales.step.inputs for scalar in _scalars(op, piece)]
+    return [op.onnx.Gather(scales, op.sizes.tensor(index)) for index in range(scales.size(0))]
 
 
 @rule(ignores="extrapolation_value")  # like the input roi, it is for tf_crop_and_resize, which is refused
@@ -135,15 +153,12 @@ def Resize(
     if opset < 11:  # the scales came second
         scales = roi
     chosen = list(map(x.axis, axes or range(x.ndim)))
-    if sizes and sizes.static_shape != (0,):
-        goals: list[tuple[Dim | None, float | None]] = [(target, None) for target in op.sizes.elements(sizes)]
-    else:
-        goals = [(None, scale) for scale in (scales.tolist() if scales else [])]
+    goals = op.sizes.elements(sizes) if sizes and sizes.static_shape != (0,) else _scalars(op, scales)
     if len(goals) != len(chosen):
         raise Refusal(f"it has {len(goals)} scales or sizes for {len(chosen)} axes")
     if mode != "nearest" and x.dtype.kind != "f":
         raise Refusal(f"the attribute mode={mode!r} is supported only for floats")
-    every = (_Axis(op, index, x.shape[index], *goal) for index, goal in zip(chosen, goals, strict=True))
+    every = (_Axis(op, index, x.shape[index], goal) for index, goal in zip(chosen, goals, strict=True))
     changing = [axis for axis in every if axis.scale.scalar != 1]
     if not changing:
         return x
@@ -156,9 +171,10 @@ def Resize(
         positions = axis.positions(coordinate_transformation_mode)
         if mode != "nearest":
             x = _blended(axis, x, positions, cubic_coeff_a if mode == "cubic" else None, exclude_outside)
-        else:
-            is_old_shrinking = opset < 11 and (axis.scale.scalar or 1) < 1  # ONNX Runtime rounds those up
-            x = _nearest(axis, x, positions, "ceil" if is_old_shrinking else nearest_mode)
+            continue
+        if opset < 11:  # ONNX Runtime rounds up where it shrinks
+            positions = op.onnx.Where(op.onnx.Less(axis.scale, 1), op.onnx.Ceil(positions), positions)
+        x = _nearest(axis, x, positions, nearest_mode)
     return x
 
 

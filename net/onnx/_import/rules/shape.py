@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import Dims, Value, constant, is_size
+from netbrew.net.onnx._import.values import Dim, Dims, Value, constant, is_size
 
 
 @rule()
@@ -41,20 +42,23 @@ def Reshape(op: Builder, x: Value, shape: Value, *, allowzero: Flag = 0) -> Any:
 
 
 def _reshaped(op: Builder, x: Value, wanted: Dims) -> Value:
-    """The new shape is an argument wherever Caffe2's 0 ("as it was") and -1 ("the rest") can say it."""
+    """The new shape is an argument if -1 can say it. Caffe2's 0 ("as it was") is no help: it fails an empty X."""
     if wanted == x.dims:
         return x
-    old = x.dims or ()
-    spelt = [0 if isinstance(dim, Value) and (dim,) == old[axis : axis + 1] else dim for axis, dim in enumerate(wanted)]
-    free = [dim for dim in spelt if isinstance(dim, Value) or dim == -1]
+    free = [dim for dim in wanted if isinstance(dim, Value) or dim == -1]
     if not wanted:
         result: Value = op.Squeeze(op.Reshape(x, shape=[1]), dims=[0])
-    elif len(free) <= 1:
-        result = op.Reshape(x, shape=[-1 if dim in free else dim for dim in spelt])
+    elif not free or (len(free) == 1 and 0 not in wanted):
+        result = op.Reshape(x, shape=[-1 if dim in free else dim for dim in wanted])
     else:
         result = op.Reshape(x, wanted)
     result.dims = tuple(None if dim == -1 else dim for dim in wanted)
     return result
+
+
+def reshape(op: Builder, x: Value, sizes: Sequence[Dim]) -> Any:
+    """For rules, whose sizes mean what they say: a 0 is a size too."""
+    return op.onnx.Reshape(x, list(sizes), allowzero=1)
 
 
 @rule()
@@ -114,8 +118,13 @@ def expand(op: Builder, x: Value, shape: Dims) -> Value:
     target = op.sizes.broadcast(x.shape, shape)
     if target == x.shape:
         return x
-    if x.scalar is not None or 0 in target:  # Caffe2's Expand takes a size of 0 for 1
+    if x.scalar is not None or 0 in target:
         return op.filled(target, constant(x.scalar or 0, x.dtype))
+    # Caffe2's Expand takes a size of 0 for 1, so X is first cut down to any size that may turn out to be 0.
+    have = (1,) * (len(target) - x.ndim) + x.shape
+    ends = [size if isinstance(size, Value) and size is not old else -1 for old, size in zip(have, target, strict=True)]
+    if set(ends) != {-1}:
+        x = op.Slice(_reshaped(op, x, have), [0] * len(ends), ends)
     result: Value = op.Expand(x, shape)
     result.dims = target
     return result
@@ -152,8 +161,8 @@ def DepthToSpace(op: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", 
     channels, side = op.sizes.div(depth, blocksize**2), blocksize
     split = (side, side, channels) if mode == "DCR" else (channels, side, side)
     order = [0, 3, 4, 1, 5, 2] if mode == "DCR" else [0, 1, 4, 2, 5, 3]
-    moved = op.onnx.Transpose(op.onnx.Reshape(x, [batch, *split, height, width]), perm=order)
-    return op.onnx.Reshape(moved, [batch, channels, op.sizes.mul(height, side), op.sizes.mul(width, side)])
+    moved = op.onnx.Transpose(reshape(op, x, [batch, *split, height, width]), perm=order)
+    return reshape(op, moved, [batch, channels, op.sizes.mul(height, side), op.sizes.mul(width, side)])
 
 
 @rule()
@@ -161,5 +170,5 @@ def SpaceToDepth(op: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", 
     (batch, channels), side = x.shape[:2], blocksize
     height, width = (op.sizes.div(size, side) for size in x.shape[2:])
     order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
-    moved = op.onnx.Transpose(op.onnx.Reshape(x, [batch, channels, height, side, width, side]), perm=order)
-    return op.onnx.Reshape(moved, [batch, op.sizes.mul(channels, side * side), height, width])
+    moved = op.onnx.Transpose(reshape(op, x, [batch, channels, height, side, width, side]), perm=order)
+    return reshape(op, moved, [batch, op.sizes.mul(channels, side * side), height, width])
