@@ -12,7 +12,7 @@ from netbrew.transforms.passes._weights import tidy_weights
 
 _LAYERS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "FC")
 # The operators that are `y * factor + shift`, each with the positions of the inputs that only shift.
-_SHIFTS = {
+SHIFTS = {
     "SpatialBN": (2, 3),
     "AffineChannel": (2,),
     "Add": (0, 1),
@@ -28,7 +28,7 @@ def fold_batch_norm(graph: Graph) -> int | Skip:
     """Fold test-mode SpatialBN, AffineChannel and per-channel arithmetic into the Conv, ConvTranspose or FC before."""
     count, miss = 0, "no batch norm or arithmetic follows a Conv or an FC"
     with tidy_weights(graph):
-        for node in graph.find(*_SHIFTS):
+        for node in graph.find(*SHIFTS):
             for layer in [value.producer for value in node.inputs if value.producer and value.producer.type in _LAYERS]:
                 try:
                     obstacle = _obstacle(layer, node) or _fold(graph, layer, node)
@@ -66,7 +66,7 @@ def _fold(graph: Graph, layer: Node, node: Node) -> str | None:
         return "it doesn't treat all of a channel alike"
 
     inputs = [
-        init.constant(np.zeros(value.shape, w.dtype)) if position in _SHIFTS[node.type] and value is not y else value
+        init.constant(np.zeros(value.shape, w.dtype)) if position in SHIFTS[node.type] and value is not y else value
         for position, value in enumerate(node.inputs)
     ]
     inputs[inputs.index(y)] = init.constant(np.ones(channels.pixel, w.dtype))

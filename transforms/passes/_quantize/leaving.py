@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.transforms import Graph, Node
-from netbrew.transforms.passes._affine import _SHIFTS
+from netbrew.transforms.passes._affine import SHIFTS
 
 
 class Wishes:
@@ -43,6 +43,6 @@ class Wishes:
 def _heirs(node: Node) -> Iterator[Node]:
     """The operator, and then those before it that it may be folded into."""
     yield node
-    while node.type in _SHIFTS and (source := next((v.producer for v in node.inputs if v.producer), None)):
+    while node.type in SHIFTS and (source := next((v.producer for v in node.inputs if v.producer), None)):
         node = source
         yield node
