@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError, Message
