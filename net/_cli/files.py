@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from google.protobuf.message import EncodeError
-
 from netbrew.net._cli import values
-from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE
+from netbrew.net._runtime.predictor import refuse_swapped
+from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE, find
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import FormatError, atomic_write, load_net, save_net
+from netbrew.proto import atomic_write, load_net, save_net
 from netbrew.proto._names import require_utf8
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.proto.nets import TEXT_SUFFIXES
+from netbrew.proto.nets import TEXT_SUFFIXES, net_bytes
 from netbrew.transforms.show._flow import Flow
 from netbrew.transforms.show._text import names_text
 
@@ -36,11 +35,13 @@ class Model:
                 raise ValueError(f"{path} holds its own weights, so it takes no --init")
             return _imported(path, inputs)
         if os.path.isdir(path):
-            folder, path = path, _find(path, PREDICT_FILE)
+            folder, path = path, find(path, PREDICT_FILE) or ""
             if not path:
                 raise FileNotFoundError(f"{folder} is a folder with no {PREDICT_FILE}; name the net's file")
-            init_path = init_path or _find(folder, INIT_FILE)
-        return Model(load_net(path), load_net(init_path) if init_path else NetDef())
+            init_path = init_path or find(folder, INIT_FILE)
+        model = Model(load_net(path), load_net(init_path) if init_path else NetDef())
+        refuse_swapped(model.init_net, model.net, init_path or "", path)
+        return model
 
     def require_utf8(self) -> None:
         require_utf8(self.net)
@@ -57,10 +58,8 @@ class Model:
     def _write_pair(self, folder: Path) -> None:
         self.net.name = self.net.name or "predict"  # an empty net with no name would be an empty file
         self.init_net.name = self.init_net.name or f"{self.net.name}_init"
-        try:
-            contents = {INIT_FILE: self.init_net.SerializeToString(), PREDICT_FILE: self.net.SerializeToString()}
-        except EncodeError:
-            raise FormatError(f"{folder}: the weights are over protobuf's limit of 2 GB") from None
+        nets = {INIT_FILE: self.init_net, PREDICT_FILE: self.net}
+        contents = {name: net_bytes(net, str(folder / name)) for name, net in nets.items()}
         with _made(folder), contextlib.ExitStack() as drafts:
             for name, data in contents.items():
                 file = drafts.enter_context(atomic_write(folder / name))
@@ -88,11 +87,6 @@ def is_folder(target: str) -> bool:
 def read_by(net_def: NetDef) -> list[str]:
     """The blobs that must exist before a run."""
     return list(Flow(net_def).inputs)
-
-
-def _find(folder: str, name: str) -> str:
-    paths = (Path(folder, name).with_suffix(suffix) for suffix in (".pb", ".pbtxt"))
-    return next((str(path) for path in paths if path.exists()), "")
 
 
 def _imported(path: str, inputs: Sequence[str]) -> Model:

@@ -19,6 +19,7 @@ from netbrew.ops._machine import as_tensor
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import TENSORS, Array, DType, Shape, is_among
 from netbrew.proto import quantization_of, quantize
+from netbrew.proto._arrays import plain_array
 
 if TYPE_CHECKING:
     from netbrew.net.eager._operation import Operation
@@ -92,7 +93,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
     """The data as a tensor's contents. Python's floats become float32, and an array keeps its type."""
     if dtype is not None and quantization_of(dtype) and getattr(data, "dtype", None) != dtype:
         return quantize(data, dtype)
-    array = as_tensor(np.asarray(data, dtype))
+    array = as_tensor(plain_array(data, dtype))
     if dtype is None and array.dtype == np.float64 and isinstance(data, float | list | tuple):
         array = array if isinstance(data, np.generic) else array.astype(np.float32)
     if not is_among(array.dtype, TENSORS):

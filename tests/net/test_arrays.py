@@ -120,3 +120,8 @@ def test_evaluate_names_the_input_that_it_refuses(value, says):
 def test_strings_of_variable_width():
     workspace.FeedBlob("words", np.array(["ale", "bière"], "T"))
     assert workspace.FetchBlob("words").tolist() == [b"ale", "bière".encode()]
+
+
+def test_an_eager_tensor_refuses_masked_values():
+    with pytest.raises((ValueError, TypeError), match=r"\.filled\(0\)"):
+        eager.Tensor(MASKED)

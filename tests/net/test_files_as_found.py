@@ -65,7 +65,7 @@ def test_every_door_names_the_bad_net_and_the_cause(capsys, role, cause):
             workspace.Predictor(*(Path(f"model/{each}_net.pb").read_bytes() for each in ("init", "predict")))
 
 
-def test_swapped_nets():
+def test_swapped_nets(capsys):
     save_net(NET, "model/init_net.pb")
     save_net(INIT, "model/predict_net.pb")
     with pytest.raises(ops.BlobError, match=r'^model/init_net.pb reads "w", which model/predict_net.pb .*swapped$'):
@@ -73,6 +73,8 @@ def test_swapped_nets():
     for door in workspace.Predictor, pair.to_trainable:
         with pytest.raises(ops.BlobError, match="swapped"):
             door(NET, INIT)
+    for command in ["show", "model"], ["convert", "model", "-o", "copy"]:
+        assert _cli.main(command) == 2 and "swapped" in capsys.readouterr().err
 
 
 def test_an_init_net_that_reads_its_own_blobs_is_not_taken_for_swapped():
