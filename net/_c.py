@@ -25,7 +25,7 @@ def create_db(db_type: str, path: str | os.PathLike[str], mode: Mode) -> DB:
 
 
 def registered_dbs() -> list[str]:
-    return list(database.DB_TYPES)
+    return list(database.FORMATS)
 
 
 class DB:

@@ -16,7 +16,7 @@ from netbrew.proto import caffe2_pb2, numpy_to_tensor
 from netbrew.proto.blobs import blob_to_records
 from netbrew.proto.minidb import read_minidb, write_minidb
 
-each_db_type = pytest.mark.parametrize("db_type", ["minidb", "lmdb"])
+each_db_type = pytest.mark.parametrize("db_type", core.C.registered_dbs())
 VALUES = {
     "weights": np.arange(12, dtype=np.float32).reshape(3, 4),
     "tower/step": np.array([2**40 + 5]),

@@ -8,8 +8,8 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Generator, Iterable, Iterator
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from netbrew.ops._families.storage import lmdb_files
 from netbrew.ops.kit import DataError, OperatorError, require_fit
@@ -17,7 +17,6 @@ from netbrew.proto.minidb import read_minidb, write_minidb
 
 Record: TypeAlias = tuple[str, bytes]
 
-DB_TYPES = ("minidb", "lmdb")
 _RECORD_OVERHEAD = 256  # bytes of Python objects, for each record of a batch
 
 
@@ -30,39 +29,14 @@ class Workspace(Protocol):
     def fetch_blob(self, name: object) -> Any: ...
 
 
-class Database:
-    def __init__(self, db_type: str, path: str | os.PathLike[str]) -> None:
-        self.db_type, self.name = db_type.lower(), os.fspath(path)
-        if self.db_type not in DB_TYPES:
-            raise OperatorError(f'db_type must be "minidb" or "lmdb", not "{db_type}"')
-        if not self.name:
-            raise OperatorError("the database needs a name", "Give its path as the argument db.")
-        if "\0" in self.name:
-            raise OperatorError(f"the database's name {self.name!r} has a null character, which no path can")
-        self._path = os.path.abspath(path)  # the process may move to another folder
+class Format(NamedTuple):
+    """A `db_type`. Its functions take the database's path, and after an error leave the contents as they were."""
 
-    @staticmethod
-    def within(workspace: Workspace, db_type: str, name: str, absolute_path: bool) -> Database:
-        """Relative names start at the workspace's root folder, or with `absolute_path` at the current one."""
-        return Database(db_type, name if absolute_path or not name else os.path.join(workspace.root_folder, name))
-
-    def exists(self) -> bool:
-        return os.path.isfile(os.path.join(self._path, lmdb_files.DATA_FILE) if self.db_type == "lmdb" else self._path)
-
-    def read(self) -> Generator[Record, None, None]:
-        if not self.exists() and (other := next((t for t in DB_TYPES if Database(t, self._path).exists()), None)):
-            kind = "a folder with an LMDB" if other == "lmdb" else "a file, and an LMDB is a folder"
-            raise OperatorError(f"{self.name} is {kind}", f'Did you mean db_type="{other}"?')
-        yield from (lmdb_files.read if self.db_type == "lmdb" else read_minidb)(self._path)
-
-    def write(self, records: Iterable[Record], append: bool = False) -> None:
-        """Replace the contents, or add to them. After an error they are as they were."""
-        if self.db_type == "lmdb":
-            lmdb_files.write(self._path, records, append)
-        elif append and self.exists():
-            _append_to_minidb(self._path, records)
-        else:
-            write_minidb(self._path, records)
+    on_disk: str  # what such a path is, for messages
+    exists: Callable[[str], bool]
+    read: Callable[[str], Iterator[Record]]
+    replace: Callable[[str, Iterable[Record]], None]
+    extend: Callable[[str, Iterable[Record]], None]  # of one that exists
 
 
 def _append_to_minidb(path: str, records: Iterable[Record]) -> None:
@@ -75,6 +49,45 @@ def _append_to_minidb(path: str, records: Iterable[Record]) -> None:
         except BaseException:
             os.truncate(path, size)
             raise
+
+
+FORMATS = {
+    "minidb": Format("a file", os.path.isfile, read_minidb, write_minidb, _append_to_minidb),
+    "lmdb": Format("a folder with an LMDB", lmdb_files.exists, lmdb_files.read, lmdb_files.replace, lmdb_files.extend),
+}
+
+
+class Database:
+    def __init__(self, db_type: str, path: str | os.PathLike[str]) -> None:
+        self.db_type, self.name = db_type.lower(), os.fspath(path)
+        if self.db_type not in FORMATS:
+            known = " or ".join(f'"{name}"' for name in FORMATS)
+            raise OperatorError(f'db_type must be {known}, not "{db_type}"')
+        if not self.name:
+            raise OperatorError("the database needs a name", "Give its path as the argument db.")
+        if "\0" in self.name:
+            raise OperatorError(f"the database's name {self.name!r} has a null character, which no path can")
+        self._format = FORMATS[self.db_type]
+        self._path = os.path.abspath(path)  # the process may move to another folder
+
+    @staticmethod
+    def within(workspace: Workspace, db_type: str, name: str, absolute_path: bool) -> Database:
+        """Relative names start at the workspace's root folder, or with `absolute_path` at the current one."""
+        return Database(db_type, name if absolute_path or not name else os.path.join(workspace.root_folder, name))
+
+    def exists(self) -> bool:
+        return self._format.exists(self._path)
+
+    def read(self) -> Generator[Record, None, None]:
+        for db_type, other in FORMATS.items():
+            if other.exists(self._path) and not self.exists():
+                cause = f"{self.name} is {other.on_disk}, and not {self._format.on_disk}"
+                raise OperatorError(cause, f'Did you mean db_type="{db_type}"?')
+        yield from self._format.read(self._path)
+
+    def write(self, records: Iterable[Record], append: bool = False) -> None:
+        """Replace the contents, or add to them."""
+        (self._format.extend if append and self.exists() else self._format.replace)(self._path, records)
 
 
 class Cursor:

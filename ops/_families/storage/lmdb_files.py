@@ -27,6 +27,10 @@ _lock = threading.Lock()
 _Block = list[tuple[bytes, bytes]]
 
 
+def exists(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, DATA_FILE))
+
+
 def read(folder: str) -> Generator[tuple[str, bytes], None, None]:
     """The records in the order of their keys."""
     lmdb, path, start = _package(), os.path.join(folder, DATA_FILE), b""
@@ -43,12 +47,13 @@ def read(folder: str) -> Generator[tuple[str, bytes], None, None]:
         start = block[-1][0]
 
 
-def write(folder: str, records: Iterable[tuple[str, bytes]], append: bool = False) -> None:
+def extend(folder: str, records: Iterable[tuple[str, bytes]]) -> None:
+    with _lock, _naming(folder), _package().open(folder) as environment:
+        _put(environment, list(_encoded(records, folder)))  # one transaction, so all or nothing
+
+
+def replace(folder: str, records: Iterable[tuple[str, bytes]]) -> None:
     lmdb, path, encoded = _package(), os.path.join(folder, DATA_FILE), _encoded(records, folder)
-    if append and os.path.exists(path):
-        with _lock, _naming(folder), lmdb.open(folder) as environment:
-            _put(environment, list(encoded))  # one transaction, so all or nothing
-        return
     # The folder may be a mounted volume, and a file can't be moved from one of those to another.
     nearby = folder if os.path.isdir(folder) else os.path.dirname(os.path.realpath(folder))
     with tempfile.TemporaryDirectory(prefix=".netbrew-", dir=nearby) as drafts:
