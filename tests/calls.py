@@ -1,4 +1,6 @@
-"""Short ways to run an operator or a net."""
+"""Short ways to run an operator or a net, and to check what it gives."""
+
+import numpy as np
 
 from netbrew import ops
 from netbrew.net import core
@@ -29,3 +31,10 @@ def run(net, **feeds):
     workspace = holding(**feeds)
     workspace.run(net)
     return workspace
+
+
+def assert_close(got, want, rtol=1e-4, atol=1e-5):
+    """In shape and type too, which `assert_allclose` can check only since NumPy 2."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)

@@ -86,7 +86,7 @@ def test_a_npy_file(tmp_path, monkeypatch, form):
     np.save("x.npy", np.asarray(FORMS[form]))
     assert _cli.main(["run", "net.pb", "--input", "x=x.npy", "-o", "out.npz"]) == 0
     with np.load("out.npz") as outputs:
-        np.testing.assert_array_equal(outputs["y"], 2 * np.asarray(FORMS[form], np.float32), strict=True)
+        np.testing.assert_array_equal(outputs["y"], np.float32(2) * np.asarray(FORMS[form], np.float32), strict=True)
 
 
 @pytest.mark.parametrize("door", DOORS)

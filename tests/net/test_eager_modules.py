@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pytest
+from calls import assert_close as close
 
 from netbrew.net import eager
 from netbrew.net.eager import Tensor, ops
@@ -13,10 +14,6 @@ from netbrew.ops import BlobError, ShapeError
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((6, 3, 5)).astype(np.float32)
-
-
-def close(got, want):
-    np.testing.assert_allclose(np.asarray(got), want, rtol=1e-4, atol=1e-5, strict=True)
 
 
 class Tower(eager.Module):

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
+from calls import assert_close as close
 from calls import holding
 
 from netbrew.net import brew, core, eager, optimizer, pair, workspace
@@ -18,10 +19,6 @@ from netbrew.transforms.autodiff import add_gradients
 
 rng = np.random.default_rng(0)
 IMAGES, LABELS = rng.standard_normal((8, 2, 4, 4)).astype(np.float32), rng.integers(0, 3, 8)
-
-
-def close(got, want):
-    np.testing.assert_allclose(np.asarray(got), np.asarray(want), rtol=1e-4, atol=1e-5, strict=True)
 
 
 def types(net):

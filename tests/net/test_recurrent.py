@@ -49,7 +49,7 @@ def scan(advance, shares, states, lengths, drop):
 
 def assert_outputs(outputs, expected):
     for blob, want in zip(outputs, expected, strict=True):
-        np.testing.assert_allclose(workspace.FetchBlob(blob), want, rtol=1e-4, atol=1e-5, strict=False)
+        np.testing.assert_allclose(workspace.FetchBlob(blob), want, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(("lengths", "drop"), [("lengths", False), ("lengths", True), (None, False)])

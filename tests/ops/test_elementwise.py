@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calls import apply, holding
+from calls import apply, assert_close, holding
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
@@ -59,9 +59,9 @@ def test_broadcasting_and_its_gradient_in_any_layout(eager_threads, name, shapes
     gradients = net.AddGradientOperators({getattr(net, name)([A, B], "c"): dC})
     fetch = run(net, **feeds)
     value, slopes = SLOPES[name]
-    np.testing.assert_allclose(fetch("c"), value(a, b), rtol=1e-6, strict=True)
+    assert_close(fetch("c"), value(a, b), rtol=1e-6, atol=0)
     for blob, like, slope in zip((A, B), (a, b), slopes(a, b), strict=True):
-        np.testing.assert_allclose(fetch(gradients[blob]), summed_to(seed * slope, like), rtol=1e-5, strict=True)
+        assert_close(fetch(gradients[blob]), summed_to(seed * slope, like), rtol=1e-5, atol=0)
 
 
 @given(shapes=mutually_broadcastable_shapes(num_shapes=2, max_dims=6, min_side=0, max_side=3))

@@ -76,7 +76,7 @@ def _backward(steps: Steps, dY: Tensor, dX: Tensor, mapping: Padding | Scales) -
         return
     images, height, width, _ = dX.stored.shape
     rows, columns = mapping.sources((height, width), dY.stored.shape[1:3])
-    takers = np.argsort(rows, stable=True)
+    takers = np.argsort(rows, kind="stable")
     steps.run(_add_back, dY, dX, takers, np.searchsorted(rows[takers], np.arange(height + 1)), columns, images * height)
 
 
