@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from netbrew.net._cli import values
 from netbrew.net._runtime.predictor import refuse_swapped
-from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE, find
+from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE, find, write_pair
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import atomic_write, load_net, save_net
+from netbrew.proto import load_net, save_net
 from netbrew.proto._names import require_utf8
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.proto.nets import TEXT_SUFFIXES, net_bytes
+from netbrew.proto.nets import TEXT_SUFFIXES
 from netbrew.transforms.show._flow import Flow
 from netbrew.transforms.show._text import names_text
 
@@ -49,23 +48,13 @@ class Model:
 
     def write(self, target: str) -> None:
         if is_folder(target):
-            self._write_pair(Path(target))
+            self.net.name = self.net.name or "predict"  # an empty net with no name would be an empty file
+            self.init_net.name = self.init_net.name or f"{self.net.name}_init"
+            write_pair(target, self.init_net, self.net)
         elif self.init_net.op:
             raise ValueError(f"{target} can hold only one net, and there is an init net too; name a folder")
         else:
             save_net(self.net, target)
-
-    def _write_pair(self, folder: Path) -> None:
-        self.net.name = self.net.name or "predict"  # an empty net with no name would be an empty file
-        self.init_net.name = self.init_net.name or f"{self.net.name}_init"
-        nets = {INIT_FILE: self.init_net, PREDICT_FILE: self.net}
-        contents = {name: net_bytes(net, str(folder / name)) for name, net in nets.items()}
-        with _made(folder), contextlib.ExitStack() as drafts:
-            for name, data in contents.items():
-                file = drafts.enter_context(atomic_write(folder / name))
-                file.write(data)
-                file.flush()  # a full disk must show before either file is replaced
-                os.fsync(file.fileno())
 
 
 def is_onnx(path: str) -> bool:
@@ -98,17 +87,3 @@ def _imported(path: str, inputs: Sequence[str]) -> Model:
     given = values.parse(inputs, names, lambda name: did_you_mean(name, names) or f"It has {names_text(names)}.")
     init_net, net = import_model(model, given)
     return Model(net, init_net)
-
-
-@contextlib.contextmanager
-def _made(folder: Path) -> Iterator[None]:
-    """Create the folder, and take away what was created if the block fails."""
-    new = [each for each in (folder, *folder.parents) if not each.exists()]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        yield
-    except BaseException:
-        for each in new:
-            with contextlib.suppress(OSError):
-                each.rmdir()
-        raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,7 +9,7 @@ from typing import Any, BinaryIO
 import onnx
 from google.protobuf.message import Message
 
-from netbrew.proto import atomic_write
+from netbrew.proto.atomic import atomic_writes
 
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
 _INLINE_BYTES = 1024  # shape inference must be able to read small tensors
@@ -21,15 +20,11 @@ def save_model(model: onnx.ModelProto, path: str | os.PathLike[str], *, external
     """Replace the file atomically. Weights go to `<path>.data` with `external_data`, by default if they near 2 GB."""
     if external_data is None:
         external_data = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _MOST_BYTES
-    with contextlib.ExitStack() as drafts:
-        files = [drafts.enter_context(atomic_write(path))]
+    paths = [path, f"{os.fspath(path)}.data"] if external_data else [path]
+    with atomic_writes(*paths) as files:
         if external_data:
-            files.append(drafts.enter_context(atomic_write(f"{os.fspath(path)}.data")))
             model = _without_weights(model, files[1], f"{Path(path).name}.data")
         files[0].write(model.SerializeToString())
-        for file in files:
-            file.flush()  # a full disk must show before either file is replaced
-            os.fsync(file.fileno())
 
 
 def _without_weights(model: onnx.ModelProto, file: BinaryIO, location: str) -> onnx.ModelProto:

@@ -1,7 +1,9 @@
 """Writing and reading a pair's folder."""
 
+import contextlib
 import copy
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from netbrew.net._runtime.predictor import refuse_swapped
@@ -9,7 +11,8 @@ from netbrew.net._runtime.workspace import Workspace, as_net_def
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError
-from netbrew.proto import atomic_write, caffe2_pb2, load_net
+from netbrew.proto import caffe2_pb2, load_net
+from netbrew.proto.atomic import atomic_writes
 from netbrew.proto.limits import check_size
 from netbrew.proto.nets import TEXT_SUFFIXES, net_bytes
 from netbrew.transforms import Graph
@@ -36,13 +39,15 @@ def save(
     saved = predict.external_input[len(input_names) :]
     init = _fills.init_net(f"{predict.name}_init", saved, input_names, (workspace or Workspace.current).fetch_blob)
     check_size(sum(op.ByteSize() + 6 for op in init.op) + len(init.name), os.fspath(folder), _fills.WAY_ROUND)
+    write_pair(folder, init, predict)
 
-    os.makedirs(folder, exist_ok=True)
-    with atomic_write(Path(folder, INIT_FILE)) as init_file, atomic_write(Path(folder, PREDICT_FILE)) as predict_file:
-        for file, net, name in ((init_file, init, INIT_FILE), (predict_file, predict, PREDICT_FILE)):
-            file.write(net_bytes(net, os.path.join(folder, name)))
-            file.flush()  # a full disk must show before either file is replaced
-            os.fsync(file.fileno())
+
+def write_pair(folder: str | os.PathLike[str], init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef) -> None:
+    """Replace both files or neither."""
+    nets = {os.path.join(folder, INIT_FILE): init, os.path.join(folder, PREDICT_FILE): predict}
+    with _made(Path(folder)), atomic_writes(*nets) as files:
+        for file, (path, net) in zip(files, nets.items(), strict=True):
+            file.write(net_bytes(net, path))
 
 
 def load(folder: str | os.PathLike[str]) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
@@ -58,6 +63,20 @@ def find(folder: str | os.PathLike[str], name: str) -> str | None:
     entries = {entry.lower(): entry for entry in sorted(os.listdir(folder))}
     names = (name.removesuffix(".pb") + suffix for suffix in (".pb", *TEXT_SUFFIXES))
     return next((os.path.join(folder, entries[each]) for each in names if each in entries), None)
+
+
+@contextlib.contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    """Create the folder, and take away what was created if the block fails."""
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        for each in new:
+            with contextlib.suppress(OSError):
+                each.rmdir()
+        raise
 
 
 def _inference_net(source: caffe2_pb2.NetDef, inputs: list[str], outputs: list[str]) -> caffe2_pb2.NetDef:

@@ -5,6 +5,7 @@ import stat
 import pytest
 
 from netbrew.proto import atomic_write
+from netbrew.proto.atomic import atomic_writes
 
 
 def test_a_failure_keeps_the_old_file_and_leaves_no_other(tmp_path):
@@ -51,3 +52,14 @@ def test_a_pipe_is_written_to_rather_than_replaced(tmp_path):
             file.write(b"new")
         assert reader.read() == b"new"
     assert pipe.is_fifo()
+
+
+def test_files_that_belong_together_stay_old_if_one_cannot_be_finished(tmp_path):
+    paths = tmp_path / "first", tmp_path / "second"
+    with atomic_writes(*paths) as files:
+        for file in files:
+            file.write(b"old")
+    with pytest.raises(ValueError, match="closed file"), atomic_writes(*paths) as files:
+        files[1].write(b"new")
+        files[0].close()
+    assert [path.read_bytes() for path in sorted(tmp_path.iterdir())] == [b"old", b"old"]
