@@ -20,9 +20,10 @@ from netbrew.net._immediate import (
     StartImmediate,
     StopImmediate,
 )
+from netbrew.net._runtime.given import as_net_def, blob_name, net_name
 from netbrew.net._runtime.predictor import Predictor
 from netbrew.net._runtime.steps import run_plan
-from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name, net_name
+from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops.kit import OPAQUE, Array
 from netbrew.proto import DTYPES, caffe2_pb2, data_type_of, dequantize, quantization_of, quantized_type
 from netbrew.transforms._nested import every_name

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netbrew.net._cli import values
-from netbrew.net._runtime.predictor import refuse_swapped
+from netbrew.net._runtime.given import refuse_swapped
 from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE, find, write_pair
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import load_net, save_net

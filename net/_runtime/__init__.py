@@ -1,6 +1,7 @@
 """The runtime: plan once for a net and its input shapes, then walk the plan natively.
 
 blob, store        values by name, and the memory under them
+given              the forms in which callers give names, nets and pairs
 workspace          a store, and the nets created over it
 program            a net's private form: checked operators, and which of their outputs are needed
 fusion             which chains of operators run as one

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from netbrew.net._runtime.blob import Blob
+from netbrew.net._runtime.given import as_pair, blob_name
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
-from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name
+from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import FormatError, caffe2_pb2
-from netbrew.proto.limits import check_nesting
-from netbrew.transforms._net_defs import free_inputs, results_of
+from netbrew.transforms._net_defs import results_of
 
 
 class _Lane:
@@ -93,24 +92,3 @@ class Predictor:
                 f'got {len(inputs)} arrays, but net "{self._program.name}" has {len(self._positions)} inputs'
             )
         return dict(zip(self._positions, inputs, strict=False))
-
-
-def as_pair(init_net: object, predict_net: object) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
-    """An init net may be no bytes at all, as Caffe2 writes one that has nothing to fill."""
-    if isinstance(predict_net, bytes) and not predict_net:
-        raise FormatError("the predict net is empty")
-    init, predict = as_net_def(init_net, "the init net"), as_net_def(predict_net, "the predict net")
-    check_nesting(predict, "the predict net")
-    refuse_swapped(init, predict)
-    return init, predict
-
-
-def refuse_swapped(
-    init: caffe2_pb2.NetDef,
-    predict: caffe2_pb2.NetDef,
-    init_name: str = "the init net",
-    predict_name: str = "the predict net",
-) -> None:
-    if (read := set(free_inputs(init.op))) and not free_inputs(predict.op):
-        for name in (name for op_def in predict.op for name in op_def.output if name in read):
-            raise BlobError(f'{init_name} reads "{name}", which {predict_name} fills: they are probably swapped')

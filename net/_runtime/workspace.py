@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from netbrew.net._runtime.blob import Blob
+from netbrew.net._runtime.given import as_net_def, blob_name, net_name
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.store import Store
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import caffe2_pb2, parse_net, tensor_to_numpy
+from netbrew.proto import caffe2_pb2, tensor_to_numpy
 
 
 class Workspace:
@@ -86,28 +86,3 @@ class Workspace:
 
 
 Workspace.current = Workspace()
-
-
-def blob_name(name: object) -> str:
-    """From a string, its bytes, or a BlobReference."""
-    if isinstance(name, bytes):
-        return name.decode()
-    if isinstance(name, str) or hasattr(name, "GetUnscopedName"):
-        return str(name)
-    raise TypeError(f"a blob is named by a string or a BlobReference, not by a {type(name).__name__}")
-
-
-def net_name(net: object) -> str:
-    """From a name, a Net, a model, a NetDef or its bytes."""
-    return net if isinstance(net, str) else str(net.Name()) if hasattr(net, "Name") else as_net_def(net).name
-
-
-def as_net_def(net: object, role: str = "the given net") -> caffe2_pb2.NetDef:
-    """From a NetDef, its bytes, or a Net or a model."""
-    if isinstance(net, bytes):
-        return parse_net(net, role) if net else caffe2_pb2.NetDef()
-    net_def = net.Proto() if hasattr(net, "Proto") else net
-    if not isinstance(net_def, caffe2_pb2.NetDef):
-        hint = " Read a file with netbrew.proto.load_net." if isinstance(net, str | os.PathLike) else ""
-        raise TypeError(f"expected a Net, a NetDef or its bytes, not a {type(net).__name__}.{hint}")
-    return net_def

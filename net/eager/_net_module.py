@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from netbrew.net._runtime.workspace import Workspace, as_net_def
+from netbrew.net._runtime.given import as_net_def
+from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.eager._module import Module
 from netbrew.net.eager._operation import Operation, apply
 from netbrew.net.eager._tensor import Tensor, wrap

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netbrew.net._runtime.workspace import Workspace, as_net_def, blob_name
+from netbrew.net._runtime.given import as_net_def, blob_name
+from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.core._cloning import clone
 from netbrew.ops._machine import as_tensor
 from netbrew.ops.kit import FLOATS, Array

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from netbrew.net._runtime.predictor import refuse_swapped
-from netbrew.net._runtime.workspace import Workspace, as_net_def
+from netbrew.net._runtime.given import as_net_def, refuse_swapped
+from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from netbrew.net import core
-from netbrew.net._runtime.predictor import as_pair
+from netbrew.net._runtime.given import as_pair
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._ssa import get_op_ids_in_path, get_ssa
 from netbrew.net.model_helper import ModelHelper

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from netbrew.net._runtime.workspace import as_net_def, blob_name
+from netbrew.net._runtime.given import as_net_def, blob_name
 from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.sources import Sources
