@@ -10,6 +10,7 @@ from netbrew.ops import NetError, Spec
 from netbrew.ops._machine import Call
 from netbrew.ops.kit import FLOATS, DType, Nesting, ValuesNeeded
 from netbrew.proto import caffe2_pb2
+from netbrew.proto._names import require_utf8
 from netbrew.proto.limits import check_nesting
 from netbrew.transforms import sites
 from netbrew.transforms._nested import Findings, every_name, nested_names, nesting_of
@@ -23,6 +24,7 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
     An input that is given as a bare shape is float32, unless its first reader needs another type, as for labels.
     """
     check_nesting(net_def, "the net")
+    require_utf8(net_def)
     specs = {name: given if isinstance(given, Spec) else Spec(given) for name, given in known.items()}
     return _infer(net_def, specs, Findings(), {name for name, given in known.items() if not isinstance(given, Spec)})
 

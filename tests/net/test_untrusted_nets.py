@@ -118,12 +118,12 @@ def test_a_name_that_is_not_utf8_is_refused_but_can_be_shown(word):
     data = NetDef(name="title", op=[make("Scale", "source", "target", scale=2.0), branch]).SerializeToString()
     Path("bad.pb").write_bytes(data := data.replace(word, word[:-1] + b"\xff"))
     net = parse_net(data, "bad.pb")
-    for use in workspace.RunNetOnce, core.Net, Graph:
+    for use in workspace.RunNetOnce, core.Net, Graph, lambda net: infer_shapes(net, {}):
         with pytest.raises(FormatError, match=r'\\xff".* is not UTF-8'):
             use(net)
     if word in (b"Scale", b"scale"):
         with pytest.raises(ops.OperatorError, match="xff"):
-            infer_shapes(net, {})
+            ops.evaluate(net.op[0], [X])
     assert _cli.main(["show", "bad.pb"]) == 0
 
 

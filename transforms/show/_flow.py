@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from netbrew import ops
 from netbrew.ops import Spec
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import FormatError, caffe2_pb2
 from netbrew.transforms._nested import nested_names
 from netbrew.transforms._net_defs import NetLike, is_gradient, proto_of
 from netbrew.transforms._placeholders import fills_zeros, reads_weight
@@ -179,6 +179,8 @@ def _infer(step: Step, known: dict[str, Spec | Iterable[int]]) -> None:
         except ops.NetError as error:
             unplaced = error.__context__ if isinstance(error.__context__, ops.NetError) else error
             step.problem = printable(unplaced.cause)
+        except FormatError as error:
+            step.problem = printable(str(error))
     for version in step.inputs:
         if version.name in specs and version.name not in step.op.output:
             known[version.name] = version.spec = specs[version.name]  # a bare shape now has its type

@@ -85,7 +85,7 @@ class Distributing:
     def in_numpy(self, rois: Array) -> list[Array]:
         sizes = np.sqrt(np.prod(rois[:, 3:] - rois[:, 1:3] + self.legacy_plus_one, axis=1))
         levels = np.floor(self.roi_canonical_level + np.log2(sizes / self.roi_canonical_scale + LEVEL_SLACK))
-        levels = levels.clip(self.roi_min_level, self.roi_max_level) - self.roi_min_level
+        levels = np.nan_to_num(levels, nan=-np.inf).clip(self.roi_min_level, self.roi_max_level) - self.roi_min_level
         return [*(rois[levels == level] for level in range(self.levels)), levels.argsort(kind="stable").argsort()]
 
 

@@ -63,11 +63,14 @@ def _slide(
 ) -> None:
     """One product for each choice of a walk along every axis. `loops` are those of the channels, columns and groups."""
     (batch, *sizes, _), (channels, columns, groups) = X.stored.shape, loops
-    before = [max([0, *(-walk.first for walk in axis if walk.taps)]) for axis in axes]
-    after = [max([0, *(w.last + 1 - size for w in axis if w.taps)]) for axis, size in zip(axes, sizes, strict=True)]
+    tapped = [[walk for walk in axis if walk.taps] for axis in axes]
+    # A long stride leaves any number of walks with no tap. One product with none gives all of Y its bias first.
+    blank = [tuple(_Walk(range(size), range(0), 0, 0, 0) for size in Y.stored.shape[1:-1])] if tapped != axes else []
+    before = [max([0, *(-walk.first for walk in axis)]) for axis in tapped]
+    after = [max([0, *(walk.last + 1 - size for walk in axis)]) for axis, size in zip(tapped, sizes, strict=True)]
     A = Operand.of(steps, X.stored, levels(X).zero_point, before, after, groups.size)
     (a_image, *a_steps, _), (c_image, *c_steps, _) = A.strides, Y.stored.strides
-    for walks in itertools.product(*axes):
+    for walks in itertools.chain(blank, itertools.product(*tapped)):
         rows, depth, start = [Loop(batch, a=a_image, c=c_image)], [], Loop(1)
         for (outputs, taps, first, stride, gap), a, b, c in zip(walks, a_steps, tap_steps, c_steps, strict=True):
             rows.append(Loop(len(outputs), a=a * stride, c=c * outputs.step))

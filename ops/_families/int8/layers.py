@@ -73,7 +73,8 @@ def _factors(
 
 def _finished(sums: Array, axis: int, B: Array | None, scales: Array | None, out: Levels, relu: bool = False) -> Array:
     """For the references. `axis` is that of the channels."""
-    Y = (np.moveaxis(sums, axis, -1) + (0 if B is None else real(B))) * (1 if scales is None else scales)
+    Y = np.moveaxis(sums, axis, -1) + (0 if B is None else real(B).ravel())
+    Y = Y if scales is None else Y * scales.ravel()
     return quantize(np.moveaxis(np.maximum(Y, 0) if relu else Y, -1, axis), out.dtype())
 
 
@@ -195,6 +196,7 @@ for _name, _doc, _relu in ("Int8Conv", _CONV_DOC, False), ("Int8ConvRelu", "Int8
     samples=[
         Sample(quantized((2, 3, 4, 3)), quantized((3, 3, 3, 17)), _bias(17), stride=2, pad=1, adj=1, **_NHWC),
         Sample(quantized((1, 4, 3, 2)), quantized((4, 3, 2, 1)), _bias(6), group=2, stride=3, **to(0.4)),
+        Sample(quantized((1, 2, 3, 2)), quantized((2, 3, 1, 1)), _bias(3), strides=[40, 2000], **to(0.4)),
         Refused(quantized((1, 4, 4, 3)), quantized((2, 2, 2, 3)), says="has 3 channels", **_NHWC),
     ],
 )

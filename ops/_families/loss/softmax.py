@@ -206,7 +206,8 @@ def _(steps: Steps, X: Tensor, label: Tensor, weights: Tensor | None, softmax: T
 
 @SpatialSoftmaxWithLoss.in_numpy
 def _(X: Array, label: Array, weights: Array | None) -> tuple[Array, Array]:
-    counted = (label != IGNORED) * (1 if weights is None else weights)
+    label = label.reshape(len(X), *X.shape[2:])
+    counted = (label != IGNORED) * (1 if weights is None else weights.reshape(label.shape))
     return _in_numpy(X, np.moveaxis(np.eye(X.shape[1])[label], -1, 1), counted, counted.sum(), 1)
 
 
