@@ -38,6 +38,8 @@ REFUSED = {
 }
 # ONNX Runtime can't resize an image to nothing, nor multiply integer rows of no length.
 UNRUNNABLE = {("UpsampleBilinear", 3), ("Int8FC", 3)}
+if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):  # it fails or crashes on these empty batches
+    UNRUNNABLE |= {("Int8Softmax", 2), ("TopK", 3)}
 
 # The operators of these families that have no rule. Those that take no input, or only constants, are evaluated.
 FAMILIES = "activation conv dense detection elementwise fill int8 norm reduce shape sparse"

@@ -242,6 +242,7 @@ def _infer(type: str, inputs: Sequence[Value | None], count: int, attributes: di
     """The outputs' types, by ONNX's own rules, which also check the node."""
     given = {f"in{index}": value for index, value in enumerate(inputs) if value}
     names = [f"in{index}" if value else "" for index, value in enumerate(inputs)]
+    type = type.removesuffix("OrEqual")  # older onnx packages infer nothing for these
     node = helper.make_node(type, names, [f"out{index}" for index in range(count)], **attributes)
     types = {name: value.type_proto() for name, value in given.items()}
     contents = {

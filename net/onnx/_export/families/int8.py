@@ -44,7 +44,8 @@ def _real(g: Builder, X: Value, order: str = "NCHW", scales: Value | None = None
 def _quantized(g: Builder, Y: Value, dtype: DType, relu: bool = False) -> Value:
     scale, zero_point, _ = levels(Spec((), dtype))
     Y = g.QuantizeLinear(Y, np.float32(scale), np.uint8(zero_point), dtype=dtype)
-    return g.Max(Y, np.uint8(zero_point), dtype=dtype) if relu and zero_point else Y  # a Relu before would not fuse
+    # A Relu before would not fuse, and older runtimes have no Max of bytes.
+    return g.Clip(Y, np.uint8(zero_point), dtype=dtype) if relu and zero_point else Y
 
 
 def _like(X: Value, out: Levels) -> DType:
