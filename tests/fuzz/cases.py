@@ -1,0 +1,91 @@
+"""Cases by number. A number decides everything about its case, so it is all that a replay needs."""
+
+import contextlib
+import functools
+import io
+import itertools
+import random
+import warnings
+
+import numpy as np
+from fuzz import checks, files, guards, mutations, seeds, tools
+
+from netbrew import ops
+from netbrew.net._runtime import scope
+from netbrew.ops import _steps
+from netbrew.ops._families.storage import queues
+from netbrew.ops._fusion import attention, separable
+from netbrew.ops._native.pool import pool
+
+_MOST_TURNS = 50
+
+
+def _operator(rng, operators, changes=mutations.OF_OPERATORS):
+    originals = seeds.samples_of(rng.choice(operators)) or seeds.samples_of("Relu")
+    return mutations.mutant(rng.choice(originals), rng, changes)
+
+
+def _small_net(rng, operators):
+    originals = seeds.samples_of(rng.choice(operators)) if rng.randrange(5) else []
+    return mutations.mutant(rng.choice(originals or seeds.scripts()), rng, mutations.OF_NETS, (0, 1, 1, 2))
+
+
+def _fused_net(rng, operators):
+    return mutations.mutant(rng.choice(seeds.FUSED)(rng), rng, mutations.OF_NETS, (0, 1, 1, 2))
+
+
+# Each kind's share of the numbers, what makes a case, and what runs it.
+KINDS = {
+    "operator": (50, _operator, checks.check_operator),
+    "net": (4, _small_net, checks.check_net),
+    "fused": (1, _fused_net, checks.check_net),
+    "eager": (2, _operator, checks.check_eager),
+    "gradient": (2, functools.partial(_operator, changes=mutations.OF_SHAPES), checks.check_gradient),
+    "tools": (1, lambda rng, names: rng.choice([_small_net, _fused_net])(rng, names), tools.check_tools),
+    "file": (25, files.net_file, files.check_net_file),
+    "minidb": (15, files.database, files.check_database),
+}
+_WHEEL = [kind for kind, (share, *_) in KINDS.items() for _ in range(share)]
+
+
+def kind_of(number):
+    return _WHEEL[number % len(_WHEEL)]
+
+
+class Bench:
+    """Runs cases in the current folder, with the product changed through a `pytest.MonkeyPatch`."""
+
+    def __init__(self, patch):
+        self._turns, self._is_shared, borrow = itertools.count(), False, pool.borrow
+        guards.install(patch)
+        # Small cases are to take the paths of large ones.
+        patch.setattr(_steps, "PART_COST", 8)
+        patch.setattr(attention, "_SCORES", 200)
+        patch.setattr(separable, "_CACHED", 2000)
+        # Mostly one thread runs all the parts of a step, which is far quicker than waking others.
+        patch.setattr(pool, "borrow", lambda: borrow() if self._is_shared else 0)
+        for module in scope, queues:
+            patch.setattr(module, "check_cancellation", self._count_turn)
+        patch.setattr(queues, "_PATIENCE", 0)
+
+    def _count_turn(self):
+        if next(self._turns) > _MOST_TURNS:
+            raise checks.Skipped("loops or waits for ever, as it asks to")
+
+    def run(self, kind, number, operators=seeds.OPERATORS, announce=lambda case: None):
+        """How the case ended. Any exception is a finding."""
+        rng, (_, make, check) = random.Random(number), KINDS[kind]
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            announce(case := make(rng, operators))
+            self._turns, self._is_shared = itertools.count(), rng.random() < (0.02 if kind == "operator" else 0.2)
+            guards.Mode.at_end, guards.Mode.apart = number % 2, None
+            ops.set_num_threads(rng.choice([1, 1, 3]))
+            ops.set_seed(number)
+            try:
+                with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+                    return checks.attempt(check, case, rng) or "refused"
+            except checks.Skipped as reason:
+                return f"skipped: it {reason}"
+            except Exception as error:
+                error.add_note(f"{kind} case {number}:\n{case}")
+                raise
