@@ -11,15 +11,14 @@ def require_utf8(net: NetDef, role: str = "net", depth: int = 0) -> None:
     """The nets in its operators' arguments are checked too, and so is their depth. `role` is what messages call it."""
     if depth > MAX_NESTING:
         raise too_deep(f"the {role}")
-    nets = [net]
-    for each in nets:  # with no recursion, since its depth may not have been checked yet
-        _require_text([each.name, *each.external_input[:], *each.external_output[:]], role, None)
-        for op in each.op:
-            names = [op.type, *op.input[:], *op.output[:], *op.control_input[:]]
-            for argument in op.arg[:]:
-                names.append(argument.name)
-                nets += [argument.n] if argument.HasField("n") else argument.nets[:]
-            _require_text(names, role, op.type)
+    _require_text([net.name, *net.external_input[:], *net.external_output[:]], role, None)
+    for op in net.op:
+        names = [op.type, *op.input[:], *op.output[:], *op.control_input[:]]
+        for argument in op.arg[:]:
+            names.append(argument.name)
+            for nested in [argument.n] if argument.HasField("n") else argument.nets[:]:
+                require_utf8(nested, role, depth + 1)
+        _require_text(names, role, op.type)
 
 
 def _require_text(names: Iterable[str | bytes], role: str, type: str | bytes | None) -> None:
