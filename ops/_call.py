@@ -74,6 +74,9 @@ class Call:
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
         """The outputs' specs, followed by those of any optional outputs that the OperatorDef leaves out."""
         labelled = self.check_types(inputs)
+        for spec in labelled:
+            if spec.value is not None and not spec.value.size:  # a rule may make an array of its shape
+                _require_possible(spec)
         result = call_by_name(self.operator.rule, self._named | self.operator.inputs.bind(labelled))
         specs = [result] if isinstance(result, Spec) else list(result or ())
         if (result is None and self.outputs) or not all(isinstance(spec, Spec) for spec in specs):
@@ -82,9 +85,7 @@ class Call:
             raise OperatorError(f"has {len(self.outputs)} outputs, but gives {len(specs)} for these inputs")
         specs = self._labelled(specs, self.output_slots, self.outputs)
         for spec in specs:
-            sizes = [size for size in spec.shape if size != 0]  # NumPy bounds an empty array's other axes too
-            if spec.ndim > MAX_RANK or any(size < 0 for size in sizes) or math.prod(sizes) >= 2**56:
-                raise ShapeError(f"{spec} isn't a possible shape (the limits are {MAX_RANK} axes and 2^56 elements)")
+            _require_possible(spec)
         return specs
 
     def layouts(
@@ -209,6 +210,12 @@ def default_output_count(type: str, input_count: int) -> int | None:
 def headline(op_def: caffe2_pb2.OperatorDef) -> str:
     """How errors name an operator that isn't in a net."""
     return f'{op_def.type} (output "{op_def.output[0]}")' if op_def.output else op_def.type
+
+
+def _require_possible(spec: Spec) -> None:
+    sizes = [size for size in spec.shape if size != 0]  # NumPy bounds an empty array's other axes too
+    if spec.ndim > MAX_RANK or any(size < 0 for size in sizes) or math.prod(sizes) >= 2**56:
+        raise ShapeError(f"{spec} isn't a possible shape (the limits are {MAX_RANK} axes and 2^56 elements)")
 
 
 def _label(slots: Slots, blobs: list[str], index: int) -> str:

@@ -19,6 +19,7 @@ from netbrew.transforms.autodiff import add_gradients
 from netbrew.transforms.shapes import infer_shapes
 
 _MOST_COMPARED = 3000  # elements. Many references are Python loops.
+_MOST_AXES = 16  # references add axes, and NumPy's `ufunc.at` crashes on more than 32
 _FIXED_REFERENCES = {"RecurrentNetwork"}  # which know only their samples' arguments
 
 
@@ -90,8 +91,8 @@ def check_operator(case, rng):
     for one, other in zip(first, second, strict=True):
         require_close(one, other, "a run in other memory", 0)
     call, inputs = Call(op), [case.feeds[name] for name in op.input]
-    size = sum(np.size(x) for x in (*inputs, *first))
-    if case.is_tame and call.operator.reference and size < _MOST_COMPARED and op.type not in _FIXED_REFERENCES:
+    is_small = sum(map(np.size, (*inputs, *first))) < _MOST_COMPARED and all(np.ndim(x) <= _MOST_AXES for x in inputs)
+    if case.is_tame and call.operator.reference and is_small and op.type not in _FIXED_REFERENCES:
         try:
             expected = call.apply(call.operator.reference, [np.array(x) for x in inputs])
         except Exception:  # a reference needn't take all that its operator takes
@@ -106,11 +107,13 @@ def check_operator(case, rng):
 def check_gradient(case, rng):
     """Few gradient operators have a reference, so they are held against finite differences."""
     [op], feeds = case.net.op, case.feeds
-    if not case.is_tame or not Call(op).operator.gradient or not all(name in feeds for name in op.input):
+    # A gradient operator's inputs follow from each other, so they can't be varied one by one.
+    if not case.is_tame or op.is_gradient_op or not Call(op).operator.gradient:
         raise Skipped("has no gradient to check")
     results = _evaluate(op, feeds, guards.Mode.at_end)
     wide = widened(case.net, feeds := {name: feeds[name] for name in op.input})
-    if wide is feeds or not all(np.isfinite(y).all() for y in results if is_float(y)):
+    has_ties = any(np.unique(x).size == 1 < x.size for x in feeds.values() if is_float(x))
+    if wide is feeds or has_ties or not all(np.isfinite(y).all() for y in results if is_float(y)):
         raise Skipped("has no gradient to check")
     if (gradients := GradientCase(case.net, wide, differentiable_outputs(op))).differentiated:
         gradients.check()

@@ -98,7 +98,7 @@ def resized(x, shape):
     """The same elements over again. Repeated floats shrink a little, so that they make no ties."""
     if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS or len(shape) > 33:
         return x
-    y = np.resize(x if x.size else np.full(1, b"" if x.dtype == object else 1.3).astype(x.dtype), shape)
+    y = np.resize(x if x.size else np.full(1, b"" if x.dtype == object else 1).astype(x.dtype), shape)
     if y.dtype.kind == "f" and y.size > x.size and (x != np.round(x)).any():
         y = y * np.linspace(1, 0.9, y.size, dtype=y.dtype).reshape(shape)
     return np.asarray(y)

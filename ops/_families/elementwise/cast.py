@@ -100,6 +100,7 @@ def _reference(X: Array, to: int | str) -> Array:
         Sample(integers((19,), -99, 99), to="float16"),
         Sample((2, 3, 2, 1), to=TensorProto.STRING),
         Refused((3,), to="real", says="DataType"),
+        Refused(np.empty((2**60, 0), np.float32), to="string", says="possible shape"),
     ],
 )
 def Cast(X: Spec, *, to: int | str = TensorProto.FLOAT, from_type: int | str | None = None) -> Spec:

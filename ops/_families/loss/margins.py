@@ -33,7 +33,7 @@ def _ranking_gradient(
     outputs="loss",
     types={"X1 X2": FLOATS, "Y": INDICES},
     kernel=_ranking,
-    reference=lambda X1, X2, Y, margin: np.maximum(margin - Y.reshape(X1.shape) * (X1 - X2), 0),
+    reference=lambda X1, X2, Y, margin: np.maximum(margin - Y.reshape(X1.shape) * (X1 - X2.reshape(X1.shape)), 0),
     samples=[
         Sample((19,), (19,), _SIGNS),
         Sample((19,), (19,), _SIGNS, margin=0.25),
