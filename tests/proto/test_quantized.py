@@ -22,7 +22,7 @@ def test_a_type_gives_back_its_scale_and_zero_point(scale, zero_point):
 
 def test_types_are_equal_if_their_float32_scales_are():
     assert quantized_type(0.1, 3) == quantized_type(np.float32(0.1), np.uint8(3))
-    others = quantized_type(np.nextafter(np.float32(0.1), 1), 3), quantized_type(0.1, 4), np.dtype(np.uint8)
+    others = quantized_type(np.nextafter(*np.float32([0.1, 1])), 3), quantized_type(0.1, 4), np.dtype(np.uint8)
     assert len({quantized_type(0.1, 3), quantized_type(0.1, 3, np.int32), *others}) == 5
 
 
