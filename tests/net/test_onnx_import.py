@@ -392,6 +392,7 @@ def test_all_problems_are_listed_at_once():
         ("y = Reshape(x, five)", 17, "Reshape"),
         ("a = Cast<to = 10>(x) y = Sqrt(a)", 17, "is float16"),
         ("y = Concat<axis = 0>(x, , x)", 17, "isn't valid ONNX"),
+        ("a = ReduceMax<keepdims = 0>(x) y = Resize(x, , a)", 17, "has rank 0"),
         ("none = Slice(five, five, five) y = CumSum(x, none)", 17, "must have one element"),
         ("a = Unsqueeze<axes = [0]>(x) y, b, c, d, e = BatchNormalization(a, x, x, x, x)", 9, "training mode"),
         ("y = local.Again(x)", 17, "nested more than"),

@@ -76,7 +76,7 @@ class Value:
 
     def size(self, axis: int) -> int:
         """A size that the rule can't do without."""
-        if not isinstance(size := self.shape[axis], int):
+        if not isinstance(size := self.shape[self.axis(axis)], int):
             raise Refusal(f'needs the size of "{self.name}" along axis {axis}; give the shapes of the inputs')
         return size
 
