@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
-import pickle
-import warnings
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -15,7 +14,9 @@ import numba
 import numpy as np
 from llvmlite import binding
 from numba import extending
+from numba.core import ccallback
 
+from netbrew.ops._native import cache
 from netbrew.ops._native.digest import digest
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,19 +69,16 @@ def renamed(function: Callable[..., Any], name: str, **bound: object) -> Functio
 
 
 def unique_name(name: str, *sources: object) -> str:
-    """A name that changes with all that shapes the machine code. Numba's cache files and symbols go by it."""
+    """A name that changes with all that shapes the machine code. Cache files and symbols go by it."""
     readable = "".join(letter for letter in name if letter.isascii() and (letter.isalnum() or letter == "_"))
     return f"{readable[:40]}_{digest(_setting(), *sources)}"
 
 
 def compile_native(function: FunctionType, words: int) -> Any:
     """A C function from `words` int64 values to one, out of the cache if it is there. Name it with `unique_name`."""
-    build = functools.partial(numba.cfunc, numba.int64(*[numba.int64] * words), **_OPTIONS)
-    try:
-        native = build(cache=True)(function)
-    except (OSError, EOFError, pickle.UnpicklingError, ImportError, RuntimeError) as problem:
-        native = build(cache=False)(function)
-        _warn_uncached(problem)
+    native = ccallback.CFunc(function, ((numba.int64,) * words, numba.int64), {}, _OPTIONS)
+    native._cache = cache.Entry(function.__name__)
+    native.compile()
     if not native.cache_hits:
         if not _compiled:
             logging.getLogger("netbrew").warning("netbrew is compiling kernels for this CPU; later runs reuse them.")
@@ -96,15 +94,6 @@ def compiled_kernels() -> list[str]:
 @functools.cache
 def _setting() -> str:
     config = numba.config
-    versions = numba.__version__, llvmlite.__version__, np.__version__
-    return digest(_OPTIONS, _implicit, FEATURES, TRIPLE, config.CPU_NAME, config.BOUNDSCHECK, int(config.OPT), versions)
-
-
-_cache_problems: list[Exception] = []
-
-
-def _warn_uncached(problem: Exception) -> None:
-    _cache_problems.append(problem)
-    if len(_cache_problems) == 1:
-        advice = "Set NUMBA_CACHE_DIR to an empty folder that you can write to"
-        warnings.warn(f"netbrew can't use its kernel cache ({problem}). {advice}.", RuntimeWarning, stacklevel=2)
+    versions = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
+    cpu = config.CPU_NAME or binding.get_host_cpu_name()
+    return digest(_OPTIONS, _implicit, FEATURES, TRIPLE, cpu, config.BOUNDSCHECK, int(config.OPT), versions)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -58,9 +59,37 @@ def test_the_cache_follows_callees_and_constants_in_other_files(tmp_path):
     assert run("x * FACTOR", 2) == (["6.0", "0", "False"], "")
     assert run("x + FACTOR", 2)[0] == ["5.0", "1", "True"]
     assert run("x + FACTOR", 7)[0] == ["10.0", "1", "True"]
-    for entry in (tmp_path / "cache").rglob("*apply*.nbc"):
-        entry.write_bytes(entry.read_bytes()[:100])
-    assert run("x + FACTOR", 7)[0] == ["10.0", "1", "True"]
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """Runs the plug-in in a new process. It prints its result, and whether it had to compile."""
+    (tmp_path / "helpers.py").write_text("from netbrew.ops.kit import inline\nchange = inline(lambda x: 2 * x)")
+    return lambda cache="cache", first="": python(first + PLUGIN, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / cache))
+
+
+COMPILED, LOADED = ["6.0", "1", "True"], ["6.0", "0", "False"]
+FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+
+
+def test_first_runs_at_once_and_damaged_entries(plugin, tmp_path):
+    with ThreadPoolExecutor(3) as threads:
+        assert {output[0] for output, _ in threads.map(plugin, ["cache"] * 3)} == {"6.0"}
+    assert plugin(first=FULL_DISK) == (LOADED, "")  # a cache needn't be writable to be read
+    kernel, walker = sorted((tmp_path / "cache" / "netbrew").iterdir(), key=lambda path: "apply" not in path.name)
+    walker.write_bytes(walker.read_bytes()[:100])
+    code = bytearray(kernel.read_bytes())
+    code[code.index(b"\x7fELF") + 80] ^= 0xFF  # it still unpickles
+    kernel.write_bytes(code)
+    assert plugin()[0] == COMPILED
+    assert plugin() == (LOADED, "")
+
+
+@pytest.mark.parametrize(("cache", "first"), [("helpers.py/cache", ""), ("cache", FULL_DISK)])
+def test_an_unwritable_cache_gets_one_warning(plugin, cache, first, tmp_path):
+    output, messages = plugin(cache, first)
+    assert output == COMPILED and messages.count("can't store its kernels") == 1
+    assert not list(tmp_path.glob("cache/*/*"))
 
 
 def test_thread_count_from_the_environment_and_the_affinity():
