@@ -156,3 +156,8 @@ def test_a_table_by_rows_is_within_half_a_step():
     table = np.random.default_rng(0).standard_normal((50, 37), np.float32) * np.logspace(-4, 4, 50, dtype="f")[:, None]
     back = apply("Fused8BitRowwiseQuantizedToFloat", apply("FloatToFused8BitRowwiseQuantized", table))
     assert (abs(back - table).max(1) <= np.ptp(table, axis=1) / 255 * 0.51).all()
+
+
+def test_a_product_with_no_outputs_takes_no_time_however_many_rows():
+    x, w = (np.empty(shape, quantized_type(0.5, 3)) for shape in ((2**50, 0), (0, 0)))
+    assert apply("Int8FC", x, w, np.empty(0, quantized_type(0.25, 0, np.int32))).shape == (2**50, 0)

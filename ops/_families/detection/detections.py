@@ -27,6 +27,7 @@ from netbrew.ops.kit import (
     kernel,
     no_gradient,
     operator,
+    require_fit,
     uniform,
 )
 from netbrew.proto import caffe2_pb2
@@ -102,6 +103,7 @@ def _sample(count: int, classes: int, boxes_per_row: int) -> tuple[Draw, Draw]:
         Sample(*_sample(0, 3, 3), outputs=4),
         Refused(*_sample(4, 3, 2), says="shape (4, 12)"),
         Refused(*_sample(4, 3, 3), np.array([1, 2], np.int32), says="add up to the 4 rows"),
+        Refused((0, 2**50), (0, 4), cls_agnostic_bbox_reg=1, says="classes for each image"),
         Refused((4, 2), (4, 10), rotated=1, says="rotated"),
     ],
 )
@@ -157,7 +159,9 @@ def _(
     op: caffe2_pb2.OperatorDef, scores: Array, boxes: Array, batch_splits: Array | None, selecting: Selecting
 ) -> list[Array]:
     check_shapes(op, scores, boxes, batch_splits)
-    found = [_detect(*image, selecting) for image in _images(scores, boxes, batch_splits)]
+    images = _images(scores, boxes, batch_splits)
+    require_fit(8 * len(images) * scores.shape[1], f"counting {scores.shape[1]:,} classes for each image")
+    found = [_detect(*image, selecting) for image in images]
     nothing = np.empty(0, scores.dtype), np.empty((0, 4), scores.dtype), np.empty(0, np.int32), np.empty(0, np.int64)
     kept, places, rows, kinds = map(np.concatenate, zip(nothing, *found, strict=True))
     sizes = np.zeros((len(found), scores.shape[1]), np.int32)

@@ -38,7 +38,9 @@ def _check_pairs(pairs: Sequence[Spec], like: Spec | None = None) -> None:
 @operator(
     inplace={"Y": "pairs"},
     any_layout=True,
-    reference=lambda pairs: sum(X * weight.item() for X, weight in zip(pairs[::2], pairs[1::2], strict=True)),
+    reference=lambda pairs: sum(
+        X.reshape(pairs[0].shape) * weight.item() for X, weight in zip(pairs[::2], pairs[1::2], strict=True)
+    ),
     samples=[
         Sample((2, 3, 2, 3), (1,), (2, 3, 2, 3), (1,), grad_on_w=1),
         Sample((5,), (), (5,), (1,), (5,), (1,), (5,), (1,), grad_on_w=1),

@@ -85,6 +85,8 @@ def _bias(units: int, scale: float = 0.05**2) -> Draw:
 def _fc(
     steps: Steps, X: Tensor, W: Tensor, B: Tensor, Y: Tensor, axis: int, axis_w: int, scales: Tensor | None = None
 ) -> None:
+    if not Y.size:
+        return
     rows, features, units, *_ = Layer.of(X, W, axis, axis_w)
     A = Operand.of(steps, X.reshape(rows, features), levels(X).zero_point, (), (), groups=1)
     loops = [Loop(rows, a=features, c=units)], [Loop(features, 1, 1)], Loop(units, b=features)

@@ -121,7 +121,7 @@ def _(
     count = len(pixels) * settings.num_batches
     centre, spread = (mean, var) if settings.is_test else (pixels.mean(axis=0), pixels.var(axis=0))
     if settings.is_pooled:
-        centre, spread = sums / count, squares / count - (sums / count) ** 2
+        centre, spread = sums / count, np.maximum(squares / count - (sums / count) ** 2, 0)
     inv_std, kept = (spread + settings.epsilon) ** -0.5, settings.momentum
     shift, factor, offset = (along_channels(each, X, settings.order) for each in (centre, scale * inv_std, bias))
     running = kept * mean + (1 - kept) * centre, kept * var + (1 - kept) * spread * count / max(count - 1, 1)

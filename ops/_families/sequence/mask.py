@@ -129,7 +129,7 @@ def _(X: Array, marks: Array, masking: Masking) -> Array:
     rows, columns, repeat, *_ = masking.band(Spec.of(X))
     i, j = np.indices((rows, columns))
     if masking.mode in ("sequence", "window"):
-        masked = j >= marks[i] if masking.mode == "sequence" else abs(j - marks[i]) > masking.radius
+        masked = j >= marks.flat[i] if masking.mode == "sequence" else abs(j - marks.flat[i]) > masking.radius
     else:
         masked = {"upper": j > i, "lower": j < i, "upperdiag": j >= i, "lowerdiag": j <= i}[masking.mode]
     return np.where(np.resize(masked.repeat(repeat), X.shape), masking.fill, X)
