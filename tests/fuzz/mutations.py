@@ -19,6 +19,7 @@ WILD_FLOATS = [1e-30, 1e-44, 1e9, 1e30, -1e30, 3e38, np.inf, -np.inf, np.nan, np
 SIZES = [0, 0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 47, 49, 63, 64, 65, 129, 257, 513, 1025]
 TYPES = [*NUMBERS, *NUMBERS, *ANY, quantized_type(0.1, 3)]
 _MOST_ELEMENTS = 60_000
+_MOST_AXES = 32 if np.__version__.startswith("1.") else 33  # one too many for netbrew, if NumPy can make that
 
 
 def number(case, rng, kind):
@@ -96,7 +97,7 @@ def _arrays(case):
 
 def resized(x, shape):
     """The same elements over again. Repeated floats shrink a little, so that they make no ties."""
-    if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS or len(shape) > 33:
+    if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS or len(shape) > _MOST_AXES:
         return x
     y = np.resize(x if x.size else np.full(1, b"" if x.dtype == object else 1).astype(x.dtype), shape)
     if y.dtype.kind == "f" and y.size > x.size and (x != np.round(x)).any():
