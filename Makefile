@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test test-generic test-bounds bench lint format reference schema clean
+.PHONY: demo test test-generic test-bounds bench bench-models lint format reference schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -25,6 +25,12 @@ bench:
 	$(BENCH_VENV)/bin/python benchmarks/compare.py --json build/bench.json $(BENCH_FLAGS)
 	$(BENCH_VENV)/bin/python benchmarks/report.py build/bench.json --chart build/bench.svg
 	$(BENCH_VENV)/bin/python benchmarks/runtime.py $(BENCH_FLAGS)
+
+# Two of these download a model from Hugging Face.
+bench-models:
+	$(MAKE) VENV=$(BENCH_VENV) $(BENCH_VENV)/.bench
+	for name in eager int8 minilm detection; do $(BENCH_VENV)/bin/python benchmarks/$$name.py $(BENCH_FLAGS) || exit; done
+	$(BENCH_VENV)/bin/python benchmarks/resnet18.py
 
 lint: $(VENV)/.lint build/src/netbrew
 	$(BIN)/ruff check .
