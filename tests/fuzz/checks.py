@@ -111,6 +111,9 @@ def check_gradient(case, rng):
     if not case.is_tame or op.is_gradient_op or not Call(op).operator.gradient:
         raise Skipped("has no gradient to check")
     results = _evaluate(op, feeds, guards.Mode.at_end)
+    slots = Call(op).operator.inputs
+    if any(slots.label(at) == "b" and np.ndim(feeds[name]) != 1 for at, name in enumerate(op.input)):
+        raise Skipped("has a bias that isn't a vector")  # as in Caffe2, its gradient is one all the same
     wide = widened(case.net, feeds := {name: feeds[name] for name in op.input})
     has_ties = any(np.unique(x).size == 1 < x.size for x in feeds.values() if is_float(x))
     if wide is feeds or has_ties or not all(np.isfinite(y).all() for y in results if is_float(y)):

@@ -115,17 +115,21 @@ def SpatialBN(
 def _(
     X: Array, scale: Array, bias: Array, mean: Array, var: Array, sums: Array, squares: Array, settings: Settings
 ) -> list[Array]:
+    shapes = mean.shape, var.shape
+    scale, mean, var = scale.ravel(), mean.ravel(), var.ravel()
     if not X.size:
-        return [X, mean, var, 0 * mean, 0 * var]
+        return [X, *map(np.reshape, (mean, var), shapes), 0 * mean, 0 * var]
     pixels = (np.moveaxis(X, 1, -1) if settings.order == "NCHW" else X).reshape(-1, scale.size)
     count = len(pixels) * settings.num_batches
     centre, spread = (mean, var) if settings.is_test else (pixels.mean(axis=0), pixels.var(axis=0))
     if settings.is_pooled:
-        centre, spread = sums / count, np.maximum(squares / count - (sums / count) ** 2, 0)
+        centre = sums.ravel() / count
+        spread = np.maximum(squares.ravel() / count - centre**2, 0)
     inv_std, kept = (spread + settings.epsilon) ** -0.5, settings.momentum
     shift, factor, offset = (along_channels(each, X, settings.order) for each in (centre, scale * inv_std, bias))
     running = kept * mean + (1 - kept) * centre, kept * var + (1 - kept) * spread * count / max(count - 1, 1)
-    return [(X - shift) * factor + offset, *running, centre, inv_std][: 1 if settings.is_test else 5]
+    Y = (X - shift) * factor + offset
+    return [Y] if settings.is_test else [Y, *map(np.reshape, running, shapes), centre, inv_std]
 
 
 @SpatialBN.lowering
