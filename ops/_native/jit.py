@@ -76,7 +76,7 @@ def unique_name(name: str, *sources: object) -> str:
 
 def compile_native(function: FunctionType, words: int) -> Any:
     """A C function from `words` int64 values to one, out of the cache if it is there. Name it with `unique_name`."""
-    native = ccallback.CFunc(function, ((numba.int64,) * words, numba.int64), {}, _OPTIONS)
+    native: Any = ccallback.CFunc(function, ((numba.int64,) * words, numba.int64), {}, _OPTIONS)
     native._cache = cache.Entry(function.__name__)
     native.compile()
     if not native.cache_hits:
