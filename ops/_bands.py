@@ -67,9 +67,7 @@ class _Rows:
         code, first, first_patch = body.each_run, len(self.words), len(self.patches)
         for at, size in code.sizes:
             code.words[at] = int(size)  # which ties the plan to this size
-        offsets, end = {}, 0
-        for buffer in code.scratch:
-            offsets[buffer], end = end, end + aligned(buffer.nbytes)
+        offsets, end = code.packed_scratch()
         self.words += code.words
         for at, buffer in code.links:
             if buffer in offsets:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from netbrew.ops._call import Call
 from netbrew.ops._errors import OperatorError
 from netbrew.ops._evaluate import run_call
-from netbrew.ops._native.memory import aligned, require_fit
+from netbrew.ops._native.memory import require_fit
 from netbrew.ops._native.pool import pool
 from netbrew.ops._random import seed_for
 from netbrew.ops._spec import STRING, Spec, ValuesNeeded
@@ -46,7 +46,8 @@ class _Runnable:
     """Code whose regions are the given buffers, in order, and then one for its scratch. Any thread may run it."""
 
     def __init__(self, code: Code, regions: Sequence[Buffer], more: Mapping[Buffer, Place]) -> None:
-        offsets, self.scratch_bytes = _packed(code.scratch)
+        offsets, self.scratch_bytes = code.packed_scratch()
+        require_fit(self.scratch_bytes, "its working memory")
         places = {buffer: (region, 0) for region, buffer in enumerate(regions)} | dict(more)
         places |= {buffer: (-1, offset) for buffer, offset in offsets.items()}
         self._table = Table([(code, places)])
@@ -64,20 +65,13 @@ class _Runnable:
         self._idle.append(table)
 
 
-def _packed(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """Offsets for the buffers in one piece of memory, and its size."""
-    *offsets, end = itertools.accumulate((aligned(buffer.nbytes or 1) for buffer in buffers), initial=0)
-    require_fit(end, "its working memory")
-    return dict(zip(buffers, offsets, strict=True)), end
-
-
 class _Preparation:
     """What a lowering derives from steady inputs, such as packed weights. The first of those keeps the result."""
 
     def __init__(self, code: Code, inputs: Sequence[Tensor]) -> None:
-        read = {buffer for _, buffer in code.links}
-        self._sources = [index for index, tensor in enumerate(inputs) if tensor.buffer in read]
-        self.offsets, self._nbytes = _packed(code.scratch)
+        self._sources = code.used(inputs)
+        self.offsets, self._nbytes = code.packed_scratch()
+        require_fit(self._nbytes, "its working memory")
         places = {inputs[index].buffer: (region, 0) for region, index in enumerate(self._sources)}
         self._table = Table([(code, places | {buffer: (-1, offset) for buffer, offset in self.offsets.items()})])
         self._fingerprint = repr((code.fingerprint(), self._nbytes))  # a string remembers its hash

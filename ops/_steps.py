@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from netbrew.ops._errors import DataError, NetError, OperatorError
 from netbrew.ops._native.kernel import FAULTED, Kernel, Rank, float_word
-from netbrew.ops._native.memory import require_fit
+from netbrew.ops._native.memory import aligned, require_fit
 from netbrew.ops._native.walker import HEADER, MAX_SPLIT
 from netbrew.ops._size import Size, present, whole
 from netbrew.ops._spec import Array, DType, Shape, Spec
@@ -48,6 +49,16 @@ class Code:
     sizes: list[tuple[int, Size]] = field(default_factory=list)  # words that differ from run to run
     steps: list[Step] = field(default_factory=list)
     scratch: list[Buffer] = field(default_factory=list)
+
+    def packed_scratch(self) -> tuple[dict[Buffer, int], int]:
+        """Offsets for the scratch buffers in one piece of memory, and its size. An empty buffer gets a place too."""
+        *offsets, end = itertools.accumulate((aligned(buffer.nbytes or 1) for buffer in self.scratch), initial=0)
+        return dict(zip(self.scratch, offsets, strict=True)), end
+
+    def used(self, tensors: Sequence[Tensor]) -> list[int]:
+        """The positions of those tensors that a step is given."""
+        linked = {buffer for _, buffer in self.links}
+        return [index for index, tensor in enumerate(tensors) if tensor.buffer in linked]
 
     def fingerprint(self) -> Hashable:
         """Equal for two lowerings of one operator that do the same work."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from netbrew.net._runtime.blob import Blob, Form
 from netbrew.ops._fusion.group import Group
-from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, aligned, layout_matters
+from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, layout_matters
 from netbrew.ops.kit import STRING, Spec, Steps, Tensor, ValuesNeeded
 from netbrew.ops.vector import moves
 
@@ -29,15 +29,12 @@ class Lowered:
     @functools.cached_property
     def sources(self) -> list[int]:
         """The inputs that the preparation reads."""
-        read = {buffer for _, buffer in self.steps.preparation.links}
-        return [index for index, tensor in enumerate(self.inputs) if tensor.buffer in read]
+        return self.steps.preparation.used(self.inputs)
 
     @functools.cached_property
     def prepared_offsets(self) -> tuple[dict[Buffer, int], int]:
         """Where the preparation's results lie in their memory, and its size."""
-        buffers = self.steps.preparation.scratch
-        *offsets, end = itertools.accumulate((aligned(buffer.nbytes) for buffer in buffers), initial=0)
-        return dict(zip(buffers, offsets, strict=True)), end
+        return self.steps.preparation.packed_scratch()
 
     @functools.cached_property
     def fingerprint(self) -> Hashable:
