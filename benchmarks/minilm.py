@@ -1,8 +1,8 @@
 """Import all-MiniLM-L6-v2 from ONNX, check it, and time it beside ONNX Runtime. The model comes from Hugging Face.
 
 The checks: it matches ONNX Runtime on padded batches, with shapes given and without; it still does when exported again;
-and a fine-tuning step lowers a loss. Each engine is timed in a process of its own, and its figure is its best round's
-median run.
+a fine-tuning step lowers a loss; and quantization keeps it near the float net on fresh tokens. Each engine is timed in
+a process of its own, and its figure is its best round's median run.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from graph import Array
 
 SHAPES = [(1, 128), (8, 128)]
 OUTPUT = "last_hidden_state"
-TOLERANCE = 1e-4
+TOLERANCE, INT8_TOLERANCE = 1e-4, 0.15
 
 Batch = dict[str, Array]
 Encode = Callable[[Batch], Array]
@@ -82,6 +82,23 @@ def _losses(nets: tuple[Any, Any], batch: Batch) -> tuple[int, list[float]]:
     return count, losses
 
 
+def _in_int8(path: str, reference: Encode) -> list[tuple[float, int, float, float]]:
+    """For each max_error: that, the number of Int8FCs, the share of the size, and the error on fresh tokens."""
+    from netbrew.net import workspace
+    from netbrew.net.onnx import import_model
+    from netbrew.transforms import passes
+
+    samples, fresh, rows = [padded_batch(size, 32) for size in range(8, 14)], padded_batch(16, 32), []
+    expected = reference(fresh)
+    for max_error in np.inf, 0.1, 0.05:
+        init_net, net = import_model(path)
+        report = passes.quantize(samples=samples, max_error=max_error).apply(net, init_net=init_net)
+        error = np.linalg.norm(workspace.Predictor(init_net, net).run(fresh)[0] - expected) / np.linalg.norm(expected)
+        layers = sum(op.type == "Int8FC" for op in net.op)
+        rows.append((max_error, layers, report.bytes / report.float_bytes, float(error)))
+    return rows
+
+
 def check(path: str, threads: int) -> dict[str, Any]:
     from netbrew.net import workspace
     from netbrew.net.onnx import export_model, import_model
@@ -100,7 +117,7 @@ def check(path: str, threads: int) -> dict[str, Any]:
         for way, encode in ways.items()
     }
     count, losses = _losses(nets, padded_batch(8, 32))
-    return {"errors": errors, "parameters": count, "losses": losses}
+    return {"errors": errors, "parameters": count, "losses": losses, "int8": _in_int8(path, reference)}
 
 
 def measure(engine: str, path: str, shape: list[int], threads: int, seconds: float) -> float:
@@ -128,7 +145,10 @@ def main() -> None:
             print(f"{way:24} differs from ONNX Runtime by {error:.1e} at most")
         before, after = found["losses"]
         print(f"one Adam step on {found['parameters']} parameters and a new head: loss {before:.4f} -> {after:.4f}")
-        if not (all(error <= TOLERANCE for error in found["errors"].values()) and after < before):
+        for limit, layers, share, error in found["int8"]:
+            print(f"int8 with max_error={limit}: {layers} Int8FCs, {share:.1%} of the size, off by {error:.1%}")
+        is_near = all(error <= INT8_TOLERANCE for limit, *_, error in found["int8"] if limit < np.inf)
+        if not (all(error <= TOLERANCE for error in found["errors"].values()) and after < before and is_near):
             sys.exit("a check failed")
     if options.only != "checks":
         print(f"{'tokens':8}{'engine':14}{'ms':>8}{'to netbrew':>12}  on {threads} thread(s)")

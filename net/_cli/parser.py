@@ -72,6 +72,8 @@ def build() -> argparse.ArgumentParser:
     quantize.add_argument("--per-channel", action="store_true", help=purpose)
     purpose = "leave this in float: an output's name or an operator's type, with any wildcards"
     quantize.add_argument("--leave", action="append", default=[], metavar="LAYER", help=purpose)
+    purpose = "leave the most harmful layers in float until the results are this near; inf for none (default: 0.1)"
+    quantize.add_argument("--max-error", type=float, metavar="SHARE", help=purpose)
     quantize.add_argument("--keep", action="append", default=[], metavar="BLOB", help="keep this inner blob too")
     quantize.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder for the new pair")
 

@@ -23,7 +23,8 @@ def main(options: Namespace) -> None:
     if not model.init_net.op:
         raise ValueError(f"{options.net} comes with no weights; name its init net with --init")
     batches = _batches(_samples(options.calibrate, model), options.batch_size)
-    step = passes.quantize(samples=batches, per_channel=options.per_channel, ranges=options.ranges, leave=options.leave)
+    chosen = {name: getattr(options, name) for name in ("per_channel", "ranges", "leave", "max_error")}
+    step = passes.quantize(samples=batches, **{name: value for name, value in chosen.items() if value is not None})
     report = step.apply(model.net, keep=options.keep, init_net=model.init_net)
     if not report.applied:
         raise ValueError(f"no operator could be quantized, so nothing was written\n{report}")

@@ -10,6 +10,7 @@ from netbrew.net.eager._module import Module, members
 from netbrew.net.eager._net_module import NetModule
 from netbrew.net.eager._trace import Function, input_names, trace, within_reach
 from netbrew.transforms import passes
+from netbrew.transforms.passes._quantize import MAX_ERROR
 from netbrew.transforms.passes._quantize.report import QuantizationReport
 from netbrew.transforms.passes._quantize.samples import checked, parts_of, peek
 
@@ -28,7 +29,13 @@ class QuantizedModule(NetModule):
 
 
 def quantize(
-    module: Function, samples: Any, *, per_channel: bool = False, ranges: str = "mse", leave: Iterable[str] = ()
+    module: Function,
+    samples: Any,
+    *,
+    per_channel: bool = False,
+    ranges: str = "mse",
+    leave: Iterable[str] = (),
+    max_error: float = MAX_ERROR,
 ) -> QuantizedModule:
     """A new module that does in int8 what this one does in test mode. It runs eagerly, and `trace` exports it.
 
@@ -54,7 +61,7 @@ def quantize(
     blobs, paths = [name for op_def in net.op for name in op_def.output[:1]], {path for path, _ in inner}
     patterns = [leave] if isinstance(leave, str) else list(leave)
     left = [name for pattern in patterns for name in _made_inside(pattern, blobs, paths) or [pattern]]
-    step = passes.quantize(samples=named, per_channel=per_channel, ranges=ranges, leave=left)
+    step = passes.quantize(samples=named, per_channel=per_channel, ranges=ranges, leave=left, max_error=max_error)
     report = step.apply(net, init_net=init_net)
     return QuantizedModule(init_net, net, names, report)
 

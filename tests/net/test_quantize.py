@@ -71,6 +71,12 @@ def test_a_module_is_left_in_float_with_all_inside_it(digits):
     assert [layer.type for layer in layers if layer.bytes] == ["Conv", "Int8ConvRelu", "Int8FC"]
 
 
+def test_a_limit_on_the_error_leaves_layers_in_float(digits):
+    quantized, expected = eager.quantize(digits, IMAGES[:64], max_error=0.005), digits.eval()(IMAGES[:64]).numpy()
+    assert np.linalg.norm(quantized(IMAGES[:64]).numpy() - expected) < 0.005 * np.linalg.norm(expected)
+    assert "alone puts the results off" in str(quantized.report)
+
+
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_a_function_of_ids_and_floats(as_dict):
     table, head, rng = eager.Embedding(30, 16), eager.Linear(16, 3), np.random.default_rng(0)
@@ -140,6 +146,7 @@ def test_the_command_writes_an_int8_pair(digits, files, capsys):
         ("--init init.pb --calibrate data=nan.npy", '"data" has NaN'),
         ("--init init.pb --calibrate data=4x1x8x8", "needs real samples"),
         ("--init init.pb --calibrate dtaa=samples.npy", '--calibrate: the net has no blob "dtaa"'),
+        ("--init init.pb --calibrate data=samples.npy --max-error 1e-6", "alone puts the results off"),
         ("--init init.pb --calibrate data=samples.npy --leave *", "no operator could be quantized"),
     ],
 )

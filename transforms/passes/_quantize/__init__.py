@@ -1,7 +1,9 @@
-"""Turning a float inference net into an int8 one: prepare, plan, calibrate, convert, and measure the result."""
+"""Turning a float inference net into an int8 one: prepare, plan, calibrate, try, convert, and measure the result."""
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,22 +23,33 @@ from netbrew.transforms.passes._quantize.ranges import METHODS
 from netbrew.transforms.passes._quantize.report import LayerReport, QuantizationReport
 from netbrew.transforms.passes._quantize.running import Runner
 from netbrew.transforms.passes._quantize.samples import Batch, checked, peek
+from netbrew.transforms.passes._quantize.trials import Trials
 from netbrew.transforms.passes._weights import tidy_weights
+
+MAX_ERROR = 0.1
 
 
 @graph_pass(preserves=False)
 def quantize(
-    graph: Graph, samples: Any, per_channel: bool = False, ranges: str = "mse", leave: Iterable[Any] = ()
+    graph: Graph,
+    samples: Any,
+    per_channel: bool = False,
+    ranges: str = "mse",
+    leave: Iterable[Any] = (),
+    max_error: float = MAX_ERROR,
 ) -> QuantizationReport:
     """Convert a float inference net to Int8 operators, with scales that suit the samples.
 
     `samples` is a batch, or an iterable of batches that is read once. A batch is a dict of arrays by input name, a
     tuple of them in the inputs' order, or one array. `ranges` is "mse", "minmax" or "percentile". `leave` names what
     stays in float, by output, operator name or type, with wildcards. `per_channel` gives each output channel's weights
-    their own scale, which Caffe2 can't run.
+    their own scale, which Caffe2 can't run. If the results would be off by more than the share `max_error`, the
+    operators that do most harm stay in float.
     """
     if ranges not in METHODS:
         raise TransformError(f"ranges must be one of {', '.join(map(repr, METHODS))}, not {ranges!r}")
+    if not (isinstance(max_error, numbers.Real) and max_error > 0):
+        raise TransformError(f"max_error must be a share above 0, such as 0.1 for 10%, or inf, not {max_error!r}")
     _require_inference(graph)
     wishes = Wishes(graph, names_of(leave))
     example, batches = peek(samples)
@@ -50,15 +63,19 @@ def quantize(
     prepare(graph)
     plan, runner = Plan(graph, wishes.nodes()), Runner(graph)
     outputs = {name: graph[name] for name in graph.net_def.external_output if name in graph}
-    calibration = Calibration(plan, outputs.values())
+    calibration, trials = Calibration(plan, outputs.values()), Trials(runner)
     for number, batch in enumerate(batches):
-        calibration.observe(runner, checked(batch, inputs, number), number)
+        arrays = checked(batch, inputs, number)
+        calibration.observe(runner, arrays, number)
+        if max_error < math.inf:
+            trials.observe(arrays)
 
     nodes, conversion = graph.nodes, Conversion(graph, plan, runner, calibration, ranges, per_channel)
     sizes = {node: _weight_bytes(node.inputs) for node in nodes}
     plumbing = {node for node in nodes if _is_plumbing(node)}
     with tidy_weights(graph):
         conversion.add_operators()
+        conversion.leave_spoilers(trials, max_error)
         conversion.take_over()
 
     pairs = [*conversion.results.items(), *((value, graph[name]) for name, value in outputs.items())]

@@ -19,6 +19,7 @@ from netbrew.transforms.passes._quantize.moments import Moments
 from netbrew.transforms.passes._quantize.planning import Plan, Step
 from netbrew.transforms.passes._quantize.preparing import with_last_axis
 from netbrew.transforms.passes._quantize.running import Runner
+from netbrew.transforms.passes._quantize.trials import Candidate, Trials
 from netbrew.transforms.passes._quantize.weights import Covariances, Weights
 
 _WITH_RELU = {"Int8Add", "Int8AveragePool", "Int8Conv", "Int8Sum"}
@@ -31,7 +32,7 @@ class _Unfit(Exception):
 
 
 class Conversion:
-    """Each quantized operator goes beside its float one. In the end they take over, through an Int8Dequantize."""
+    """Each quantized operator goes beside its float one, to be tried. In the end those that pass take over."""
 
     def __init__(
         self, graph: Graph, plan: Plan, runner: Runner, calibration: Calibration, ranges: str, per_channel: bool
@@ -41,7 +42,7 @@ class Conversion:
         types = {group: calibration.type_of(group, ranges) for group in dict.fromkeys(plan.groups.values())}
         self._types = {value: types[group] for value, group in plan.groups.items()}
         self._stored: dict[object, Value] = {}  # layers that share a weight share its integers too
-        self._integers: dict[Value, Value] = {}  # the quantized form of each float value that has one
+        self._integers: dict[Value, Value] = {}  # each float value that is read through an Int8Quantize
         self.results: dict[Value, Value] = {}
         """What stands for the result of each step."""
         self.added: dict[Node, Node] = {}
@@ -56,10 +57,26 @@ class Conversion:
             except _Unfit as unfit:
                 self._plan.drop(step, str(unfit))
 
+    def leave_spoilers(self, trials: Trials, max_error: float) -> None:
+        plan = self._plan
+        candidates = {
+            node: Candidate(self.added[node], self.results[s.result], s.result) for node, s in plan.steps.items()
+        }
+        for node, error in trials.spoilers(candidates, max_error):
+            plan.drop(plan.steps[node], f"in int8 it alone puts the results off by {error:.1%}")
+        plan.trim()
+        for node in candidates.keys() - plan.steps.keys():
+            del self.added[node]
+            self.weight_errors.pop(node, None)
+            self._graph.prune(*filter(None, [self.results.pop(candidates[node].original).producer]))
+
     def take_over(self) -> None:
         graph, unused = self._graph, []
         for step in self._plan.steps.values():
             result = self.results[step.result]
+            if (again := self._integers.get(step.result)) and again.is_used and step.role is not Role.LOOKUP:
+                graph.replace(again, result)
+                unused.append(again.producer)
             if step.role is not Role.LOOKUP:
                 result = graph.after(result).Int8Dequantize(result)
             graph.replace(step.result, result)
@@ -88,7 +105,7 @@ class Conversion:
         self._note(node, result)
         if is_relu and fused == type and output.zero_point:
             result = op.Int8Relu(result, outputs=name, **levels)
-        self.results[step.result] = self._integers[step.result] = result
+        self.results[step.result] = result
 
     def _parameters(self, op: Builder, node: Node, input_scale: float, output_scale: float) -> list[Value]:
         _, w, *b = node.inputs

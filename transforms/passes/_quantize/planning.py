@@ -44,7 +44,7 @@ class Plan:
         self.groups: dict[Value, Group] = {}
         self._left = left
         self._grow(graph)
-        self._trim()
+        self.trim()
         for step in list(self.steps.values()):
             if step.role is not Role.LOOKUP:
                 self._group(step)
@@ -95,7 +95,7 @@ class Plan:
         is_alone = len(readers) == 1 and not value.is_kept
         return readers[0] if is_alone and limits_of(readers[0]) and readers[0] not in self._left else None
 
-    def _trim(self) -> None:
+    def trim(self) -> None:
         """A region ends at its last layer, since to go on would only round once more."""
         for step in reversed(list(self.steps.values())):
             is_wanted = any(reader in self.steps and step.result in operands(reader) for reader in step.result.readers)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from netbrew import ops
 from netbrew.ops.kit import Array
-from netbrew.transforms import Graph, TransformError, Value
+from netbrew.transforms import Graph, Node, TransformError, Value
 from netbrew.transforms._execution import is_run
 from netbrew.transforms._facts import current_op
 from netbrew.transforms.passes._quantize.samples import Batch
+
+Compute = Callable[[Node, list[Any]], Sequence[Any]]
+
+
+def evaluate(node: Node, inputs: list[Any]) -> Sequence[Any]:
+    return ops.evaluate(current_op(node), inputs)
 
 
 class Runner:
@@ -33,7 +39,7 @@ class Runner:
             self._weights[value] = array
         return self._weights[value]
 
-    def run(self, batch: Batch) -> Iterator[tuple[Value, Any]]:
+    def run(self, batch: Batch, compute: Compute = evaluate) -> Iterator[tuple[Value, Any]]:
         """Each value with its contents, once its last reader has run and so has checked it. It is then let go.
 
         Operators that have nested nets, use files or are unknown don't run, nor does what depends on them.
@@ -47,7 +53,7 @@ class Runner:
         last_reader = {value: node for node in graph for value in node.reads}
         for node in graph:
             if is_run(node.op) and all(value in live for value in node.inputs):
-                results = ops.evaluate(current_op(node), [live[value] for value in node.inputs])
+                results = compute(node, [live[value] for value in node.inputs])
                 live.update(zip(node.outputs, results, strict=False))
             for value in (*node.reads, *node.outputs):
                 if last_reader.get(value, node) is node and value in live:
