@@ -19,7 +19,7 @@ from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import _integer_kernels as kernels
 from netbrew.ops.vector._integer_kernels import Blocking, Shifts, nearest_level, stage_line
 from netbrew.ops.vector._integer_tile import HAS_VNNI, HEIGHT, PANEL
-from netbrew.ops.vector._loops import Loop, count_turns, merge_loops, row_loops, turn_offsets
+from netbrew.ops.vector._loops import ROW_MULTIPLE, Loop, count_turns, merge_loops, row_loops, turn_offsets
 from netbrew.ops.vector.simd import LANES
 
 __all__ = ["IntegerProduct", "Operand", "Rounding", "nearest_level", "stage_line"]
@@ -94,7 +94,7 @@ class IntegerProduct:
         cost = rows * (B.size // (4 * per_word) + groups * max(columns, LANES)) + B.nbytes // 2
         panels = groups * -(-columns // PANEL)
         row_block = _row_block(rows, panels, len(depth) * A.dtype.itemsize, B.nbytes // groups, steps.parts(cost))
-        own = -(-row_block // 16) * 16  # threads share no cache line
+        own = row_block + -row_block % (2 * ROW_MULTIPLE)  # threads share no cache line
         words = len(depth) // max(1, len(runs) * per_word)
         first = self.A.origin + self.start.a, self.start.c
         steps.run(

@@ -12,6 +12,8 @@ from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Flat, Rows
 from netbrew.ops._spec import Array
 
+ROW_MULTIPLE = 24  # of the rows of every tile
+
 
 class Loop(NamedTuple):
     """`size` turns, each of which moves this many elements on in A, B and C."""
@@ -51,7 +53,7 @@ def row_loops(rows: Sequence[Loop]) -> Array:
 
 @inline
 def list_rows(loops: Rows, first: int, count: int, table: Flat, at: int) -> None:
-    """Write some rows' offsets in A and C. `loops` comes from `row_loops`."""
+    """Write some rows' offsets in A and C, and repeat the last up to ROW_MULTIPLE. `loops` comes from `row_loops`."""
     size, a_step, c_step = loops[0, 0], loops[0, 1], loops[0, 2]
     done = 0
     while done < count:
@@ -66,3 +68,6 @@ def list_rows(loops: Rows, first: int, count: int, table: Flat, at: int) -> None
             table[2 * (at + done + row)] = a + row * a_step
             table[2 * (at + done + row) + 1] = c + row * c_step
         done += left
+    last = 2 * (at + count - 1)
+    for row in range(count, count + -count % ROW_MULTIPLE):
+        table[2 * (at + row)], table[2 * (at + row) + 1] = table[last], table[last + 1]

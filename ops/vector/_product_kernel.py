@@ -21,7 +21,6 @@ class Blocking(NamedTuple):
     length: int  # of a run
     a_step: int
     b_step: int  # or 0, if B is packed panel by panel
-    clamp: int
 
 
 # A job is a row of a table: where its A, B, C and bias start, and its ranges of rows, panels and depth blocks.
@@ -86,7 +85,7 @@ def _multiplier(lanewise: bool) -> Kernel:
                         other, add = (addend, len(addend)) if opens else (C, 1)
                         scale_at = jobs[job, BIAS_AT] + column if len(scale) else -1
                         bias_at = jobs[job, BIAS_AT] + column if opens and len(bias) else -1
-                        ending = scale, bias, other, low, high, scale_at, bias_at, add, plan.clamp if closes else 0
+                        ending = scale, bias, other, low, high, scale_at, bias_at, add, closes
                         run_sweep(A, B, C, row_table, runs, piece, ending)
 
     return multiply

@@ -7,6 +7,7 @@ the depth is a list of runs, so a convolution reads its windows straight from th
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,12 +17,14 @@ from numba.core import cgutils
 
 from netbrew.ops._native.jit import intrinsic
 from netbrew.ops.vector._emit import (
-    I32,
     LANES,
+    LINE_BYTES,
+    Prefetcher,
     call,
     freeze,
     load_all,
     load_some,
+    prefetch_line,
     rolled_loop,
     spread,
     store_all,
@@ -31,9 +34,7 @@ from netbrew.ops.vector.simd import REGISTERS
 
 # The rows of a tile, by its vectors: as many as the registers hold beside one row of B and one element of A.
 TILE_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
-ROW_MULTIPLE = 24  # of all of those
 PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the tile that loads least for its work
-_LINE = 16  # floats in a cache line
 SHORT_ROWS = 2  # of the tile that takes the last rows, or a batch of one
 
 
@@ -46,7 +47,7 @@ class Sweep(NamedTuple):
     b_step: int
     c: int
     width: int
-    first_row: int  # in the table of rows, which has each one's offset in A and in C
+    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a tile
     rows: int
     first_run: int  # in the table of runs, which has each one's offset in A
     runs: int
@@ -105,8 +106,8 @@ class _Emitter:
         done = cgutils.alloca_once_value(b, self.int(0))
         # Each tile prefetches its share of the next B: `pace` bytes for each step down the depth.
         tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
-        self.pace = b.udiv(b.add(b.mul(self.job.width, self.int(4)), b.sub(tiles, self.int(1))), tiles)
-        self.ahead = cgutils.alloca_once_value(b, b.bitcast(self._at(self.B, self.job.ahead), cgutils.voidptr_t))
+        pace = b.udiv(b.add(b.mul(self.job.width, self.int(4)), b.sub(tiles, self.int(1))), tiles)
+        self.ahead = Prefetcher(b, self._at(self.B, self.job.ahead), pace)
         with cgutils.for_range_slice(b, self.int(0), stop, self.int(height)) as (first, _):
             self._tile(first, height, vectors, masked)
             b.store(b.add(first, self.int(height)), done)
@@ -115,12 +116,9 @@ class _Emitter:
                 self._tile(b.load(done), SHORT_ROWS, vectors, masked)
 
     def _tile(self, first: Any, height: int, vectors: int, masked: bool) -> None:
-        """Rows past the end repeat the last one, and the last vector overlaps its neighbour: the same sums, twice."""
+        """The last vector overlaps its neighbour: the same sums, twice."""
         b, job = self.builder, self.job
-        last = b.sub(job.rows, self.int(1))
-        rows = [b.add(first, self.int(i)) for i in range(height)]
-        rows = [b.add(job.first_row, b.select(b.icmp_signed("<", row, last), row, last)) for row in rows]
-        entries = [b.gep(self.rows, [b.add(row, row)]) for row in rows]
+        table = self._at(self.rows, job.first_row, job.first_row, first, first)
         columns = [self.int(j * LANES) for j in range(vectors - 1)]
         columns.append(self.int(0) if masked else b.sub(job.width, self.int(LANES)))
 
@@ -128,14 +126,17 @@ class _Emitter:
             pointer = self._at(pointer, *offsets)
             return load_some(b, pointer, job.width) if masked else load_all(b, pointer)
 
-        # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
-        targets = [b.add(job.c, b.load(b.gep(entry, [self.int(1)]))) for entry in entries]
-        for target, column in itertools.product(targets, range(0, vectors * LANES, _LINE)):
-            line = b.bitcast(self._at(self.C, target, job.width, self.int(column)), cgutils.voidptr_t)
-            call(b, "llvm.prefetch.p0", ir.VoidType(), line, *map(I32, (1, 3, 1)))
-        sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
-        self._accumulate(sums, [self._at(self.A, job.a, b.load(entry)) for entry in entries], columns, load)
+        def offsets(start: Any, side: int) -> list[Any]:
+            return [b.add(start, b.load(self._at(table, self.int(2 * i + side)))) for i in range(height)]
 
+        # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
+        for target, column in itertools.product(offsets(job.c, 1), range(0, vectors * LANES, LINE_BYTES // 4)):
+            prefetch_line(b, self._at(self.C, target, job.width, self.int(column)), write=True)
+        sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
+        self._accumulate(sums, [self._at(self.A, row) for row in offsets(job.a, 0)], columns, load)
+
+        table = freeze(b, table)  # to read it again is cheaper than to spill what it holds
+        targets = offsets(job.c, 1)
         if self.ending:
             self._finish(sums, targets, columns, load)
         for (i, j), total in sums.items():
@@ -153,8 +154,8 @@ class _Emitter:
         at = cgutils.alloca_once(b, self.int)
         with rolled_loop(b, job.runs) as run:
             b.store(b.load(self._at(self.runs, job.first_run, run)), at)
-            with rolled_loop(b, job.length):
-                call(b, "llvm.prefetch.p0", ir.VoidType(), b.load(self.ahead), *map(I32, (0, 2, 1)))
+            with rolled_loop(b, job.length) as turn:
+                self.ahead.turn(turn)
                 weights = [load(b.load(panel), column) for column in columns]
                 index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
                 for i, row in enumerate(rows):
@@ -164,7 +165,6 @@ class _Emitter:
                         b.store(call(b, fma, self.vector, x, weights[j], b.load(sums[i, j])), sums[i, j])
                 b.store(b.add(b.load(at), job.a_step), at)
                 b.store(self._at(b.load(panel), job.b_step), panel)
-                b.store(self._at(b.load(self.ahead), self.pace), self.ahead)
 
     def _finish(self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any) -> None:
         b, zero = self.builder, self.int(0)
@@ -175,9 +175,10 @@ class _Emitter:
                 self._update(sums, lambda i, j, total, f=apply, x=values: f(total, x[j]))
         with b.if_then(b.icmp_signed("!=", add, zero)):
             self._update(sums, lambda i, j, total: b.fadd(total, load(addend, targets[i], columns[j])))
-        with b.if_then(b.icmp_signed("!=", clamp, zero)):
-            for test, limit in (">", spread(b, low)), ("<", spread(b, high)):
-                self._update(sums, lambda i, j, total, t=test, x=limit: b.select(b.fcmp_ordered(t, x, total), x, total))
+        for test, limit, none in (">", low, -math.inf), ("<", high, math.inf):
+            with b.if_then(b.and_(clamp, b.fcmp_unordered("!=", limit, limit.type(none)))):
+                x = spread(b, limit)
+                self._update(sums, lambda i, j, total, t=test, x=x: b.select(b.fcmp_ordered(t, x, total), x, total))
 
     def _update(self, sums: dict[tuple[int, int], Any], change: Callable[..., Any]) -> None:
         for (i, j), total in sums.items():

@@ -20,9 +20,9 @@ from netbrew.ops._spec import Array
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import moves
-from netbrew.ops.vector._loops import Loop, count_turns, merge_loops, row_loops, turn_offsets
+from netbrew.ops.vector._loops import ROW_MULTIPLE, Loop, count_turns, merge_loops, row_loops, turn_offsets
 from netbrew.ops.vector._product_kernel import Blocking, multiply, multiply_lanewise
-from netbrew.ops.vector._tile import PANEL, ROW_MULTIPLE, SHORT_ROWS, TILE_ROWS
+from netbrew.ops.vector._tile import PANEL, SHORT_ROWS, TILE_ROWS
 from netbrew.ops.vector.moves import Strided
 from netbrew.ops.vector.simd import LANES, Vec, load, maximum, minimum, store
 
@@ -184,13 +184,12 @@ class Product:
         starts[:, 0, 3] = np.arange(len(b_starts)) * columns
         jobs = (starts + grid).reshape(-1, 10)
 
-        clamp = (finish.low, finish.high) != (-math.inf, math.inf)
         steps.run(
             multiply_lanewise if self.columns.a else multiply,
             *(self.A, B, self.C, jobs),
             row_loops(self.rows),
             *(runs, np.array(blocks, np.int64), steps.scratch((steps.threads, row_block, 2), np.int64)),
-            Blocking(row_block, columns, panel, panels, depth, run.size, run.a, b_step, clamp),
+            Blocking(row_block, columns, panel, panels, depth, run.size, run.a, b_step),
             *finish.arguments,
             cost=cost,
         )

@@ -20,7 +20,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import FEATURES, TRIPLE, implicit, inline, intrinsic
-from netbrew.ops.vector._emit import I32, LANES, call, freeze, llvm_type, load_lanes, spread, store_lanes
+from netbrew.ops.vector._emit import I32, LANES, call, freeze, llvm_type, load_lanes, prefetch_line, spread, store_lanes
 
 __all__ = [
     "LANES",
@@ -106,14 +106,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start to bring an element into the cache. Any position is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        call(
-            builder,
-            "llvm.prefetch.p0",
-            ir.VoidType(),
-            builder.bitcast(pointer, cgutils.voidptr_t),
-            *map(I32, (0, 3, 1)),
-        )
+        prefetch_line(builder, builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]]))
         return context.get_dummy_value()
 
     return types.void(array, types.int64), emit

@@ -13,6 +13,7 @@ import numpy as np
 from netbrew.ops._families.conv import winograd_transforms as basis
 from netbrew.ops._families.conv.winograd_transforms import SPARE, Patch
 from netbrew.ops.kit import Array, Flat, Rank4, Rows, Steps, Tensor, inline, kernel
+from netbrew.ops.vector._loops import ROW_MULTIPLE
 from netbrew.ops.vector._tile import PANEL, Sweep, sweep
 from netbrew.ops.vector.product import Finish, cut
 from netbrew.ops.vector.simd import LANES, load, store
@@ -74,7 +75,7 @@ class Winograd(NamedTuple):
         V, M = (steps.scratch((steps.threads, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, PANEL))
         spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), _row_table(block, channels, PANEL)
         arrays = X, U, Y, np.array(jobs), rows, (0,), V, M, spare
-        steps.run(_convolve, *arrays, self, *finish.arguments, cost=self._cost)
+        steps.run(_convolve, *arrays, self, block, *finish.arguments, cost=self._cost)
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor, taps: Taps) -> None:
         channels, units = _whole(self.channels), _whole(self.units)
@@ -92,7 +93,8 @@ class Winograd(NamedTuple):
 
 
 def _row_table(rows: int, a_step: int, c_step: int) -> Array:
-    return np.outer(np.arange(rows), [a_step, c_step])
+    """The last row comes again, to fill any tile."""
+    return np.outer(np.minimum(np.arange(rows + ROW_MULTIPLE), rows - 1), [a_step, c_step])
 
 
 @inline
@@ -146,6 +148,7 @@ def _convolve(
     products: Rows,
     spares: Rows,
     shape: Winograd,
+    block: int,
     scale: Flat,
     bias: Flat,
     addend: Flat,
@@ -158,8 +161,8 @@ def _convolve(
     V, M, spare, finish = inputs[thread], products[thread], spares[thread], (scale, bias, addend, low, high)
     depth, units, v_step, m_step = shape.channels, _whole(shape.units), len(V) // 36, len(M) // 36
     for job in range(start, stop):
-        for first in range(jobs[job, 0], jobs[job, 1], len(rows)):
-            count = min(len(rows), jobs[job, 1] - first)
+        for first in range(jobs[job, 0], jobs[job, 1], block):
+            count = min(block, jobs[job, 1] - first)
             _inputs_to_basis(X, shape, first, count, spare, V)
             for column in range(jobs[job, 2] * PANEL, jobs[job, 3] * PANEL, PANEL):
                 width = min(PANEL, units - column)
@@ -208,8 +211,8 @@ def _correlate(
             for point in range(36):
                 for column in range(0, units, PANEL):
                     b, c, width = point * z_step + column, point * s_step + column, min(PANEL, units - column)
-                    piece = Sweep(point * v_step, channels, b, units, c, width, 0, len(rows), 0, 1, count, b)
-                    sweep(V, Z, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, first - jobs[job, 0], 0))
+                    piece = Sweep(point * v_step, channels, b, units, c, width, 0, shape.channels, 0, 1, count, b)
+                    sweep(V, Z, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, first - jobs[job, 0], False))
 
 
 @kernel(split="work")
