@@ -35,10 +35,10 @@ def freeze(builder: Any, value: Any) -> Any:
     return instruction
 
 
-def spread(builder: Any, scalar: Any) -> Any:
+def spread(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     """The scalar in every lane."""
-    blank = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(blank, scalar, I32(0)), blank, ir.VectorType(I32, LANES)(None))
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(blank, scalar, I32(0)), blank, ir.VectorType(I32, lanes)(None))
 
 
 @contextlib.contextmanager

@@ -8,14 +8,13 @@ import numpy as np
 
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Fault, Flat, Rank4, Rows, kernel
-from netbrew.ops.vector._integer_tile import HEIGHT, PANEL, SHORT_HEIGHT, Tile, multiply_tile
+from netbrew.ops.vector._integer_tile import HEIGHT, PANEL, ROUNDER, SHORT_HEIGHT, Tile, multiply_tile
 from netbrew.ops.vector._loops import list_rows
 from netbrew.ops.vector.simd import (
     LANES,
     Vec,
     bitcast,
     convert,
-    fma,
     load,
     maximum,
     minimum,
@@ -25,14 +24,14 @@ from netbrew.ops.vector.simd import (
     zeros,
 )
 
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # added to a small float32, it leaves the nearest integer in the bits
+_ROUNDER_BITS = 0x4B400000
 
 
 @inline
 def nearest_level(steps: Vec, zero_point: int, least: int) -> Vec:
     """float32 multiples of a scale, as int32 from `least` to 255. Ties go to even, and NaN to the least."""
     within = minimum(maximum(splat(least - zero_point, steps), steps), 255 - zero_point)
-    return bitcast(within + _ROUNDER, np.int32) + (zero_point - _ROUNDER_BITS)
+    return bitcast(within + ROUNDER, np.int32) + (zero_point - _ROUNDER_BITS)
 
 
 class Blocking(NamedTuple):
@@ -51,10 +50,11 @@ class Blocking(NamedTuple):
 @kernel(split="work")
 def multiply(
     A: Flat, B: Rows, C: Flat, loops: Rows, runs: Flat, column_terms: Flat,
-    row_table: Flat, row_terms: Rows, sums: Rows, plan: Blocking, work: int,
+    row_table: Flat, row_terms: Rows, plan: Blocking, work: int,
     factors: Flat, offsets: Flat, zero_point: int, least: int, start: int, stop: int, thread: int,
 ) -> None:  # fmt: skip
-    per_word, own_rows, own_sums = 4 // A.itemsize, thread * row_terms.shape[1], thread * sums.shape[1]
+    arrays = A, B, C, row_table, runs, row_terms, column_terms, factors, offsets
+    per_word, own_rows = 4 // A.itemsize, thread * row_terms.shape[1]
     depth = len(runs) * plan.words * per_word
     panels, blocks = -(-plan.columns // PANEL), -(-plan.rows // plan.row_block)
     for item in range(start, stop):
@@ -62,27 +62,20 @@ def multiply(
         a, rows = plan.a + group * plan.a_step, min(plan.row_block, plan.rows - block * plan.row_block)
         if item == start or panel == 0:
             list_rows(loops, block * plan.row_block, rows, row_table, own_rows)
-            for row in range(rows):
+            for row in range(rows + rows % SHORT_HEIGHT):
                 first = a + row_table[2 * (own_rows + row)]
                 found = _row_sum(A, first, runs, plan.words * per_word) if plan.row_factor else 0
                 row_terms[thread, row] = plan.row_factor * found
         column, width = group * plan.columns + panel * PANEL, min(PANEL, plan.columns - panel * PANEL)
-        b, vectors = group * B.shape[1] + panel * PANEL * depth, -(-width // LANES)
+        b = group * B.shape[1] + panel * PANEL * depth
         # Each tile prefetches its share of the next panel. After the last one, the first comes again.
         ahead = b + PANEL * depth if panel + 1 < panels else group * B.shape[1]
-        pace, row = -(-PANEL * per_word // max(1, rows // HEIGHT)), 0
+        pace, row = -(-PANEL * 4 // max(1, rows // HEIGHT)), 0
         while row < rows:
-            height = HEIGHT if rows - row > 2 * SHORT_HEIGHT else SHORT_HEIGHT
-            first, count = own_rows + row, min(height, rows - row)
-            tile = Tile(a, b, column, vectors, first, count, height, plan.words, ahead, pace, own_sums)
-            multiply_tile(A, B, row_table, runs, row_terms, column_terms, sums, tile)
-            for j in range(0, width, LANES):
-                factor, offset = load(factors, column + j, LANES), load(offsets, column + j, LANES)
-                for i in range(count):
-                    steps = fma(convert(load(sums, own_sums + i * PANEL + j, LANES), factor), factor, offset)
-                    at = plan.c + row_table[np.uint64(2 * (first + i) + 1)] + column + j
-                    store(C, at, nearest_level(steps, zero_point, least), width - j)
-            row, ahead = row + height, ahead + pace * len(runs) * plan.words
+            first, height = own_rows + row, HEIGHT if rows - row > 2 * SHORT_HEIGHT else SHORT_HEIGHT
+            tile = Tile(a, b, plan.c, column, width, first, height, plan.words, ahead, pace, zero_point, least)
+            multiply_tile(arrays, tile)
+            row, ahead = row + height, ahead + pace * depth // 4
 
 
 @inline

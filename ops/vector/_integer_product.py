@@ -102,7 +102,6 @@ class IntegerProduct:
             *(A, B, self.C, row_loops(self.rows), runs, column_terms),
             steps.scratch((steps.threads, own, 2), np.int64),
             steps.scratch((steps.threads, own), np.int32),
-            steps.scratch((steps.threads, HEIGHT * PANEL), np.int32),
             Blocking(rows, row_block, columns, words, *first, self.groups.a * together, shifts.w - shifts.w_zero),
             panels * -(-rows // row_block),
             *rounding,

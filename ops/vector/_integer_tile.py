@@ -14,95 +14,150 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import FEATURES, TRIPLE, intrinsic
-from netbrew.ops.vector._emit import I32, LANES, call, freeze, load_all, rolled_loop, spread, store_all
+from netbrew.ops.vector._emit import I32, LANES, Prefetcher, call, freeze, load_all, rolled_loop, spread
 from netbrew.ops.vector.simd import REGISTERS
 
 HEIGHT, SHORT_HEIGHT = 6, 2  # the second is for the last rows, or a batch of one
 VECTORS = 4 if REGISTERS == 32 else 2
 PANEL = VECTORS * LANES
-_SUMS = ir.VectorType(I32, LANES)
+_SUMS, _BYTE = ir.VectorType(I32, LANES), ir.IntType(8)
 
 HAS_VNNI = {16: "+avx512vnni", 8: "+avxvnni"}.get(LANES) in FEATURES
 _HAS_PMADDWD = TRIPLE.startswith("x86") and (LANES < 16 or "+avx512bw" in FEATURES)
 _PMADDWD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[LANES]
+
+ROUNDER = 1.5 * 2**23  # added to a small float32, it leaves the nearest integer in the low bits
 
 
 class Tile(NamedTuple):
     """Some rows by one panel of columns, down the whole depth. Positions count items."""
 
     a: int
-    b: int  # the panel has `vectors` vectors for each word of the depth
+    b: int  # the panel has whole vectors for each word of the depth
+    c: int
     column: int
-    vectors: int
-    first_row: int  # in the table of rows, which has each one's offset in A and in C
-    rows: int
-    height: int  # rows past the last one repeat it
+    width: int
+    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a tile
+    height: int
     words: int  # in a run
-    ahead: int  # where to prefetch from B, and how far that moves on for each word
+    ahead: int  # where to prefetch from B, and how many bytes that moves on for each word
     pace: int
-    sums: int  # where the results go, in rows of PANEL
+    zero_point: int
+    least: int
+
+
+class _Arrays(NamedTuple):
+    A: Any
+    B: Any
+    C: Any
+    rows: Any
+    runs: Any  # the offset in A of each run of the depth
+    row_terms: Any  # a sum starts as its row's term plus its column's
+    column_terms: Any
+    factors: Any  # and ends as `nearest_level(sum * factor + offset)`
+    offsets: Any
 
 
 @intrinsic
-def multiply_tile(
-    typing: Any, A: Any, B: Any, rows: Any, runs: Any, row_terms: Any, column_terms: Any, sums: Any, tile: Any
-) -> Any:
-    """Each sum starts as its row's term plus its column's. `runs` has the offset in A of each run of the depth."""
+def multiply_tile(typing: Any, arrays: Any, tile: Any) -> Any:
+    """`arrays` is a tuple in the order of `_Arrays`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(signature.args[:-1], args, strict=False)
-        arrays = [context.make_array(kind)(context, builder, value) for kind, value in pairs]
-        job: Any = Tile(*cgutils.unpack_tuple(builder, args[-1]))
+        pairs = zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True)
+        fields = _Arrays(*(context.make_array(kind)(context, builder, value) for kind, value in pairs))
+        job: Any = Tile(*cgutils.unpack_tuple(builder, args[1]))
+        filled = builder.udiv(builder.add(job.width, job.width.type(LANES - 1)), job.width.type(LANES))
         for height, vectors in itertools.product((HEIGHT, SHORT_HEIGHT), range(1, VECTORS + 1)):
-            wanted = (job.height, height), (job.vectors, vectors)
+            wanted = (job.height, height), (filled, vectors)
             with builder.if_then(builder.and_(*(builder.icmp_signed("==", x, x.type(n)) for x, n in wanted))):
-                _emit_tile(builder, arrays, job, height, vectors)
+                emitter = _Emitter(builder, fields, job, height, vectors)
+                emitter.store(emitter.accumulate())
         return context.get_dummy_value()
 
-    return types.void(A, B, rows, runs, row_terms, column_terms, sums, tile), emit
+    return types.void(arrays, tile), emit
 
 
-def _emit_tile(b: Any, arrays: list[Any], job: Any, height: int, vectors: int) -> None:
-    A, B, rows, runs, row_terms, column_terms, results = arrays
-    item, number = A.data.type.pointee, job.rows.type
+class _Emitter:
+    def __init__(self, builder: Any, arrays: _Arrays, job: Any, height: int, vectors: int) -> None:
+        self.builder, self.arrays, self.job = builder, arrays, job
+        self.rows, self.columns = range(height), range(0, vectors * LANES, LANES)
+        self.int = job.width.type
 
-    def at(array: Any, *offsets: Any) -> Any:
+    def accumulate(self) -> list[list[Any]]:
+        """The sums, row by row."""
+        b, arrays, job = self.builder, self.arrays, self.job
+        item, starts = arrays.A.data.type.pointee, self._starts(arrays.A, job.a, side=0)
+        row_terms = [spread(b, b.load(self._at(arrays.row_terms, job.first_row, i))) for i in self.rows]
+        column_terms = self._by_column(arrays.column_terms)
+        sums = [[cgutils.alloca_once_value(b, b.add(term, each)) for each in column_terms] for term in row_terms]
+
+        panel = cgutils.alloca_once_value(b, b.bitcast(self._at(arrays.B, job.b), I32.as_pointer()))
+        ahead, place = Prefetcher(b, self._at(arrays.B, job.ahead), job.pace), cgutils.alloca_once(b, self.int)
+        with rolled_loop(b, arrays.runs.nitems) as run:
+            b.store(b.load(self._at(arrays.runs, run)), place)
+            with rolled_loop(b, job.words) as turn:
+                ahead.turn(turn)
+                weights = [load_all(b, b.gep(b.load(panel), [self.int(column)])) for column in self.columns]
+                index = freeze(b, b.load(place))  # or LLVM gives each row a counter of its own
+                for start, row in zip(starts, sums, strict=True):
+                    word = spread(b, b.load(b.bitcast(b.gep(start, [index]), I32.as_pointer()), align=1))
+                    for total, weight in zip(row, weights, strict=True):
+                        b.store(_add_products(b, item, b.load(total), word, weight), total)
+                b.store(b.add(b.load(place), self.int(32 // item.width)), place)
+                b.store(b.gep(b.load(panel), [self.int(self.columns.stop)]), panel)
+        return [list(map(b.load, row)) for row in sums]
+
+    def store(self, sums: list[list[Any]]) -> None:
+        b, job, width = self.builder, self.job, self.columns.stop
+        factors, offsets = self._by_column(self.arrays.factors), self._by_column(self.arrays.offsets)
+        reals = factors[0].type
+        limits = (b.sitofp(b.sub(level, job.zero_point), reals.element) for level in (job.least, self.int(255)))
+        low, high = (spread(b, freeze(b, limit)) for limit in limits)  # or LLVM compares and blends
+
+        def nearest(total: Any, factor: Any, offset: Any) -> Any:
+            steps = call(b, f"llvm.fmuladd.v{LANES}f32", reals, b.sitofp(total, reals), factor, offset)
+            for test, limit in (">", low), ("<", high):
+                steps = b.select(b.fcmp_ordered(test, limit, steps), limit, steps)
+            return b.bitcast(b.fadd(steps, reals([ROUNDER] * LANES)), _SUMS)
+
+        # Whole rows are narrowed to bytes in fewer shuffles than their vectors would be.
+        line, zero_point = ir.VectorType(_BYTE, width), spread(b, b.trunc(job.zero_point, _BYTE), width)
+        rows = [b.add(b.trunc(_joined(b, list(map(nearest, row, factors, offsets))), line), zero_point) for row in sums]
+        targets = self._starts(self.arrays.C, b.add(job.c, job.column), side=1)
+        with b.if_else(b.icmp_signed("==", job.width, self.int(width)), likely=True) as (whole, ragged):
+            with whole:
+                for row, target in zip(rows, targets, strict=True):
+                    b.store(row, b.bitcast(target, line.as_pointer()), align=1)
+            with ragged:
+                for row, target in zip(rows, targets, strict=True):
+                    cgutils.raw_memcpy(b, target, cgutils.alloca_once_value(b, row), job.width, 1)
+
+    def _starts(self, array: Any, start: Any, side: int) -> list[Any]:
+        """Of the rows, in A or in C."""
+        first = self.job.first_row
+        offsets = [self.builder.load(self._at(self.arrays.rows, first, first, 2 * i + side)) for i in self.rows]
+        return [self._at(array, start, offset) for offset in offsets]
+
+    def _by_column(self, array: Any) -> list[Any]:
+        return [load_all(self.builder, self._at(array, self.job.column, column)) for column in self.columns]
+
+    def _at(self, array: Any, *offsets: Any) -> Any:
         pointer = array.data
         for offset in offsets:
-            pointer = b.gep(pointer, [number(offset) if isinstance(offset, int) else offset])
+            pointer = self.builder.gep(pointer, [self.int(offset) if isinstance(offset, int) else offset])
         return pointer
 
-    def words(pointer: Any) -> Any:
-        return b.bitcast(pointer, I32.as_pointer())
 
-    sums, starts, last = {}, [], b.sub(job.rows, number(1))
-    columns = [load_all(b, at(column_terms, job.column, j * LANES)) for j in range(vectors)]
-    for i in range(height):
-        row = b.add(job.first_row, b.select(b.icmp_signed("<", number(i), last), number(i), last))
-        starts.append(at(A, job.a, b.load(at(rows, row, row))))
-        term = spread(b, b.load(at(row_terms, row)))
-        for j in range(vectors):
-            sums[i, j] = cgutils.alloca_once_value(b, b.add(term, columns[j]))
-
-    panel, ahead = cgutils.alloca_once_value(b, words(at(B, job.b))), cgutils.alloca_once_value(b, at(B, job.ahead))
-    place = cgutils.alloca_once(b, number)
-    with rolled_loop(b, runs.nitems) as run:
-        b.store(b.load(at(runs, run)), place)
-        with rolled_loop(b, job.words):
-            call(
-                b, "llvm.prefetch.p0", ir.VoidType(), b.bitcast(b.load(ahead), cgutils.voidptr_t), *map(I32, (0, 2, 1))
-            )
-            weights = [load_all(b, b.gep(b.load(panel), [number(j * LANES)])) for j in range(vectors)]
-            index = freeze(b, b.load(place))  # or LLVM gives each row a counter of its own
-            for i, start in enumerate(starts):
-                word = spread(b, b.load(words(b.gep(start, [index])), align=1))
-                for j in range(vectors):
-                    b.store(_add_products(b, item, b.load(sums[i, j]), word, weights[j]), sums[i, j])
-            b.store(b.add(b.load(place), number(32 // item.width)), place)
-            b.store(b.gep(b.load(panel), [number(vectors * LANES)]), panel)
-            b.store(b.gep(b.load(ahead), [job.pace]), ahead)
-    for (i, j), total in sums.items():
-        store_all(b, at(results, job.sums, i * PANEL + j * LANES), b.load(total))
+def _joined(b: Any, vectors: list[Any]) -> Any:
+    """One vector with the lanes of them all."""
+    size = len(vectors) * LANES
+    numbers = ir.VectorType(I32, size)
+    result = numbers(None)
+    for first, vector in zip(range(0, size, LANES), vectors, strict=True):
+        repeated = b.shuffle_vector(vector, vector, numbers([lane % LANES for lane in range(size)]))
+        picks = [lane + size * (first <= lane < first + LANES) for lane in range(size)]
+        result = b.shuffle_vector(result, repeated, numbers(picks))
+    return result
 
 
 def _add_products(b: Any, item: Any, total: Any, x: Any, w: Any) -> Any:
