@@ -67,25 +67,29 @@ def prefetch_line(builder: Any, pointer: Any, write: bool = False, level: int = 
 
 
 class Prefetcher:
-    """Moves `pace` bytes through memory in each turn of a tile's loop, and asks for each line that it comes to.
+    """While `tiles` tiles go down one panel of B, the first few of them fetch the next, a row every few turns.
 
-    A prefetch in every turn would cost the tile 7% of its speed, even where the line is at hand.
+    A prefetch in every turn would cost a tile 7% of its speed, even where the line is at hand.
     """
 
-    def __init__(self, builder: Any, start: Any, pace: Any) -> None:
-        self._builder, number = builder, pace.type
-        self._place = cgutils.alloca_once_value(builder, builder.bitcast(start, cgutils.voidptr_t))
-        # The gap is a short power of two, so that the branch is predicted.
-        gap = number(1)
-        for longer in 2, 4, 8:
-            gap = builder.select(builder.icmp_signed("<=", pace, number(LINE_BYTES // longer)), number(longer), gap)
-        self._mask, self._stride = builder.sub(gap, number(1)), builder.mul(gap, pace)
+    def __init__(self, builder: Any, start: Any, row_step: Any, row_bytes: int, tiles: Any) -> None:
+        self._builder, self._row_step, self._row_bytes = builder, row_step, row_bytes
+        self._place = cgutils.alloca_once_value(builder, start)
+        self._gap = tiles.type(1)  # a short power of two, so that the branch is predicted
+        for gap in map(tiles.type, (2, 4, 8)):
+            self._gap = builder.select(builder.icmp_signed(">=", tiles, gap), gap, self._gap)
+
+    def start_tile(self, number: Any) -> None:
+        b, one = self._builder, number.type(1)
+        self._mask = b.sub(b.select(b.icmp_signed("<", number, self._gap), self._gap, number.type(0)), one)
 
     def turn(self, number: Any) -> None:
         b = self._builder
         with b.if_then(b.icmp_signed("==", b.and_(number, self._mask), number.type(0)), likely=False):
-            prefetch_line(b, b.load(self._place), level=2)
-            b.store(b.gep(b.load(self._place), [self._stride]), self._place)
+            row = b.load(self._place)
+            for offset in range(0, self._row_bytes, LINE_BYTES):
+                prefetch_line(b, b.gep(b.bitcast(row, cgutils.voidptr_t), [number.type(offset)]), level=2)
+            b.store(b.gep(row, [self._row_step]), self._place)
 
 
 def load_all(builder: Any, pointer: Any) -> Any:

@@ -104,15 +104,15 @@ class _Emitter:
         has_short = vectors > 1 and height > SHORT_ROWS
         stop = b.sub(count, self.int(SHORT_ROWS * has_short))
         done = cgutils.alloca_once_value(b, self.int(0))
-        # Each tile prefetches its share of the next B: `pace` bytes for each step down the depth.
         tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
-        pace = b.udiv(b.add(b.mul(self.job.width, self.int(4)), b.sub(tiles, self.int(1))), tiles)
-        self.ahead = Prefetcher(b, self._at(self.B, self.job.ahead), pace)
-        with cgutils.for_range_slice(b, self.int(0), stop, self.int(height)) as (first, _):
+        self.ahead = Prefetcher(b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * LANES * 4, tiles)
+        with cgutils.for_range_slice(b, self.int(0), stop, self.int(height)) as (first, number):
+            self.ahead.start_tile(number)
             self._tile(first, height, vectors, masked)
             b.store(b.add(first, self.int(height)), done)
         if has_short:
             with b.if_then(b.icmp_signed("<", b.load(done), count)):
+                self.ahead.start_tile(b.sub(tiles, self.int(1)))
                 self._tile(b.load(done), SHORT_ROWS, vectors, masked)
 
     def _tile(self, first: Any, height: int, vectors: int, masked: bool) -> None:
@@ -155,7 +155,7 @@ class _Emitter:
         with rolled_loop(b, job.runs) as run:
             b.store(b.load(self._at(self.runs, job.first_run, run)), at)
             with rolled_loop(b, job.length) as turn:
-                self.ahead.turn(turn)
+                self.ahead.turn(b.sub(job.length, turn))
                 weights = [load(b.load(panel), column) for column in columns]
                 index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
                 for i, row in enumerate(rows):

@@ -31,6 +31,7 @@ __all__ = ["Finish", "Loop", "Product", "cut", "finished"]
 _DEPTH_BLOCK = 1024
 _CACHED = 48 * 1024  # elements of one operand that stay in the second-level cache beside the others
 _WIDEST_UNPACKED = 128  # a longer stride of B wastes cache sets
+_MOST_UNPACKED = 512  # rows of A that are quicker to multiply by B as it lies than to pack B for
 
 
 @dataclass(frozen=True)
@@ -194,11 +195,16 @@ class Product:
             cost=cost,
         )
 
+    def _reads_in_place(self, stride: int) -> bool:
+        """Whether to leave B unpacked. The more twos its stride has, the fewer sets of the cache a panel falls in."""
+        most_rows = 0 if self.B.steady else min(_MOST_UNPACKED, 64 * _MOST_UNPACKED // math.gcd(stride, 4096))
+        return stride > 0 and (stride <= _WIDEST_UNPACKED or count_turns(self.rows) <= most_rows)
+
     def _pack(self, steps: Steps, panel: int, panels: int) -> tuple[Tensor, Array, int]:
         """B as the tile reads it, where each turn of the batch starts in it, and its stride (0 if it is packed)."""
         down = merge_loops([Loop(loop.size, b=loop.b) for loop in self.depth])
         columns, depth = self.columns, count_turns(self.depth)
-        if not depth or (len(down) == 1 and columns.b == 1 and 0 < down[0].b <= _WIDEST_UNPACKED):
+        if not depth or (len(down) == 1 and columns.b == 1 and self._reads_in_place(down[0].b)):
             return self.B, self.start.b + turn_offsets(self.batch, "b"), down[0].b or 1
         own = [loop if loop.b else Loop(1) for loop in self.batch]  # turns that share their B share its copy too
         sizes, reads = [loop.size for loop in own], [loop.b for loop in own]
