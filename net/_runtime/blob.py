@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +56,18 @@ _UNSET = "has no value yet"
 class Blob:
     """Holds a tensor, some other object, or nothing. Its memory only grows, so changing shapes allocate nothing."""
 
-    __slots__ = ("_absence", "_array", "_object", "form", "memory", "name", "version", "watched")
+    __slots__ = (
+        "_absence",
+        "_array",
+        "_object",
+        "_pending",
+        "demanded",
+        "form",
+        "memory",
+        "name",
+        "version",
+        "watched",
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -64,6 +75,8 @@ class Blob:
         self.memory = _NO_MEMORY
         self.version = 0
         self.watched = False  # something was derived from this version
+        self.demanded = False
+        self._pending: Callable[[], Array] | None = None
         self._array: Array | None = None  # the memory, in the declared shape
         self._object: Any = None
         self._absence = _UNSET
@@ -87,12 +100,14 @@ class Blob:
 
     def fetch(self) -> Any:
         """A copy that no later run changes."""
-        value = self.peek() if self._array is None else self._array
+        value = self.peek() if self._array is None or self._pending else self._array
         return value.copy() if isinstance(value, np.ndarray) else value
 
     def peek(self) -> Any:
         """The contents, read-only and valid until the next write."""
         self.require()
+        if self._pending:
+            self.demand()
         value = self._object if self._array is None else self._array
         if isinstance(value, np.ndarray):
             value = value.view()
@@ -141,11 +156,21 @@ class Blob:
             return array
         return self._array
 
-    def touch(self) -> None:
-        """Follows every write."""
+    def touch(self, work_out: Callable[[], Array] | None = None) -> None:
+        """Follows every write. With `work_out`, the memory lacks the value, until somebody demands it."""
         self.version += 1
+        self._pending = work_out
         if self.watched:
             self.watched = False
+            generation.advance()
+
+    def demand(self) -> None:
+        """From now on the memory must hold the value, as for a plan that has its address."""
+        if (work_out := self._pending) and self._array is not None:
+            self._array[...] = work_out()
+            self._pending = None
+        if not self.demanded:
+            self.demanded = True
             generation.advance()
 
     def is_tensor(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from netbrew.net._runtime.blob import Form
+from netbrew.net._runtime.deferral import Deferral
 from netbrew.net._runtime.operation import Lowered, Operation, Prepared, lower_move, needs_relayout
 from netbrew.net._runtime.placement import Span, place
 from netbrew.ops._machine import Buffer, Place, Table
@@ -49,6 +50,7 @@ class Plan:
         self.counts = counts  # of the inputs whose length may differ between runs
         self.prepared: list[Prepared] = []  # for the pieces of `preparing`, as of the last run
         self.pieces: list[Piece] = []
+        self.deferrals: list[Deferral] = []
         self.inputs: dict[str, _Value] = {}
         self.results: dict[str, Form] = {}  # what the run leaves in blobs
         self._latest: dict[str, _Value] = {}
@@ -72,6 +74,16 @@ class Plan:
         for name, value in zip(operation.call.outputs, outputs, strict=False):
             value.name = name
             self._latest[name] = value
+
+    def add_deferring(self, deferral: Deferral, form_of: Callable[[str], Form]) -> None:
+        """Add an operator but for its last output, which only gets its memory; and then a copy of each input."""
+        self.add(deferral.rest, form_of)
+        piece = self.pieces[-1]
+        self._latest[deferral.name].span.nbytes = piece.lowered.outputs[len(deferral.rest.wanted) - 1].buffer.nbytes
+        for name, value in zip(deferral.copies, piece.inputs, strict=True):
+            self._latest[name] = self._move(deferral.rest, value, value.form.channels_last)
+            self._latest[name].name = name
+        self.deferrals.append(deferral)
 
     def finish(self, is_stored: Callable[[str], bool]) -> None:
         """Place every value. Those that are last written under a name for which `is_stored` holds go in that blob."""
@@ -114,7 +126,7 @@ class Plan:
                     forms[home] = _as_stored(value.form) if value.name == home else None
                 elif value.span.born == time:  # an update in place checks its data before it writes
                     forms[home] = None
-        return forms
+        return forms | dict.fromkeys(deferral.name for deferral in self.deferrals)
 
     def _append(self, operation: Operation, lowered: Lowered, inputs: list[_Value], move: bool = False) -> list[_Value]:
         time = len(self.pieces)

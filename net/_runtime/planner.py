@@ -25,11 +25,12 @@ class Planner:
     An input whose length is seen to change is planned as a Size, unless some operator needs to know it.
     """
 
-    def __init__(self, program: Program, start: int, read: Callable[[str], Blob]) -> None:
+    def __init__(self, program: Program, start: int, read: Callable[[str], Blob], write: Callable[[str], Blob]) -> None:
         self.stop = len(program.operations)
         self._program = program
         self._start = start
-        self._read = read
+        self._read, self._write = read, write
+        self._deferred: set[str] = set()
         self._plans: dict[Hashable, list[Plan]] = {}
         self._last: dict[str, Form] = {}
         self._free: set[str] = set()
@@ -49,6 +50,8 @@ class Planner:
 
     def plan(self) -> tuple[Plan, dict[Count, int]]:
         """A plan for the blobs as they are now, and the values of its counts."""
+        if any(self._write(name).demanded for name in self._deferred):
+            self._plans, self._deferred = {}, set()
         try:
             forms = {name: self._read(name).require() for name in self._last}
         except NetError:  # planning meets the same fault, and knows the operator to blame
@@ -123,8 +126,13 @@ class Planner:
         return plan
 
     def _add(self, plan: Plan, operation: Operation, form_of: Callable[[str], Form]) -> None:
+        deferral = self._program.deferrals.get(operation)
         try:
-            plan.add(operation, form_of)
+            if deferral and not self._write(deferral.name).demanded:
+                plan.add_deferring(deferral, form_of)
+                self._deferred.add(deferral.name)
+            else:
+                plan.add(operation, form_of)
         except NetError as error:
             if not operation.parts:
                 raise self._program.explain(error, operation.index) from error.__cause__

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable
 from typing import TypeVar
 
+from netbrew.net._runtime.deferral import find_deferrals
 from netbrew.net._runtime.fusion import fuse
 from netbrew.net._runtime.operation import Operation
 from netbrew.ops import BlobError, NetError
@@ -53,6 +54,9 @@ class Program:
 
         self.operations = self._needed(net_def, calls)
         self.last_read = {name: at for at, operation in enumerate(self.operations) for name in operation.call.inputs}
+        promised = {*net_def.external_output, *self._by_name}
+        self.deferrals = find_deferrals(self.operations, promised) if keep is None and not once else {}
+        self.copies = {name for deferral in self.deferrals.values() for name in deferral.copies}
 
         self.is_random = any(not call.operator.pure and not call.operator.host for call in calls)
         self.turns = itertools.count()

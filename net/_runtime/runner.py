@@ -20,6 +20,7 @@ from netbrew.net._runtime.store import Store
 from netbrew.ops import NetError
 from netbrew.ops._machine import Call, LinkedTable, Memory, pool, run_call
 from netbrew.ops._size import Count
+from netbrew.ops.kit import Array
 
 
 class Runner:
@@ -82,7 +83,8 @@ class Runner:
         return self._store.adopt(name) if name in self.program.state else self._store.find(name)
 
     def write(self, name: str) -> Blob:
-        return (self._private if name in self.program.private else self._store).create(name)
+        is_own = name in self.program.private or name in self.program.copies
+        return (self._private if is_own else self._store).create(name)
 
     def scope_for(self, index: int) -> RunScope | None:
         """For an operator that asks for one."""
@@ -159,13 +161,15 @@ class _Stretch:
     def __init__(self, runner: Runner, start: int) -> None:
         self._runner: Runner = weakref.proxy(runner)
         self._start = start
-        self._planner = Planner(runner.program, start, functools.partial(Runner.read, self._runner))
+        read, write = (functools.partial(access, self._runner) for access in (Runner.read, Runner.write))
+        self._planner = Planner(runner.program, start, read, write)
         self._counts: dict[Count, int] = {}
         self._runs = 0
         self._generation: object = None
         self._plan: Plan
         self._table: LinkedTable
         self._written: dict[str, Blob] = {}
+        self._deferred: dict[Blob, Callable[[], Array]] = {}
         self._memories: list[Memory] = []  # the table has their addresses
 
     def run(self) -> int:
@@ -189,7 +193,7 @@ class _Stretch:
             raise
         finally:
             for blob in self._written.values():
-                blob.touch()
+                blob.touch(self._deferred.get(blob))
         if rebound:
             self._declare(self._plan.results)
             self._generation = now  # last, so that a run cut short by Ctrl-C binds again
@@ -205,6 +209,13 @@ class _Stretch:
         blobs = {name: runner.read(name) for name in plan.inputs}
         self._written = {name: runner.write(name) for name in plan.results}
         blobs |= self._written
+        self._deferred = {
+            blobs[each.name]: functools.partial(each.work_out, [blobs[name] for name in each.copies])
+            for each in plan.deferrals
+        }
+        for blob in blobs.values():
+            if blob not in self._deferred:
+                blob.demand()
         for name, blob in self._written.items():
             blob.reserve(plan.sizes[name])
         if plan.arena_bytes > len(runner.arena.bytes):

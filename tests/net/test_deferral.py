@@ -1,0 +1,120 @@
+"""The gradient of a net's data is worked out when it is first read, and is what the run would have left."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from netbrew import ops
+from netbrew.net import core, workspace
+from netbrew.net._runtime import deferral
+
+rng = np.random.default_rng(0)
+
+
+def draw(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+@pytest.fixture
+def worked_out(monkeypatch):
+    """The names of the blobs that were worked out late."""
+    names, work_out = [], deferral.Deferral.work_out
+    monkeypatch.setattr(deferral.Deferral, "work_out", lambda *args: names.append(args[0].name) or work_out(*args))
+    return names
+
+
+def training_net(name="train"):
+    """It changes the weights after it has used them, as an optimizer does. Gather fails on a bad index."""
+    net = core.Net(name)
+    net.FCGradient(["x", "w", "dy"], ["dw", "db", "dx"])
+    net.Sub(["w", "dw"], "w")
+    net.Gather(["db", "index"], "picked")
+    return net
+
+
+def feed(rows):
+    """Returns the gradient that a run should give."""
+    feeds = {"x": draw(rows, 5), "w": draw(3, 5), "dy": draw(rows, 3), "index": np.int32([0])}
+    for name, value in feeds.items():
+        workspace.FeedBlob(name, value)
+    return feeds["dy"] @ feeds["w"]
+
+
+def assert_holds(name, expected):
+    np.testing.assert_allclose(workspace.FetchBlob(name), expected, atol=1e-5)
+
+
+def test_it_is_worked_out_once_and_then_as_the_net_runs(worked_out):
+    feed(4)
+    workspace.CreateNet(net := training_net())
+    workspace.RunNet(net, 3)
+    assert worked_out == []
+    for _ in range(3):
+        expected = feed(4)
+        workspace.RunNet(net)
+        feed(6)
+        assert_holds("dx", expected)
+    assert worked_out == ["dx"]
+    assert sorted(workspace.Blobs()) == ["db", "dw", "dx", "dy", "index", "picked", "w", "x"]
+
+
+@pytest.mark.parametrize("type, filters", [("Conv", (4, 3, 3, 3)), ("ConvTranspose", (3, 4, 3, 3))])
+def test_an_image_has_its_declared_layout(type, filters, worked_out):
+    feeds = {"x": draw(2, 3, 6, 5), "w": draw(*filters), "dy": draw(2, 4, 6, 5)}
+    op = core.CreateOperator(f"{type}Gradient", list(feeds), ["dw", "db", "dx"], kernel=3, pad=1)
+    net = core.Net("image")
+    net.Proto().op.append(op)
+    for name, value in feeds.items():
+        workspace.FeedBlob(name, value)
+    workspace.CreateNet(net)
+    workspace.RunNet(net)
+    assert workspace.InferShapesAndTypes([net])[0]["dx"] == [2, 3, 6, 5]
+    np.testing.assert_array_equal(workspace.FetchBlob("dx"), ops.evaluate(op, list(feeds.values()))[2])
+    assert worked_out == ["dx"]
+
+
+def test_a_failed_run_leaves_no_stale_gradient():
+    feed(4)
+    workspace.CreateNet(net := training_net())
+    workspace.RunNet(net)
+    workspace.FeedBlob("index", np.int32([7]))
+    with pytest.raises(ops.DataError):
+        workspace.RunNet(net)
+    with pytest.raises(ops.BlobError, match="failed"):
+        workspace.FetchBlob("dx")
+
+
+ACTIONS = "train", "train twin", "feed", "overwrite", "fetch", "read", "remove"
+
+
+@given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.sampled_from([1, 9, 10, 30])), max_size=12))
+def test_any_order_of_runs_feeds_and_reads(actions):
+    workspace.ResetWorkspace()
+    feed(9)
+    workspace.FeedBlob("dx", expected := draw(9, 5))
+    nets = {
+        "train": training_net(),
+        "train twin": training_net("twin"),
+        "read": core.Net("r"),
+        "overwrite": core.Net("o"),
+    }
+    nets["read"].Negative("dx", "negated")
+    nets["overwrite"].Copy("x", "dx")
+    for net in nets.values():
+        workspace.CreateNet(net)
+    for action, rows in [*actions, ("read", 0)]:
+        if action.startswith("train"):
+            expected = feed(rows)
+        elif action == "overwrite":
+            expected = workspace.FetchBlob("x")
+        elif action == "fetch":
+            assert_holds("dx", expected)
+        elif action != "read":
+            if action == "remove":
+                workspace.Workspace.current.remove_blob("dx")
+            workspace.FeedBlob("dx", expected := draw(rows, 5))
+        if action in nets:
+            workspace.RunNet(nets[action])
+        if action == "read":
+            assert_holds("negated", -expected)
