@@ -209,7 +209,7 @@ def reshape(term: Term, shape: Sequence[Any]) -> Term:
     if not any_traced(shape):
         return run("Reshape", term, shape=example)
     own = dict(enumerate(shape_of(term)))
-    is_kept = [_is_same(size, own.get(axis)) for axis, size in enumerate(shape)]
+    is_kept = [isinstance(size, Size) and size.is_same(own.get(axis)) for axis, size in enumerate(shape)]
     sizes = [0 if kept else size for kept, size in zip(is_kept, shape, strict=True)]
     free = [axis for axis, size in enumerate(sizes) if isinstance(size, Size) or size == -1]
     if len(free) > 1 or 0 in term.shape:
@@ -219,10 +219,6 @@ def reshape(term: Term, shape: Sequence[Any]) -> Term:
             return run("Reshape", term, vector_of(shape))  # which says what is wrong
         sizes[free[0]] = -1
     return run("Flatten", term) if sizes == [0, -1] else run("Reshape", term, shape=sizes)
-
-
-def _is_same(size: Any, own: Any) -> bool:
-    return isinstance(size, Size) and isinstance(own, Size) and (size.now, size.other) == (own.now, own.other)
 
 
 def flatten(term: Term, start: int, stop: int) -> Term:

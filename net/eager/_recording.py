@@ -1,27 +1,18 @@
-"""What a trace notes while the function runs.
-
-It also infers each shape for a batch of another size. A size that then differs depends on the batch, and the function
-sees it as a `Size`. Any other is a plain int.
-"""
+"""What a trace notes while the function runs."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from netbrew.net.eager._operation import Operation, operation_for
+from netbrew.net.eager._probes import Probed, Probes
 from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Holder, Leaf, Term
-from netbrew.ops import NetError
 from netbrew.ops._machine import user_frame
-from netbrew.ops.kit import INDICES, Spec, ValuesNeeded
 from netbrew.transforms import sites
-
-_STRETCH = 7  # the other batch is this many times as long, so that what divides the example divides it too
-_MAX_KNOWN = 512  # bytes
 
 
 class TraceWarning(UserWarning):
@@ -33,7 +24,7 @@ class Symbol:
     """A blob of the traced net, for as long as it holds one value."""
 
     term: Term
-    other: Spec  # its spec for the other batch
+    probed: Probed  # its specs for other batches
     wish: str = ""  # the name that it should have
     is_live: bool = False  # it depends on an input or on a tensor of the model, and so may differ between runs
     is_smooth: bool = False  # in the net, a gradient could flow back through it
@@ -55,6 +46,7 @@ class Step:
 class Recording:
     """Tensors and modules are listed by id, and held so that their ids stay theirs."""
 
+    probes: Probes
     modules: dict[int, tuple[object, str]] = field(default_factory=dict)  # with their names
     local: dict[int, Holder] = field(default_factory=dict)  # made inside the trace, and so not state
     steps: list[Step] = field(default_factory=list)
@@ -65,16 +57,15 @@ class Recording:
     path: list[str] = field(default_factory=list)  # of the modules that are running
 
     def add_input(self, term: Term, name: str) -> None:
-        self.inputs.append(
-            Symbol(term, _stretched(term, min(1, term.ndim)), name, True, term.value.kind.is_float, is_named=True)
-        )
+        probed = self.probes.inputs[len(self.inputs)]
+        self.inputs.append(Symbol(term, probed, name, True, term.value.kind.is_float, is_named=True))
         self.symbols[term] = self.inputs[-1]
 
     def symbol(self, term: Term) -> Symbol:
         """A term that the trace didn't make becomes a constant."""
         if term not in self.symbols:
             learns, tensor = term.origin is not None, term.origin.tensor() if isinstance(term.origin, Leaf) else None
-            self.symbols[term] = Symbol(term, _as_it_is(term), is_live=learns, is_smooth=learns, tensor=tensor)
+            self.symbols[term] = Symbol(term, Probed.constant(term), is_live=learns, is_smooth=learns, tensor=tensor)
             self.constants.append(self.symbols[term])
         return self.symbols[term]
 
@@ -102,7 +93,7 @@ class Recording:
         if not symbol.is_stopped:
             return symbol
         if symbol.barrier is None:
-            symbol.barrier = Symbol(term, symbol.other, f"{symbol.wish}_stopped", is_live=True)
+            symbol.barrier = Symbol(term, symbol.probed, f"{symbol.wish}_stopped", is_live=True)
             self.steps.append(
                 Step(operation_for("StopGradient", [term], {}), [symbol], [symbol.barrier], sites.current())
             )
@@ -114,25 +105,18 @@ class Recording:
         is_live = not operation.call.operator.pure or any(symbol.is_live for symbol in read)
         is_smooth = any(symbol.is_smooth for symbol in read)
         stem = ".".join([*filter(None, self.path[-1:]), operation.type.lower()])
+        if any(symbol.is_live for symbol in read):
+            specs = self.probes.outputs(operation, [symbol.probed for symbol in read], outputs)
+        else:
+            specs = list(map(Probed.constant, outputs))
         made = []
-        for index, (term, other) in enumerate(zip(outputs, self._others(operation, read, outputs), strict=False)):
+        for index, (term, probed) in enumerate(zip(outputs, specs, strict=True)):
             label = operation.call.output_slots.label(index).replace("[", "_").rstrip("]")
             wish = operation.op_def.output[index] if operation.is_named else f"{stem}_{label}" if index else stem
             smooth = is_smooth and index in operation.smooth and term.value.kind.is_float
-            made.append(Symbol(term, other, wish, is_live, smooth, smooth and not grad, operation.is_named))
+            made.append(Symbol(term, probed, wish, is_live, smooth, smooth and not grad, operation.is_named))
             self.symbols[term] = made[-1]
         self.steps.append(Step(operation, read, made, sites.current()))
-
-    def _others(self, operation: Operation, read: list[Symbol], outputs: Sequence[Term]) -> list[Spec]:
-        """The outputs' specs for the other batch. An input that can't grow with the first, such as a weight, stays."""
-        if not any(symbol.is_live for symbol in read):
-            return [_as_it_is(term) for term in outputs]
-        later = [symbol for symbol in read if symbol in self.inputs[1:]]
-        for fixed in itertools.chain([[]], ([symbol] for symbol in later), [later]):
-            specs = [Spec(each.term.shape, each.term.dtype) if each in fixed else each.other for each in read]
-            with contextlib.suppress(NetError, ValuesNeeded):
-                return _inferred(operation, specs)
-        return [_guessed(term, read) for term in outputs]
 
     def name_result(self, term: Term, start: int) -> None:
         """Name what the running module returns after it, if one of the steps from `start` on made that."""
@@ -150,31 +134,6 @@ class Recording:
             yield
         finally:
             self.path.pop()
-
-
-def _inferred(operation: Operation, specs: list[Spec]) -> list[Spec]:
-    if operation.call.uses_scope:
-        raise ValuesNeeded
-    return [Spec(spec.shape, spec.dtype, spec.value) for spec in operation.call.infer(specs)]
-
-
-def _as_it_is(term: Term) -> Spec:
-    may_be_shape = term.dtype in INDICES and term.value.kind.nbytes <= _MAX_KNOWN
-    return Spec(term.shape, term.dtype, term.value.peek() if may_be_shape else None)
-
-
-def _stretched(term: Term, axes: int) -> Spec:
-    return Spec([*((size or 1) * _STRETCH for size in term.shape[:axes]), *term.shape[axes:]], term.dtype)
-
-
-def _guessed(term: Term, read: Sequence[Symbol]) -> Spec:
-    """Where no rule tells, every size may vary but for last ones that an input has too, and that don't vary there."""
-
-    def is_inherited(axis: int) -> bool:
-        tail = term.shape[axis:]
-        return any(each.term.shape[-len(tail) :] == each.other.shape[-len(tail) :] == tail for each in read)
-
-    return _stretched(term, next(filter(is_inherited, range(1, term.ndim)), term.ndim))
 
 
 def warn(problem: str) -> None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from netbrew.net.eager._operation import run
+from netbrew.net.eager._probes import Probe
 from netbrew.net.eager._recording import warn
 from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Holder, Term, literal, number
+from netbrew.ops.kit import Spec
 from netbrew.proto import data_type_of
 
 
@@ -25,16 +27,24 @@ def floor_quotient(x: Term, y: Term) -> Term:
     return run("Sub", quotient, run("Cast", is_above, to=data_type_of(x.dtype)))
 
 
+def _probes() -> Iterable[Probe]:
+    return trace.probes if (trace := current.mode.trace) else ()
+
+
+def _combined(function: Callable[..., int], *sizes: Size) -> dict[Probe, int]:
+    return {probe: function(*(size.at(probe) for size in sizes)) for probe in _probes()}
+
+
 def _in_the_net(op_type: str, function: Callable[[int, int], int], reflected: bool = False) -> Callable[..., Any]:
     def method(self: Size, other: Any) -> Any:
         if not current.mode.trace or not isinstance(other, Size | int | np.integer):
             return _in_python(function, reflected)(self, other)
         a, b = (Size.of(other), self) if reflected else (self, Size.of(other))
-        divisor = (b.other or 1) if op_type == "Div" else b.other
-        values = function(a.now, b.now), function(a.other, divisor)
+        values = _combined(lambda x, y: function(x, y or 1) if op_type == "Div" else function(x, y), a, b)
         is_natural = op_type != "Sub" and a.is_natural and b.is_natural
         compute = floor_quotient if op_type == "Div" and not is_natural else functools.partial(run, op_type)
-        return Size(lambda: compute(a.term, b.term), *values, is_natural)
+        result = function(a.now, b.now)
+        return Size(lambda: compute(a.term, b.term), result, values, is_natural, a.is_guessed or b.is_guessed)
 
     return method
 
@@ -50,18 +60,28 @@ def _in_python(function: Callable[[Any, Any], Any], reflected: bool = False) -> 
 
 
 class Size:
-    """An int that the net computes. `now` is its value for the example, and `other` for a batch of another size.
+    """An int that the net computes. `now` is its value for the example, and `others` has those for other batches.
 
     It isn't a subclass of int, since Python would then read it in `range(size)` with no chance of a warning.
     """
 
     __array_priority__ = 1  # NumPy's numbers leave the arithmetic to it
 
-    def __init__(self, compute: Callable[[], Term], now: int, other: int, is_natural: bool = True) -> None:
+    def __init__(
+        self,
+        compute: Callable[[], Term],
+        now: int,
+        others: dict[Probe, int],
+        is_natural: bool = True,
+        is_guessed: bool = False,
+        source: tuple[Term, int] | None = None,
+    ) -> None:
         self._compute = compute
         self.now = now
-        self.other = other
+        self.others = others
         self.is_natural = is_natural  # it can't be negative, whatever the batch
+        self.is_guessed = is_guessed  # it follows from data, which the other batches don't have
+        self._source = source or object()  # the tensor and the axis
 
     @functools.cached_property
     def term(self) -> Term:
@@ -73,10 +93,19 @@ class Size:
         if isinstance(size, Size):
             return size
         whole = operator.index(size)
-        return Size(lambda: literal([whole]), whole, whole, whole >= 0)
+        return Size(lambda: literal([whole]), whole, {}, whole >= 0)
+
+    def at(self, probe: Probe) -> int:
+        return self.others.get(probe, self.now)
+
+    def is_same(self, other: object) -> bool:
+        """Whether it is a Size that equals this one whatever the batch."""
+        if not isinstance(other, Size) or self.is_guessed or other.is_guessed:
+            return isinstance(other, Size) and self._source == other._source
+        return self.now == other.now and all(self.at(probe) == other.at(probe) for probe in _probes())
 
     def __index__(self) -> int:
-        if current.mode.trace and self.now != self.other:
+        if current.mode.trace and not self.is_same(Size.of(self.now)):
             warn(f"a size that depends on the batch is read into Python, so the net will always take it as {self.now}")
         return self.now
 
@@ -87,8 +116,7 @@ class Size:
         return bool(int(self))
 
     def __eq__(self, other: object) -> bool:
-        is_same = isinstance(other, Size) and (self.now, self.other) == (other.now, other.other)
-        return is_same or _in_python(operator.eq)(self, other)
+        return self.is_same(other) or _in_python(operator.eq)(self, other)
 
     def __hash__(self) -> int:
         return hash(self.now)
@@ -114,10 +142,17 @@ class Size:
 
 def shape_of(term: Term) -> tuple[Any, ...]:
     """Ints, and in a trace a Size for each axis that depends on the batch."""
-    if not (trace := current.mode.trace) or (other := trace.symbol(term).other.shape) == term.shape:
+    if not (trace := current.mode.trace):
         return term.shape
-    sizes = enumerate(itertools.zip_longest(term.shape, other[: term.ndim], fillvalue=-1))
-    return tuple(a if a == b else Size(functools.partial(run, "Shape", term, axes=[at]), a, b) for at, (a, b) in sizes)
+    probed = trace.symbol(term).probed
+
+    def size_along(axis: int, size: int) -> int | Size:
+        others = {probe: (*probed.at(probe).shape[axis:], -1)[0] for probe in trace.probes}  # the rank may differ too
+        if all(other == size for other in others.values()):
+            return size
+        return Size(lambda: run("Shape", term, axes=[axis]), size, others, True, probed.is_guessed, (term, axis))
+
+    return tuple(itertools.starmap(size_along, enumerate(term.shape)))
 
 
 def now(size: Any) -> int:
@@ -129,9 +164,14 @@ def if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then if a < b else otherwise`, with no warning. It also stands in for Min and Max: Caffe2's take only floats."""
     if not any_traced([a, b]):
         return then if a < b else otherwise
-    a, b, then, otherwise = map(Size.of, (a, b, then, otherwise))
-    values = then.now if a.now < b.now else otherwise.now, then.other if a.other < b.other else otherwise.other
-    return Size(lambda: run("Where", run("LT", a.term, b.term), then.term, otherwise.term), *values, is_natural=False)
+    a, b, then, otherwise = sizes = [Size.of(size) for size in (a, b, then, otherwise)]
+    return Size(
+        lambda: run("Where", run("LT", a.term, b.term), then.term, otherwise.term),
+        if_less(*map(now, sizes)),
+        _combined(if_less, *sizes),
+        is_natural=False,
+        is_guessed=any(size.is_guessed for size in sizes),
+    )
 
 
 def scalar_of(size: Any) -> Term:
@@ -150,5 +190,6 @@ def vector_of(sizes: Sequence[Any]) -> Term:
     parts = [Size.of(size) for size in sizes]
     joined = parts[0].term if len(parts) == 1 else run("Concat", *(part.term for part in parts), axis=0)
     if trace := current.mode.trace:
-        trace.symbol(joined).other.value = np.array([part.other for part in parts], np.int64)
+        specs = {probe: Spec.of(np.array([part.at(probe) for part in parts], np.int64)) for probe in trace.probes}
+        trace.symbol(joined).probed.others.update(specs)
     return joined

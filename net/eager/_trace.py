@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from netbrew.net.eager._module import Module, introduce
+from netbrew.net.eager._probes import Probes
 from netbrew.net.eager._recording import Recording
 from netbrew.net.eager._state import switched
 from netbrew.net.eager._tensor import wrap
@@ -43,8 +44,8 @@ def record(
 ) -> Written:
     """Trace the function. The tensors that it reads are named as `owners` know them."""
     _require_names(len(examples), inputs, outputs)
-    recording = Recording()
     terms = [Term(term_of(example).value) for example in examples]
+    recording = Recording(Probes(terms))
     for term, name in zip(terms, inputs, strict=True):
         recording.add_input(term, name)
     for owner in owners:

@@ -74,7 +74,7 @@ class Written:
         if symbol in self._unclaimed:
             self._unclaimed.remove(symbol)
             return symbol
-        copy = Symbol(symbol.term, symbol.other, f"{symbol.wish or 'constant'}_copy")
+        copy = Symbol(symbol.term, symbol.probed, f"{symbol.wish or 'constant'}_copy")
         self.steps.append(Step(operation_for("Copy", [symbol.term], {}), [symbol], [copy], sites.current()))
         return copy
 

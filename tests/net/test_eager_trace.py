@@ -1,5 +1,6 @@
 """Tracing, training what was traced, and nets as modules."""
 
+import contextlib
 import copy
 import functools
 import sys
@@ -117,6 +118,55 @@ def test_a_slice_of_the_batch_is_pythons_at_any_size(step):
     for size in 0, 1, 5:
         for got, want in zip(predictor.run([x := IMAGES[:size, 0, 0]]), slices(x), strict=True):
             close(got, want)
+
+
+ALIKE_AT_MANY_LENGTHS = [
+    lambda x: x[:4].shape[0],
+    lambda x: x[-3:].shape[0],
+    lambda x: x[::100].shape[0],
+    lambda x: x[60:].shape[0],
+    lambda x: x.shape[0] // 100,
+    lambda x: x.shape[0] - x.shape[0] // 6 * 6,
+    lambda x: x[x.shape[0] // 2 * 2 :].shape[0],
+    lambda x: x.reshape(-1, 4)[:2].shape[0],
+    lambda x: x[x > 0][:2].shape[0],
+]
+
+
+@pytest.mark.parametrize("size_of", ALIKE_AT_MANY_LENGTHS)
+def test_a_size_that_seldom_changes_is_still_worked_out_or_warned_of(size_of):
+    predictor = workspace.Predictor(*eager.trace(lambda x: x.sum() * 0 + size_of(x), np.ones((8, 1), np.float32)))
+    found = set()
+    for x in (np.ones((length, 1), np.float32) for length in (1, 2, 4, 8, 9, 56, 100, 333)):
+        with contextlib.suppress(ValueError):  # NumPy can't reshape it
+            found.add(expected := size_of(x))
+            assert predictor.run([x])[0] == expected
+    assert len(found) > 1
+    with pytest.warns(eager.TraceWarning, match="test_eager_trace.py"):
+        eager.trace(lambda x: x * int(size_of(x)), np.ones((8, 1), np.float32))
+
+
+@pytest.mark.parametrize(
+    "pick", [lambda x, y: (x, y), lambda x, y: (x[x > 0], y[y > 0]), lambda x, y: (x, x[: x.shape[0] // 2 * 2])]
+)
+def test_sizes_that_are_equal_by_chance_are_kept_apart(pick):
+    examples = np.ones((2, 2), np.float32)
+    with pytest.warns(eager.TraceWarning):
+        eager.trace(lambda x, y: x if len({each.shape[0] for each in pick(x, y)}) == 1 else y, *examples)
+
+
+def test_a_reshape_takes_the_size_that_it_was_given():
+    nets = eager.trace(lambda x, y: x.reshape(y.shape[0], -1), *np.ones((2, 2, 6), np.float32))
+    assert predict(nets, np.ones((2, 6), np.float32), np.ones((3, 6), np.float32))[0].shape == (3, 4)
+
+
+def test_sizes_that_are_fixed_or_tied_give_no_warning():
+    def function(x, y):
+        total, picked = x + y, x[x > 0]
+        assert total.shape == x.shape == y.shape and picked.shape == picked.shape
+        return total[:1] / len(total[:1]) / int(x.size // x.shape[0])
+
+    close(predict(eager.trace(function, IMAGES, IMAGES), IMAGES[:3], IMAGES[:3])[0], IMAGES[:1] / 16)
 
 
 def test_a_dict_names_the_outputs_and_an_input_may_be_unused_or_indexed():
