@@ -150,7 +150,8 @@ class _BackwardPass:
     def _sum(self, value: Value, parts: list[_Gradient]) -> _Gradient:
         g = self._builder(value.producer or next((node for node in value.readers if node.outputs), None))
         if all(isinstance(part, Slices) for part in parts):
-            return Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in zip(*parts, strict=True)))
+            indices, rows = zip(*parts, strict=True)
+            return Slices(g.ConcatIndices(*indices), g.ConcatRows(value, *rows))
         total: Value = g.Sum(*(g.dense(part, value) for part in parts))
         return total
 
