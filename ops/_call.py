@@ -9,16 +9,19 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from netbrew.ops import _arguments
 from netbrew.ops._errors import ArgumentWarning, GradientError, NetError, OperatorError, ShapeError, did_you_mean
 from netbrew.ops._frames import user_frame
-from netbrew.ops._gradient import Backward, GradientOp, Ref, Slices
+from netbrew.ops._gradient import ZERO_FOR_INTEGERS, Backward, GradientOp, Ref, Slices
 from netbrew.ops._native.memory import require_fit
 from netbrew.ops._operator import find_operator
 from netbrew.ops._slots import Slots, call_by_name, parameters
 from netbrew.ops._spec import QUANTIZED, STRING, DType, Spec, Types, is_among, type_name
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor, layout_matters
+from netbrew.ops.vector import moves
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.limits import MAX_RANK
 
@@ -43,6 +46,7 @@ class Call:
         outputs = operator.outputs
         self.output_slots = Slots.parse(outputs if isinstance(outputs, str) else call_by_name(outputs, self._named))
         self.output_slots.require(len(self.outputs), "output")
+        self._zero_for_integers = op_def.is_gradient_op and ZERO_FOR_INTEGERS in given
         if not op_def.is_gradient_op:  # those inherit arguments that they have no use for
             self._warn_unknown(given)
 
@@ -67,6 +71,8 @@ class Call:
     def check_types(self, inputs: Sequence[Spec]) -> list[Spec]:
         """Refuse element types that the operator doesn't take. Returns the specs, labelled for messages."""
         labelled = self._labelled(inputs, self.operator.inputs, self.inputs)
+        for index in self._refused_integers(inputs):
+            labelled[index].dtype = np.dtype(np.float32)
         for members, allowed in self.type_groups:
             _check_group([labelled[index] for index in members], allowed)
         return labelled
@@ -118,7 +124,10 @@ class Call:
         for tensor in outputs:
             require_fit(tensor.nbytes, tensor)
         named = self._named | operator.inputs.bind(inputs) | self.output_slots.bind(outputs) | more
-        if operator.lower:
+        if self._refused_integers(inputs):
+            for tensor in outputs:
+                moves.fill(steps, tensor, 0)
+        elif operator.lower:
             call_by_name(operator.lower, named, steps)
         elif operator.kernel:
             if missing := operator.kernel.parameters.keys() - named.keys():
@@ -171,6 +180,19 @@ class Call:
         results = g.emit(rule.type or f"{self.operator.name}Gradient", *reads, outputs=len(writes), inherit=True)
         found = dict(zip(writes, _as_list(results), strict=True))
         return [found.get(index) for index in range(count)]
+
+    def _refused_integers(self, inputs: Sequence[Spec]) -> list[int]:
+        """The inputs that count as floats, since they only show that this is the gradient of integers."""
+        if not self._zero_for_integers:
+            return []
+        indices, is_refused = set[int](), False
+        for members, allowed in self.type_groups:
+            given = {inputs[index].dtype for index in members}
+            if np.dtype(np.float32) not in allowed:
+                indices.update(members)
+            elif any(dtype.kind in "biu" for dtype in given):
+                is_refused |= len(given) > 1 or not given.issubset(allowed)
+        return [index for index in range(len(inputs)) if is_refused and index not in indices]
 
     def _order(self) -> str:
         holders = (value for value in self.arguments.values() if hasattr(value, "order"))

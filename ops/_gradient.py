@@ -11,6 +11,9 @@ from netbrew.proto.arguments import make_argument
 
 Ref: TypeAlias = Any  # a tensor of the graph that is being differentiated, to be passed on and nothing else
 
+ZERO_FOR_INTEGERS = "zero_for_integers"
+"""An argument of any gradient operator: for integers or bools that it can't take, it gives zeros and not an error."""
+
 
 class Slices(NamedTuple):
     """A sparse gradient: `values` belong to the rows `indices`, and add up where a row repeats."""

@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from netbrew.ops import GradientError, NetError
+from netbrew.ops._gradient import ZERO_FOR_INTEGERS
 from netbrew.ops._machine import Call, did_you_mean
 from netbrew.ops.kit import Backward, Nesting, Slices
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites
+from netbrew.transforms._arguments import Arguments
 from netbrew.transforms._flow import growing
 from netbrew.transforms._graph import Graph
 from netbrew.transforms._nested import Findings, every_name, nesting_of
@@ -71,6 +73,11 @@ def _differentiate_nested(graph: Graph, seeds: Mapping[str, str], findings: Find
     return {name: str(gradient) for name, gradient in found.items() if name in graph.inputs}
 
 
+def _takes_any_number(call: Call) -> bool:
+    """Whether some of its inputs may be floats or integers alike."""
+    return any({"f", "i"} <= {dtype.kind for dtype in allowed} for _, allowed in call.type_groups)
+
+
 class _BackwardPass:
     """New values start with no name, and get one when it is known whose gradient they are."""
 
@@ -80,6 +87,8 @@ class _BackwardPass:
         self._nested: list[NestedGradient] = []
         self._parts: defaultdict[Value, list[_Gradient]] = defaultdict(list)  # one from each reader
         self._found: dict[str, _Gradient] = {}
+        # A net doesn't tell its inputs' types, so the gradient of a Cast may turn out to flow into integers.
+        self._floats: set[Value] = set()  # those whose gradient came another way
         self._scratch_names: dict[Value, str] = {}  # for each new value, in case it turns out to be nobody's gradient
         self._name = functools.cache(graph.fresh)  # the versions of a blob share one name for their gradients
 
@@ -95,6 +104,7 @@ class _BackwardPass:
         else:
             gradient = Slices(*map(graph.value, given)) if isinstance(given, tuple) else graph.value(given)
         self._parts[value].append(gradient)
+        self._floats.add(value)
 
     def differentiate(self, node: Node) -> None:
         if not any(value in self._parts for value in node.writes):
@@ -106,10 +116,13 @@ class _BackwardPass:
         gradients = [self._total(value) if value in self._parts else None for value in node.outputs]
         for name in {value.name for value in node.inputs} & {value.name for value in node.outputs}:
             self._found.pop(name, None)  # written in place: the name's gradient is the input's, or none
-        results = call.differentiate(self._builder(node), node.inputs, node.outputs, gradients)
+        is_doubtful = self._floats.isdisjoint(node.outputs) and _takes_any_number(call)
+        results = call.differentiate(self._builder(node, is_doubtful), node.inputs, node.outputs, gradients)
         for value, gradient in zip(node.inputs, results, strict=True):
             if gradient is not None:
                 self._parts[value].append(gradient)
+        if not is_doubtful and node.type != "Cast":
+            self._floats.update(node.inputs)
 
     def _differentiate_nested(self, node: Node, nesting: Nesting) -> None:
         g = self._builder(node)
@@ -117,6 +130,7 @@ class _BackwardPass:
         self._nested.append(NestedGradient(node, nesting, _differentiate_nested, self._findings[node.index]))
         for value, gradient in self._nested[-1].emit(g, given).items():
             self._parts[value].append(gradient)
+            self._floats.add(value)
 
     def finish(self, dense: bool) -> dict[str, _Gradient]:
         """Total the gradients of the leaves, name what is left, and return the gradients by blob name."""
@@ -148,7 +162,8 @@ class _BackwardPass:
         return total
 
     def _sum(self, value: Value, parts: list[_Gradient]) -> _Gradient:
-        g = self._builder(value.producer or next((node for node in value.readers if node.outputs), None))
+        neighbour = value.producer or next((node for node in value.readers if node.outputs), None)
+        g = self._builder(neighbour, is_doubtful=value not in self._floats)
         if all(isinstance(part, Slices) for part in parts):
             indices, rows = zip(*parts, strict=True)
             return Slices(g.ConcatIndices(*indices), g.ConcatRows(value, *rows))
@@ -181,11 +196,13 @@ class _BackwardPass:
         elif not gradient.name:
             gradient.name = self._name(name)
 
-    def _builder(self, forward: Node | None) -> Backward:
-        """Operators added through it have the forward operator's device and site."""
+    def _builder(self, forward: Node | None, is_doubtful: bool = False) -> Backward:
+        """Operators added through it have the forward operator's device and site. Doubtful ones may get integers."""
         site, stem = (forward.site, forward.writes[0].name) if forward else (None, "")
 
         def add(op_def: caffe2_pb2.OperatorDef, inputs: Sequence[Value], outputs: int) -> list[Value]:
+            if is_doubtful:
+                Arguments(op_def).update({ZERO_FOR_INTEGERS: 1})
             node = self._graph.append(op_def, inputs, [""] * outputs, site)
             self._scratch_names.update(dict.fromkeys(node.outputs, f"{stem}_grad_temp"))
             return list(node.outputs)

@@ -1,5 +1,7 @@
 """What every operator must do, checked on the samples that stand beside its definition."""
 
+import itertools
+
 import numpy as np
 import pytest
 from samples import OPERATORS, SAMPLED, SECOND_ORDER, assert_same, calls, deeper, each_operator, gradient_case
@@ -9,6 +11,7 @@ from netbrew.net.gradient_checker._runs import is_float, run
 from netbrew.ops._machine import Call, spec_of
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto import caffe2_pb2, make_argument
+from netbrew.transforms.autodiff import add_gradients
 
 
 def test_every_operator_is_documented_and_sampled():
@@ -105,6 +108,27 @@ def test_gradients_of_first_and_second_order(operator):
             case.check()
             if second := case.deeper() if operator.name in SECOND_ORDER else deeper(case):
                 second.check()
+
+
+@each_operator
+def test_the_gradient_of_a_cast_may_flow_into_it_as_integers(operator):
+    """The Cast runs twice, so that two such gradients are added."""
+    for (op, inputs, _), dtype in itertools.product(calls(operator), (np.int64, np.uint8, bool)):
+        if not gradient_case(op, inputs):
+            continue
+        whole = [np.asarray(abs(x) < 0.5, dtype) if is_float(x) else x for x in inputs]
+        specs = {name: ops.Spec.of(x) for name, x in zip(op.input, whole, strict=True)}
+        try:
+            Call(op).infer(list(specs.values()))
+        except ops.NetError:  # it takes only floats
+            continue
+        net = caffe2_pb2.NetDef(op=[op])
+        for name in "a", "b":
+            net.op.add(type="Cast", input=op.output[:1], output=[name])
+        found = add_gradients(net, {"a": None, "b": None})
+        for each in net.op:
+            specs.update(zip(each.output, Call(each).infer([specs[name] for name in each.input]), strict=False))
+        assert all(specs[g].shape == specs[name].shape for name, g in found.items() if isinstance(g, str))
 
 
 def test_operators_of_second_order_have_a_gradient():

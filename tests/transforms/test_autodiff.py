@@ -149,6 +149,32 @@ def test_sparse_indices_outlast_a_reused_name():
     assert workspace.FetchBlob(found["table"].indices).tolist() == [2, 1]
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_a_mean_over_a_mask_that_is_counted_before_its_cast(dtype):
+    net, mask = core.Net("masked"), np.array([[1, 1, 0, 0], [1, 1, 1, 1]], dtype)
+    total = net.ReduceSum(net.Mul(["x", net.Cast("mask", "weights")]), axes=[1])
+    found = gradients(
+        net, [net.Div([total, net.Cast(net.ReduceSum("mask", axes=[1]))])], x=np.eye(2, 4).tolist(), mask=mask
+    )
+    assert found["x"] == [[0.5, 0.5, 0, 0], [0.25] * 4]
+    by_hand = (np.eye(2, 4) - [[0.5], [0.25]]) / [[2], [4]]
+    np.testing.assert_array_equal(found["mask"], by_hand if dtype is np.float32 else 0)
+
+
+def test_only_gradients_that_may_get_integers_are_marked():
+    net = core.Net("marked")
+    y = net.Cast(net.Transpose(net.Relu(net.Transpose("x"))), to=core.DataType.DOUBLE)
+    net.AddGradientOperators([net.Transpose(y)])
+    marked = [op.type for op in net.Proto().op if any(arg.name == "zero_for_integers" for arg in op.arg)]
+    assert marked == ["Transpose"]
+
+
+def test_a_seed_of_integers_is_still_refused():
+    net = core.Net("whole_seed")
+    with pytest.raises(ops.ShapeError, match="int64"):
+        gradients(net, {net.ReduceSum("x", "y"): "dy"}, x=[1, 2], dy=np.array([1]))
+
+
 def test_a_gradient_of_a_gradient():
     net = core.Net("twice")
     first = net.AddGradientOperators([net.Mul([net.Sqr("x", "square"), "x"], "cube")])["x"]
