@@ -14,9 +14,16 @@ from netbrew.proto import caffe2_pb2, quantization_of
 OPERATORS = [ops.find_operator(name) for name in ops.operator_names()]
 SAMPLED = [operator for operator in OPERATORS if operator.samples]
 # None of these may fall back on saying that it is first-order only.
-TWICE = ("dense", "conv", "elementwise", "activation", "reduce", "shape")
-SECOND_ORDER = {operator.name for name, family in families().items() if name in TWICE for operator in family} - {"Free"}
-SECOND_ORDER |= {"SoftmaxWithLoss", "SpatialSoftmaxWithLoss", "LabelCrossEntropy", "CrossEntropy", "AveragedLoss"}
+TWICE = ("dense", "conv", "elementwise", "activation", "reduce", "shape", "loss", "norm")
+SECOND_ORDER = {operator.name for name, family in families().items() if name in TWICE for operator in family}
+SECOND_ORDER -= {
+    "Accuracy",
+    "Free",
+    "LRN",
+    "NormalizeL1",
+    "SpatialBN",
+}  # test_norm.py has SpatialBN, but for num_batches
+SECOND_ORDER |= {"ConcatRows", "PackSegments", "ScatterAssign", "UnpackSegments"}
 each_operator = pytest.mark.parametrize("operator", SAMPLED, ids=lambda operator: operator.name)
 
 

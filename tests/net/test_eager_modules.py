@@ -191,3 +191,26 @@ def test_another_thread_never_sees_half_a_step():
     spreads = [np.ptp(np.asarray(w)) for _ in range(200)]
     stepping.join()
     assert not any(spreads) and w[-1].item() == -200
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_gradient_penalty_through_the_normalising_layers(training):
+    model = eager.Sequential(eager.Conv(2, 3, 2), eager.BatchNorm(3), ops.Tanh, eager.LayerNorm(2), ops.Sigmoid)
+    model = model.train() if training else model.eval()
+    rng = np.random.default_rng(0)
+    model[3].epsilon, images = 0.1, rng.standard_normal((4, 2, 3, 3), np.float32)
+
+    def penalty():
+        x = Tensor(images, True)
+        return (eager.grad((model(x) ** 2).sum(), [x], create_graph=True)[0] ** 2).sum()
+
+    for parameter in model.parameters():
+        parameter.set_data(rng.uniform(0.5, 1.5, parameter.shape).astype(np.float32) * 0.4)
+    penalty().backward()
+    for name, parameter in model.named_parameters().items():
+        start, step, ends = parameter.numpy(), 3e-3 * rng.standard_normal(parameter.shape, np.float32), []
+        for value in start + step, start - step, start:
+            parameter.set_data(value)
+            ends.append(penalty().item())
+        predicted = (parameter.grad.numpy() * step).sum()
+        assert predicted == pytest.approx((ends[0] - ends[1]) / 2, rel=0.02, abs=1e-5 * ends[2]), name

@@ -1,7 +1,10 @@
-"""Losses that hold derivatives train."""
+"""Losses that hold derivatives train, and normalisations take a third derivative."""
 
 import numpy as np
+import pytest
+from samples import calls, gradient_case
 
+from netbrew import ops
 from netbrew.net import brew, optimizer, workspace
 from netbrew.net.model_helper import ModelHelper
 
@@ -58,3 +61,16 @@ def test_a_physics_informed_loss_solves_its_equation():
         given=np.float32([[0], [1]]),
     )
     np.testing.assert_allclose(workspace.FetchBlob(u), np.sin(x), atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["GroupNorm", "InstanceNorm", "LayerNorm", "Normalize", "RMSNorm", "SpatialBN"])
+def test_a_normalisation_matches_finite_differences_to_the_third_order(name):
+    """Saved statistics are constants, so a rule that read them would be right only to the second."""
+    for op, inputs, sample in calls(ops.find_operator(name)):
+        case = gradient_case(op, inputs, in_float64=True)
+        if "num_batches" in sample.arguments:
+            with pytest.raises(ops.GradientError, match="first-order gradients only when num_batches"):
+                case.deeper()
+        else:
+            (second := case.deeper()).check()
+            second.deeper().check()

@@ -165,7 +165,11 @@ def MakeTwoClass(X: Spec) -> Spec:
     return X.like((*X.shape, 2))
 
 
-@operator(outputs="dX", kernel=_two_classes_gradient)
+@operator(
+    outputs="dX",
+    kernel=_two_classes_gradient,
+    gradient=lambda g, ddX: g.Concat(g.Negative(ddX), ddX, axis=-1, add_axis=1, outputs=2)[0],
+)
 def MakeTwoClassGradient(dY: Spec) -> Spec:
     """The gradient of MakeTwoClass."""
     dY.require_shape((*dY.shape[:-1], 2))

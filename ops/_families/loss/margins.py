@@ -4,7 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from netbrew.ops.kit import FLOATS, INDICES, Flat, Refused, Sample, Spec, gradient_operator, kernel, operator
+from netbrew.ops.kit import (
+    FLOATS,
+    INDICES,
+    Backward,
+    Flat,
+    Ref,
+    Refused,
+    Sample,
+    Spec,
+    gradient_operator,
+    kernel,
+    operator,
+)
 from netbrew.ops.vector.simd import LANES, convert, load, maximum, store, where
 
 _SIGNS = np.resize(np.array([1, -1, -1], np.int32), 19)
@@ -48,7 +60,10 @@ def MarginRankingCriterion(X1: Spec, X2: Spec, Y: Spec, *, margin: float = 1.0) 
     return X1.like()
 
 
-gradient_operator(MarginRankingCriterion, "X1 X2 Y dloss", "dX1 dX2", kernel=_ranking_gradient)
+@gradient_operator(MarginRankingCriterion, "X1 X2 Y dloss", "dX1 dX2", kernel=_ranking_gradient).differentiate
+def _(g: Backward, X1: Ref, X2: Ref, Y: Ref, ddX1: Ref, ddX2: Ref) -> list[Ref]:
+    lead = g.Sub(ddX1, g.ResizeLike(ddX2, X1))
+    return [None, None, None, g.MarginRankingCriterionGradient(X1, X2, Y, lead, outputs=2, inherit=True)[0]]
 
 
 @kernel(split="loss")
@@ -78,4 +93,6 @@ def CosineEmbeddingCriterion(S: Spec, Y: Spec, *, margin: float = 0.0) -> Spec:
     return S.like()
 
 
-gradient_operator(CosineEmbeddingCriterion, "S Y dloss", "dS", kernel=_embedding_gradient)
+@gradient_operator(CosineEmbeddingCriterion, "S Y dloss", "dS", kernel=_embedding_gradient).differentiate
+def _(g: Backward, S: Ref, Y: Ref, ddS: Ref) -> list[Ref]:
+    return [None, None, g.CosineEmbeddingCriterionGradient(S, Y, ddS, inherit=True)]

@@ -7,8 +7,10 @@ import numpy as np
 from netbrew.ops._families.reduce.statistics import MEAN
 from netbrew.ops.kit import (
     Array,
+    Backward,
     Flat,
     OperatorError,
+    Ref,
     Refused,
     Sample,
     Shape,
@@ -131,5 +133,24 @@ def WeightedSigmoidCrossEntropyWithLogits(logits: Spec, targets: Spec, weights: 
     return same_shape(logits, targets, weights).like(logits.shape[:-1])
 
 
-gradient_operator(SigmoidCrossEntropyWithLogits, "dY logits targets", "dlogits", lower=_lower_gradient)
-gradient_operator(WeightedSigmoidCrossEntropyWithLogits, "dY logits targets weights", "dlogits", lower=_lower_gradient)
+def _second_order(
+    g: Backward,
+    dY: Ref,
+    logits: Ref,
+    targets: Ref,
+    ddlogits: Ref,
+    weights: Ref = None,
+    log_D_trick: bool = False,
+    unjoined_lr_loss: bool = False,
+) -> tuple[Ref, Ref]:
+    slopes = g.emit(g.forward.type, g.filled(dY, 1), logits, targets, weights, inherit=True)
+    of_dy = g.ReduceBackSum(g.ExpandDims(g.Mul(ddlogits, slopes), dims=[0]))  # a scalar has no axis to sum
+    shares = g.emit(g.forward.type, dY, g.filled(logits, 0), g.filled(logits, -0.5), weights)  # where the slope is 1
+    if log_D_trick or unjoined_lr_loss:
+        misses = g.Sub(g.filled(targets, 1), targets)
+        shares = g.Mul(shares, g.Sub(targets, misses) if log_D_trick else misses)
+    return g.ResizeLike(of_dy, dY), g.SigmoidGradient(g.Sigmoid(logits), g.Mul(ddlogits, shares))
+
+
+for _loss, _more in (SigmoidCrossEntropyWithLogits, ""), (WeightedSigmoidCrossEntropyWithLogits, "weights"):
+    gradient_operator(_loss, f"dY logits targets {_more}", "dlogits", lower=_lower_gradient, gradient=_second_order)

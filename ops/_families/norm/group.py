@@ -5,10 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from netbrew.ops._families.norm import channels
+from netbrew.ops._families.norm._second_order import View, with_own_statistics
 from netbrew.ops._families.norm.channels import Layout, Order, along_channels, channel_count
 from netbrew.ops.kit import (
     Array,
+    Backward,
     OperatorError,
+    Ref,
     Refused,
     Sample,
     ShapeError,
@@ -132,12 +135,30 @@ def InstanceNorm(X: Spec, scale: Spec, bias: Spec, *, epsilon: float = 1e-5, ord
     return _outputs(X, channel_count(X, order, scale, bias), epsilon)
 
 
+def _second_order(
+    g: Backward,
+    X: Ref,
+    scale: Ref,
+    dY: Ref,
+    ddX: Ref,
+    ddscale: Ref,
+    ddbias: Ref,
+    epsilon: float,
+    order: Order,
+    group: int | None = None,
+) -> list[Ref]:
+    view = View.of_channels(g, scale, order, group)
+    of_x, of_scale, of_dy = with_own_statistics(view, X, scale, dY, (ddX, ddscale, ddbias), epsilon)
+    return [of_dy, of_x, of_scale] if group else [of_x, of_scale, None, of_dy]  # as each reads them
+
+
 for _forward_operator, _reads in (GroupNorm, "dY X scale bias"), (InstanceNorm, "X scale bias dY"):
     gradient_operator(
         _forward_operator,
         f"{_reads} mean? inv_std?",
         "dX dscale dbias",
         lower=_backward,
+        gradient=_second_order,
         images="X dY dX",
         inplace={"dX": "dY"},
     )

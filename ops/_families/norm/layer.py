@@ -6,13 +6,16 @@ import math
 
 import numpy as np
 
+from netbrew.ops._families.norm._second_order import View, with_own_statistics
 from netbrew.ops._families.reduce.axes import sum_to
 from netbrew.ops.kit import (
     Array,
+    Backward,
     Double,
     Flat,
     GradientOp,
     OperatorError,
+    Ref,
     Refused,
     Rows,
     Sample,
@@ -102,14 +105,38 @@ def _(
     steps.run(_normalize_rows, _matrix(X, axis), gamma, beta, Y, mean, std, epsilon, cost=4 * X.size)
 
 
-@operator(outputs="dX dgamma? dbeta?", inplace={"dX": "dY"}, ignores="epsilon elementwise_affine")
+@operator(outputs="dX dgamma? dbeta?", inplace={"dX": "dY"}, ignores="elementwise_affine")
 def LayerNormGradient(
-    dY: Spec, Y: Spec, mean: Spec, std: Spec, X: Spec, gamma: Spec | None = None, *, axis: int = 1
+    dY: Spec,
+    Y: Spec,
+    mean: Spec,
+    std: Spec,
+    X: Spec,
+    gamma: Spec | None = None,
+    *,
+    axis: int = 1,
+    epsilon: float = 1e-5,
 ) -> list[Spec]:
     """The gradient of LayerNorm."""
     for statistic in mean, std:
         statistic.require_size(math.prod(_rows(X, axis, gamma)), f"to match the rows of {X}")
     return [same_shape(X, dY), *([gamma.like()] * 2 if gamma else [])]
+
+
+@LayerNormGradient.differentiate
+def _(
+    g: Backward,
+    dY: Ref,
+    X: Ref,
+    gamma: Ref,
+    axis: int,
+    epsilon: float,
+    ddX: Ref,
+    ddgamma: Ref = None,
+    ddbeta: Ref = None,
+) -> list[Ref]:
+    of_x, of_gamma, of_dy = with_own_statistics(View.of_rows(g, axis), X, gamma, dY, (ddX, ddgamma, ddbeta), epsilon)
+    return [of_dy, None, None, None, of_x, of_gamma]
 
 
 @operator(
@@ -145,11 +172,20 @@ def _(steps: Steps, X: Tensor, gamma: Tensor, beta: Tensor, Y: Tensor, inv_rms: 
     steps.run(_normalize_rows, _matrix(X, axis), gamma, beta, Y, None, inv_rms, eps, cost=4 * X.size)
 
 
-@operator(outputs="dX dgamma dbeta", inplace={"dX": "dY"}, ignores="eps")
-def RMSNormGradient(dY: Spec, X: Spec, gamma: Spec, inv_rms: Spec, *, axis: int = 1) -> list[Spec]:
+@operator(outputs="dX dgamma dbeta", inplace={"dX": "dY"})
+def RMSNormGradient(dY: Spec, X: Spec, gamma: Spec, inv_rms: Spec, *, axis: int = 1, eps: float = 0.0) -> list[Spec]:
     """The gradient of RMSNorm."""
     inv_rms.require_size(math.prod(_rows(X, axis, gamma)), f"to match the rows of {X}")
     return [same_shape(X, dY), gamma.like(), gamma.like()]
+
+
+@RMSNormGradient.differentiate
+def _(
+    g: Backward, dY: Ref, X: Ref, gamma: Ref, axis: int, eps: float, ddX: Ref, ddgamma: Ref, ddbeta: Ref
+) -> list[Ref]:
+    view, given = View.of_rows(g, axis), (ddX, ddgamma, ddbeta)
+    of_x, of_gamma, of_dy = with_own_statistics(view, X, gamma, dY, given, eps, centred=False)
+    return [of_dy, of_x, of_gamma]
 
 
 @LayerNormGradient.lowering

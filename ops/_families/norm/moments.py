@@ -11,6 +11,8 @@ from netbrew.ops._families.reduce.along import kept_shape, reduced
 from netbrew.ops._families.reduce.statistics import MEAN, SQUARES
 from netbrew.ops.kit import (
     Array,
+    Backward,
+    Ref,
     Refused,
     Sample,
     Shape,
@@ -52,7 +54,18 @@ def _(steps: Steps, X: Tensor, mean: Tensor, variance: Tensor, axes: tuple[int, 
         _MEAN_SQUARE.lower(steps, _deviations(steps, X, mean, kept), variance, kept)
 
 
-@gradient_operator(Moments, "dmean dvariance X mean", "dX").lowering
+def _second_order(g: Backward, dvariance: Ref, X: Ref, mean: Ref, ddX: Ref) -> tuple[Ref, Ref, Ref, Ref]:
+    zeros, average = g.filled(mean, 0), g.ReduceMean(ddX, inherit=True)
+    deviations = g.Sub(X, g.ResizeLike(mean, g.ReduceMean(X, inherit=True, keepdims=True)))
+    return (
+        average,
+        g.Scale(g.ReduceMean(g.Mul(ddX, deviations), inherit=True), scale=2.0),
+        g.MomentsGradient(zeros, dvariance, ddX, zeros, inherit=True),
+        g.Scale(g.Mul(dvariance, average), scale=-2.0),
+    )
+
+
+@gradient_operator(Moments, "dmean dvariance X mean", "dX", gradient=_second_order).lowering
 def _(
     steps: Steps, dmean: Tensor, dvariance: Tensor, X: Tensor, mean: Tensor, dX: Tensor, axes: tuple[int, ...]
 ) -> None:

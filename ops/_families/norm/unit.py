@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._families.norm._second_order import Standardizing
 from netbrew.ops.kit import (
     Array,
+    Backward,
     Cube,
     Flat,
+    Ref,
     Refused,
     Sample,
     Spec,
@@ -112,5 +115,10 @@ def NormalizeL1(X: Spec, *, axis: int = -1) -> Spec:
     return X.like()
 
 
-gradient_operator(Normalize, "X dY", "dX", lower=_lower_l2, inplace={"dX": "dY"})
+def _second_order(g: Backward, X: Ref, dY: Ref, ddX: Ref, axis: int) -> tuple[Ref, Ref]:
+    unit = Standardizing(g, X, lambda v: g.ReduceSum(v, axes=[axis]), _SHORTEST**2, centred=False)
+    return unit.bend(ddX, dY), g.NormalizeGradient(X, ddX, inherit=True)
+
+
+gradient_operator(Normalize, "X dY", "dX", lower=_lower_l2, gradient=_second_order, inplace={"dX": "dY"})
 gradient_operator(NormalizeL1, "X dY", "dX", lower=_lower_l1, inplace={"dX": "dY"})

@@ -138,7 +138,11 @@ def _(lengths: Array, data: Array, max_length: int, pad_minf: bool) -> list[Arra
     return [Y, present]
 
 
-@operator(outputs="ddata", types={"lengths": INDICES, "data dY": FLOATS})
+@operator(
+    outputs="ddata",
+    types={"lengths": INDICES, "data dY": FLOATS},
+    gradient=lambda g, lengths, dddata: (None, None, g.PackSegments(lengths, dddata, inherit=True, pad_minf=None)),
+)
 def PackSegmentsGradient(lengths: Spec, data: Spec, dY: Spec) -> Spec:
     """The gradient of PackSegments. It is 0 for rows that were cut off."""
     _check_pair(lengths, data, dY)
@@ -177,7 +181,11 @@ def _(steps: Steps, lengths: Tensor, data: Tensor, Y: Tensor) -> None:
     _move(steps, lengths, Y, data, False, data.shape[1])
 
 
-@operator(outputs="ddata", types={"lengths": INDICES, "data dY": FLOATS})
+@operator(
+    outputs="ddata",
+    types={"lengths": INDICES, "data dY": FLOATS},
+    gradient=lambda g, lengths, dddata: (None, None, g.UnpackSegments(lengths, dddata, inherit=True)),
+)
 def UnpackSegmentsGradient(lengths: Spec, data: Spec, dY: Spec) -> Spec:
     """The gradient of UnpackSegments. It is 0 for the padding."""
     _check_pair(lengths, dY, data)

@@ -146,6 +146,7 @@ gradient_operator(
     writes="ddata dslices",
     types={"data slices dY": FLOATS, "indices": INDICES},
     lower=_assign_backward,
+    gradient=lambda g, indices, dddata, ddslices: (None, None, None, g.ScatterAssign(dddata, indices, ddslices)),
     inplace={"ddata": "dY"},
 )
 
