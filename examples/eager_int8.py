@@ -9,7 +9,6 @@ from sklearn.model_selection import train_test_split
 
 from netbrew import ops
 from netbrew.net import eager, pair, workspace
-from netbrew.proto import save_net
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else "build/digits_int8")
 ops.set_seed(0)
@@ -50,10 +49,7 @@ quantized = eager.quantize(model, np.split(train_x[:256], 4))
 print(f"\n{quantized.report}\n")
 print(f"int8 module:  {accuracy(quantized(test_x)):.1%}")
 
-init_net, predict_net = eager.trace(quantized, test_x[:1])
-folder.mkdir(parents=True, exist_ok=True)
-save_net(init_net, folder / "init_net.pb")
-save_net(predict_net, folder / "predict_net.pb")
+pair.save(folder, *eager.trace(quantized, test_x[:1]))
 
 (scores,) = workspace.Predictor(*pair.load(folder)).run([test_x])
 print(f"int8 files:   {accuracy(scores):.1%}, from {folder}")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netbrew import ops
-from netbrew.net import brew, core, optimizer, pair, workspace
+from netbrew.net import brew, core, eager, optimizer, pair, workspace
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.predictor import mobile_exporter
 
@@ -63,6 +63,39 @@ def test_a_training_model_is_saved_as_its_test_model(trained, tmp_path):
     assert (predict.external_input[0], list(predict.external_output)) == ("data", ["logits"])
     assert sorted(op.output[0] for op in init.op) == sorted(predict.external_input)
     np.testing.assert_allclose(workspace.Predictor(init, predict).run([X])[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_a_traced_pair_is_saved_as_it_is(as_tuple, tmp_path):
+    layer = eager.Linear(4, 3)
+    traced = eager.trace(layer, X[:1, 0, 0])
+    pair.save(tmp_path / "new", *[traced] if as_tuple else traced)
+    assert pair.load(tmp_path / "new") == traced
+    (y,) = workspace.Predictor(*pair.load(tmp_path / "new")).run([X[:, 0, 0]])
+    np.testing.assert_allclose(y, X[:, 0, 0] @ layer.weight.numpy().T + layer.bias.numpy(), atol=1e-5)
+
+
+def test_a_pair_is_cut_with_the_values_of_its_init_net(tmp_path):
+    model = eager.Sequential(first=eager.Linear(4, 3), drop=eager.Dropout(), last=eager.Linear(3, 2))
+    workspace.FeedBlob("first.bias", np.full(3, 9, np.float32))
+    pair.save(tmp_path, eager.trace(model.train(), X[:1, 0, 0]), "x", "drop")
+    init, net = pair.load(tmp_path)
+    assert {op.output[0] for op in init.op} == {"x", "first.weight", "first.bias"}
+    (y,) = workspace.Predictor(init, net).run([X[:, 0, 0]])
+    np.testing.assert_allclose(y, model["first"](X[:, 0, 0]).numpy(), atol=1e-5)
+
+
+def test_what_is_no_pair_is_refused(nets, trained, tmp_path):
+    for arguments, options, error, says in [
+        (nets[::-1], {}, ops.BlobError, "swapped"),
+        ([nets[:1]], {}, TypeError, "an init net and a predict net"),
+        (nets, {"workspace": workspace.Workspace()}, TypeError, "no values from a workspace"),
+        (nets, {"outputs": "logits"}, TypeError, "put it in a tuple"),
+        ([trained], {}, ops.BlobError, "at least one output"),
+    ]:
+        with pytest.raises(error, match=says):
+            pair.save(tmp_path / "refused", *arguments, **options)
+    assert not (tmp_path / "refused").exists()
 
 
 def test_export_keeps_the_statistics_that_params_leaves_out(trained):
