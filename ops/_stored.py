@@ -16,10 +16,16 @@ from netbrew.proto import quantization_of
 
 _address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer  # several times as fast as `array.ctypes`
 _BYTE = np.dtype(np.uint8)
+_LARGE = 128 << 10  # bytes, from which glibc at first maps each block anew
 
-# glibc keeps freed memory for reuse only up to twice the largest block that it has seen freed, to a limit of 32 MiB.
-# This untouched block teaches it that limit. A small convnet otherwise spends a third of its time in page faults.
-np.empty(31 << 20, _BYTE)
+
+@functools.cache
+def _have_large_blocks_reused() -> None:
+    """glibc keeps freed memory only up to twice the largest block that it has seen freed, to a limit of 32 MiB.
+
+    An untouched block teaches it that limit. A small convnet otherwise spends a third of its time in page faults.
+    """
+    np.empty(31 << 20, _BYTE)
 
 
 class Kind:
@@ -34,6 +40,8 @@ class Kind:
         self.steady = steady  # it will probably be read again, so what is derived from it is worth keeping
         self.nbytes = Spec(shape, dtype).nbytes
         require_fit(self.nbytes, f"a tensor of shape {shape}")
+        if self.nbytes >= _LARGE:
+            _have_large_blocks_reused()
         self.is_float = dtype.kind == "f"
         self.is_quantized = dtype not in FLOATS and quantization_of(dtype) is not None
 
