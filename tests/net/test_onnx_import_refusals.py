@@ -1,0 +1,50 @@
+"""What the ONNX importer refuses, and what it says."""
+
+import pytest
+from onnx_models import model_of, problems
+
+
+def test_all_problems_are_listed_at_once():
+    body = """a = Hardmax(x) b = Resize<antialias = 1>(a, , up) c = local.Mystery(x) unused = Hardmax(x)
+        d = LpPool<kernel_shape = [2, 2], dilations = [2, 2]>(x) e = Relu(d) y = Sum(b, c, e)"""
+    assert problems(model_of("(float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y)", body, 18, **SCALES)) == [
+        'Hardmax (node 0, output "a"): this operator isn\'t supported',
+        'Resize (node 1, output "b"): the attribute antialias=1 isn\'t supported',
+        'local.Mystery (node 2, output "c"): only the standard operators and the model\'s own functions are supported',
+        'LpPool (node 4, output "d"): the attribute dilations=[2, 2] isn\'t supported',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "says"),
+    [
+        ("y = Relu<alpha = 1.0>(x)", 17, "alpha"),
+        ("y = Relu(x, x)", 17, "isn't valid ONNX"),
+        ("y = Relu(z)", 17, 'no earlier node makes its input "z"'),
+        ("z = Relu(x)", 17, "nothing in the graph makes it"),
+        ("y = Relu(x)", 5, "too old"),
+        ("y = Relu(x)", 999, "knows opsets up to"),
+        ("y = Gelu(x)", 17, "opset 17 has no such operator"),
+        ('y = Gelu<approximate = "roughly">(x)', 20, "only 'none' or 'tanh'"),
+        ("y = Unsqueeze(x, axes)", 17, '"axes" must be a constant'),
+        ("y = Reshape(x, five)", 17, "Reshape"),
+        ("a = Cast<to = 10>(x) y = Sqrt(a)", 17, "is float16"),
+        ("y = Concat<axis = 0>(x, , x)", 17, "isn't valid ONNX"),
+        ("a = ReduceMax<keepdims = 0>(x) y = Resize(x, , a)", 17, "has rank 0"),
+        ("none = Slice(five, five, five) y = CumSum(x, none)", 17, "must have one element"),
+        ("a = Unsqueeze<axes = [0]>(x) y, b, c, d, e = BatchNormalization(a, x, x, x, x)", 9, "training mode"),
+        ("y = local.Again(x)", 17, "nested more than"),
+    ],
+)
+def test_refusals(body, opset, says):
+    again = '<domain: "local", opset_import: ["": 17, "local": 1]> Again (a) => (b) { b = local.Again(a) }'
+    (problem,) = problems(model_of("(float[2] x, int64[1] axes) => (float[2] y)", body, opset, again, five=[5]))
+    assert says in problem
+
+
+def test_inputs_must_fit_the_model():
+    model = model_of("(float[n, 3] image) => (float[n, 3] y)", "y = Relu(image)")
+    assert problems(model, {"imag": (1, 3), "image": (1, 4)}) == [
+        'input ("imag"): the model has no such input. Did you mean "image"?',
+        "input (\"image\"): the shape (1, 4) doesn't fit the model's (?, 3)",
+    ]
