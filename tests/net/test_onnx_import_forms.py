@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from onnx_models import allow_only_native_steps, check, check_image, model_of, noise, problems, types
 
 from netbrew.net import pair, workspace
-from netbrew.net.onnx import export_model, import_model, verify
+from netbrew.net.onnx import import_model
 
 SCALES = {"up": np.float32([1, 1, 2, 3]), "odd": np.float32([1, 1, 1.5, 0.7]), "none": np.float32([])}
 SCALES_FROM_SHAPE = """shape = Shape(x) all = Cast<to = 1>(shape) a, b = Split(all)
@@ -100,17 +100,6 @@ def test_a_free_axis_may_be_empty(body, in_numpy):
     for first, second in [((0, 2), (1, 2)), ((3, 0), (3, 1)), ((1, 1), (0, 2)), ((0, 0), (1, 1)), ((3, 2), (1, 2))]:
         x, u = noise(*first, 4), noise(*second, 4, seed=1)
         np.testing.assert_array_equal(predictor.run([x, u])[0], in_numpy(x, u), strict=True)
-
-
-def test_sizes_come_from_the_inputs_alone():
-    """A Shape of any other blob would keep that from being fused away."""
-    predict = import_model(encoder()[0])[1]
-    assert {op.input[0] for op in predict.op if op.type == "Shape"} <= {"ids", "mask"}
-
-
-def test_an_imported_model_exports_again_with_no_shapes_given():
-    nets = import_model(encoder()[0])
-    assert verify(export_model(*nets), *nets, tolerance=1e-4)
 
 
 BOUND = st.integers(-8, 8) | st.sampled_from([2**63 - 1, -(2**63)])

@@ -7,7 +7,7 @@ from onnx_models import allow_only_native_steps, check, model_of, noise, types
 
 from netbrew import ops
 from netbrew.net import optimizer, pair, workspace
-from netbrew.net.onnx import import_model, verify
+from netbrew.net.onnx import export_model, import_model, verify
 
 
 def layer_norm(x, y):
@@ -80,6 +80,17 @@ def test_fine_tuning_trains_the_weights_alone(shapes):
     workspace.CreateNet(model.net)
     losses = [workspace.RunNet(model.net) and float(workspace.FetchBlob("loss")) for _ in range(3)]
     assert losses[0] > losses[1] > losses[2]
+
+
+def test_sizes_come_from_the_inputs_alone():
+    """A Shape of any other blob would keep that from being fused away."""
+    predict = import_model(encoder()[0])[1]
+    assert {op.input[0] for op in predict.op if op.type == "Shape"} <= {"ids", "mask"}
+
+
+def test_an_imported_model_exports_again_with_no_shapes_given():
+    nets = import_model(encoder()[0])
+    assert verify(export_model(*nets), *nets, tolerance=1e-4)
 
 
 def test_masks_and_sizes_are_no_parameters_but_a_single_bias_is():

@@ -1,5 +1,6 @@
 """What the ONNX importer refuses, and what it says."""
 
+import numpy as np
 import pytest
 from onnx_models import model_of, problems
 
@@ -7,7 +8,8 @@ from onnx_models import model_of, problems
 def test_all_problems_are_listed_at_once():
     body = """a = Hardmax(x) b = Resize<antialias = 1>(a, , up) c = local.Mystery(x) unused = Hardmax(x)
         d = LpPool<kernel_shape = [2, 2], dilations = [2, 2]>(x) e = Relu(d) y = Sum(b, c, e)"""
-    assert problems(model_of("(float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y)", body, 18, **SCALES)) == [
+    up = np.float32([1, 1, 2, 3])
+    assert problems(model_of("(float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y)", body, 18, up=up)) == [
         'Hardmax (node 0, output "a"): this operator isn\'t supported',
         'Resize (node 1, output "b"): the attribute antialias=1 isn\'t supported',
         'local.Mystery (node 2, output "c"): only the standard operators and the model\'s own functions are supported',
