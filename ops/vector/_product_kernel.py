@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Flat, Kernel, Rows, kernel
-from netbrew.ops.vector._loops import list_rows
+from netbrew.ops.vector._loops import ROW_MULTIPLE, list_rows
 from netbrew.ops.vector._tile import Sweep, sweep, sweep_lanewise
 
 
@@ -60,11 +60,13 @@ def _multiplier(lanewise: bool) -> Kernel:
         stop: int,
         thread: int,
     ) -> None:
-        own_rows = thread * plan.row_block
+        own_rows = thread * (plan.row_block + ROW_MULTIPLE)
         for job in range(start, stop):
-            for row in range(jobs[job, FIRST_ROW], jobs[job, END_ROW], plan.row_block):
-                rows = min(plan.row_block, jobs[job, END_ROW] - row)
-                list_rows(loops, row, rows, row_table, own_rows)
+            left = jobs[job, END_ROW] - jobs[job, FIRST_ROW]
+            while left:
+                rows = left if left < plan.row_block + ROW_MULTIPLE else plan.row_block  # a few rows make poor tiles
+                list_rows(loops, jobs[job, END_ROW] - left, rows, row_table, own_rows)
+                left -= rows
                 for block in range(jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK]):
                     run, skip = blocks[block, 0], blocks[block, 2]
                     opens, closes = block == jobs[job, FIRST_BLOCK], block + 1 == jobs[job, END_BLOCK]

@@ -6,6 +6,7 @@ the depth is a list of runs, so a convolution reads its windows straight from th
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -100,20 +101,26 @@ class _Emitter:
                 self._rows(vectors, masked=False)
 
     def _rows(self, vectors: int, masked: bool) -> None:
+        """Tiles of full height, then some that are a row lower if those make the count come out even, or a short one."""
         b, count, height = self.builder, self.job.rows, TILE_ROWS[vectors]
-        has_short = vectors > 1 and height > SHORT_ROWS
-        stop = b.sub(count, self.int(SHORT_ROWS * has_short))
-        done = cgutils.alloca_once_value(b, self.int(0))
         tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
+        spare = b.sub(b.mul(tiles, self.int(height)), count)
+        others = {}
+        if vectors * LANES == PANEL:
+            others[height - 1] = b.select(b.icmp_signed("<=", spare, tiles), spare, self.int(0))
+        if vectors > 1 and height > SHORT_ROWS:
+            few_left = b.icmp_signed(
+                ">=", b.sub(spare, others.get(height - 1, self.int(0))), self.int(height - SHORT_ROWS)
+            )
+            others[SHORT_ROWS] = b.zext(few_left, self.int)
+
         self.ahead = Prefetcher(b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * LANES * 4, tiles)
-        with cgutils.for_range_slice(b, self.int(0), stop, self.int(height)) as (first, number):
-            self.ahead.start_tile(number)
-            self._tile(first, height, vectors, masked)
-            b.store(b.add(first, self.int(height)), done)
-        if has_short:
-            with b.if_then(b.icmp_signed("<", b.load(done), count)):
-                self.ahead.start_tile(b.sub(tiles, self.int(1)))
-                self._tile(b.load(done), SHORT_ROWS, vectors, masked)
+        row = done = self.int(0)
+        for rows, number in {height: functools.reduce(b.sub, others.values(), tiles), **others}.items():
+            with rolled_loop(b, number) as turn:
+                self.ahead.start_tile(b.add(done, turn))
+                self._tile(b.add(row, b.mul(turn, self.int(rows))), rows, vectors, masked)
+            row, done = b.add(row, b.mul(number, self.int(rows))), b.add(done, number)
 
     def _tile(self, first: Any, height: int, vectors: int, masked: bool) -> None:
         """The last vector overlaps its neighbour: the same sums, twice."""
@@ -147,7 +154,6 @@ class _Emitter:
 
     def _accumulate(self, sums: dict[tuple[int, int], Any], rows: list[Any], columns: list[Any], load: Any) -> None:
         b, job = self.builder, self.job
-        fma = f"llvm.fmuladd.v{LANES}{self.vector.element.intrinsic_name}"
         for total in sums.values():
             b.store(self.vector(None), total)
         panel = cgutils.alloca_once_value(b, self._at(self.B, job.b))
@@ -162,17 +168,24 @@ class _Emitter:
                     shared = None if self.lanewise else spread(b, b.load(self._at(row, index)))
                     for j, column in enumerate(columns):
                         x = load(row, index, column) if self.lanewise else shared
-                        b.store(call(b, fma, self.vector, x, weights[j], b.load(sums[i, j])), sums[i, j])
+                        b.store(self._fma(x, weights[j], b.load(sums[i, j])), sums[i, j])
                 b.store(b.add(b.load(at), job.a_step), at)
                 b.store(self._at(b.load(panel), job.b_step), panel)
 
     def _finish(self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any) -> None:
         b, zero = self.builder, self.int(0)
         scale, bias, addend, low, high, scale_at, bias_at, add, clamp = self.ending
-        for array, at, apply in (scale, scale_at, b.fmul), (bias, bias_at, b.fadd):
-            with b.if_then(b.icmp_signed(">=", at, zero)):
-                values = [load(array, at, column) for column in columns]
-                self._update(sums, lambda i, j, total, f=apply, x=values: f(total, x[j]))
+        with b.if_else(b.icmp_signed(">=", scale_at, zero)) as (scaled, unscaled):
+            with scaled:
+                factors = [load(scale, scale_at, column) for column in columns]
+                offsets = [cgutils.alloca_once_value(b, self.vector(None)) for _ in columns]
+                with b.if_then(b.icmp_signed(">=", bias_at, zero)):
+                    for offset, column in zip(offsets, columns, strict=True):
+                        b.store(load(bias, bias_at, column), offset)
+                self._update(sums, lambda i, j, total: self._fma(total, factors[j], b.load(offsets[j])))
+            with unscaled, b.if_then(b.icmp_signed(">=", bias_at, zero)):
+                values = [load(bias, bias_at, column) for column in columns]
+                self._update(sums, lambda i, j, total: b.fadd(total, values[j]))
         with b.if_then(b.icmp_signed("!=", add, zero)):
             self._update(sums, lambda i, j, total: b.fadd(total, load(addend, targets[i], columns[j])))
         for test, limit, none in (">", low, -math.inf), ("<", high, math.inf):
@@ -183,6 +196,9 @@ class _Emitter:
     def _update(self, sums: dict[tuple[int, int], Any], change: Callable[..., Any]) -> None:
         for (i, j), total in sums.items():
             self.builder.store(change(i, j, self.builder.load(total)), total)
+
+    def _fma(self, *operands: Any) -> Any:
+        return call(self.builder, f"llvm.fmuladd.v{LANES}{self.vector.element.intrinsic_name}", self.vector, *operands)
 
     def _at(self, pointer: Any, *offsets: Any) -> Any:
         for offset in offsets:
