@@ -53,9 +53,10 @@ def rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
     following = builder.add(index, count.type(1))
     index.add_incoming(following, builder.block)
     module = builder.module
-    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.align", I32(LINE_BYTES)]]  # where a loop lies is worth 2%
+    nodes = list(map(module.add_metadata, hints))
     loop = ir.MDValue(module, [], name=str(len(module.metadata)))
-    loop.operands = loop, hint  # LLVM wants a loop's node to name itself
+    loop.operands = loop, *nodes  # LLVM wants a loop's node to name itself
     builder.cbranch(builder.icmp_signed("<", following, count), body, after).set_metadata("llvm.loop", loop)
     builder.position_at_end(after)
 

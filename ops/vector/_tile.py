@@ -137,13 +137,12 @@ class _Emitter:
             return [b.add(start, b.load(self._at(table, self.int(2 * i + side)))) for i in range(height)]
 
         # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
-        for target, column in itertools.product(offsets(job.c, 1), range(0, vectors * LANES, LINE_BYTES // 4)):
+        targets = offsets(job.c, 1)
+        for target, column in itertools.product(targets, range(0, vectors * LANES, LINE_BYTES // 4)):
             prefetch_line(b, self._at(self.C, target, job.width, self.int(column)), write=True)
         sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
         self._accumulate(sums, [self._at(self.A, row) for row in offsets(job.a, 0)], columns, load)
 
-        table = freeze(b, table)  # to read it again is cheaper than to spill what it holds
-        targets = offsets(job.c, 1)
         if self.ending:
             self._finish(sums, targets, columns, load)
         for (i, j), total in sums.items():
