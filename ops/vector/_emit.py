@@ -28,6 +28,10 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def multiply_add(builder: Any, x: Any, y: Any, z: Any) -> Any:
+    return call(builder, f"llvm.fmuladd.v{LANES}{x.type.element.intrinsic_name}", x.type, x, y, z)
+
+
 def freeze(builder: Any, value: Any) -> Any:
     """The same value, of which the optimiser knows nothing."""
     instruction = ir.Instruction(builder.block, value.type, "freeze", [value])

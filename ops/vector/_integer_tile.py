@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import FEATURES, TRIPLE, intrinsic
-from netbrew.ops.vector._emit import I32, LANES, Prefetcher, call, freeze, load_all, rolled_loop, spread
+from netbrew.ops.vector._emit import I32, LANES, Prefetcher, call, freeze, load_all, multiply_add, rolled_loop, spread
 from netbrew.ops.vector.simd import REGISTERS
 
 HEIGHT, SHORT_HEIGHT = 6, 2  # the second is for the last rows, or a batch of one
@@ -115,7 +115,7 @@ class _Emitter:
         low, high = (spread(b, freeze(b, limit)) for limit in limits)  # or LLVM compares and blends
 
         def nearest(total: Any, factor: Any, offset: Any) -> Any:
-            steps = call(b, f"llvm.fmuladd.v{LANES}f32", reals, b.sitofp(total, reals), factor, offset)
+            steps = multiply_add(b, b.sitofp(total, reals), factor, offset)
             for test, limit in (">", low), ("<", high):
                 steps = b.select(b.fcmp_ordered(test, limit, steps), limit, steps)
             return b.bitcast(b.fadd(steps, reals([ROUNDER] * LANES)), _SUMS)

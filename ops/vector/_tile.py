@@ -21,10 +21,10 @@ from netbrew.ops.vector._emit import (
     LANES,
     LINE_BYTES,
     Prefetcher,
-    call,
     freeze,
     load_all,
     load_some,
+    multiply_add,
     prefetch_line,
     rolled_loop,
     spread,
@@ -101,7 +101,7 @@ class _Emitter:
                 self._rows(vectors, masked=False)
 
     def _rows(self, vectors: int, masked: bool) -> None:
-        """Tiles of full height, then some that are a row lower if those make the count come out even, or a short one."""
+        """Tiles of full height; then some that are a row lower, if the count then comes out even, or a short one."""
         b, count, height = self.builder, self.job.rows, TILE_ROWS[vectors]
         tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
         spare = b.sub(b.mul(tiles, self.int(height)), count)
@@ -167,7 +167,7 @@ class _Emitter:
                     shared = None if self.lanewise else spread(b, b.load(self._at(row, index)))
                     for j, column in enumerate(columns):
                         x = load(row, index, column) if self.lanewise else shared
-                        b.store(self._fma(x, weights[j], b.load(sums[i, j])), sums[i, j])
+                        b.store(multiply_add(b, x, weights[j], b.load(sums[i, j])), sums[i, j])
                 b.store(b.add(b.load(at), job.a_step), at)
                 b.store(self._at(b.load(panel), job.b_step), panel)
 
@@ -181,7 +181,7 @@ class _Emitter:
                 with b.if_then(b.icmp_signed(">=", bias_at, zero)):
                     for offset, column in zip(offsets, columns, strict=True):
                         b.store(load(bias, bias_at, column), offset)
-                self._update(sums, lambda i, j, total: self._fma(total, factors[j], b.load(offsets[j])))
+                self._update(sums, lambda i, j, total: multiply_add(b, total, factors[j], b.load(offsets[j])))
             with unscaled, b.if_then(b.icmp_signed(">=", bias_at, zero)):
                 values = [load(bias, bias_at, column) for column in columns]
                 self._update(sums, lambda i, j, total: b.fadd(total, values[j]))
@@ -195,9 +195,6 @@ class _Emitter:
     def _update(self, sums: dict[tuple[int, int], Any], change: Callable[..., Any]) -> None:
         for (i, j), total in sums.items():
             self.builder.store(change(i, j, self.builder.load(total)), total)
-
-    def _fma(self, *operands: Any) -> Any:
-        return call(self.builder, f"llvm.fmuladd.v{LANES}{self.vector.element.intrinsic_name}", self.vector, *operands)
 
     def _at(self, pointer: Any, *offsets: Any) -> Any:
         for offset in offsets:

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import generic, inline, intrinsic
-from netbrew.ops.vector._emit import I32, LANES, call, spread
+from netbrew.ops.vector._emit import I32, LANES, call, multiply_add, spread
 from netbrew.ops.vector.simd import Vec, bitcast, convert, floor, largest, maximum, minimum, rint, where
 
 __all__ = [
@@ -105,7 +105,7 @@ def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
         scalars = cgutils.unpack_tuple(builder, args[1])
         *terms, value = (spread(builder, context.cast(builder, c, coefficients.dtype, x.dtype)) for c in scalars)
         for term in reversed(terms):
-            value = call(builder, f"llvm.fmuladd.v{LANES}f{x.dtype.bitwidth}", value.type, value, args[0], term)
+            value = multiply_add(builder, value, args[0], term)
         return value
 
     return x(x, coefficients), emit

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._families.conv.window import Geometry
 from netbrew.ops.kit import Flat, Kernel, Rank4, Rows, Steps, Tensor, intrinsic, kernel
-from netbrew.ops.vector._emit import call, load_all, spread
+from netbrew.ops.vector._emit import load_all, multiply_add, rolled_loop
 from netbrew.ops.vector.product import Finish
 from netbrew.ops.vector.simd import LANES, load, maximum, minimum, prefetch, splat, store, zeros
 
@@ -37,44 +37,50 @@ def convolve(steps: Steps, g: Geometry, X: Tensor, weights: Tensor, Y: Tensor, f
     )
 
 
-def _row_adder(taps: int, stride: int) -> Callable[..., Any]:
-    """An intrinsic that adds one row of the window to a strip's sums. Only the columns `first` to `end` exist."""
+class _Strip(NamedTuple):
+    """The windows of a strip, for one vector of channels. Positions count elements."""
+
+    x: int  # where their first row starts, in the image and in the weights
+    w: int
+    rows: int
+    pitch: int
+    step: int  # from pixel to pixel, and from tap to tap
+    first: int  # only the columns from here to `end` exist
+    end: int
+
+
+def _strip_summer(taps: int, stride: int) -> Callable[..., Any]:
+    """An intrinsic that gives the sums of a _Strip. `zero` is a vector of zeros."""
     span, edge = (_STRIP - 1) * stride + taps, taps // 2
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        sums, (step, first, end) = cgutils.unpack_tuple(b, args[0]), args[5:]
-        pixels, weights = (
-            b.gep(context.make_array(signature.args[i])(context, b, args[i]).data, [args[i + 1]]) for i in (1, 3)
-        )
-        vector, number = sums[0].type, step.type
-        fma = f"llvm.fmuladd.v{LANES}{vector.element.intrinsic_name}"
+        X, W = (context.make_array(signature.args[i])(context, b, args[i]).data for i in (0, 1))
+        strip: Any = _Strip(*cgutils.unpack_tuple(b, args[3]))
+        zero, number = args[2], strip.step.type
+        padding = b.bitcast(cgutils.alloca_once_value(b, zero), X.type)
+        sums = [cgutils.alloca_once_value(b, zero) for _ in range(_STRIP)]
 
-        def read(start: Any, column: Any) -> Any:
-            return load_all(b, b.gep(start, [b.mul(step, column)]))
+        def along(array: Any, start: Any, count: int) -> list[Any]:
+            return [b.gep(array, [b.add(start, b.mul(strip.step, number(i)))]) for i in range(count)]
 
-        row = [read(weights, number(tap)) for tap in range(taps)]
-        for column in range(span):
-            if edge <= column < span - edge:
-                x = read(pixels, number(column))
-            else:
-                exists = b.and_(b.icmp_signed(">=", number(column), first), b.icmp_signed("<", number(column), end))
-                x = b.select(
-                    spread(b, exists), read(pixels, b.select(exists, number(column), number(edge))), vector(None)
-                )
-            for output in range(_STRIP):
-                if 0 <= (tap := column - output * stride) < taps:
-                    sums[output] = call(b, fma, vector, x, row[tap], sums[output])
-        return context.make_tuple(b, signature.return_type, sums)
+        with rolled_loop(b, strip.rows) as row:
+            first_tap = b.add(strip.w, b.mul(row, b.mul(strip.step, number(taps))))
+            weights = [load_all(b, tap) for tap in along(W, first_tap, taps)]
+            for column, pixel in enumerate(along(X, b.add(strip.x, b.mul(row, strip.pitch)), span)):
+                here = number(column)
+                exists = b.and_(b.icmp_signed(">=", here, strip.first), b.icmp_signed("<", here, strip.end))
+                x = load_all(b, pixel if edge <= column < span - edge else b.select(exists, pixel, padding))
+                for output, total in enumerate(sums):
+                    if 0 <= (tap := column - output * stride) < taps:
+                        b.store(multiply_add(b, x, weights[tap], b.load(total)), total)
+        return context.make_tuple(b, signature.return_type, list(map(b.load, sums)))
 
-    def define(typing: Any, sums: Any, X: Any, at: Any, W: Any, w_at: Any, step: Any, first: Any, end: Any) -> Any:
-        return sums(sums, X, types.int64, W, *[types.int64] * 4), emit
-
-    return intrinsic(define)
+    return intrinsic(lambda typing, X, W, zero, strip: (types.UniTuple(zero, _STRIP)(X, W, zero, strip), emit))
 
 
 @functools.cache
 def _convolver(taps: int, stride: int) -> Kernel:
-    add_row, ahead = _row_adder(taps, stride), _STRIP * stride // 2 + 1
+    sum_strip, ahead = _strip_summer(taps, stride), _STRIP * stride // 2 + 1
 
     @kernel(split="lines")
     def convolve_depthwise(
@@ -85,16 +91,16 @@ def _convolver(taps: int, stride: int) -> Kernel:
         pitch, zero = width * channels, zeros(X)
         for line in range(start, stop):
             n, y = line // Y.shape[1], line % Y.shape[1] * row_stride - top
+            skipped = max(0, -y)
+            inside = min(rows, height - y) - skipped
             for next_first in range(0, outputs, _STRIP):
                 first = min(next_first, outputs - _STRIP)  # the last strip steps back to be whole
                 x = first * stride - left
                 read, write = (n * height + y) * pitch + x * channels, (line * outputs + first) * channels
                 for next_c in range(0, channels, LANES):
                     c = min(next_c, channels - LANES)  # and so does the last vector
-                    sums = zero, zero, zero, zero, zero, zero, zero
-                    for row in range(max(0, -y), min(rows, height - y)):
-                        at, tap = read + row * pitch + c, row * taps * channels + c
-                        sums = add_row(sums, X, at, weights, tap, channels, -x, width - x)
+                    at, tap = read + skipped * pitch + c, skipped * taps * channels + c
+                    sums = sum_strip(X, weights, zero, _Strip(at, tap, inside, pitch, channels, -x, width - x))
                     for i in range(ahead):  # some of the row that the next line adds
                         prefetch(X, read + (rows + row_stride - 1) * pitch + 2 * (c * ahead + i * LANES))
                     factor = load(scale, c, LANES) if len(scale) else splat(1, X)
