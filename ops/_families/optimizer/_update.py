@@ -57,20 +57,28 @@ class Update:
         load_state: Callable[..., tuple[Vec, Vec]] = _load_apart,
         store_state: Callable[..., None] = _store_apart,
     ) -> None:
+        @inline
+        def update_vector(arrays: tuple[Flat, ...], at: int, count: int, rate: float, settings: Settings) -> None:
+            grad, param, first, second, new_param, new_first, new_second, result, other_result = arrays
+            a, b = load_state(first, second, at, count)
+            p, a, b, x, y = rule(_load_any(param, at, count), a, b, load(grad, at, count), rate, settings)
+            _store_any(new_param, at, p, count)
+            store_state(new_first, new_second, at, a, b, count)
+            _store_any(result, at, x, count)
+            _store_any(other_result, at, y, count)
+
         @kernel(split="grad")
         def update(
             grad: Flat, param: Flat, first: Flat, second: Flat, new_param: Flat, new_first: Flat, new_second: Flat,
             result: Flat, other_result: Flat, settings: Flat, lr: Flat, start: int, stop: int,
         ) -> None:  # fmt: skip
             rate, held = lr[0], (settings[0], settings[1], settings[2], settings[3], settings[4])
-            for i in range(start, stop, LANES):
-                left = stop - i
-                a, b = load_state(first, second, i, left)
-                p, a, b, x, y = rule(_load_any(param, i, left), a, b, load(grad, i, left), rate, held)
-                _store_any(new_param, i, p, left)
-                store_state(new_first, new_second, i, a, b, left)
-                _store_any(result, i, x, left)
-                _store_any(other_result, i, y, left)
+            arrays = grad, param, first, second, new_param, new_first, new_second, result, other_result
+            whole = stop - (stop - start) % LANES
+            for i in range(start, whole, LANES):
+                update_vector(arrays, i, LANES, rate, held)
+            if whole < stop:
+                update_vector(arrays, whole, stop - whole, rate, held)
 
         @kernel(split="counts")
         def update_rows(
