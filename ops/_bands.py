@@ -6,8 +6,9 @@ A band is lowered like a small operator for one thread. Its rows ride inside one
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,31 +16,37 @@ from netbrew.ops._native import bands as native
 from netbrew.ops._native.memory import aligned
 from netbrew.ops._native.walker import HEADER, MAX_SPLIT
 from netbrew.ops._native.words import WORD
+from netbrew.ops._spec import Spec
 from netbrew.ops._steps import Code, Step, Steps
 from netbrew.ops._tensor import Buffer, Tensor
 
+Band: TypeAlias = tuple[Any, ...]
 
-def in_bands(steps: Steps, lower: Callable[..., None], bands: Sequence[tuple[Any, ...]]) -> None:
-    """Like `lower(steps, *band)` for each band, in any order. No band may read what another writes, or find a fault.
 
+def in_bands(
+    steps: Steps, lower: Callable[..., None], runs: Sequence[Sequence[Band]], carried: Sequence[Spec] = ()
+) -> None:
+    """Like `lower(steps, carried, *band)` for each band. No band may read what another writes, or find a fault.
+
+    One thread takes the bands of a run in order, and each finds in the `carried` tensors what the one before left.
     A band has hashable values and tensors, each cut from the same one in all bands. Those that differ only in where
     their tensors start are lowered once.
     """
-    rows = _Rows(steps)
+    rows = _Rows(steps, carried)
     kinds: dict[Hashable, tuple[native.Ranges, int]] = {}
     entries, cost = [], 0
-    for band in bands:
+    for band in itertools.chain(*runs):
         if (kind := tuple(item.shape if isinstance(item, Tensor) else item for item in band)) not in kinds:
             kinds[kind] = rows.add(lower, band)
         entries.append((*kinds[kind][0], *(item.offset for item in band if isinstance(item, Tensor))))
         cost += kinds[kind][1]
 
-    threads = min(steps.parts(cost), len(bands))
+    threads = min(steps.parts(cost), len(runs))
     memory = steps.scratch((threads, rows.scratch_bytes + aligned(len(rows.words) * WORD)), np.uint8)
-    tables = np.array(entries, np.int64), np.array(rows.patches, np.int64)
+    tables = [np.array(each, np.int64) for each in ([0, *itertools.accumulate(map(len, runs))], entries, rows.patches)]
     own = native.Fields(0, memory.shape[1], rows.scratch_bytes, len(entries[0]), *(t.ctypes.data for t in tables))
     before = HEADER + len(own)
-    header = native.entry(), len(bands), threads, min(MAX_SPLIT, len(bands) // threads), before + len(rows.words)
+    header = native.entry(), len(runs), threads, min(MAX_SPLIT, len(runs) // threads), before + len(rows.words)
     links = [(HEADER, memory.buffer), *((before + at, buffer) for at, buffer in rows.links)]
     step = Step(native.KERNEL, {"tables": tables, "bodies": rows.bodies}, 0, "", cost)  # it keeps those alive
     steps.include(Code([*header, *own, *rows.words], links, steps=[step]))
@@ -48,8 +55,8 @@ def in_bands(steps: Steps, lower: Callable[..., None], bands: Sequence[tuple[Any
 class _Rows:
     """The rows of each kind of band, one after another."""
 
-    def __init__(self, outer: Steps) -> None:
-        self.outer = outer
+    def __init__(self, outer: Steps, carried: Sequence[Spec]) -> None:
+        self.outer, self._carried = outer, carried
         self.words: list[int] = []
         self.links: list[tuple[int, Buffer]] = []
         self.patches: list[tuple[int, int]] = []
@@ -58,12 +65,13 @@ class _Rows:
         self._hoisted: dict[Hashable, Code] = {}
         self._same: dict[Buffer, Buffer] = {}  # for what an earlier kind has derived too
 
-    def add(self, lower: Callable[..., None], band: tuple[Any, ...]) -> tuple[native.Ranges, int]:
+    def add(self, lower: Callable[..., None], band: Band) -> tuple[native.Ranges, int]:
         """Lower one more kind. Returns where it lies, and its cost."""
         given = [Tensor(x, Buffer(x.nbytes), 0, x.channels_last) if isinstance(x, Tensor) else x for x in band]
         wholes = {own.buffer: x.buffer for own, x in zip(given, band, strict=True) if isinstance(x, Tensor)}
         body = _Body(self, set(wholes))
-        lower(body, *given)
+        carried = [body.scratch(spec.shape, spec.dtype) for spec in self._carried]  # first, so in one place for all
+        lower(body, carried, *given)
         code, first, first_patch = body.each_run, len(self.words), len(self.patches)
         for at, size in code.sizes:
             code.words[at] = int(size)  # which ties the plan to this size

@@ -17,11 +17,13 @@ from netbrew.ops._spec import Array, Shape, Spec
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import moves
+from netbrew.ops.vector.moves import Strided
 from netbrew.ops.vector.product import Finish, Loop, Product, cut
 from netbrew.ops.vector.simd import LANES
 
 _SCORES = 48 * 1024  # of one band, if it can have this many queries:
-_LEAST_QUERIES = 48  # each band packs its head's keys anew
+_LEAST_QUERIES = 48
+_FEW_BANDS = 2  # of a head, which each pick out its keys and values for themselves
 
 
 class _View(NamedTuple):
@@ -43,6 +45,13 @@ class _View(NamedTuple):
     def swapped(self, is_swapped: bool) -> _View:
         rank = len(self.shape)
         return self.transposed([*range(rank - 2), rank - 1, rank - 2]) if is_swapped else self
+
+    def gathered(self, steps: Steps) -> _View:
+        """A copy with each matrix in one piece. Long rows lie an odd number of cache lines apart."""
+        *others, width = self.shape
+        copy = steps.scratch((*others, width if width < 128 else (-(-width // 16) | 1) * 16), self.tensor.dtype)
+        moves.copy_strided(steps, self.shape, Strided(self.tensor, self.strides), Strided(copy, copy.strides))
+        return self._replace(tensor=copy, strides=copy.strides)
 
     def starts(self, batch: Shape) -> Array:
         """Where each matrix lies, when the stack is broadcast to this batch."""
@@ -130,7 +139,9 @@ def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repa
         factors = steps.scratch((keys,), Y.tensor.dtype)
         moves.fill(steps, factors, Q.factor)
 
-    def band(steps: Steps, rows: int, q: Tensor, k: Tensor, v: Tensor, y: Tensor, m: Tensor | None = None) -> None:
+    def band(
+        steps: Steps, _: object, rows: int, q: Tensor, k: Tensor, v: Tensor, y: Tensor, m: Tensor | None = None
+    ) -> None:
         scores = steps.scratch((rows, keys), y.dtype)
         (q_down, q_across), (k_down, k_across) = Q.strides[-2:], K.strides[-2:]
         (v_down, v_across), (y_down, y_across) = V.strides[-2:], Y.strides[-2:]
@@ -148,6 +159,8 @@ def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repa
     to_share = 1 if heads >= 8 * parts else parts // math.gcd(parts, heads)
     to_fit = max(1, min(queries // _LEAST_QUERIES, -(-queries * keys // _SCORES)))
     cuts = [each for each in cut(queries, -(-to_fit // to_share) * to_share, 6) if each[1] > each[0]]
+    if len(cuts) > _FEW_BANDS:
+        K, V = K.gathered(steps), V.gathered(steps)
     views = Q, K, V, Y, *filter(None, [mask])
     bands = []
     for starts, (first, end) in itertools.product(np.transpose([view.starts(batch) for view in views]).tolist(), cuts):
@@ -156,4 +169,4 @@ def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repa
         bands.append(
             (end - first, *(view.rows(at, *rows) for view, at, rows in zip(views, starts, ranges, strict=False)))
         )
-    in_bands(steps, band, bands)
+    in_bands(steps, band, [[each] for each in bands])

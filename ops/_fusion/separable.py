@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,11 +12,14 @@ from netbrew.ops._bands import in_bands
 from netbrew.ops._families.conv.sliding import Convolution
 from netbrew.ops._fusion.chain import Chain
 from netbrew.ops._fusion.group import Group, Unsuited
+from netbrew.ops._spec import Spec
 from netbrew.ops._steps import Steps
 from netbrew.ops._tensor import Tensor
+from netbrew.ops.vector import moves
 from netbrew.ops.vector.product import Finish, cut
 
 _CACHED = 64 * 1024  # elements of a band's images
+_BAND = 32 * 1024
 _SAVING = 6  # multiplications that it is worth to keep one element in the cache
 
 
@@ -29,9 +34,22 @@ class _Stage(NamedTuple):
         span = (g.kernel[0] - 1) * g.dilation[0] + 1
         return first * g.stride[0] - g.before[0], (end - 1) * g.stride[0] + span - g.before[0]
 
-    def shape(self, rows: int) -> tuple[int, ...]:
-        """Of some rows of the output, as they are stored."""
-        return 1, rows, self.convolution.geometry.output[1], self.convolution.units
+    @property
+    def row_size(self) -> int:
+        return self.convolution.geometry.output[1] * self.convolution.units
+
+    def lower(self, steps: Steps, rows: _Rows, source: Tensor, image: Tensor, addend: Tensor | None = None) -> Tensor:
+        """Move the rows that are kept to the top of `image`, and write the new ones below. Returns them all."""
+        for first in range(0, rows.kept, rows.dropped) if rows.dropped else ():
+            end = min(first + rows.dropped, rows.kept)
+            moves.copy(steps, image[first + rows.dropped : end + rows.dropped], image[first:end])
+        g = self.convolution.geometry
+        g = replace(g, batch=1, input=(rows.read, g.input[1]), output=(rows.written, g.output[1]))
+        g = replace(g, before=(rows.above, g.before[1]), after=(rows.below, g.after[1]))
+        target = image[rows.kept : rows.kept + rows.written].reshape(1, *g.output, self.convolution.units)
+        source, finish = source.reshape(1, *g.input, g.channels), replace(self.finish, addend=addend)
+        replace(self.convolution, geometry=g).forward(steps, source, self.W, target, finish)
+        return image[: rows.kept + rows.written]
 
 
 class _Rows(NamedTuple):
@@ -40,7 +58,15 @@ class _Rows(NamedTuple):
     above: int  # rows of padding
     read: int
     below: int
+    dropped: int  # of the rows that it held after the band before
+    kept: int  # of those, for this band too
     written: int
+
+
+class _Band(NamedTuple):
+    rows: tuple[_Rows, ...]
+    read: slice  # of the first stage's input
+    written: slice  # of the last one's output
 
 
 class Separable(Group):
@@ -56,24 +82,23 @@ class Separable(Group):
         stages = self._stages(steps, inputs, outputs)
         X, Y, addend = inputs[0].stored, outputs[0].stored, stages[-1].finish.addend
 
-        def band(steps: Steps, rows: tuple[_Rows, ...], x: Tensor, y: Tensor, skip: Tensor | None = None) -> None:
-            for stage, (above, read, below, written) in zip(stages, rows, strict=True):
-                g, is_last = stage.convolution.geometry, stage is stages[-1]
-                g = replace(g, batch=1, input=(read, g.input[1]), output=(written, g.output[1]))
-                g = replace(g, before=(above, g.before[1]), after=(below, g.after[1]))
-                source = x.reshape(1, *g.input, g.channels)
-                x = y.reshape(*stage.shape(written)) if is_last else steps.scratch(stage.shape(written), y.dtype)
-                finish = replace(stage.finish, addend=skip if is_last else None)
-                replace(stage.convolution, geometry=g).forward(steps, source, stage.W, x, finish)
+        def lower_band(steps: Steps, held: list[Tensor], rows: tuple[_Rows, ...], x: Tensor, *ends: Tensor) -> None:
+            for stage, own, image in zip(stages[:-1], rows, held, strict=False):
+                x = stage.lower(steps, own, x, image)
+            stages[-1].lower(steps, rows[-1], x, *ends)
 
-        cuts = [(slice(*each), *_back_through(stages, *each)) for each in _cuts(stages, steps.threads)]
-        results = [Y] if addend is None else [Y, addend.stored]
-        bands = [
-            (rows, X[n][read], *(image[n][written] for image in results))
-            for n in range(Y.shape[0])
-            for written, rows, read in cuts
+        runs = _runs(stages, steps.threads)
+        between = [
+            Spec((max(rows.kept + rows.written for rows in own), stage.row_size), Y.dtype)
+            for stage, own in zip(stages[:-1], _by_stage(runs), strict=False)
         ]
-        in_bands(steps, band, bands)
+        results = [Y] if addend is None else [Y, addend.stored]
+        placed = [
+            [(rows, X[n][read], *(image[n][written] for image in results)) for rows, read, written in run]
+            for n in range(Y.shape[0])
+            for run in runs
+        ]
+        in_bands(steps, lower_band, placed, between)
 
     def _stages(self, steps: Steps, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[_Stage]:
         stages = []
@@ -87,31 +112,46 @@ class Separable(Group):
         return stages
 
 
-def _back_through(stages: list[_Stage], first: int, end: int) -> tuple[tuple[_Rows, ...], slice]:
-    """What each stage does for these rows of the last one's output, and the rows that the first one reads."""
-    rows = []
-    for stage in reversed(stages):
-        low, high = stage.reach(first, end)
-        written, first, end = end - first, max(low, 0), min(high, stage.convolution.geometry.input[0])
-        if first >= end:  # nothing but padding
-            raise Unsuited
-        rows.append(_Rows(first - low, end - first, high - end, written))
-    return tuple(rows[::-1]), slice(first, end)
+def _run(stages: list[_Stage], cuts: list[tuple[int, int]]) -> Iterator[_Band]:
+    """The bands for these ranges of the last stage's rows, one below another."""
+    held = [range(0)] * len(stages)  # the rows of each stage's output that the band before had
+    for written in cuts:
+        rows, needed = [], range(*written)
+        for number in reversed(range(len(stages))):
+            kept = len(range(needed.start, held[number].stop))
+            dropped, held[number] = len(held[number]) - kept if kept else 0, needed
+            low, high = stages[number].reach(needed.start + kept, needed.stop)
+            read = range(max(low, 0), min(high, stages[number].convolution.geometry.input[0]))
+            if not read or kept >= len(needed):  # nothing but padding, or nothing new
+                raise Unsuited
+            rows.append(_Rows(read.start - low, len(read), high - read.stop, dropped, kept, len(needed) - kept))
+            needed = read
+        yield _Band(tuple(rows[::-1]), slice(needed.start, needed.stop), slice(*written))
 
 
-def _cuts(stages: list[_Stage], threads: int) -> list[tuple[int, int]]:
+def _by_stage(runs: list[list[_Band]]) -> Iterator[tuple[_Rows, ...]]:
+    return zip(*(band.rows for run in runs for band in run), strict=True)
+
+
+def _runs(stages: list[_Stage], threads: int) -> list[list[_Band]]:
     """The bands of one image. Refuses where the images fit the cache, the filters don't, or many rows repeat."""
     last, inner = stages[-1].convolution.geometry, stages[:-1]
     heights = [stage.convolution.geometry.output[0] for stage in inner]
-    widths = [stage.convolution.geometry.output[1] * stage.convolution.units for stage in inner]
-    sizes = [height * width for height, width in zip(heights, widths, strict=True)]
+    sizes = [height * stage.row_size for height, stage in zip(heights, inner, strict=True)]
     if last.batch * max(sizes) <= 2 * _CACHED * threads or sum(stage.W.size for stage in stages) > _CACHED:
         raise Unsuited
-    count = -(-sum(sizes) // _CACHED)
-    count = min(-(-count // threads) * threads if last.batch == 1 else count, max(1, last.output[0] // 2))
-    cuts = cut(last.output[0], count)
-    made = zip(*(_back_through(stages, *each)[0] for each in cuts), strict=True)
-    for stage, height, rows in zip(inner, heights, made, strict=False):
-        if (sum(each.written for each in rows) - height) * stage.W.size > _SAVING * height * stage.convolution.units:
-            raise Unsuited
-    return cuts
+    # Each run starts afresh, but with more of them a faster thread can take one from a slower.
+    most = max(1, last.output[0] // max(2, *(stage.convolution.geometry.after[0] + 1 for stage in stages)))
+    for each_thread in (2, 1) if threads > 1 else (1,):
+        count = min(
+            most, each_thread * threads // math.gcd(each_thread * threads, last.batch), -(-8 * threads // last.batch)
+        )
+        length = min(-(-sum(sizes) // (count * _BAND)), most // count)
+        cuts = cut(last.output[0], count * length)
+        runs = [list(_run(stages, cuts[first : first + length])) for first in range(0, len(cuts), length)]
+        if all(
+            (sum(rows.written for rows in own) - height) * stage.W.size <= _SAVING * height * stage.convolution.units
+            for stage, height, own in zip(inner, heights, _by_stage(runs), strict=False)
+        ):
+            return runs
+    raise Unsuited

@@ -1,4 +1,4 @@
-"""The step that runs other rows once for each band.
+"""The step that runs other rows once for each band. A unit of its work is a run of bands.
 
 A thread works on a private copy of the rows, in which it moves the addresses to the band and to its own memory.
 """
@@ -19,6 +19,7 @@ class Fields(NamedTuple):
     per_thread: int
     scratch_bytes: int
     width: int  # of an entry
+    runs: int  # where each one starts among the entries, and where the last one ends
     entries: int  # for each band its Ranges, and then its tensors' offsets
     patches: int  # pairs of a word's position and the number of the offset to add to it
 
@@ -35,10 +36,12 @@ _FIELDS, _RANGES = len(Fields._fields), len(Ranges._fields)
 
 
 def _run_bands(words: int, start: int, stop: int, thread: int, report: int) -> int:
-    own = Fields(peek(words, 0), peek(words, 1), peek(words, 2), peek(words, 3), peek(words, 4), peek(words, 5))
+    own = Fields(
+        peek(words, 0), peek(words, 1), peek(words, 2), peek(words, 3), peek(words, 4), peek(words, 5), peek(words, 6)
+    )
     memory = own.memory + thread * own.per_thread
     copy = memory + own.scratch_bytes
-    for band in range(start, stop):
+    for band in range(peek(own.runs, start), peek(own.runs, stop)):
         entry = own.entries + band * own.width * WORD
         ranges = Ranges(peek(entry, 0), peek(entry, 1), peek(entry, 2), peek(entry, 3))
         for at in range(ranges.first_word, ranges.end_word):
