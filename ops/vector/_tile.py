@@ -133,23 +133,23 @@ class _Emitter:
             pointer = self._at(pointer, *offsets)
             return load_some(b, pointer, job.width) if masked else load_all(b, pointer)
 
-        def offsets(start: Any, side: int) -> list[Any]:
-            return [b.add(start, b.load(self._at(table, self.int(2 * i + side)))) for i in range(height)]
+        def offsets(side: int) -> list[Any]:
+            return [b.load(self._at(table, self.int(2 * i + side))) for i in range(height)]
+
+        sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
+        self._accumulate(sums, [self._at(self.A, job.a, row) for row in offsets(0)], columns, load)
 
         # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
-        targets = offsets(job.c, 1)
+        targets = offsets(1)
         for target, column in itertools.product(targets, range(0, vectors * LANES, LINE_BYTES // 4)):
-            prefetch_line(b, self._at(self.C, target, job.width, self.int(column)), write=True)
-        sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
-        self._accumulate(sums, [self._at(self.A, row) for row in offsets(job.a, 0)], columns, load)
-
+            prefetch_line(b, self._at(self.C, job.c, job.width, self.int(column), target), write=True)
         if self.ending:
             self._finish(sums, targets, columns, load)
         for (i, j), total in sums.items():
             if masked:
-                store_some(b, self._at(self.C, targets[i]), b.load(total), job.width)
+                store_some(b, self._at(self.C, job.c, targets[i]), b.load(total), job.width)
             else:
-                store_all(b, self._at(self.C, targets[i], columns[j]), b.load(total))
+                store_all(b, self._at(self.C, job.c, columns[j], targets[i]), b.load(total))
 
     def _accumulate(self, sums: dict[tuple[int, int], Any], rows: list[Any], columns: list[Any], load: Any) -> None:
         b, job = self.builder, self.job
@@ -186,7 +186,7 @@ class _Emitter:
                 values = [load(bias, bias_at, column) for column in columns]
                 self._update(sums, lambda i, j, total: b.fadd(total, values[j]))
         with b.if_then(b.icmp_signed("!=", add, zero)):
-            self._update(sums, lambda i, j, total: b.fadd(total, load(addend, targets[i], columns[j])))
+            self._update(sums, lambda i, j, total: b.fadd(total, load(addend, self.job.c, columns[j], targets[i])))
         for test, limit, none in (">", low, -math.inf), ("<", high, math.inf):
             with b.if_then(b.and_(clamp, b.fcmp_unordered("!=", limit, limit.type(none)))):
                 x = spread(b, limit)
