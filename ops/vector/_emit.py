@@ -88,12 +88,13 @@ class Prefetcher:
         b, one = self._builder, number.type(1)
         self._mask = b.sub(b.select(b.icmp_signed("<", number, self._gap), self._gap, number.type(0)), one)
 
-    def turn(self, number: Any) -> None:
+    def turn(self, left: Any) -> None:
+        """`left` counts the turns down to 1, so that the loop needs no second counter."""
         b = self._builder
-        with b.if_then(b.icmp_signed("==", b.and_(number, self._mask), number.type(0)), likely=False):
+        with b.if_then(b.icmp_signed("==", b.and_(left, self._mask), left.type(0)), likely=False):
             row = b.load(self._place)
             for offset in range(0, self._row_bytes, LINE_BYTES):
-                prefetch_line(b, b.gep(b.bitcast(row, cgutils.voidptr_t), [number.type(offset)]), level=2)
+                prefetch_line(b, b.gep(b.bitcast(row, cgutils.voidptr_t), [left.type(offset)]), level=2)
             b.store(b.gep(row, [self._row_step]), self._place)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Fault, Flat, Rank4, Rows, kernel
-from netbrew.ops.vector._integer_tile import HEIGHT, PANEL, ROUNDER, SHORT_HEIGHT, Tile, multiply_tile
+from netbrew.ops.vector._integer_tile import PANEL, ROUNDER, SHORT_HEIGHT, Sweep, sweep
 from netbrew.ops.vector._loops import list_rows
 from netbrew.ops.vector.simd import (
     LANES,
@@ -68,14 +68,8 @@ def multiply(
                 row_terms[thread, row] = plan.row_factor * found
         column, width = group * plan.columns + panel * PANEL, min(PANEL, plan.columns - panel * PANEL)
         b = group * B.shape[1] + panel * PANEL * depth
-        # Each tile prefetches its share of the next panel. After the last one, the first comes again.
-        ahead = b + PANEL * depth if panel + 1 < panels else group * B.shape[1]
-        pace, row = -(-PANEL * 4 // max(1, rows // HEIGHT)), 0
-        while row < rows:
-            first, height = own_rows + row, HEIGHT if rows - row > 2 * SHORT_HEIGHT else SHORT_HEIGHT
-            tile = Tile(a, b, plan.c, column, width, first, height, plan.words, ahead, pace, zero_point, least)
-            multiply_tile(arrays, tile)
-            row, ahead = row + height, ahead + pace * depth // 4
+        ahead = b + PANEL * depth if panel + 1 < panels else group * B.shape[1]  # after the last, the first comes again
+        sweep(arrays, Sweep(a, b, plan.c, column, width, own_rows, rows, plan.words, ahead, zero_point, least))
 
 
 @inline

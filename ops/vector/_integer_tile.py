@@ -6,7 +6,6 @@ products of their items to its int32 sum. A word is four bytes (uint8 in A, int8
 
 from __future__ import annotations
 
-import itertools
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -29,8 +28,8 @@ _PMADDWD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.
 ROUNDER = 1.5 * 2**23  # added to a small float32, it leaves the nearest integer in the low bits
 
 
-class Tile(NamedTuple):
-    """Some rows by one panel of columns, down the whole depth. Positions count items."""
+class Sweep(NamedTuple):
+    """One panel of columns, down the whole depth, for a list of rows. Positions count items."""
 
     a: int
     b: int  # the panel has whole vectors for each word of the depth
@@ -38,10 +37,9 @@ class Tile(NamedTuple):
     column: int
     width: int
     first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a tile
-    height: int
+    rows: int
     words: int  # in a run
-    ahead: int  # where to prefetch from B, and how many bytes that moves on for each word
-    pace: int
+    ahead: int  # where the next sweep's B starts
     zero_point: int
     least: int
 
@@ -59,31 +57,44 @@ class _Arrays(NamedTuple):
 
 
 @intrinsic
-def multiply_tile(typing: Any, arrays: Any, tile: Any) -> Any:
+def sweep(typing: Any, arrays: Any, job: Any) -> Any:
     """`arrays` is a tuple in the order of `_Arrays`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True)
         fields = _Arrays(*(context.make_array(kind)(context, builder, value) for kind, value in pairs))
-        job: Any = Tile(*cgutils.unpack_tuple(builder, args[1]))
-        filled = builder.udiv(builder.add(job.width, job.width.type(LANES - 1)), job.width.type(LANES))
-        for height, vectors in itertools.product((HEIGHT, SHORT_HEIGHT), range(1, VECTORS + 1)):
-            wanted = (job.height, height), (filled, vectors)
-            with builder.if_then(builder.and_(*(builder.icmp_signed("==", x, x.type(n)) for x, n in wanted))):
-                emitter = _Emitter(builder, fields, job, height, vectors)
-                emitter.store(emitter.accumulate())
+        own: Any = Sweep(*cgutils.unpack_tuple(builder, args[1]))
+        filled = builder.udiv(builder.add(own.width, own.width.type(LANES - 1)), own.width.type(LANES))
+        for vectors in range(1, VECTORS + 1):
+            with builder.if_then(builder.icmp_signed("==", filled, filled.type(vectors))):
+                _emit_tiles(builder, fields, own, vectors)
         return context.get_dummy_value()
 
-    return types.void(arrays, tile), emit
+    return types.void(arrays, job), emit
 
 
-class _Emitter:
+def _emit_tiles(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
+    """The last tile has at most one row to spare."""
+    number = job.rows.type
+    tall = b.udiv(b.add(job.rows, number(1)), number(HEIGHT))
+    short = b.udiv(b.sub(b.add(job.rows, number(1)), b.mul(tall, number(HEIGHT))), number(SHORT_HEIGHT))
+    start = b.bitcast(b.gep(arrays.B.data, [job.ahead]), I32.as_pointer())
+    ahead = Prefetcher(b, start, number(vectors * LANES), vectors * LANES * 4, b.add(tall, short))
+    for height, count, done in (HEIGHT, tall, number(0)), (SHORT_HEIGHT, short, tall):
+        with rolled_loop(b, count) as turn:
+            ahead.start_tile(b.add(done, turn))
+            first = b.add(job.first_row, b.add(b.mul(done, number(HEIGHT)), b.mul(turn, number(height))))
+            tile = _Tile(b, arrays, job._replace(first_row=first), height, vectors)
+            tile.store(tile.accumulate(ahead))
+
+
+class _Tile:
     def __init__(self, builder: Any, arrays: _Arrays, job: Any, height: int, vectors: int) -> None:
         self.builder, self.arrays, self.job = builder, arrays, job
         self.rows, self.columns = range(height), range(0, vectors * LANES, LANES)
         self.int = job.width.type
 
-    def accumulate(self) -> list[list[Any]]:
+    def accumulate(self, ahead: Prefetcher) -> list[list[Any]]:
         """The sums, row by row."""
         b, arrays, job = self.builder, self.arrays, self.job
         item, starts = arrays.A.data.type.pointee, self._starts(arrays.A, job.a, side=0)
@@ -92,11 +103,11 @@ class _Emitter:
         sums = [[cgutils.alloca_once_value(b, b.add(term, each)) for each in column_terms] for term in row_terms]
 
         panel = cgutils.alloca_once_value(b, b.bitcast(self._at(arrays.B, job.b), I32.as_pointer()))
-        ahead, place = Prefetcher(b, self._at(arrays.B, job.ahead), job.pace), cgutils.alloca_once(b, self.int)
+        place = cgutils.alloca_once(b, self.int)
         with rolled_loop(b, arrays.runs.nitems) as run:
             b.store(b.load(self._at(arrays.runs, run)), place)
             with rolled_loop(b, job.words) as turn:
-                ahead.turn(turn)
+                ahead.turn(b.sub(job.words, turn))
                 weights = [load_all(b, b.gep(b.load(panel), [self.int(column)])) for column in self.columns]
                 index = freeze(b, b.load(place))  # or LLVM gives each row a counter of its own
                 for start, row in zip(starts, sums, strict=True):
