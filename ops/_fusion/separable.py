@@ -1,8 +1,10 @@
-"""A depthwise convolution and those around it, a few rows at a time, so that the images between stay in the cache."""
+"""A depthwise convolution and those around it, a few rows at a time, so that the images between stay in the cache.
+
+A thread goes down a run of such bands. The rows that the windows of two bands share are handed on, not made twice.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,8 +20,7 @@ from netbrew.ops._tensor import Tensor
 from netbrew.ops.vector import moves
 from netbrew.ops.vector.product import Finish, cut
 
-_CACHED = 64 * 1024  # elements of a band's images
-_BAND = 32 * 1024
+_CACHED = 64 * 1024  # elements of the filters, or of two bands' images
 _SAVING = 6  # multiplications that it is worth to keep one element in the cache
 
 
@@ -134,19 +135,18 @@ def _by_stage(runs: list[list[_Band]]) -> Iterator[tuple[_Rows, ...]]:
 
 
 def _runs(stages: list[_Stage], threads: int) -> list[list[_Band]]:
-    """The bands of one image. Refuses where the images fit the cache, the filters don't, or many rows repeat."""
+    """The runs of one image. Refuses where the images fit the cache, the filters don't, or many rows repeat."""
     last, inner = stages[-1].convolution.geometry, stages[:-1]
     heights = [stage.convolution.geometry.output[0] for stage in inner]
     sizes = [height * stage.row_size for height, stage in zip(heights, inner, strict=True)]
     if last.batch * max(sizes) <= 2 * _CACHED * threads or sum(stage.W.size for stage in stages) > _CACHED:
         raise Unsuited
-    # Each run starts afresh, but with more of them a faster thread can take one from a slower.
+    # A band must be higher than the padding below, or the last one would have nothing new to make.
     most = max(1, last.output[0] // max(2, *(stage.convolution.geometry.after[0] + 1 for stage in stages)))
-    for each_thread in (2, 1) if threads > 1 else (1,):
-        count = min(
-            most, each_thread * threads // math.gcd(each_thread * threads, last.batch), -(-8 * threads // last.batch)
-        )
-        length = min(-(-sum(sizes) // (count * _BAND)), most // count)
+    # Each run starts afresh, but with more of them a faster thread can take one from a slower.
+    for shares in (2 * threads, threads) if threads > 1 and last.batch < 8 * threads else (1,):
+        count = min(most, shares // math.gcd(shares, last.batch))
+        length = min(-(-2 * sum(sizes) // (count * _CACHED)), most // count)
         cuts = cut(last.output[0], count * length)
         runs = [list(_run(stages, cuts[first : first + length])) for first in range(0, len(cuts), length)]
         if all(

@@ -7,7 +7,11 @@ from typing import NamedTuple
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Flat, Kernel, Rows, kernel
 from netbrew.ops.vector._loops import ROW_MULTIPLE, list_rows
-from netbrew.ops.vector._tile import Sweep, sweep, sweep_lanewise
+from netbrew.ops.vector._tile import PANEL, TILE_ROWS, Sweep, sweep, sweep_lanewise
+from netbrew.ops.vector.simd import LANES
+
+# So few rows read B just once, and faster than a whole panel could arrive. They prefetch only a little way ahead.
+_ONE_TILE, _NEAR = TILE_ROWS[PANEL // LANES], 1024
 
 
 class Blocking(NamedTuple):
@@ -73,7 +77,9 @@ def _multiplier(lanewise: bool) -> Kernel:
                     top, length = run * plan.length + skip, blocks[block, 3]
                     for panel in range(jobs[job, FIRST_PANEL], jobs[job, END_PANEL]):
                         column, width, b, b_step = _panel(plan, panel, top)
-                        if panel + 1 < jobs[job, END_PANEL]:
+                        if rows <= _ONE_TILE and not plan.b_step:
+                            ahead = b + _NEAR
+                        elif panel + 1 < jobs[job, END_PANEL]:
                             ahead = _panel(plan, panel + 1, top)[2]
                         elif closes:
                             ahead = b

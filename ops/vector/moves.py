@@ -78,8 +78,12 @@ def copy_strided(steps: Steps, shape: Sequence[int], source: Strided, target: St
     method, rows, columns = _choose(axes)
     axes.remove(rows)
     axes.remove(columns)
+    # Where short rows lie far apart in the source, and an outer axis fills the gaps, that one goes fastest.
+    fillers = [axis for axis in axes if method == _BY_ROWS and 0 < axis[1] < rows[1] and rows[0] >= 4 * LANES]
+    beside = axes.pop(axes.index(min(fillers, key=lambda axis: axis[1]))) if fillers else (1, 0, 0)
     across = -(-columns[0] // _TILE_WIDTH)
-    plane = _Plane(*rows, *columns, source.start, target.start, across, -(-rows[0] // LANES) * across, method)
+    tiles = -(-rows[0] // LANES) * across
+    plane = _Plane(*rows, *columns, *beside, source.start, target.start, across, tiles, method)
     work = math.prod(axis[0] for axis in axes) * plane.tiles
     outer = np.array(axes[::-1], np.int64).reshape(-1, 3)
     steps.run(_copy_tiles, source.tensor.bits, target.tensor.bits, outer, plane, work, cost=2 * math.prod(shape))
@@ -118,6 +122,9 @@ class _Plane(NamedTuple):
     columns: int
     column_read: int
     column_write: int
+    sheets: int  # a tile is copied this many times, further on each time
+    sheet_read: int
+    sheet_write: int
     read: int
     write: int
     across: int
@@ -140,8 +147,12 @@ def _copy_tiles(source: Flat, target: Flat, outer: Rows, plane: _Plane, work: in
             write += index * outer[axis, 2]
         rows, columns = min(LANES, plane.rows - row), min(_TILE_WIDTH, plane.columns - column)
         if plane.method == _BY_ROWS:
-            for row in range(rows):
-                _copy_row(source, read + row * plane.row_read, target, write + row * plane.row_write, columns, plane)
+            for sheet in range(plane.sheets):
+                for row in range(rows):
+                    here, there = read + sheet * plane.sheet_read, write + sheet * plane.sheet_write
+                    _copy_row(
+                        source, here + row * plane.row_read, target, there + row * plane.row_write, columns, plane
+                    )
         else:
             _cross(source, read, target, write, rows, columns, plane)
 

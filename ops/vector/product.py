@@ -229,7 +229,7 @@ class Product:
 
 def _panels(rows: int, columns: int) -> tuple[int, int]:
     """The width of a panel, and their number. A last vector joins the panel before it, if a tile is that wide."""
-    vectors = 4 if rows <= SHORT_ROWS else PANEL // LANES
+    vectors = max(vectors for vectors, height in TILE_ROWS.items() if rows <= height or vectors * LANES == PANEL)
     panel = vectors * LANES
     whole, rest = divmod(columns, panel)
     return panel, max(1, whole + (rest > (LANES if vectors + 1 in TILE_ROWS else 0)))

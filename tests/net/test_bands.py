@@ -1,5 +1,7 @@
 """Attention and separable convolutions, which run a band at a time, give what the plain operators give."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -55,9 +57,10 @@ def test_attention_of_any_shape(data):
     assert run_in_bands(encoder_attention(data.draw(st.booleans())), shapes) == 1
 
 
-def test_long_attention_is_cut_and_shared(monkeypatch, eager_threads):
+@pytest.mark.parametrize("queries, width", [(101, 70), (150, 70), (150, 130)])
+def test_long_attention_is_cut_and_shared(queries, width, monkeypatch, eager_threads):
     monkeypatch.setattr(attention, "_SCORES", 1)
-    shapes = {"q": (1, 101, 2, 9), "k": (1, 600, 2, 9), "v": (1, 600, 2, 70), "mask": (101, 600)}
+    shapes = {"q": (1, queries, 2, 9), "k": (1, 600, 1, 9), "v": (1, 600, 2, width), "mask": (queries, 600)}
     assert run_in_bands(encoder_attention(), shapes) == 1
 
 
@@ -117,6 +120,22 @@ def test_separable_convolutions(window, narrow, monkeypatch, eager_threads):
     if window.get("order") == "NHWC":
         shapes = {name: (shape[0], *shape[2:], shape[1]) for name, shape in shapes.items()}
     assert run_in_bands(inverted_residual(wide, **window), shapes | {"b": (wide,)}) == 1
+
+
+@settings(max_examples=40, deadline=None)
+@given(st.data())
+def test_rows_are_handed_from_band_to_band(eager_threads, data):
+    """Each of the three convolutions has a window of its own."""
+    ops.set_num_threads(data.draw(st.integers(1, 3)))
+    net, x, shapes = core.Net("windows"), "x", {"x": (data.draw(st.integers(1, 3)), 9, 200, 16)}
+    for name, group in ("a", 1), ("b", 9), ("y", 1):
+        height, stride, gap = (data.draw(st.integers(1, most)) for most in (4, 2, 2))
+        above, below = (data.draw(st.integers(0, height - 1)) for _ in range(2))
+        shapes[f"{name}_w"] = (9, 9 // group, height, 1)
+        window = {"strides": [stride, 1], "dilations": [gap, 1], "pads": [above, 0, below, 0]}
+        x = net.Conv([x, f"{name}_w"], name, group=group, **window)
+    with mock.patch.multiple(separable, _CACHED=data.draw(st.integers(700, 1000)), _SAVING=1000):
+        assert run_in_bands(net, shapes) == 1
 
 
 def test_fed_data_is_not_prepared_like_a_weight():
