@@ -123,12 +123,13 @@ class _Tile:
         factors, offsets = self._by_column(self.arrays.factors), self._by_column(self.arrays.offsets)
         reals = factors[0].type
         limits = (b.sitofp(b.sub(level, job.zero_point), reals.element) for level in (job.least, self.int(255)))
-        low, high = (spread(b, freeze(b, limit)) for limit in limits)  # or LLVM compares and blends
+        low, high = (spread(b, limit) for limit in limits)
 
         def nearest(total: Any, factor: Any, offset: Any) -> Any:
             steps = multiply_add(b, b.sitofp(total, reals), factor, offset)
-            for test, limit in (">", low), ("<", high):
-                steps = b.select(b.fcmp_ordered(test, limit, steps), limit, steps)
+            for name, limit in ("maxnum", low), ("minnum", high):
+                steps = call(b, f"llvm.{name}.v{LANES}f32", reals, steps, limit)
+                steps.fastmath.add("nnan")  # the factors are bounded, and so it is one instruction
             return b.bitcast(b.fadd(steps, reals([ROUNDER] * LANES)), _SUMS)
 
         # Whole rows are narrowed to bytes in fewer shuffles than their vectors would be.
