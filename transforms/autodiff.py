@@ -165,8 +165,7 @@ class _BackwardPass:
         neighbour = value.producer or next((node for node in value.readers if node.outputs), None)
         g = self._builder(neighbour, is_doubtful=value not in self._floats)
         if all(isinstance(part, Slices) for part in parts):
-            indices, rows = zip(*parts, strict=True)
-            return Slices(g.ConcatIndices(*indices), g.ConcatRows(value, *rows))
+            return Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in zip(*parts, strict=True)))
         total: Value = g.Sum(*(g.dense(part, value) for part in parts))
         return total
 

@@ -43,7 +43,7 @@ if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):  # it fail
 
 # The operators of these families that have no rule. Those that take no input, or only constants, are evaluated.
 FAMILIES = "activation conv dense detection elementwise fill int8 norm reduce shape sparse"
-NO_RULE = """DropoutGrad ConcatIndices ConcatRows FloatToFused8BitRowwiseQuantized Free ScatterWeightedSum WrapIndices
+NO_RULE = """DropoutGrad FloatToFused8BitRowwiseQuantized Free ScatterWeightedSum WrapIndices
     GaussianFill MSRAFill UniformFill UniformIntFill XavierFill
     GivenTensorBoolFill GivenTensorByteStringToUInt8Fill GivenTensorDoubleFill GivenTensorInt64Fill GivenTensorIntFill
     GivenTensorInt16Fill GivenTensorStringFill Int8GivenIntTensorFill Int8GivenTensorFill"""

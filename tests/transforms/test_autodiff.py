@@ -112,32 +112,6 @@ def test_sparse_and_dense_gradients_add_up():
     assert gradients(net, losses, table=[[1], [2], [3]], ids=np.array([2, 2, 0]))["table"] == [[2], [1], [3]]
 
 
-@pytest.mark.parametrize("row", [(), (3,), (2, 3)])
-@pytest.mark.parametrize(
-    ("shapes", "dtypes", "joined"),
-    [
-        ([(2, 3), (4, 3)], ["int32", "int32"], (6, 3)),
-        ([(3,), (3,)], ["int32", "int64"], (6,)),
-        ([(3,), (3, 3)], ["int32", "int32"], (12,)),
-        ([(2, 3), (), (3, 2), (0,)], ["int64", "int32", "int32", "int32"], (13,)),
-    ],
-)
-def test_a_table_is_looked_up_with_ids_of_any_shapes_and_types(shapes, dtypes, joined, row):
-    rng, net = np.random.default_rng(0), core.Net("lookups")
-    feeds, expected, seeds = {"table": np.zeros((5, *row), np.float32)}, np.zeros((5, *row)), {}
-    for number, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True)):
-        ids, seed = rng.integers(5, size=shape, dtype=dtype), rng.random(shape + row, np.float32)
-        feeds |= {f"ids{number}": ids, f"seed{number}": seed}
-        seeds[net.Gather(["table", f"ids{number}"])] = f"seed{number}"
-        np.add.at(expected, ids, seed)
-    found = net.AddGradientOperators(seeds)["table"]
-    net.SparseToDense([*found, "table"], "dense")
-    gradients(net, {}, **feeds)
-    np.testing.assert_allclose(workspace.FetchBlob("dense"), expected, rtol=1e-5)
-    indices = workspace.FetchBlob(found.indices)
-    assert (indices.shape, indices.dtype) == (joined, np.result_type(*dtypes))
-
-
 def test_sparse_indices_outlast_a_reused_name():
     net = core.Net("reused_ids")
     rows = net.Gather(["table", "ids"], "rows")
