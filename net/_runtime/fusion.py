@@ -101,11 +101,17 @@ class _Finder:
     def _reader(self, index: int) -> tuple[int, int] | None:
         """The operator and the input that read this one's output, if nothing else ever sees it."""
         value = self._nodes[index].output
-        is_visible = self._graph.final.get(value.name) is value and value.name not in self._private
-        if is_visible or len(readers := value.readers) != 1:
+        if self._is_visible(index, value.name) or len(readers := value.readers) != 1:
             return None
         slots = [slot for slot, read in enumerate(readers[0].inputs) if read is value]
         return (readers[0].index or 0, slots[0]) if len(slots) == 1 else None
+
+    def _is_visible(self, index: int, name: str) -> bool:
+        """Whether this operator's output outlasts the run, or a host step could find it in the workspace."""
+        writers = self._writers[name]
+        later = bisect.bisect(writers, index)
+        is_hidden = later < len(writers) and self._host_steps[writers[later]] == self._host_steps[index]
+        return not is_hidden and name not in self._private
 
     def _follower(self, index: int, type: str) -> list[int]:
         """The only reader of this operator's output, if there is one of this type."""

@@ -135,3 +135,16 @@ def test_a_size_narrows_its_range_to_where_the_code_acts_the_same(now, factor, o
         outcome = test(Size(count) * factor + offset)
         assert count.low <= now <= count.high
         assert all(test(n * factor + offset) == outcome for n in range(count.low, count.high + 1))
+
+
+def test_a_blob_that_python_may_look_at_is_not_fused_away():
+    seen, net = [], core.Net("watched")
+    net.Relu(net.FC(["x", "w", "b"], "h"), "r")
+    net.Python(lambda inputs, outputs, space: seen.append(space.blobs["h"].fetch()), pass_workspace=True)(["r"], [])
+    net.Scale("r", "h", scale=100.0)
+    feeds = {"x": draw(2, 3), "w": draw(4, 3), "b": draw(4)}
+    for name, value in feeds.items():
+        workspace.FeedBlob(name, value)
+    workspace.CreateNet(net)
+    workspace.RunNet(net, 2)
+    np.testing.assert_allclose(seen, [feeds["x"] @ feeds["w"].T + feeds["b"]] * 2, atol=1e-5)
