@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,6 +34,14 @@ class Form(NamedTuple):
 
     def with_counts(self, counts: Mapping[Count, int]) -> Form:
         return self._replace(shape=tuple(resolved(size, counts) for size in self.shape))
+
+
+class Pending(Protocol):
+    """Stands for a value that hasn't been computed yet."""
+
+    lock: threading.RLock
+
+    def work_out(self, like: Array) -> Array: ...
 
 
 class _Generation:
@@ -75,8 +84,8 @@ class Blob:
         self.memory = _NO_MEMORY
         self.version = 0
         self.watched = False  # something was derived from this version
-        self.demanded = False
-        self._pending: Callable[[], Array] | None = None
+        self.demanded = False  # a plan has relied on its memory, or a deferred value was read, so it defers no more
+        self._pending: Pending | None = None
         self._array: Array | None = None  # the memory, in the declared shape
         self._object: Any = None
         self._absence = _UNSET
@@ -156,22 +165,28 @@ class Blob:
             return array
         return self._array
 
-    def touch(self, work_out: Callable[[], Array] | None = None) -> None:
-        """Follows every write. With `work_out`, the memory lacks the value, until somebody demands it."""
+    def touch(self, pending: Pending | None = None) -> None:
+        """Follows every write. With `pending`, the memory lacks the value, until somebody demands it."""
         self.version += 1
-        self._pending = work_out
+        self._pending = pending
         if self.watched:
             self.watched = False
             generation.advance()
 
     def demand(self) -> None:
         """From now on the memory must hold the value, as for a plan that has its address."""
-        if (work_out := self._pending) and self._array is not None:
-            self._array[...] = work_out()
-            self._pending = None
         if not self.demanded:
             self.demanded = True
             generation.advance()
+        while (pending := self._pending) and (array := self._array) is not None:
+            with pending.lock:
+                version = self.version  # a run on another thread may get in between, and then it is done again
+                if self._pending is pending:
+                    value = pending.work_out(array)
+                    if self.version == version:
+                        array[...] = value
+                    if self.version == version:
+                        self._pending = None
 
     def is_tensor(self) -> bool:
         return self.form is not None and self.form.dtype != OPAQUE

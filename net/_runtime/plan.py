@@ -55,10 +55,12 @@ class Plan:
         self.results: dict[str, Form] = {}  # what the run leaves in blobs
         self._latest: dict[str, _Value] = {}
 
+    def input_forms(self, operation: Operation, form_of: Callable[[str], Form]) -> tuple[Form, ...]:
+        return tuple(self._latest[n].form if n in self._latest else form_of(n) for n in operation.call.inputs)
+
     def add(self, operation: Operation, form_of: Callable[[str], Form]) -> None:
         """`form_of` describes a blob from before the plan. If this raises, the plan is as it was."""
-        names = operation.call.inputs
-        forms = tuple(self._latest[name].form if name in self._latest else form_of(name) for name in names)
+        names, forms = operation.call.inputs, self.input_forms(operation, form_of)
         lowered = operation.lower(forms, self.threads)
         inputs = []
         for name, form, tensor in zip(names, forms, lowered.inputs, strict=True):
@@ -76,11 +78,11 @@ class Plan:
             self._latest[name] = value
 
     def add_deferring(self, deferral: Deferral, form_of: Callable[[str], Form]) -> None:
-        """Add an operator but for its last output, which only gets its memory; and then a copy of each input."""
+        """Add an operator but for its last output, which only gets its memory; and then the copies of its inputs."""
         self.add(deferral.rest, form_of)
         piece = self.pieces[-1]
         self._latest[deferral.name].span.nbytes = piece.lowered.outputs[len(deferral.rest.wanted) - 1].buffer.nbytes
-        for name, value in zip(deferral.copies, piece.inputs, strict=True):
+        for name, value in zip(deferral.copies, piece.inputs[1:], strict=True):
             self._latest[name] = self._move(deferral.rest, value, value.form.channels_last)
             self._latest[name].name = name
         self.deferrals.append(deferral)
@@ -126,7 +128,10 @@ class Plan:
                     forms[home] = _as_stored(value.form) if value.name == home else None
                 elif value.span.born == time:  # an update in place checks its data before it writes
                     forms[home] = None
-        return forms | dict.fromkeys(deferral.name for deferral in self.deferrals)
+        for deferral in self.deferrals:
+            if deferral.name in forms and not all(map(forms.get, deferral.copies)):
+                forms[deferral.name] = None
+        return forms
 
     def _append(self, operation: Operation, lowered: Lowered, inputs: list[_Value], move: bool = False) -> list[_Value]:
         time = len(self.pieces)

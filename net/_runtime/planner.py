@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from netbrew.net._runtime.blob import Blob, Form
+from netbrew.net._runtime.deferral import Deferral
 from netbrew.net._runtime.operation import CACHED_SHAPES, Operation
 from netbrew.net._runtime.plan import Plan
 from netbrew.net._runtime.program import Program
@@ -128,7 +129,7 @@ class Planner:
     def _add(self, plan: Plan, operation: Operation, form_of: Callable[[str], Form]) -> None:
         deferral = self._program.deferrals.get(operation)
         try:
-            if deferral and not self._write(deferral.name).demanded:
+            if deferral and self._defers(deferral, plan.input_forms(operation, form_of)):
                 plan.add_deferring(deferral, form_of)
                 self._deferred.add(deferral.name)
             else:
@@ -138,3 +139,9 @@ class Planner:
                 raise self._program.explain(error, operation.index) from error.__cause__
             for part in operation.parts:
                 self._add(plan, part, form_of)
+
+    def _defers(self, deferral: Deferral, forms: tuple[Form, ...]) -> bool:
+        """The first plan decides whether it pays, or one short batch would put an end to it."""
+        if self._write(deferral.name).demanded:
+            return False
+        return deferral.name in self._deferred or deferral.pays(forms, pool.threads)

@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 
 from netbrew.net._runtime.blob import Blob, Form, generation
+from netbrew.net._runtime.deferral import Means
 from netbrew.net._runtime.plan import Plan
 from netbrew.net._runtime.planner import Planner
 from netbrew.net._runtime.program import Program
@@ -20,7 +21,6 @@ from netbrew.net._runtime.store import Store
 from netbrew.ops import NetError
 from netbrew.ops._machine import Call, LinkedTable, Memory, pool, run_call
 from netbrew.ops._size import Count
-from netbrew.ops.kit import Array
 
 
 class Runner:
@@ -49,6 +49,7 @@ class Runner:
                 self.turn_cell[...] = self._next_turn()
             if self._generation is not generation.now:
                 self._withhold_private()
+                self._drop_spare_copies()
             at, end = 0, len(self.program.operations)
             while at < end:
                 at = (self._stages.get(at) or self._new_stage(at)).run()
@@ -117,6 +118,11 @@ class Runner:
         for name in self.program.private:
             self._store.create(name).clear(absence)
 
+    def _drop_spare_copies(self) -> None:
+        for deferral in self.program.deferrals.values():
+            for name in deferral.copies if self.write(deferral.name).demanded else ():
+                self._private.own.pop(name, None)
+
 
 class _HostStep:
     """One operator that runs through Python: it handles files, strings or objects, or its shapes depend on data."""
@@ -169,7 +175,7 @@ class _Stretch:
         self._plan: Plan
         self._table: LinkedTable
         self._written: dict[str, Blob] = {}
-        self._deferred: dict[Blob, Callable[[], Array]] = {}
+        self._deferred: dict[Blob, Means] = {}
         self._memories: list[Memory] = []  # the table has their addresses
 
     def run(self) -> int:
@@ -186,16 +192,20 @@ class _Stretch:
                     timings[piece.operation.index] += seconds
         except BaseException as error:
             self._generation = None
-            self._declare(self._plan.left_behind(self._table.finished))
+            self._declare(forms := self._plan.left_behind(self._table.finished))
+            # A deferred blob that the run didn't reach stays as it was.
+            self._written = {n: b for n, b in self._written.items() if n in forms or b not in self._deferred}
             if isinstance(error, NetError):
                 index = self._plan.pieces[self._table.finished].operation.index
                 raise self._runner.program.explain(error, index) from None
             raise
+        else:
+            if rebound:
+                self._declare(self._plan.results)
         finally:
             for blob in self._written.values():
                 blob.touch(self._deferred.get(blob))
         if rebound:
-            self._declare(self._plan.results)
             self._generation = now  # last, so that a run cut short by Ctrl-C binds again
         return self._planner.stop
 
@@ -210,8 +220,7 @@ class _Stretch:
         self._written = {name: runner.write(name) for name in plan.results}
         blobs |= self._written
         self._deferred = {
-            blobs[each.name]: functools.partial(each.work_out, [blobs[name] for name in each.copies])
-            for each in plan.deferrals
+            blobs[each.name]: Means(each, [blobs[name] for name in each.copies]) for each in plan.deferrals
         }
         for blob in blobs.values():
             if blob not in self._deferred:

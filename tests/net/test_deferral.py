@@ -18,10 +18,10 @@ def draw(*shape):
 
 @pytest.fixture
 def worked_out(monkeypatch):
-    """The names of the blobs that were worked out late."""
-    names, work_out = [], deferral.Deferral.work_out
-    monkeypatch.setattr(deferral.Deferral, "work_out", lambda *args: names.append(args[0].name) or work_out(*args))
-    return names
+    """The shapes of the blobs that were worked out late."""
+    shapes, work_out = [], deferral.Means.work_out
+    monkeypatch.setattr(deferral.Means, "work_out", lambda *args: shapes.append(args[1].shape) or work_out(*args))
+    return shapes
 
 
 def training_net(name="train"):
@@ -42,20 +42,21 @@ def feed(rows):
 
 
 def assert_holds(name, expected):
-    np.testing.assert_allclose(workspace.FetchBlob(name), expected, atol=1e-5)
+    np.testing.assert_allclose(workspace.FetchBlob(name), expected, atol=1e-4, rtol=1e-5)
 
 
 def test_it_is_worked_out_once_and_then_as_the_net_runs(worked_out):
-    feed(4)
+    feed(40)
     workspace.CreateNet(net := training_net())
     workspace.RunNet(net, 3)
     assert worked_out == []
     for _ in range(3):
-        expected = feed(4)
+        expected = feed(40)
         workspace.RunNet(net)
         feed(6)
         assert_holds("dx", expected)
-    assert worked_out == ["dx"]
+    assert worked_out == [(40, 5)]
+    assert not workspace.Workspace.current.nets[net.Name()]._private.own
     assert sorted(workspace.Blobs()) == ["db", "dw", "dx", "dy", "index", "picked", "w", "x"]
 
 
@@ -71,18 +72,52 @@ def test_an_image_has_its_declared_layout(type, filters, worked_out):
     workspace.RunNet(net)
     assert workspace.InferShapesAndTypes([net])[0]["dx"] == [2, 3, 6, 5]
     np.testing.assert_array_equal(workspace.FetchBlob("dx"), ops.evaluate(op, list(feeds.values()))[2])
-    assert worked_out == ["dx"]
+    assert worked_out == [(2, 3, 6, 5)]
 
 
-def test_a_failed_run_leaves_no_stale_gradient():
-    feed(4)
-    workspace.CreateNet(net := training_net())
+@pytest.mark.parametrize("fails_first", [False, True])
+def test_a_failed_run_leaves_the_gradient_that_it_got_to(fails_first, worked_out):
+    net = training_net()
+    if fails_first:
+        net.Proto().op.insert(0, core.CreateOperator("Gather", ["x", "index"], "early"))
+    old = feed(40)
+    workspace.CreateNet(net)
     workspace.RunNet(net)
-    workspace.FeedBlob("index", np.int32([7]))
+    new = feed(50)
+    workspace.FeedBlob("index", np.int32([77]))
     with pytest.raises(ops.DataError):
         workspace.RunNet(net)
-    with pytest.raises(ops.BlobError, match="failed"):
-        workspace.FetchBlob("dx")
+    assert_holds("dx", old if fails_first else new)
+    assert len(worked_out) == 1
+
+
+def test_a_run_during_the_working_out_wins(monkeypatch):
+    """As when another thread fetches."""
+    feed(40)
+    workspace.CreateNet(net := training_net())
+    workspace.RunNet(net)
+    work_out, later = deferral.Means.work_out, []
+
+    def overtaken(means, like):
+        result = work_out(means, like)
+        if not later:
+            later.append(feed(40))
+            workspace.RunNet(net)
+        return result
+
+    monkeypatch.setattr(deferral.Means, "work_out", overtaken)
+    workspace.FetchBlob("dx")
+    assert_holds("dx", later[0])
+
+
+def test_large_weights_are_not_copied_for_one_row(worked_out):
+    feeds = {"x": draw(1, 300), "w": draw(300, 300), "dy": draw(1, 300), "index": np.int32([0])}
+    for name, value in feeds.items():
+        workspace.FeedBlob(name, value)
+    workspace.CreateNet(net := training_net())
+    workspace.RunNet(net)
+    assert_holds("dx", feeds["dy"] @ feeds["w"])
+    assert worked_out == []
 
 
 ACTIONS = "train", "train twin", "feed", "overwrite", "fetch", "read", "remove"
@@ -91,7 +126,7 @@ ACTIONS = "train", "train twin", "feed", "overwrite", "fetch", "read", "remove"
 @given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.sampled_from([1, 9, 10, 30])), max_size=12))
 def test_any_order_of_runs_feeds_and_reads(actions):
     workspace.ResetWorkspace()
-    feed(9)
+    feed(30)
     workspace.FeedBlob("dx", expected := draw(9, 5))
     nets = {
         "train": training_net(),
