@@ -39,8 +39,9 @@ class _Stage(NamedTuple):
     def row_size(self) -> int:
         return self.convolution.geometry.output[1] * self.convolution.units
 
-    def lower(self, steps: Steps, rows: _Rows, source: Tensor, image: Tensor, addend: Tensor | None = None) -> Tensor:
+    def lower(self, steps: Steps, rows: _Share, source: Tensor, image: Tensor, addend: Tensor | None = None) -> Tensor:
         """Move the rows that are kept to the top of `image`, and write the new ones below. Returns them all."""
+        # In pieces, so that no copy overlaps its source.
         for first in range(0, rows.kept, rows.dropped) if rows.dropped else ():
             end = min(first + rows.dropped, rows.kept)
             moves.copy(steps, image[first + rows.dropped : end + rows.dropped], image[first:end])
@@ -53,7 +54,7 @@ class _Stage(NamedTuple):
         return image[: rows.kept + rows.written]
 
 
-class _Rows(NamedTuple):
+class _Share(NamedTuple):
     """What one stage does in one band."""
 
     above: int  # rows of padding
@@ -65,7 +66,7 @@ class _Rows(NamedTuple):
 
 
 class _Band(NamedTuple):
-    rows: tuple[_Rows, ...]
+    rows: tuple[_Share, ...]
     read: slice  # of the first stage's input
     written: slice  # of the last one's output
 
@@ -83,7 +84,7 @@ class Separable(Group):
         stages = self._stages(steps, inputs, outputs)
         X, Y, addend = inputs[0].stored, outputs[0].stored, stages[-1].finish.addend
 
-        def lower_band(steps: Steps, held: list[Tensor], rows: tuple[_Rows, ...], x: Tensor, *ends: Tensor) -> None:
+        def lower_band(steps: Steps, held: list[Tensor], rows: tuple[_Share, ...], x: Tensor, *ends: Tensor) -> None:
             for stage, own, image in zip(stages[:-1], rows, held, strict=False):
                 x = stage.lower(steps, own, x, image)
             stages[-1].lower(steps, rows[-1], x, *ends)
@@ -125,12 +126,12 @@ def _run(stages: list[_Stage], cuts: list[tuple[int, int]]) -> Iterator[_Band]:
             read = range(max(low, 0), min(high, stages[number].convolution.geometry.input[0]))
             if not read or kept >= len(needed):  # nothing but padding, or nothing new
                 raise Unsuited
-            rows.append(_Rows(read.start - low, len(read), high - read.stop, dropped, kept, len(needed) - kept))
+            rows.append(_Share(read.start - low, len(read), high - read.stop, dropped, kept, len(needed) - kept))
             needed = read
         yield _Band(tuple(rows[::-1]), slice(needed.start, needed.stop), slice(*written))
 
 
-def _by_stage(runs: list[list[_Band]]) -> Iterator[tuple[_Rows, ...]]:
+def _by_stage(runs: list[list[_Band]]) -> Iterator[tuple[_Share, ...]]:
     return zip(*(band.rows for run in runs for band in run), strict=True)
 
 

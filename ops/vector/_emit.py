@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -84,18 +84,19 @@ class Prefetcher:
         for gap in map(tiles.type, (2, 4, 8)):
             self._gap = builder.select(builder.icmp_signed(">=", tiles, gap), gap, self._gap)
 
-    def start_tile(self, number: Any) -> None:
-        b, one = self._builder, number.type(1)
-        self._mask = b.sub(b.select(b.icmp_signed("<", number, self._gap), self._gap, number.type(0)), one)
+    def for_tile(self, number: Any) -> Callable[[Any], None]:
+        """What that tile calls in each turn, with the turns that are left. They end at 1, so one counter serves."""
+        b, zero = self._builder, number.type(0)
+        mask = b.sub(b.select(b.icmp_signed("<", number, self._gap), self._gap, zero), number.type(1))
 
-    def turn(self, left: Any) -> None:
-        """`left` counts the turns down to 1, so that the loop needs no second counter."""
-        b = self._builder
-        with b.if_then(b.icmp_signed("==", b.and_(left, self._mask), left.type(0)), likely=False):
-            row = b.load(self._place)
-            for offset in range(0, self._row_bytes, LINE_BYTES):
-                prefetch_line(b, b.gep(b.bitcast(row, cgutils.voidptr_t), [left.type(offset)]), level=2)
-            b.store(b.gep(row, [self._row_step]), self._place)
+        def turn(left: Any) -> None:
+            with b.if_then(b.icmp_signed("==", b.and_(left, mask), zero), likely=False):
+                row = b.load(self._place)
+                for offset in range(0, self._row_bytes, LINE_BYTES):
+                    prefetch_line(b, b.gep(b.bitcast(row, cgutils.voidptr_t), [number.type(offset)]), level=2)
+                b.store(b.gep(row, [self._row_step]), self._place)
+
+        return turn
 
 
 def load_all(builder: Any, pointer: Any) -> Any:

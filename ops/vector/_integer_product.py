@@ -94,7 +94,7 @@ class IntegerProduct:
         cost = rows * (B.size // (4 * per_word) + groups * max(columns, LANES)) + B.nbytes // 2
         panels = groups * -(-columns // PANEL)
         row_block = _row_block(rows, panels, len(depth) * A.dtype.itemsize, B.nbytes // groups, steps.parts(cost))
-        own = row_block + -row_block % (2 * ROW_MULTIPLE)  # threads share no cache line
+        own = row_block + -row_block % (2 * ROW_MULTIPLE)  # room for `list_rows`, in whole cache lines
         words = len(depth) // max(1, len(runs) * per_word)
         first = self.A.origin + self.start.a, self.start.c
         steps.run(

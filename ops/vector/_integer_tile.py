@@ -6,6 +6,7 @@ products of their items to its int32 sum. A word is four bytes (uint8 in A, int8
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -82,10 +83,9 @@ def _emit_tiles(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
     ahead = Prefetcher(b, start, number(vectors * LANES), vectors * LANES * 4, b.add(tall, short))
     for height, count, done in (HEIGHT, tall, number(0)), (SHORT_HEIGHT, short, tall):
         with rolled_loop(b, count) as turn:
-            ahead.start_tile(b.add(done, turn))
             first = b.add(job.first_row, b.add(b.mul(done, number(HEIGHT)), b.mul(turn, number(height))))
             tile = _Tile(b, arrays, job._replace(first_row=first), height, vectors)
-            tile.store(tile.accumulate(ahead))
+            tile.store(tile.accumulate(ahead.for_tile(b.add(done, turn))))
 
 
 class _Tile:
@@ -94,7 +94,7 @@ class _Tile:
         self.rows, self.columns = range(height), range(0, vectors * LANES, LANES)
         self.int = job.width.type
 
-    def accumulate(self, ahead: Prefetcher) -> list[list[Any]]:
+    def accumulate(self, prefetch: Callable[[Any], None]) -> list[list[Any]]:
         """The sums, row by row."""
         b, arrays, job = self.builder, self.arrays, self.job
         item, starts = arrays.A.data.type.pointee, self._starts(arrays.A, job.a, side=0)
@@ -107,7 +107,7 @@ class _Tile:
         with rolled_loop(b, arrays.runs.nitems) as run:
             b.store(b.load(self._at(arrays.runs, run)), place)
             with rolled_loop(b, job.words) as turn:
-                ahead.turn(b.sub(job.words, turn))
+                prefetch(b.sub(job.words, turn))
                 weights = [load_all(b, b.gep(b.load(panel), [self.int(column)])) for column in self.columns]
                 index = freeze(b, b.load(place))  # or LLVM gives each row a counter of its own
                 for start, row in zip(starts, sums, strict=True):

@@ -17,7 +17,7 @@ _ONE_TILE, _NEAR = TILE_ROWS[PANEL // LANES], 1024
 class Blocking(NamedTuple):
     """Columns come in panels of `panel`, but the last one has whatever is left."""
 
-    row_block: int
+    row_block: int  # a multiple of ROW_MULTIPLE. A thread's table has that many more, for a longer last block
     columns: int
     panel: int
     panels: int

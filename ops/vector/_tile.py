@@ -6,7 +6,6 @@ the depth is a list of runs, so a convolution reads its windows straight from th
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -86,6 +85,7 @@ class _Emitter:
         self.builder, self.job, self.ending, self.lanewise = builder, job, ending, lanewise
         self.A, self.B, self.C, self.rows, self.runs = pointers
         self.vector = ir.VectorType(self.C.type.pointee, LANES)
+        self.vector_bytes = LANES * (4 if self.vector.element == ir.FloatType() else 8)
         self.int = job.width.type
 
     def dispatch(self) -> None:
@@ -104,25 +104,24 @@ class _Emitter:
         """Tiles of full height; then some that are a row lower, if the count then comes out even, or a short one."""
         b, count, height = self.builder, self.job.rows, TILE_ROWS[vectors]
         tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
-        spare = b.sub(b.mul(tiles, self.int(height)), count)
-        others = {}
+        spare = b.sub(b.mul(tiles, self.int(height)), count)  # rows, if all the tiles were of full height
+        counts = {height: tiles}
         if vectors * LANES == PANEL:
-            others[height - 1] = b.select(b.icmp_signed("<=", spare, tiles), spare, self.int(0))
+            counts[height - 1] = lower = b.select(b.icmp_signed("<=", spare, tiles), spare, self.int(0))
+            counts[height], spare = b.sub(counts[height], lower), b.sub(spare, lower)
         if vectors > 1 and height > SHORT_ROWS:
-            few_left = b.icmp_signed(
-                ">=", b.sub(spare, others.get(height - 1, self.int(0))), self.int(height - SHORT_ROWS)
-            )
-            others[SHORT_ROWS] = b.zext(few_left, self.int)
+            counts[SHORT_ROWS] = short = b.zext(b.icmp_signed(">=", spare, self.int(height - SHORT_ROWS)), self.int)
+            counts[height] = b.sub(counts[height], short)
 
-        self.ahead = Prefetcher(b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * LANES * 4, tiles)
+        ahead = Prefetcher(b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * self.vector_bytes, tiles)
         row = done = self.int(0)
-        for rows, number in {height: functools.reduce(b.sub, others.values(), tiles), **others}.items():
+        for rows, number in counts.items():
             with rolled_loop(b, number) as turn:
-                self.ahead.start_tile(b.add(done, turn))
-                self._tile(b.add(row, b.mul(turn, self.int(rows))), rows, vectors, masked)
+                first = b.add(row, b.mul(turn, self.int(rows)))
+                self._tile(first, rows, vectors, masked, ahead.for_tile(b.add(done, turn)))
             row, done = b.add(row, b.mul(number, self.int(rows))), b.add(done, number)
 
-    def _tile(self, first: Any, height: int, vectors: int, masked: bool) -> None:
+    def _tile(self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None]) -> None:
         """The last vector overlaps its neighbour: the same sums, twice."""
         b, job = self.builder, self.job
         table = self._at(self.rows, job.first_row, job.first_row, first, first)
@@ -137,11 +136,13 @@ class _Emitter:
             return [b.load(self._at(table, self.int(2 * i + side))) for i in range(height)]
 
         sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
-        self._accumulate(sums, [self._at(self.A, job.a, row) for row in offsets(0)], columns, load)
+        self._accumulate(sums, [self._at(self.A, job.a, row) for row in offsets(0)], columns, load, prefetch)
 
         # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
         targets = offsets(1)
-        for target, column in itertools.product(targets, range(0, vectors * LANES, LINE_BYTES // 4)):
+        for target, column in itertools.product(
+            targets, range(0, vectors * LANES, LANES * LINE_BYTES // self.vector_bytes)
+        ):
             prefetch_line(b, self._at(self.C, job.c, job.width, self.int(column), target), write=True)
         if self.ending:
             self._finish(sums, targets, columns, load)
@@ -151,7 +152,9 @@ class _Emitter:
             else:
                 store_all(b, self._at(self.C, job.c, columns[j], targets[i]), b.load(total))
 
-    def _accumulate(self, sums: dict[tuple[int, int], Any], rows: list[Any], columns: list[Any], load: Any) -> None:
+    def _accumulate(
+        self, sums: dict[tuple[int, int], Any], rows: list[Any], columns: list[Any], load: Any, prefetch: Any
+    ) -> None:
         b, job = self.builder, self.job
         for total in sums.values():
             b.store(self.vector(None), total)
@@ -160,7 +163,7 @@ class _Emitter:
         with rolled_loop(b, job.runs) as run:
             b.store(b.load(self._at(self.runs, job.first_run, run)), at)
             with rolled_loop(b, job.length) as turn:
-                self.ahead.turn(b.sub(job.length, turn))
+                prefetch(b.sub(job.length, turn))
                 weights = [load(b.load(panel), column) for column in columns]
                 index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
                 for i, row in enumerate(rows):

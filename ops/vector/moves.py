@@ -148,11 +148,10 @@ def _copy_tiles(source: Flat, target: Flat, outer: Rows, plane: _Plane, work: in
         rows, columns = min(LANES, plane.rows - row), min(_TILE_WIDTH, plane.columns - column)
         if plane.method == _BY_ROWS:
             for sheet in range(plane.sheets):
-                for row in range(rows):
-                    here, there = read + sheet * plane.sheet_read, write + sheet * plane.sheet_write
-                    _copy_row(
-                        source, here + row * plane.row_read, target, there + row * plane.row_write, columns, plane
-                    )
+                here, there = read + sheet * plane.sheet_read, write + sheet * plane.sheet_write
+                for _ in range(rows):
+                    _copy_row(source, here, target, there, columns, plane)
+                    here, there = here + plane.row_read, there + plane.row_write
         else:
             _cross(source, read, target, write, rows, columns, plane)
 
