@@ -23,7 +23,7 @@ SECOND_ORDER -= {
     "NormalizeL1",
     "SpatialBN",
 }  # test_norm.py has SpatialBN, but for num_batches
-SECOND_ORDER |= {"ConcatRows", "PackSegments", "ScatterAssign", "UnpackSegments"}
+SECOND_ORDER |= {"PackSegments", "ScatterAssign", "UnpackSegments"}
 each_operator = pytest.mark.parametrize("operator", SAMPLED, ids=lambda operator: operator.name)
 
 
