@@ -140,7 +140,7 @@ def _runs(stages: list[_Stage], threads: int) -> list[list[_Band]]:
     last, inner = stages[-1].convolution.geometry, stages[:-1]
     heights = [stage.convolution.geometry.output[0] for stage in inner]
     sizes = [height * stage.row_size for height, stage in zip(heights, inner, strict=True)]
-    if last.batch * max(sizes) <= 2 * _CACHED * threads or sum(stage.W.size for stage in stages) > _CACHED:
+    if last.batch * max(sizes) <= _CACHED * threads or sum(stage.W.size for stage in stages) > _CACHED:
         raise Unsuited
     # A band must be higher than the padding below, or the last one would have nothing new to make.
     most = max(1, last.output[0] // max(2, *(stage.convolution.geometry.after[0] + 1 for stage in stages)))
