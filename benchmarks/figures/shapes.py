@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import statistics
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +24,20 @@ _CYCLE = 50
 
 def measure(options: Namespace) -> Iterator[Figure]:
     for workload, change in ("mlp_train", f"{_CYCLE} batch sizes"), ("recommender_train", "new id counts"):
-        arguments = options.threads, options.seconds, options.rounds
-        fixed, _, _ = Child(_run, workload, False, *arguments, 0, threads=options.threads).result()
-        ms, early, late = Child(_run, workload, True, *arguments, options.steps, threads=options.threads).result()
+        run = functools.partial(_in_child, workload, options)
+        # They take turns, since a shared machine's speed changes from one minute to the next.
+        rounds = [[run(changing, 0)[0] for changing in (False, True)] for _ in range(options.rounds)]
+        (fixed, ms), (_, early, late) = map(min, zip(*rounds, strict=True)), run(True, options.steps)
         yield Figure(f"{workload}, {change}", ms / fixed, "x", at_most=1.5, note=f"{ms:.3f} ms over {fixed:.3f}")
         note = f"{early:.0f} MB after the first tenth, {late:.0f} at the end"
         yield Figure(f"{workload}, growth in {options.steps:,} steps", late - early, "MB", at_most=5, note=note)
 
 
-def _run(workload: str, changing: bool, threads: int, seconds: float, rounds: int, steps: int) -> list[float]:
+def _in_child(workload: str, options: Namespace, changing: bool, steps: int) -> Any:
+    return Child(_run, workload, changing, options.threads, options.seconds, steps, threads=options.threads).result()
+
+
+def _run(workload: str, changing: bool, threads: int, seconds: float, steps: int) -> list[float]:
     """The milliseconds of a step, and the resident memory early in `steps` steps and after them."""
     graph = graph_of(workload)
     make_batches = _lookup_batches if graph.sparse else _row_batches
@@ -47,7 +54,7 @@ def _run(workload: str, changing: bool, threads: int, seconds: float, rounds: in
             step()
         memory.append(resident_mb())
     # The mean, since a median would hide a slow step that comes now and then.
-    return [1e3 * min(statistics.mean(step_times(step, seconds, _CYCLE)) for _ in range(rounds)), *memory]
+    return [1e3 * statistics.mean(step_times(step, seconds, _CYCLE)), *memory]
 
 
 def _row_batches(graph: Graph, changing: bool) -> list[Batch]:
