@@ -100,8 +100,10 @@ class Size:
 
     def is_same(self, other: object) -> bool:
         """Whether it is a Size that equals this one whatever the batch."""
-        if not isinstance(other, Size) or self.is_guessed or other.is_guessed:
-            return isinstance(other, Size) and self._source == other._source
+        if not isinstance(other, Size):
+            return False
+        if self.is_guessed or other.is_guessed:
+            return self._source == other._source
         return self.now == other.now and all(self.at(probe) == other.at(probe) for probe in _probes())
 
     def __index__(self) -> int:

@@ -14,6 +14,7 @@ from netbrew.ops._native.jit import FEATURES
 
 LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx2" in FEATURES else 4
 LINE_BYTES = 64
+ROUNDER = 1.5 * 2**23  # added to a small float32, it leaves the nearest integer in the low bits
 I32 = ir.IntType(32)
 
 

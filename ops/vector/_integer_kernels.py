@@ -8,7 +8,8 @@ import numpy as np
 
 from netbrew.ops._native.jit import inline
 from netbrew.ops._native.kernel import Fault, Flat, Rank4, Rows, kernel
-from netbrew.ops.vector._integer_tile import PANEL, ROUNDER, SHORT_HEIGHT, Sweep, sweep
+from netbrew.ops.vector._emit import ROUNDER
+from netbrew.ops.vector._integer_tile import PANEL, SHORT_HEIGHT, Sweep, sweep
 from netbrew.ops.vector._loops import list_rows
 from netbrew.ops.vector.simd import (
     LANES,

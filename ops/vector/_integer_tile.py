@@ -14,7 +14,18 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import FEATURES, TRIPLE, intrinsic
-from netbrew.ops.vector._emit import I32, LANES, Prefetcher, call, freeze, load_all, multiply_add, rolled_loop, spread
+from netbrew.ops.vector._emit import (
+    I32,
+    LANES,
+    ROUNDER,
+    Prefetcher,
+    call,
+    freeze,
+    load_all,
+    multiply_add,
+    rolled_loop,
+    spread,
+)
 from netbrew.ops.vector.simd import REGISTERS
 
 HEIGHT, SHORT_HEIGHT = 6, 2  # the second is for the last rows, or a batch of one
@@ -25,8 +36,6 @@ _SUMS, _BYTE = ir.VectorType(I32, LANES), ir.IntType(8)
 HAS_VNNI = {16: "+avx512vnni", 8: "+avxvnni"}.get(LANES) in FEATURES
 _HAS_PMADDWD = TRIPLE.startswith("x86") and (LANES < 16 or "+avx512bw" in FEATURES)
 _PMADDWD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[LANES]
-
-ROUNDER = 1.5 * 2**23  # added to a small float32, it leaves the nearest integer in the low bits
 
 
 class Sweep(NamedTuple):

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._native.jit import generic, inline, intrinsic
-from netbrew.ops.vector._emit import I32, LANES, call, multiply_add, spread
+from netbrew.ops.vector._emit import I32, LANES, ROUNDER, call, multiply_add, spread
 from netbrew.ops.vector.simd import Vec, bitcast, convert, floor, largest, maximum, minimum, rint, where
 
 __all__ = [
@@ -63,7 +63,6 @@ _ATANH = tuple(2 / odd for odd in range(1, 15, 2))
 _LN2 = (0.693359375, math.log(2) - 0.693359375)
 _PI = (3.1415926534682512, 1.2154201013012384e-10)
 _PEAK = 1 / math.sqrt(2 * math.pi)  # of the normal density
-_ROUNDER = 1.5 * 2**23  # adding it to a float32 leaves the nearest integer in the low bits
 
 
 def _libm(name: str) -> Function:
@@ -122,8 +121,8 @@ def _two_to(k: Vec) -> Vec:
 @inline
 def _exp_parts(x: Vec, extra: Vec) -> tuple[Vec, Vec]:
     """An int k and a small q with exp(x + extra) = 2^k (1 + q). `extra` carries digits that don't fit in x."""
-    shifted = (x + extra) * (1 / math.log(2)) + _ROUNDER
-    n = shifted - _ROUNDER
+    shifted = (x + extra) * (1 / math.log(2)) + ROUNDER
+    n = shifted - ROUNDER
     r = x - n * _LN2[0] + extra - n * _LN2[1]
     return bitcast(shifted, np.int32) << 10 >> 10, r + r * r * _polynomial(r, _EXP)
 
