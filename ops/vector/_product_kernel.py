@@ -41,6 +41,13 @@ def _panel(plan: Blocking, panel: int, top: int) -> tuple[int, int, int, int]:
     return column, width, column * plan.depth + top * width, width
 
 
+@inline
+def _first_of(plan: Blocking, jobs: Rows, job: int, blocks: Rows) -> int:
+    """Where a job starts to read B."""
+    block = jobs[job, FIRST_BLOCK]
+    return jobs[job, B_AT] + _panel(plan, jobs[job, FIRST_PANEL], blocks[block, 0] * plan.length + blocks[block, 2])[2]
+
+
 def _multiplier(lanewise: bool) -> Kernel:
     run_sweep = sweep_lanewise if lanewise else sweep
 
@@ -81,10 +88,11 @@ def _multiplier(lanewise: bool) -> Kernel:
                             ahead = b + _NEAR
                         elif panel + 1 < jobs[job, END_PANEL]:
                             ahead = _panel(plan, panel + 1, top)[2]
-                        elif closes:
-                            ahead = b
-                        else:
+                        elif not closes:
                             ahead = _panel(plan, jobs[job, FIRST_PANEL], top + blocks[block, 1] * length)[2]
+                        else:  # the thread that has this job most likely gets the next one too
+                            then = job if left or job + 1 == len(jobs) else job + 1
+                            ahead = _first_of(plan, jobs, then, blocks) - jobs[job, B_AT]
                         a = jobs[job, A_AT] + skip * plan.a_step + (column if lanewise else 0)
                         b, c, ahead = jobs[job, B_AT] + b, jobs[job, C_AT] + column, jobs[job, B_AT] + ahead
                         count = blocks[block, 1]

@@ -45,6 +45,7 @@ __all__ = [
     "splat",
     "sqrt",
     "store",
+    "stream",
     "to_half",
     "total",
     "where",
@@ -53,6 +54,7 @@ __all__ = [
 
 _IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 REGISTERS = 32 if "+avx512f" in FEATURES or _IS_ARM else 16
+_PAGE_BYTES = 4096
 Vec: TypeAlias = Any  # for annotations
 
 
@@ -110,6 +112,12 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.int64), emit
+
+
+@inline
+def stream(array: Any, at: int) -> None:
+    """A pass through the array has come to this element: fetch what lies ahead. The CPU stops at each page's end."""
+    prefetch(array, at + _PAGE_BYTES // array.itemsize)
 
 
 def _element(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from netbrew.ops import vector
 from netbrew.ops.kit import Flat, Steps, Tensor, inline, kernel
-from netbrew.ops.vector.simd import LANES, load, store
+from netbrew.ops.vector.simd import LANES, load, store, stream
 
 Function = Callable[..., Any]
 
@@ -36,6 +36,10 @@ class Lanewise:
         def loop(A: Flat, B: Flat, C: Flat, D: Flat, Y: Flat, p: float, q: float, start: int, stop: int) -> None:
             for i in range(start, stop, LANES):
                 count = stop - i
+                stream(Y, i)
+                stream(A, i)
+                if tensors > 1:
+                    stream(B, i)
                 vectors = load(A, i, count), load(B, i, count), load(C, i, count), load(D, i, count)
                 store(Y, i, function(*(vectors[:tensors] + (p, q)[:scalars])), count)  # LLVM drops the spare loads
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from netbrew.ops.kit import Array, Cube, Double, Flat, Kernel, Rows, Spec, Steps, Tensor, inline, kernel
-from netbrew.ops.vector.simd import LANES, Vec, convert, iota, load, store, where, zeros
+from netbrew.ops.vector.simd import LANES, Vec, convert, iota, load, store, stream, where, zeros
 
 Order: TypeAlias = Literal["NCHW", "NHWC"]
 
@@ -149,6 +149,9 @@ def _summing_kernel(of_products: bool) -> Kernel:
 
     @inline
     def summands(X: Flat, dY: Flat, at: int, count: int, centre: Vec) -> tuple[Vec, Vec]:
+        stream(X, at)
+        if of_products:
+            stream(dY, at)
         deviation = convert(load(X, at, count), np.float64) - centre
         return convert(load(dY, at, count), np.float64) if of_products else deviation, deviation
 
@@ -188,6 +191,10 @@ _sums_of_squares, _sums_of_products = _summing_kernel(False), _summing_kernel(Tr
 
 @inline
 def _apply_once(X: Flat, dY: Flat, Y: Flat, at: int, count: int, terms: tuple[Vec, ...]) -> None:
+    stream(X, at)
+    stream(Y, at)
+    if len(dY):
+        stream(dY, at)
     y = (load(X, at, count) - terms[_CENTRE]) * terms[_FACTOR] + terms[_OFFSET]
     store(Y, at, y + load(dY, at, count) * terms[_DIRECT] if len(dY) else y, count)
 
