@@ -45,7 +45,8 @@ def _panel(plan: Blocking, panel: int, top: int) -> tuple[int, int, int, int]:
 def _first_of(plan: Blocking, jobs: Rows, job: int, blocks: Rows) -> int:
     """Where a job starts to read B."""
     block = jobs[job, FIRST_BLOCK]
-    return jobs[job, B_AT] + _panel(plan, jobs[job, FIRST_PANEL], blocks[block, 0] * plan.length + blocks[block, 2])[2]
+    top = blocks[block, 0] * plan.length + blocks[block, 2]
+    return int(jobs[job, B_AT] + _panel(plan, jobs[job, FIRST_PANEL], top)[2])
 
 
 def _multiplier(lanewise: bool) -> Kernel:
