@@ -75,31 +75,28 @@ def prefetch_line(builder: Any, pointer: Any, write: bool = False, level: int = 
 class Prefetcher:
     """While `tiles` tiles go down one panel of B, the first few of them fetch the next, a row every few turns.
 
-    The rows are asked for at an even pace, as memory may be what limits the product. A prefetch in every turn would
-    cost a tile 7% of its speed, even where the line is at hand.
+    A prefetch in every turn would cost a tile 7% of its speed, even where the line is at hand. A countdown of its
+    own, which would allow any gap, costs about as much on AVX2.
     """
-
-    _LONGEST_GAP = 8  # turns, so that the branch is predicted
 
     def __init__(self, builder: Any, start: Any, row_step: Any, row_bytes: int, tiles: Any) -> None:
         self._builder, self._row_step, self._row_bytes = builder, row_step, row_bytes
         self._place = cgutils.alloca_once_value(builder, start)
-        longest = tiles.type(self._LONGEST_GAP)
-        self._gap = builder.select(builder.icmp_signed("<", tiles, longest), tiles, longest)
+        self._gap = tiles.type(1)  # a short power of two, so that the branch is predicted
+        for gap in map(tiles.type, (2, 4, 8)):
+            self._gap = builder.select(builder.icmp_signed(">=", tiles, gap), gap, self._gap)
 
-    def for_tile(self, number: Any) -> Callable[[], None]:
-        """What that tile calls in each turn. A later tile's countdown starts at zero, and so never ends."""
-        b, zero, one = self._builder, number.type(0), number.type(1)
-        wait = cgutils.alloca_once_value(b, b.select(b.icmp_signed("<", number, self._gap), b.add(number, one), zero))
+    def for_tile(self, number: Any) -> Callable[[Any], None]:
+        """What that tile calls in each turn, with the turns that are left. They end at 1, so one counter serves."""
+        b, zero = self._builder, number.type(0)
+        mask = b.sub(b.select(b.icmp_signed("<", number, self._gap), self._gap, zero), number.type(1))
 
-        def turn() -> None:
-            b.store(b.sub(b.load(wait), one), wait)
-            with b.if_then(b.icmp_signed("==", b.load(wait), zero), likely=False):
+        def turn(left: Any) -> None:
+            with b.if_then(b.icmp_signed("==", b.and_(left, mask), zero), likely=False):
                 row = b.load(self._place)
                 for offset in range(0, self._row_bytes, LINE_BYTES):
                     prefetch_line(b, b.gep(b.bitcast(row, cgutils.voidptr_t), [number.type(offset)]), level=2)
                 b.store(b.gep(row, [self._row_step]), self._place)
-                b.store(self._gap, wait)
 
         return turn
 

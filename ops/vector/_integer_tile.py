@@ -103,7 +103,7 @@ class _Tile:
         self.rows, self.columns = range(height), range(0, vectors * LANES, LANES)
         self.int = job.width.type
 
-    def accumulate(self, prefetch: Callable[[], None]) -> list[list[Any]]:
+    def accumulate(self, prefetch: Callable[[Any], None]) -> list[list[Any]]:
         """The sums, row by row."""
         b, arrays, job = self.builder, self.arrays, self.job
         item, starts = arrays.A.data.type.pointee, self._starts(arrays.A, job.a, side=0)
@@ -115,8 +115,8 @@ class _Tile:
         place = cgutils.alloca_once(b, self.int)
         with rolled_loop(b, arrays.runs.nitems) as run:
             b.store(b.load(self._at(arrays.runs, run)), place)
-            with rolled_loop(b, job.words):
-                prefetch()
+            with rolled_loop(b, job.words) as turn:
+                prefetch(b.sub(job.words, turn))
                 weights = [load_all(b, b.gep(b.load(panel), [self.int(column)])) for column in self.columns]
                 index = freeze(b, b.load(place))  # or LLVM gives each row a counter of its own
                 for start, row in zip(starts, sums, strict=True):

@@ -121,7 +121,7 @@ class _Emitter:
                 self._tile(first, rows, vectors, masked, ahead.for_tile(b.add(done, turn)))
             row, done = b.add(row, b.mul(number, self.int(rows))), b.add(done, number)
 
-    def _tile(self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[], None]) -> None:
+    def _tile(self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None]) -> None:
         """The last vector overlaps its neighbour: the same sums, twice."""
         b, job = self.builder, self.job
         table = self._at(self.rows, job.first_row, job.first_row, first, first)
@@ -162,8 +162,8 @@ class _Emitter:
         at = cgutils.alloca_once(b, self.int)
         with rolled_loop(b, job.runs) as run:
             b.store(b.load(self._at(self.runs, job.first_run, run)), at)
-            with rolled_loop(b, job.length):
-                prefetch()
+            with rolled_loop(b, job.length) as turn:
+                prefetch(b.sub(job.length, turn))
                 weights = [load(b.load(panel), column) for column in columns]
                 index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
                 for i, row in enumerate(rows):
