@@ -21,7 +21,7 @@ class Form(NamedTuple):
     dtype: DType
     channels_last: bool = False
     steady: bool = False
-    contents: bytes | None = None  # of a small tensor that follows from shapes alone
+    contents: bytes | None = None  # of a small tensor that follows from shapes and constants alone
 
     def spec(self) -> Spec:
         value = None if self.contents is None else np.frombuffer(self.contents, self.dtype).reshape(self.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from netbrew.net._runtime.blob import Blob, Form
+from netbrew.net._runtime.constants import Constants
 from netbrew.net._runtime.deferral import Deferral
 from netbrew.net._runtime.operation import CACHED_SHAPES, Operation
 from netbrew.net._runtime.plan import Plan
@@ -32,6 +33,7 @@ class Planner:
         self._start = start
         self._read, self._write = read, write
         self._deferred: set[str] = set()
+        self._constants: Constants | None = None  # until an operator needs values
         self._plans: dict[Hashable, list[Plan]] = {}
         self._last: dict[str, Form] = {}
         self._free: set[str] = set()
@@ -53,6 +55,8 @@ class Planner:
         """A plan for the blobs as they are now, and the values of its counts."""
         if any(self._write(name).demanded for name in self._deferred):
             self._plans, self._deferred = {}, set()
+        if self._constants and self._constants.drop_changed():
+            self._plans = {}
         try:
             forms = {name: self._read(name).require() for name in self._last}
         except NetError:  # planning meets the same fault, and knows the operator to blame
@@ -112,14 +116,18 @@ class Planner:
             form = self._read(name).require()
             shape = (Size(counts[name]), *form.shape[1:]) if name in counts else form.shape
             steady = not program.once and name not in program.written and name not in self._restless
-            return form._replace(shape=shape, steady=steady)  # type: ignore[arg-type]
+            form = form._replace(shape=shape, steady=steady)  # type: ignore[arg-type]
+            return self._constants.with_contents(name, form) if self._constants else form
 
         plan, stop = Plan(pool.threads, counts), self._start
         while stop < self.stop and not program.operations[stop].call.operator.host:
             try:
                 self._add(plan, program.operations[stop], form_of)
             except ValuesNeeded:
-                break
+                if self._constants:
+                    break
+                self._constants = Constants(self._read, program.varying)
+                return self._build(counts)
             stop += 1
         if stop != self.stop:
             self.stop, self._plans = stop, {}

@@ -60,6 +60,7 @@ class Program:
 
         self.is_random = any(not call.operator.pure and not call.operator.host for call in calls)
         self.turns = itertools.count()
+        self.varying: set[str] = set()  # blobs that passed for constants, and then changed
 
     def explain(self, error: E, index: int) -> E:
         return sites.explain(error, self._outline, index)
