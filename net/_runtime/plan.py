@@ -89,6 +89,7 @@ class Plan:
 
     def finish(self, is_stored: Callable[[str], bool]) -> None:
         """Place every value. Those that are last written under a name for which `is_stored` holds go in that blob."""
+        self.counts = {name: count for name, count in self.counts.items() if name in self.inputs}
         # An output that nobody reads may have been given no memory, though a later stretch writes its name again.
         made = {n: v for n, v in self._latest.items() if v.born >= 0 and (v.span.nbytes or 0 in v.form.shape)}
         stored = {name: value for name, value in made.items() if is_stored(name)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from netbrew.net._runtime.blob import Blob, Form
@@ -22,7 +23,7 @@ _RANGES = 4  # plans that differ only in the lengths that they allow
 
 
 class Planner:
-    """The first plan finds out where the stretch stops, and which blobs it reads.
+    """Planning finds out where the stretch stops, and which blobs it reads. It gets shorter if a constant changes.
 
     An input whose length is seen to change is planned as a Size, unless some operator needs to know it.
     """
@@ -33,7 +34,7 @@ class Planner:
         self._start = start
         self._read, self._write = read, write
         self._deferred: set[str] = set()
-        self._constants: Constants | None = None  # until an operator needs values
+        self._constants = Constants(read, program.varying)
         self._plans: dict[Hashable, list[Plan]] = {}
         self._last: dict[str, Form] = {}
         self._free: set[str] = set()
@@ -55,8 +56,10 @@ class Planner:
         """A plan for the blobs as they are now, and the values of its counts."""
         if any(self._write(name).demanded for name in self._deferred):
             self._plans, self._deferred = {}, set()
-        if self._constants and self._constants.drop_changed():
+        if self._constants.drop_changed():
             self._plans = {}
+        if self._pinned and len(self._plans) == CACHED_SHAPES and self._constants.drop_all():
+            self._plans, self._pinned = {}, set()  # with a host step between them, the parts may take any length
         try:
             forms = {name: self._read(name).require() for name in self._last}
         except NetError:  # planning meets the same fault, and knows the operator to blame
@@ -117,22 +120,25 @@ class Planner:
             shape = (Size(counts[name]), *form.shape[1:]) if name in counts else form.shape
             steady = not program.once and name not in program.written and name not in self._restless
             form = form._replace(shape=shape, steady=steady)  # type: ignore[arg-type]
-            return self._constants.with_contents(name, form) if self._constants else form
+            return self._constants.with_contents(name, form)
 
-        plan, stop = Plan(pool.threads, counts), self._start
-        while stop < self.stop and not program.operations[stop].call.operator.host:
-            try:
-                self._add(plan, program.operations[stop], form_of)
-            except ValuesNeeded:
-                if self._constants:
-                    break
-                self._constants = Constants(self._read, program.varying)
-                return self._build(counts)
-            stop += 1
+        plan, stop = self._gather(counts, form_of)
+        if stop < self.stop and not program.operations[stop].call.operator.host and not self._constants.are_wanted:
+            self._constants.are_wanted = True
+            plan, stop = self._gather(counts, form_of)
         if stop != self.stop:
             self.stop, self._plans = stop, {}
         plan.finish(lambda name: name not in program.private or program.last_read.get(name, -1) >= stop)
         return plan
+
+    def _gather(self, counts: dict[str, Count], form_of: Callable[[str], Form]) -> tuple[Plan, int]:
+        """The operators before the first that has to be a host step, and that one's position."""
+        plan, operations, stop = Plan(pool.threads, counts), self._program.operations, self._start
+        with contextlib.suppress(ValuesNeeded):
+            while stop < self.stop and not operations[stop].call.operator.host:
+                self._add(plan, operations[stop], form_of)
+                stop += 1
+        return plan, stop
 
     def _add(self, plan: Plan, operation: Operation, form_of: Callable[[str], Form]) -> None:
         deferral = self._program.deferrals.get(operation)

@@ -84,6 +84,29 @@ def test_a_constant_shape_outlasts_changing_batches():
     assert len(runner._stages) == 1
 
 
+def test_a_shape_may_change_along_with_a_length():
+    net = core.Net("both")
+    net.Relu("other", "before")
+    net.Reshape(["x", "shape"], ["y", "old_shape"])
+    workspace.FeedBlob("other", X)
+    runner = created(net)
+    for length in 24, 10, 24, 12:
+        workspace.FeedBlob("x", X[:length])
+        workspace.FeedBlob("shape", np.array([length // 2, 2]))
+        runner.run()
+        np.testing.assert_array_equal(workspace.FetchBlob("y"), X[:length].reshape(-1, 2))
+
+
+def test_constants_give_way_where_every_new_length_would_need_a_whole_plan():
+    runner = created(reshaping_net())
+    workspace.FeedBlob("shape", np.array([-1, 2]))
+    for length in range(20, 200, 2):
+        workspace.FeedBlob("x", x := np.arange(length, dtype=np.float32))
+        runner.run()
+        np.testing.assert_array_equal(workspace.FetchBlob("y"), -x.reshape(-1, 2))
+    assert [len(runner._stages[at]._planner._plans) <= 2 for at in (0, 2)] == [True, True]
+
+
 def test_a_predictor_may_override_the_shape():
     predictor = workspace.Predictor(filling([4, 6]), reshaping_net(2))
     assert_shaped(*predictor.run({"x": X}), (4, 6))
