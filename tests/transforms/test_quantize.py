@@ -163,6 +163,8 @@ def test_sequences_of_any_length_go_through_a_plain_fc():
         (lambda m, x: m.Clip(x, min=0.5, max=2.0), "no Int8 form"),
         (lambda m, x: m.Sigmoid(x), "probabilities"),
         (lambda m, x: m.Conv(x, m.drawn(4, 4, 1, 1), kernel=1, stride=2, legacy_pad=2), "may be negative"),
+        (lambda m, x: m.MaxPool(x, kernel=2, stride=3, legacy_pad=2), "may be negative"),
+        (lambda m, x: m.MaxPool(x, kernels=[3, 2], strides=[3, 3], legacy_pad=2), "may be negative"),
         (lambda m, x: m.Add(x, m.AveragePool(x, global_pooling=1)), "broadcast"),
         (lambda m, x: m.Concat(m.ReluN(m.conv(x, 4, 2), n=0.5), m.conv(x, 4, 2), to=["y", "sizes"]), "clipped"),
         (lambda m, x: m.conv(m.Relu(m.Negative(m.Abs(x))), 4, 4), "only zeros"),

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from netbrew.transforms import Node, Value
 
@@ -61,11 +62,13 @@ def _images(node: Node, like: Value | None = None) -> str | None:
     return None if is_image else "the Int8 operator is for NHWC images with two spatial axes"
 
 
-def _convolution(node: Node) -> str | None:
-    if obstacle := _weights(*node.inputs[1:]) or _images(node, node.inputs[1]):
-        return obstacle
-    may_crop = node.args["legacy_pad"] == _SAME and np.less(node.inputs[1].shape[1:3], node.args["stride"]).any()
+def _cropping(node: Node, kernel: ArrayLike) -> str | None:
+    may_crop = node.args["legacy_pad"] == _SAME and np.less(kernel, node.args["stride"]).any()
     return "its SAME padding may be negative, which Caffe2's Int8 operator refuses" if may_crop else None
+
+
+def _convolution(node: Node) -> str | None:
+    return _weights(*node.inputs[1:]) or _images(node, node.inputs[1]) or _cropping(node, node.inputs[1].shape[1:3])
 
 
 def _transposed(node: Node) -> str | None:
@@ -81,7 +84,9 @@ def _pool(node: Node) -> str | None:
 
 
 def _max_pool(node: Node) -> str | None:
-    return "Caffe2's Int8MaxPool fixes a global window at its first run" if node.args["global_pooling"] else _pool(node)
+    if node.args["global_pooling"]:
+        return "Caffe2's Int8MaxPool fixes a global window at its first run"
+    return _pool(node) or _cropping(node, node.args["kernel"])
 
 
 def _average_pool(node: Node) -> str | None:

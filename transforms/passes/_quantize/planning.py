@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from netbrew.ops import NetError, Spec
+from netbrew.ops._machine import Call
+from netbrew.ops.kit import ValuesNeeded
 from netbrew.transforms import Graph, Node, UnknownShape, Value
+from netbrew.transforms._facts import current_op
 from netbrew.transforms.passes._quantize.kinds import KINDS, Role, limits_of, operands
 
 _LAYOUT_CHANGES = "NCHW2NHWC", "NHWC2NCHW"
@@ -43,6 +49,7 @@ class Plan:
         """Why each of the other operators stays in float."""
         self.groups: dict[Value, Group] = {}
         self._left = left
+        self._broadcasting = set(_broadcasting_later(graph))
         self._grow(graph)
         self.trim()
         for step in list(self.steps.values()):
@@ -58,6 +65,8 @@ class Plan:
     def _obstacle(self, node: Node) -> str | None:
         if node in self._left:
             return "it is named in leave"
+        if node in self._broadcasting:
+            return "it broadcasts in a batch of two, and Int8Add doesn't"
         if node.type in ("Sigmoid", "Softmax"):
             return "256 levels are too few for probabilities"
         if node.type not in KINDS:
@@ -116,3 +125,17 @@ class Plan:
             first.sources += (value for group in others for value in group.sources)
             first.members += joining
             self.groups.update(dict.fromkeys(joining, first))
+
+
+def _broadcasting_later(graph: Graph) -> Iterator[Node]:
+    """The Adds that broadcast in a batch of two. Samples that come one at a time may hide that."""
+    specs = {value: value.spec for value in graph.inputs.values() if value.spec}
+    singles = {v: s for v, s in specs.items() if v.name in graph._facts.variables and s.shape[:1] == (1,)}
+    specs |= {value: spec.like((2, *spec.shape[1:])) for value, spec in singles.items()}
+    for node in graph if singles else ():
+        with contextlib.suppress(KeyError, NetError, ValuesNeeded):  # the shapes from here on aren't known
+            inputs = [specs[value] for value in node.inputs]
+            if node.type == "Add" and inputs[0].shape != inputs[1].shape:
+                yield node
+            results = Call(current_op(node)).infer(inputs)
+            specs.update(zip(node.outputs, (Spec(s.shape, s.dtype, s.value) for s in results), strict=False))
