@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from netbrew.net._runtime.given import as_net_def
@@ -27,9 +27,9 @@ from netbrew.transforms._net_defs import free_inputs, results_of
 class NetModule(Module):
     """Runs a predict net's operators one at a time. Its `weights` are the init net's blobs, under their own names.
 
-    `inputs` are the blobs that a call takes, in order: by default, those that the init net gives no value or only a
-    placeholder. A call returns the net's outputs. The operators run as they are written until `train` or `eval` is
-    called, and so a trace gives the nets back.
+    `inputs` are the blobs that a call takes, in order or by name: by default, those that the init net gives no value
+    or only a placeholder. A call returns the net's outputs. The operators run as they are written until `train` or
+    `eval` is called, and so a trace gives the nets back.
     """
 
     def __init__(self, init_net: object, predict_net: object, inputs: Sequence[str] | None = None) -> None:
@@ -71,15 +71,14 @@ class NetModule(Module):
     def training(self, mode: bool) -> None:
         self._mode = mode
 
-    def forward(self, *inputs: Any) -> Any:
-        blobs = self._feed(inputs)
+    def forward(self, /, *inputs: Any, **named: Any) -> Any:
+        blobs = self._feed(inputs, named)
         deque(self._run(blobs, keep=False), maxlen=0)
-        results = tuple(wrap(blobs[name]) for name in self.outputs)
-        return results[0] if len(results) == 1 else results
+        return self._pack(tuple(wrap(blobs[name]) for name in self.outputs))
 
     def steps(self, *inputs: Any) -> Iterator[tuple[caffe2_pb2.OperatorDef, dict[str, Tensor]]]:
         """Run the net an operator at a time, and yield each one with its outputs by name."""
-        for op_def, results in self._run(self._feed(inputs), keep=True):
+        for op_def, results in self._run(self._feed(inputs, {}), keep=True):
             yield copy.deepcopy(op_def), dict(zip(op_def.output, map(wrap, results), strict=True))
 
     def _attributes(self) -> Iterable[tuple[str, Any]]:
@@ -88,11 +87,16 @@ class NetModule(Module):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_operations": {}}
 
-    def _feed(self, inputs: Sequence[Any]) -> dict[str, Term]:
-        if len(inputs) != len(self.inputs):
-            cause = f'net "{self.net.name}" takes the inputs {self.inputs}, but got {len(inputs)}'
+    def _feed(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Term]:
+        if len(inputs) > len(self.inputs) or named.keys() != set(self.inputs[len(inputs) :]):
+            got = f"{len(inputs)} and {list(named)}" if named else len(inputs)
+            cause = f'net "{self.net.name}" takes the inputs {self.inputs}, but got {got}'
             raise BlobError(cause, "NetModule's inputs= names others.")
-        return {name: term_of(item) for name, item in (*self.weights.items(), *zip(self.inputs, inputs, strict=True))}
+        given = {**self.weights, **dict(zip(self.inputs, inputs, strict=False)), **named}
+        return {name: term_of(item) for name, item in given.items()}
+
+    def _pack(self, results: tuple[Tensor, ...]) -> Any:
+        return results[0] if len(results) == 1 else results
 
     def _run(self, blobs: dict[str, Term], keep: bool) -> Iterator[tuple[caffe2_pb2.OperatorDef, list[Term]]]:
         operations = self._current()

@@ -6,13 +6,16 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from netbrew.net.eager._module import Module, members
 from netbrew.net.eager._net_module import NetModule
-from netbrew.net.eager._trace import Function, input_names, trace, within_reach
+from netbrew.net.eager._original import Container, Original
+from netbrew.net.eager._recording import warn
+from netbrew.net.eager._tensor import Tensor
+from netbrew.net.eager._terms import Term
+from netbrew.net.eager._trace import Function
 from netbrew.transforms import passes
 from netbrew.transforms.passes._quantize import MAX_ERROR
 from netbrew.transforms.passes._quantize.report import QuantizationReport
-from netbrew.transforms.passes._quantize.samples import checked, parts_of, peek
+from netbrew.transforms.passes._quantize.samples import peek
 
 
 class QuantizedModule(NetModule):
@@ -24,8 +27,24 @@ class QuantizedModule(NetModule):
         super().__init__(init_net, predict_net, inputs)
         self.report = report
         """The size and the error of each layer."""
+        self._ranks: dict[str, int] = {}
+        self._container: Container = None
         for weight in self.weights.values():
             weight.requires_grad = False
+
+    def _feed(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Term]:
+        blobs = super()._feed(inputs, named)
+        for name, rank in self._ranks.items():
+            if blobs[name].ndim != rank:
+                warn(
+                    f'"{name}" has {blobs[name].ndim} axes, but the module will do what it did for samples with {rank}'
+                )
+        return blobs
+
+    def _pack(self, results: tuple[Tensor, ...]) -> Any:
+        if isinstance(self._container, dict):
+            return dict(zip(self._container, results, strict=True))
+        return super()._pack(results) if self._container is None else type(self._container)(results)
 
 
 def quantize(
@@ -44,26 +63,16 @@ def quantize(
     of the modules inside this one.
     """
     example, batches = peek(samples)
-    names = input_names(module, len(parts_of(example)))
-    arrays = checked(example, names)
-    outer = [(name, item) for name, item in members(within_reach(module)) if isinstance(item, Module)]
-    inner = [(f"{name}.{path}".strip("."), each) for name, item in outer for path, each in item.named_modules().items()]
-    modes = [(each, each.training) for _, each in inner]
-    try:
-        for each, _ in modes:
-            each.training = False
-        init_net, net = trace(module, *map(arrays.get, names), inputs=names)
-    finally:
-        for each, mode in modes:
-            each.training = mode
-
-    named = (batch if isinstance(batch, Mapping) else checked(batch, names, n) for n, batch in enumerate(batches))
-    blobs, paths = [name for op_def in net.op for name in op_def.output[:1]], {path for path, _ in inner}
+    original = Original(module, example)
+    net, named = original.net, original.batches(batches)
+    blobs, paths = [name for op_def in net.op for name in op_def.output[:1]], {path for path, _ in original.inner}
     patterns = [leave] if isinstance(leave, str) else list(leave)
     left = [name for pattern in patterns for name in _made_inside(pattern, blobs, paths) or [pattern]]
     step = passes.quantize(samples=named, per_channel=per_channel, ranges=ranges, leave=left, max_error=max_error)
-    report = step.apply(net, init_net=init_net)
-    return QuantizedModule(init_net, net, names, report)
+    report = step.apply(net, init_net=original.init_net)
+    quantized = QuantizedModule(original.init_net, net, original.names, report)
+    quantized._ranks, quantized._container = original.ranks, original.container
+    return quantized
 
 
 def _made_inside(path: str, blobs: Sequence[str], paths: Collection[str]) -> list[str]:

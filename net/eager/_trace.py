@@ -53,7 +53,7 @@ def record(
     try:
         with switched(grad=True, trace=recording):
             result = function(*map(wrap, terms))
-            results = [recording.read(term) for term in _terms_in(result)]
+            results = [recording.read(term) for term in terms_in(result)]
         updates = {recording.symbol(old): recording.symbol(tensor._term) for tensor, old in recording.changed.values()}
     finally:
         for tensor, old in recording.changed.values():
@@ -71,7 +71,7 @@ def _require_names(examples: int, inputs: list[str], outputs: list[str]) -> None
         raise BlobError(f"{examples} examples need as many names, all different, not {inputs} and outputs {outputs}")
 
 
-def _terms_in(result: Any) -> list[Term]:
+def terms_in(result: Any) -> list[Term]:
     result = list(result.values()) if isinstance(result, Mapping) else result
     items = list(result) if isinstance(result, tuple | list) else [result]
     if not items or not all(isinstance(item, Holder) for item in items):

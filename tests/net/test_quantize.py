@@ -113,6 +113,45 @@ def test_a_function_spelt_in_arithmetic_with_a_layer_that_runs_twice():
     np.testing.assert_allclose(quantized(ids[:3, :2]).numpy(), score(ids[:3, :2]).numpy(), atol=0.1)
 
 
+def test_an_add_that_broadcasts_only_in_larger_batches_stays_in_float():
+    each, common, head = eager.Linear(4, 6), eager.Linear(4, 6), eager.Linear(6, 3)
+
+    def function(x):
+        return head(each(x) + common(x.mean(0, keepdims=True)))
+
+    x = np.random.default_rng(0).standard_normal((32, 4), np.float32)
+    quantized = eager.quantize(function, np.split(x, 32))
+    np.testing.assert_allclose(quantized(x[:5]).numpy(), function(eager.Tensor(x[:5])).numpy(), atol=0.05)
+
+
+def test_samples_of_several_lengths_are_checked_against_the_module():
+    table, head = eager.Embedding(50, 16), eager.Linear(16, 3)
+    short, long = (np.random.default_rng(n).integers(0, 50, (16, n)) for n in (5, 10))
+    with pytest.raises(ops.ShapeError, match=r"batch 1 .*\(16, 10\)"):
+        eager.quantize(lambda ids: head(table(ids).sum(1) / ids.shape[1]), [short, long])
+
+    quantized = eager.quantize(lambda ids: head(table(ids).mean(1)), [short, long])
+    np.testing.assert_allclose(quantized(long[:3]).numpy(), head(table(long[:3]).mean(1)).numpy(), atol=0.05)
+
+
+def test_another_rank_than_the_samples_had_gets_a_warning():
+    quantized = eager.quantize(eager.Linear(4, 3), np.random.default_rng(0).random((8, 4), np.float32))
+    with pytest.warns(eager.TraceWarning, match='"x" has 3 axes'):
+        quantized(np.ones((2, 1, 4), np.float32))
+
+
+@pytest.mark.parametrize("pack", [lambda y: (y,), lambda y: [y, -y], lambda y: {"scores": y}])
+def test_the_quantized_module_is_called_and_read_like_the_original(pack):
+    layer, x = eager.Linear(4, 3), np.random.default_rng(0).standard_normal((32, 4), np.float32)
+    quantized = eager.quantize(lambda a, b: pack(layer(a - b)), (x, -x))
+    found, expected = quantized(b=-x, a=x), pack(layer(2 * x))
+    assert type(found) is type(expected) and len(found) == len(expected)
+    key = "scores" if isinstance(found, dict) else 0
+    np.testing.assert_allclose(found[key].numpy(), expected[key].numpy(), atol=0.1)
+    with pytest.raises(ops.BlobError, match=r"takes the inputs \['a', 'b'\], but got 1 and \['a'\]"):
+        quantized(x, a=x)
+
+
 def test_bad_samples_are_named(digits):
     with pytest.raises(DataError, match='"x" has NaN or infinity in batch 1'):
         eager.quantize(digits, [IMAGES[:2], IMAGES[:2] * np.nan])

@@ -66,7 +66,8 @@ class Filtering:
 
     def _filter(self, X: Spec, W: Spec) -> tuple[int, int, Shape]:
         X.require_rank(3, 5)
-        W.require_rank(X.ndim, X.ndim)
+        if W.ndim != X.ndim:
+            raise ShapeError(f"{X} and {W} must have the same rank", "The first axis of X is its batch.")
         if self.group < 1:
             raise OperatorError(f"group must be at least 1, not {self.group}")
         if W.shape[0] % self.group or self.group > max(1, W.shape[0]):
