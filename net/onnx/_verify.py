@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from netbrew.net._runtime.given import as_net_def, blob_name
 from netbrew.net.onnx._export.sources import evaluated
 from netbrew.net.onnx._export.walk import needed_operators
 from netbrew.net.onnx._export.writing import output_names
+from netbrew.net.onnx._import.files import external_tensors, load_model
 from netbrew.net.onnx._saving import save_model
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import as_tensor, did_you_mean
@@ -27,8 +27,8 @@ from netbrew.transforms._made_up import STYLES, make_up
 from netbrew.transforms._nested import nested_names
 from netbrew.transforms.show._text import names_text
 
-# How to make inputs up: the kind of values, and the size of free axes other than the batch.
-_TRIALS = [(style, size) for style in (STYLES[0], STYLES[-1]) for size in (64, 224, 8)]
+# How to make inputs up: the kind of values, the batch, and the size of the other free axes.
+_TRIALS = [(style, batch, size) for batch in (1, 4) for style in (STYLES[0], STYLES[-1]) for size in (64, 224, 8)]
 
 
 def verify(
@@ -42,9 +42,10 @@ def verify(
     """Each output's largest difference, as a share of its largest magnitude. The model may be a file.
 
     `inputs` gives arrays, or shapes to fill with made-up values. An input that it leaves out has the model's shape,
-    with a batch of 1, and a size that works for its other free axes.
+    with sizes that work for its free axes.
 
-    Raises a VerificationError if a difference is above `tolerance`, or integers differ at all.
+    Raises a VerificationError if a difference is above `tolerance`, or integers differ at all; or if no
+    made-up values give an output anything to compare.
     """
     init, net = as_net_def(init_net), as_net_def(predict_net)
     session = _session(model)
@@ -81,6 +82,11 @@ def _session(model: onnx.ModelProto | str | os.PathLike[str]) -> Any:
         import onnxruntime
     except ModuleNotFoundError:
         raise ModuleNotFoundError('Verifying needs ONNX Runtime: pip install ".[onnx]"', name="onnxruntime") from None
+    # ONNX Runtime reads external data by itself, and not all of its releases keep to the model's folder.
+    if not isinstance(model, onnx.ModelProto):
+        load_model(model)
+    elif tensor := next(external_tensors(model), None):
+        raise VerificationError(f'the data of "{tensor.name}" is in another file; give the model\'s path')
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # what it would print, it also raises
     with tempfile.TemporaryDirectory() as folder:
@@ -93,16 +99,16 @@ def _session(model: onnx.ModelProto | str | os.PathLike[str]) -> Any:
 
 
 def _run(session: Any, given: Mapping[str, Any], init: NetDef, net: NetDef) -> tuple[dict[str, Array], list[Any]]:
-    """The first inputs that ONNX Runtime takes, and its results. A model doesn't say which sizes and ids suit it."""
+    """The first inputs that suit the model, and ONNX Runtime's results. A model doesn't say which sizes and ids do."""
     overridden = (each for each in session.get_overridable_initializers() if each.name in given)
     declared = {each.name: each for each in (*session.get_inputs(), *overridden)}
     for name in given.keys() - declared.keys():
         raise BlobError(f'the model has no input "{name}"', did_you_mean(name, declared))
     real = {name: as_tensor(value) for name, value in given.items() if isinstance(value, np.ndarray | np.generic)}
     made_up = [name for name in declared if name not in real]
-    errors = []
-    for style, size in _TRIALS if made_up else _TRIALS[:1]:
-        specs = {name: _spec(each, real.get(name, given.get(name)), size) for name, each in declared.items()}
+    errors, blank = [], list[str]()
+    for style, batch, size in _TRIALS if made_up else _TRIALS[:1]:
+        specs = {name: _spec(each, real.get(name, given.get(name)), batch, size) for name, each in declared.items()}
         values, arrays = Graph(net, specs, init_net=init).inputs, dict(real)
         for name in made_up:
             spec = specs[name]
@@ -112,21 +118,30 @@ def _run(session: Any, given: Mapping[str, Any], init: NetDef, net: NetDef) -> t
         except Exception as error:  # its errors share no other class
             errors.append(error)
             continue
-        empty = [each.name for each, result in zip(session.get_outputs(), results, strict=True) if not np.size(result)]
-        if made_up and empty:
-            advice = f"give real values for {names_text(made_up)}"
-            warnings.warn(f"made-up inputs leave nothing in {names_text(empty)} to compare; {advice}", stacklevel=3)
-        return arrays, results
+        blank = [
+            each.name for each, found in zip(session.get_outputs(), results, strict=True) if _is_blank(each, found)
+        ]
+        if not (made_up and blank):
+            return arrays, results
+    if blank:
+        advice = f"give real values for {names_text(made_up)}"
+        raise VerificationError(f"made-up inputs leave nothing in {names_text(blank)} to compare; {advice}")
     advice = f" with made-up {names_text(made_up)}, so verifying needs a shape or a value" if made_up else ""
     raise VerificationError(f"ONNX Runtime can't run the model{advice}: {errors[0]}")
 
 
-def _spec(declared: Any, given: Any, free_size: int) -> Spec:
+def _is_blank(declared: Any, result: Any) -> bool:
+    """Whether an output that could hold numbers holds none. Any net agrees on no elements, and most do on NaN."""
+    array = np.asarray(result)
+    return 0 not in declared.shape and not (np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
+
+
+def _spec(declared: Any, given: Any, batch: int, free_size: int) -> Spec:
     if hasattr(given, "dtype"):
         return Spec(given.shape, given.dtype)
     if given is None:
         given = [
-            size if isinstance(size, int) else free_size if axis else 1 for axis, size in enumerate(declared.shape)
+            size if isinstance(size, int) else free_size if axis else batch for axis, size in enumerate(declared.shape)
         ]
     kind = declared.type.removeprefix("tensor(").removesuffix(")").upper()
     return Spec(given, onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind)))

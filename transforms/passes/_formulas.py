@@ -9,20 +9,45 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from netbrew.transforms import Builder, Pipeline, Rule, Skip, Value, rewrite
+import numpy as np
+
+from netbrew.ops._families.elementwise.cast import named_dtype
+from netbrew.transforms import Builder, Node, Pipeline, Rule, Skip, Value, rewrite
 
 _Formula = Callable[..., Any]
 
+_ROUNDING = frozenset(
+    """ArgMax ArgMin Bucketize Ceil EQ Floor GE GT LE LT NE Range Sign ThresholdedRelu TopK""".split()  # noqa: SIM905
+)
+# A sum's last bit depends on the order of its terms, which no format lays down.
+_SUMMING = ("BatchMatMul", "Conv", "FC", "MatMul", "ReduceL", "ReduceMean", "ReduceSum")
+_ROUNDED = "a rounding or a comparison follows, and could see that the last bit changes"
 
-def _number(value: Value) -> float | None:
-    """The value of a constant scalar, which can't widen what it is added to."""
-    array = value.array() if value.shape == () else None
+
+def is_rounded(value: Value) -> bool:
+    """Whether a rounding or a comparison can see the value's last bit, and make a whole step of it."""
+    pending, found = [value], set[Node]()
+    while pending:
+        for node in pending.pop().readers:
+            if _rounds(node):
+                return True
+            if node not in found and node.type != "Shape" and not node.type.startswith(_SUMMING):
+                found.add(node)
+                pending += node.writes
+    return False
+
+
+def _rounds(node: Node) -> bool:
+    if node.type == "Cast":
+        return named_dtype(node.args["to"]).kind != "f"
+    is_nan_test = len(node.inputs) == 2 and node.inputs[0] is node.inputs[1]
+    return node.type in _ROUNDING and not is_nan_test
+
+
+def number_in(value: Value) -> float | None:
+    """The number in a constant scalar, which can't widen what it meets. It is float32, as arguments are."""
+    array = value.array() if value.spec and value.shape == () and value.dtype == np.float32 else None
     return None if array is None else float(array)
-
-
-def _is_about(found: float | None, wanted: float) -> bool:
-    """Models write these constants with as few as five digits."""
-    return found is not None and math.isclose(found, wanted, rel_tol=2e-5)
 
 
 def _layer_norm(
@@ -30,13 +55,13 @@ def _layer_norm(
 ) -> Any:
     if not axes or sorted(axis - x.ndim if axis >= 0 else axis for axis in axes) != list(range(-len(axes), 0)):
         return Skip(f"the axes {list(axes)} aren't the last ones")
-    if (number := _number(epsilon)) is None or number < 0:
-        return Skip(f"{epsilon} isn't a constant scalar of 0 or more")
+    if (number := number_in(epsilon)) is None or number < 0:
+        return Skip(f"{epsilon} isn't a constant float32 scalar of 0 or more")
+    if is_rounded(x):
+        return Skip(_ROUNDED)
     if gamma is None or beta is None:
         return op.LayerNorm(x, axis=-len(axes), epsilon=number)
-    # Where X's shape is unknown, a size above 1 is taken to be X's too.
-    columns = x.shape[-len(axes) :] if x.spec else tuple(size for size in gamma.shape[-len(axes) :] if size > 1)
-    if not gamma.shape == beta.shape == columns or len(columns) != len(axes):
+    if not gamma.shape == beta.shape == x.shape[-len(axes) :]:
         return Skip(f"{gamma} and {beta} don't both have the shape of the normalised axes")
     return op.LayerNorm(x, gamma, beta, axis=-len(axes), epsilon=number, elementwise_affine=True)
 
@@ -80,16 +105,19 @@ recognize_layer_norm.__doc__ = "Turn (x - mean) / sqrt(variance + epsilon), with
 
 
 def _gelu(op: Builder, x: Value, one: Value, half: float, inner: float) -> Any:
-    if not (_is_about(_number(one), 1) and _is_about(half, 0.5) and _is_about(inner, math.sqrt(0.5))):
-        return Skip("its constants aren't Gelu's")
-    return op.Gelu(x)
+    return _gelu_obstacle(x, one, half, (inner, math.sqrt(0.5))) or op.Gelu(x)
 
 
 def _fast_gelu(op: Builder, x: Value, one: Value, half: float, inner: float, cubic: float) -> Any:
-    pairs = (_number(one), 1), (half, 0.5), (inner, math.sqrt(2 / math.pi)), (cubic, 0.044715)
-    if not all(_is_about(*pair) for pair in pairs):
+    obstacle = _gelu_obstacle(x, one, half, (inner, math.sqrt(2 / math.pi)), (cubic, 0.044715))
+    return obstacle or op.Gelu(x, fast_gelu=True)
+
+
+def _gelu_obstacle(x: Value, one: Value, half: float, *roots: tuple[float, float]) -> Skip | None:
+    """Models write the irrational constants with as few as five digits."""
+    if (number_in(one), half) != (1, 0.5) or not all(math.isclose(*pair, rel_tol=2e-5) for pair in roots):
         return Skip("its constants aren't Gelu's")
-    return op.Gelu(x, fast_gelu=True)
+    return Skip(_ROUNDED) if is_rounded(x) else None
 
 
 def _gelu_rules(name: str, product: _Formula) -> list[Rule]:

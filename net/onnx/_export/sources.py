@@ -15,6 +15,7 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.values import Dim, Value
+from netbrew.net.onnx._ranks import recorded_rank
 from netbrew.ops import BlobError, NetError, Spec
 from netbrew.ops._machine import Call, as_tensor, did_you_mean
 from netbrew.ops.kit import Array, DType
@@ -59,6 +60,7 @@ class Sources:
         free_axes: Mapping[str, Iterable[int]],
     ) -> None:
         self._g, self._given, self._free_axes = builder, given, free_axes
+        self._net = net
         self._flow = flow = Flow(net, init_net=init_net)
         for name in (*given, *free_axes):
             if name not in flow.inputs and name not in net.external_input:
@@ -111,9 +113,10 @@ class Sources:
         return Value(self._g, spec.dtype, tuple(dims), example=spec)
 
     def _shapeless(self, version: Version, filled: Array | None) -> Value:
+        recorded = recorded_rank(self._net, version.name)
         if filled is not None and not filled.size and filled.ndim > 1:  # only its axes of size 0 are free
             sizes = filled.shape
-        elif (rank := _rank(version, self._weights)) is not None:
+        elif (rank := _rank(version, self._weights) if recorded is None else recorded) is not None:
             sizes = (0,) * rank
         else:
             raise Refusal(f'the rank of the input "{version.name}" is unknown; give its shape among the inputs')

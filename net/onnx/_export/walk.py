@@ -47,7 +47,8 @@ class Walk:
                     self.problems.append(Problem(op.type, place, " ".join(str(error).split())))
                 elif not is_guess:
                     raise
-                results, is_guess = {name: self._guess(inputs) for name in (*op.output, *needed)}, True
+                known = {} if is_guess else self._stand_ins(op, inputs)
+                results = {name: known.get(name) or self._guess(inputs) for name in (*op.output, *needed)}
             for name, value in results.items():
                 value.blob = value.blob or name
                 scope[name] = value
@@ -65,9 +66,13 @@ class Walk:
             raise Refusal("there is no rule for this operator")
         examples = _examples(call, inputs) if self._guessed.isdisjoint(inputs) else []
         outputs = families.RULES[op.type].apply(self._g, call, inputs)
-        for index, name in enumerate(op.output[len(outputs) :], len(outputs)):
-            if name in needed:
-                raise Refusal(f'its output {call.output_slots.label(index)} "{name}" has no counterpart in ONNX')
+        lacking = [
+            f'its output {call.output_slots.label(index)} "{name}" has no counterpart in ONNX'
+            for index, name in enumerate(op.output[len(outputs) :], len(outputs))
+            if name in needed
+        ]
+        if lacking:
+            raise Refusal("; ".join(lacking))
         for value, example in zip(outputs, examples, strict=False):
             value.example = example
         return dict(zip(op.output, outputs, strict=False))
@@ -77,7 +82,8 @@ class Walk:
     ) -> dict[str, Value]:
         """A branch writes blobs by name. ONNX's gives each that is needed later, as it was if it isn't written."""
         call, condition = Call(op), inputs[0]
-        call.check_types([Spec((), value.dtype) for value in inputs])
+        if self._guessed.isdisjoint(inputs):
+            call.check_types([Spec((), value.dtype) for value in inputs])
 
         def run(argument: str) -> list[Value]:
             inner = scope.new_child()
@@ -90,7 +96,7 @@ class Walk:
             then.outputs = run("then_net")
         with self._g.inner() as otherwise:
             otherwise.outputs = run("else_net")
-        if not self._guessed.isdisjoint(then.outputs + otherwise.outputs):
+        if not self._guessed.isdisjoint((condition, *then.outputs, *otherwise.outputs)):
             return {name: self._guess(()) for name in needed}
         return dict(zip(needed, self._g.choose(condition, then, otherwise), strict=True))
 
@@ -101,6 +107,20 @@ class Walk:
             self.problems.append(Problem(type, place, str(refusal)))
             scope[name] = self._guess(())
             return scope[name]
+
+    def _stand_ins(self, op: OperatorDef, inputs: Sequence[Value]) -> dict[str, Value]:
+        """A refused operator's outputs, as far as its shape rule tells. With them, later ones are judged in full."""
+        try:
+            examples = _examples(Call(op), inputs)
+        except NetError:
+            return {}
+        free = {axis for value in inputs for axis, dim in enumerate(value.shape or ()) if not isinstance(dim, int)}
+        return {
+            name: Value(
+                self._g, spec.dtype, tuple(None if i in free else n for i, n in enumerate(spec.shape)), example=spec
+            )
+            for name, spec in zip(op.output, examples, strict=False)
+        }
 
     def _guess(self, inputs: Sequence[Value]) -> Value:
         """Most operators keep their first input's rank. With that, later rules can still refuse their arguments."""

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Dims, Step, Value, constant
@@ -80,6 +82,10 @@ class Builder(Operators):
         result.dims = x.dims
         return result
 
+    def widened(self, x: Value) -> Value:
+        """Integers of 8 or 16 bits as int32, which has arithmetic."""
+        return self.cast(x, np.dtype(np.int32)) if x.dtype.kind in "iu" and x.dtype.itemsize < 4 else x
+
     def filled(self, shape: Dims, element: Value) -> Value:
         """A tensor with one element throughout."""
         result: Value = self.ConstantFill(shape, element, input_as_shape=1, dtype=element.dtype)
@@ -93,9 +99,14 @@ class Builder(Operators):
         """
         if value.is_stored:
             value.is_weight = True
-            if (layer := (sibling or self.stem).rpartition(".")[0]) and _NUMBERED.fullmatch(value.name):
+            if (layer := (sibling or self.stem).rpartition(".")[0]) and is_numbered(value):
                 value.name = f"{layer}.{role}"
         return value
+
+
+def is_numbered(value: Value) -> bool:
+    """Whether the exporter made its name up, so that nobody knows it by that."""
+    return bool(_NUMBERED.fullmatch(value.name))
 
 
 def _outputs_of(op_def: caffe2_pb2.OperatorDef, inputs: list[Value]) -> list[Spec]:

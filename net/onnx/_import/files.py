@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
+from netbrew.net.onnx._import.nodes import array_of, element_type
+from netbrew.ops.kit import PLAIN, Array
 from netbrew.proto import FormatError, parse_net
 from netbrew.proto._diagnosis import stray_file
 
 _POINTER_SIZE = 1024  # a Git LFS pointer is shorter
 
 
-def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
-    """The model, with its external data in it."""
+class _Extent(NamedTuple):
+    """Where a tensor's external data lies."""
+
+    path: Path
+    offset: int
+    length: int
+
+    def read(self) -> Array:
+        return np.fromfile(self.path, np.uint8, self.length, offset=self.offset)
+
+
+def load_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, Callable[[onnx.TensorProto], Array]]:
+    """The model, and a function that reads its initializers. Theirs is the only external data that isn't in it yet."""
     data = Path(path).read_bytes()
     try:
         model = onnx.ModelProto.FromString(data)
@@ -29,12 +46,38 @@ def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     names += [graph.name, *(each.name for part in (graph.input, graph.output, graph.initializer) for each in part)]
     if any(isinstance(name, bytes) for name in names):
         raise FormatError(f"{path} is damaged: it has a name that is not UTF-8")
-    inner = (tensor for function in model.functions for tensor in _tensors_in(function.node))
-    for tensor in (*graph.initializer, *_tensors_in(graph.node), *inner):
-        if tensor.data_location == tensor.EXTERNAL:
-            tensor.raw_data = _external_data(tensor, Path(path))
-            tensor.data_location = tensor.DEFAULT
-    return model
+    for tensor in external_tensors(model):  # before any is read
+        _locate(tensor, Path(path))
+    for part in (*graph.node, *model.functions):
+        for tensor in external_tensors(part):
+            _bring_in(tensor, _locate(tensor, Path(path)))
+    return model, functools.partial(_initializer, Path(path))
+
+
+def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """The tensors with external data, wherever they are in the message."""
+    if not isinstance(message, onnx.TensorProto):
+        for field, value in message.ListFields():
+            if field.message_type and field.message_type.name != "ValueInfoProto":
+                for inner in [value] if isinstance(value, Message) else value:
+                    yield from external_tensors(inner)
+    elif message.data_location == message.EXTERNAL:
+        yield message
+
+
+def _initializer(model: Path, tensor: onnx.TensorProto) -> Array:
+    """External data goes straight into an array, as the model would keep a second copy."""
+    if tensor.data_location == tensor.EXTERNAL:
+        extent, dtype = _locate(tensor, model), element_type(tensor.data_type)
+        is_plain = dtype in PLAIN and min(tensor.dims, default=0) >= 0
+        if is_plain and extent.length == math.prod(tensor.dims) * dtype.itemsize:
+            return extent.read().view(dtype).reshape(tuple(tensor.dims))
+        _bring_in(tensor, extent)
+    return array_of(tensor)
+
+
+def _bring_in(tensor: onnx.TensorProto, extent: _Extent) -> None:
+    tensor.raw_data, tensor.data_location = extent.read().tobytes(), tensor.DEFAULT
 
 
 def _other_kind(data: bytes) -> str | None:
@@ -46,20 +89,11 @@ def _other_kind(data: bytes) -> str | None:
         return None
 
 
-def _tensors_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for node in nodes:
-        for attribute in node.attribute:
-            yield from (attribute.t, *attribute.g.initializer, *_tensors_in(attribute.g.node))
-
-
-def _external_data(tensor: onnx.TensorProto, model: Path) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+def _locate(tensor: onnx.TensorProto, model: Path) -> _Extent:
+    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     path, about = model.parent / location, f'{model}: the data file {location!r} of "{tensor.name}"'
-    # Hugging Face's cache links both files into another folder, so the one where the model really is counts too.
-    folders = model.parent.resolve(), model.resolve().parent
-    is_below = not Path(location).is_absolute() and ".." not in Path(location).parts and "\0" not in location
-    if not is_below or not any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
+    if not _is_inside(location, model):
         raise FormatError(f"{about} is outside the model's folder")
     if not path.is_file():
         raise FormatError(f"{about} is missing")
@@ -67,10 +101,16 @@ def _external_data(tensor: onnx.TensorProto, model: Path) -> bytes:
     offset, length = entries.get("offset", "0"), entries.get("length")
     if not offset.isdecimal() or not (length or "0").isdecimal():
         raise FormatError(f"{about} is given an offset or a length that is not a number of bytes")
-    with path.open("rb") as file:
-        if size < _POINTER_SIZE and (cause := stray_file(file.read())) and "LFS" in cause:
-            raise FormatError(f"{about} {cause}")
-        if (end := int(offset) + int(length or 0)) > size:
-            raise FormatError(f"{about} is cut off: it has {size} bytes, and needs {end}")
-        file.seek(int(offset))
-        return file.read(int(length) if length else None)
+    if size < _POINTER_SIZE and (cause := stray_file(path.read_bytes())) and "LFS" in cause:
+        raise FormatError(f"{about} {cause}")
+    if (end := int(offset) + int(length or 0)) > size:
+        raise FormatError(f"{about} is cut off: it has {size} bytes, and needs {end}")
+    return _Extent(path, int(offset), int(length) if length else size - int(offset))
+
+
+def _is_inside(location: str, model: Path) -> bool:
+    """Hugging Face's cache links both files into one other folder, so the real model's neighbours count too."""
+    if Path(location).anchor or ".." in Path(location).parts or "\0" in location:
+        return False
+    real = Path(os.path.realpath(model.parent / location))
+    return real.is_relative_to(model.parent.resolve()) or real.parent == model.resolve().parent

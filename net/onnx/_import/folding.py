@@ -17,7 +17,7 @@ from netbrew.net.onnx._import.sizes import ARITHMETIC, Sizes
 from netbrew.net.onnx._import.values import Dim, Value, constant, is_size
 from netbrew.ops.kit import INDICES, Array
 
-_MAX_MADE = 2**22  # elements; a larger result isn't stored unless an input is as large
+MAX_MADE = 2**22  # elements; a larger result isn't stored unless an input is as large
 _MAX_SIZES = 64
 
 # Operators that only pick or move elements, and the inputs that hold those.
@@ -40,8 +40,8 @@ _REARRANGING = {
     "Unsqueeze",
 }
 _COMPUTING = """Abs Add And Ceil Clip ConstantOfShape Cos CumSum Div Equal Exp EyeLike Floor GatherElements GatherND
-    Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod Mul Neg NonZero Not OneHot Or Pow Range Reciprocal
-    ReduceMax ReduceMin ReduceProd ReduceSum Round ScatterND Sign Sin Sqrt Sub Tile Trilu Xor"""
+    Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod Mul Neg NonZero Not OneHot Or Pow Reciprocal
+    ReduceMax ReduceMin ReduceProd ReduceSum Round ScatterND Sign Sin Sqrt Sub Tile Xor"""
 FOLDED = {*_MOVES, *_REARRANGING, *_COMPUTING.split()}
 
 
@@ -61,19 +61,23 @@ def fold(sizes: Sizes, node: Node, types: Sequence[Inferred | None]) -> list[Val
 def _on_constants(node: Node, inputs: list[Value], types: Sequence[Inferred | None]) -> list[Value] | None:
     weights = [value for value in inputs if value.is_weight]
     # A shared weight stays one. But PyTorch writes weights that merely start out equal as one and its Identity.
-    is_shared = node.type != "Identity" and any(value.readers > 1 for value in weights)
-    if weights and (node.type not in _REARRANGING or is_shared):
+    is_shared = any(value.is_overridable if node.type == "Identity" else value.readers > 1 for value in weights)
+    is_idle = node.type in ("Cast", "Reshape") and types[0] == (inputs[0].dtype, inputs[0].dims)
+    if weights and (node.type not in _REARRANGING or is_shared or is_idle):
         return None
     arrays = {name: value.array for name, value in node.named.items() if value.array is not None}
-    limit = max(_MAX_MADE, sum(array.size for array in arrays.values()))
+    limit = max(MAX_MADE, sum(array.size for array in arrays.values()))
     if any(known and math.prod(dim for dim in known[1] or () if isinstance(dim, int)) > limit for known in types):
         return None
     results = [constant(array, known and known[0]) for array, known in zip(_evaluate(node, arrays), types, strict=True)]
     for result in results:
         result.is_weight = bool(weights) and result.dtype.kind == "f"
         result.is_stored = node.type in _REARRANGING and inputs[0].is_stored
-        if result.is_weight and node.type != "Identity":
+        result.is_folded = node.type != "Identity"
+        if result.is_weight and result.is_folded:
             result.name = weights[0].name
+    if weights and node.type == "Transpose" and node.attributes.get("perm", [1, 0]) == [1, 0] and inputs[0].ndim == 2:
+        results[0].transposes = inputs[0]
     return results
 
 

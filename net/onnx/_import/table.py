@@ -23,9 +23,9 @@ class Rule:
     input. The keywords `opset` and `outputs` get the operator's version and the number of outputs.
     """
 
-    def __init__(self, function: Callable[..., Any], ignores: Sequence[str]) -> None:
+    def __init__(self, function: Callable[..., Any], ignores: str, constants: str, most_outputs: int | None) -> None:
         self.function = function
-        self.ignores = ignores
+        self.ignores, self._constants, self.most_outputs = ignores.split(), constants.split(), most_outputs
         parameters = list(inspect.signature(function).parameters.values())[1:]
         self._inputs = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         self._is_variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
@@ -33,8 +33,10 @@ class Rule:
         hints = typing.get_type_hints(function).items()
         self._choices = {name: typing.get_args(hint) for name, hint in hints if typing.get_origin(hint) is Literal}
 
-    def check(self, attributes: Mapping[str, Any], defaults: Mapping[str, Any], input_count: int) -> None:
-        """An attribute that the rule doesn't take must have its default value."""
+    def obstacles(
+        self, attributes: Mapping[str, Any], defaults: Mapping[str, Any], inputs: Sequence[Value | None]
+    ) -> list[str]:
+        """What can be told without applying the rule. An attribute that it doesn't take must have its default value."""
         taken = {*self.keywords, *self.ignores, *(each.name for each in self._inputs)}.difference(_OF_THE_NODE)
         reasons = []
         for name, value in attributes.items():
@@ -44,10 +46,12 @@ class Rule:
             elif name not in taken and (name not in defaults or value != defaults[name]):
                 shown = f"={value!r}" if isinstance(value, int | float | str | list) else ""
                 reasons.append(f"the attribute {name}{shown} isn't supported")
-        if input_count > len(self._inputs) and not self._is_variadic:
+        if len(inputs) > len(self._inputs) and not self._is_variadic:
             reasons.append(f"only {len(self._inputs)} inputs are supported")
-        if reasons:
-            raise Refusal("; ".join(reasons))
+        for parameter, value in zip(self._inputs, inputs, strict=False):
+            if parameter.name in self._constants and value and value.array is None and value.static_shape != (0,):
+                reasons.append(f'"{value.name}" must be a constant')
+        return reasons
 
     def apply(
         self, op: Builder, inputs: Sequence[Value | None], attributes: Mapping[str, Any], opset: int, outputs: int
@@ -66,11 +70,14 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def rule(type: str = "", ignores: str = "") -> Callable[[F], F]:
-    """Register a rule, by default under its function's name. `ignores` has attributes that can't alter the result."""
+def rule(type: str = "", ignores: str = "", constants: str = "", most_outputs: int | None = None) -> Callable[[F], F]:
+    """Register a rule, by default under its function's name.
+
+    `ignores` has attributes that can't alter the result, and `constants` the inputs that become arguments.
+    """
 
     def register(function: F) -> F:
-        RULES[type or function.__name__] = Rule(function, ignores.split())
+        RULES[type or function.__name__] = Rule(function, ignores, constants, most_outputs)
         return function
 
     return register

@@ -37,10 +37,13 @@ class Value:
     items: Array | None = None  # of the result of shape arithmetic: its Dims, as objects
     readers: int = 0  # how many ONNX nodes read the contents
     is_stored: bool = False  # it is one of the file's tensors, perhaps rearranged
+    is_folded: bool = False  # the importer worked it out from other constants
     is_weight: bool = False  # fine-tuning may change it
+    is_pinned: bool = False  # the nets have its contents built in elsewhere, so feeding it would change only some uses
+    is_overridable: bool = False  # it is an initializer that the graph lists as an input too
     is_size: bool = False  # it can't be negative
     factors: Dims = ()  # of a product of sizes
-    exact: Value | None = None  # the true quotient, where this is a product with a reciprocal
+    transposes: Value | None = None  # of a stored matrix that was transposed: the original
     step: Step | None = None  # that makes it
 
     def made_by(self, *types: str) -> Step | None:

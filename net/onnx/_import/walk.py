@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from netbrew.ops.kit import PLAIN, Array
 _RULES_OPSET = 18  # that of `op.onnx`
 _MAX_DEPTH = 32
 _MAX_RANK = 8
+_CONTENTS_READ = {"CastLike": 1, "Shape": 0, "Size": 0}  # of how many inputs, where it isn't all
 _PYTORCH_NAME = re.compile(r"/(.+?)(?:_output_0|_output(_\d+))")
 
 
@@ -33,6 +35,8 @@ class Scope:
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     readers: Counter[str] = field(default_factory=Counter)
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # the call's
+    omitted: frozenset[str] = frozenset()  # the function's optional inputs that the call leaves out
+    declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)  # the types that the graph states
     prefix: str = ""  # for the names of its blobs
     within: str = ""  # for the places of its problems
     depth: int = 0
@@ -42,9 +46,16 @@ class Scope:
         if value:
             value.readers += self.readers[name]
 
+    def nested(self, within: str) -> Scope:
+        """The scope of a branch or a loop's body, which sees all that this one does."""
+        return replace(self, values=self.values.new_child(), readers=Counter(), within=within, depth=self.depth + 1)
+
 
 class Walk:
-    def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
+    def __init__(self, functions: Iterable[onnx.FunctionProto], read: Callable[[onnx.TensorProto], Array]) -> None:
+        """`read` gives an initializer's contents."""
+        self.stored: dict[str, Value] = {}  # the model's initializers
+        self._read = read
         self.op = Builder(self._import_for_rule)
         self.problems: list[Problem] = []
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
@@ -57,11 +68,12 @@ class Walk:
         return value
 
     def graph(self, graph: onnx.GraphProto, scope: Scope, inputs: Mapping[str, Value | None]) -> list[Value | None]:
-        given = dict(inputs)
+        given, listed = dict(inputs), {each.name: each.type for each in graph.input}
+        scope.declared = {each.name: each.type for each in (*graph.value_info, *graph.output)}
         for tensor in graph.initializer:
             if tensor.name not in inputs:
                 try:
-                    given[tensor.name] = self._initializer(tensor)
+                    given[tensor.name] = self._initializer(tensor, listed.get(tensor.name))
                 except Refusal as refusal:
                     given[tensor.name] = None
                     self.problems.append(Problem("initializer", f'"{tensor.name}"{scope.within}', str(refusal)))
@@ -70,10 +82,13 @@ class Walk:
             self.problems.append(Problem("initializer", f'"{sparse.values.name}"', "sparse tensors aren't supported"))
         return self._body(graph.node, scope, given, [output.name for output in graph.output])
 
-    def _initializer(self, tensor: onnx.TensorProto) -> Value:
-        array = nodes.array_of(tensor)
+    def _initializer(self, tensor: onnx.TensorProto, as_input: onnx.TypeProto | None) -> Value:
+        array = self._read(tensor)
         value = constant(array, name=tensor.name)
         value.is_stored, value.is_weight = True, _looks_trained(array)
+        if as_input is not None:  # the nets rely on its shape, even if ONNX would take another
+            value.is_overridable, value.is_pinned = True, nodes.read_type(as_input, {}) != (array.dtype, array.shape)
+        self.stored.setdefault(tensor.name, value)
         self._named.add(value)
         return value
 
@@ -86,12 +101,15 @@ class Walk:
         for index, source in needed:
             place = f'node {index}, output "{source.output[0]}"{scope.within}'
             self.op.stem = scope.prefix + _readable(source.output[0], source.op_type)
+            source = _as_called(source, scope)
             try:
                 results = self._node(source, scope, place)
             except Refusal as refusal:
-                results = []
                 kind = source.op_type if source.domain in STANDARD else f"{source.domain}.{source.op_type}"
                 self.problems.append(Problem(kind, place, str(refusal)))
+                results = None
+            if results is None:
+                results = self._pass_over(source, scope, place)
             for name, result in zip(source.output, [*results, *[None] * len(source.output)], strict=False):
                 if result and result not in self._named and name:
                     self._named.add(result)
@@ -103,40 +121,66 @@ class Walk:
                 self.problems.append(Problem("output", f'"{name}"{scope.within}', "nothing in the graph makes it"))
         return [scope.values.get(name) for name in outputs]
 
-    def _node(self, source: onnx.NodeProto, scope: Scope, place: str) -> Sequence[Value | None]:
+    def _node(self, source: onnx.NodeProto, scope: Scope, place: str) -> Sequence[Value | None] | None:
+        """The outputs' values, or None if an earlier refusal has left too little known."""
         if missing := [name for name in source.input if name and name not in scope.values]:
-            raise Refusal(f'no earlier node makes its input "{missing[0]}"')
+            raise Refusal("; ".join(f'no earlier node makes its input "{name}"' for name in dict.fromkeys(missing)))
         if scope.depth > _MAX_DEPTH:
             raise Refusal(f"functions or graphs are nested more than {_MAX_DEPTH} deep")
-        source = _with_attributes(source, scope.attributes)
         inputs = [scope.values[name] if name else None for name in source.input]
-        inner = Scope(scope.opset, prefix=f"{self.op.stem}.", depth=scope.depth + 1)
-        inner.within = f", in {source.op_type} at {place}"
+        inner = Scope(scope.opset, prefix=f"{self.op.stem}.", within=_within(source, place), depth=scope.depth + 1)
         if function := self._functions.get((source.domain, source.op_type, source.overload)):
             return self._call(function, source, inputs, inner)
         if source.domain not in STANDARD:
             raise Refusal("only the standard operators and the model's own functions are supported")
 
         type, schema = source.op_type, nodes.schema_of(source.op_type, scope.opset)
-        if any(name and not value for name, value in zip(source.input, inputs, strict=True)):
-            # Of a node that follows a refused one, only the type and the attributes can be judged.
-            if type in RULES:
-                RULES[type].check(nodes.attributes_of(source), nodes.defaults_of(type, scope.opset), len(inputs))
-            elif type not in FOLDED and type != "If" and not _has_definition(schema):
-                raise Refusal("this operator isn't supported")
-            return []
-        node = Node(source, inputs, scope.opset)
-        if type == "If":
-            inner = replace(inner, values=scope.values.new_child(), attributes=scope.attributes, prefix=scope.prefix)
-            return self.graph(_branch(node), inner, {})
-        if type not in RULES and _has_definition(schema):
+        if type not in RULES and type not in FOLDED and type != "If" and not _has_definition(schema):
+            raise Refusal("this operator isn't supported")
+        unmade = source.output[RULES[type].most_outputs or len(source.output) :] if type in RULES else []
+        reasons = [f'its output "{name}" isn\'t supported' for name in unmade if scope.readers[name]]
+        try:
+            if all(value or not name for name, value in zip(source.input, inputs, strict=True)):
+                results = self._known_node(source, Node(source, inputs, scope.opset), scope, inner, place)
+            else:
+                _check(type, scope.opset, nodes.attributes_of(source), inputs)
+                results = None
+        except Refusal as refusal:
+            reasons.insert(0, str(refusal))
+        if reasons:
+            raise Refusal("; ".join(reasons))
+        return results
+
+    def _known_node(
+        self, source: onnx.NodeProto, node: Node, scope: Scope, inner: Scope, place: str
+    ) -> Sequence[Value | None]:
+        if node.type == "If":
+            return self.graph(_branch(node), scope.nested(_within(source, place)), {})
+        if node.type not in RULES and _has_definition(node.schema):
             node.infer()
             if function := node.definition():
-                return self._call(function, source, inputs, inner)
-        results = self._import(node)
-        if lacking := [name for name in source.output[len(results) :] if scope.readers[name]]:
-            raise Refusal(f'its output "{lacking[0]}" isn\'t supported')
-        return results
+                return self._call(function, source, node.inputs, inner)
+        return self._import(node)
+
+    def _pass_over(self, source: onnx.NodeProto, scope: Scope, place: str) -> list[Value | None]:
+        """Find the problems in the graphs of a node that isn't converted, and give stand-ins for its outputs.
+
+        With those, later nodes can be judged in full. What may be a constant gets none, as a rule may need one.
+        """
+        for graph in (each.g for each in source.attribute if each.HasField("g") and scope.depth <= _MAX_DEPTH):
+            given = {each.name: self._stand_in(each.name, nodes.read_type(each.type, {})) for each in graph.input}
+            self.graph(graph, scope.nested(_within(source, place)), given)
+        inputs = [scope.values.get(name) for name in source.input]
+        if not any(value and value.array is None and value.items is None for value in inputs):
+            return []
+        inferred: list[Inferred | None] = [None] * len(source.output)
+        with contextlib.suppress(Refusal):
+            inferred = Node(source, inputs, scope.opset).infer() if source.domain in STANDARD else inferred
+        declared = (nodes.read_type(scope.declared.get(name, onnx.TypeProto()), {}) for name in source.output)
+        return list(map(self._stand_in, source.output, declared, inferred))
+
+    def _stand_in(self, name: str, *types: Inferred | None) -> Value | None:
+        return next((self.add_input(name, known) for known in types if known and known[1] is not None), None)
 
     def _call(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value | None], scope: Scope
@@ -145,13 +189,11 @@ class Walk:
         scope.attributes = {each.name: each for each in (*function.attribute_proto, *call.attribute) if each.type}
         pairs = zip(function.input, call.input, inputs, strict=False)
         given = {formal: value for formal, name, value in pairs if name}
-        body = [onnx.NodeProto.FromString(node.SerializeToString()) for node in function.node]
-        for node in body:  # an optional input that the call leaves out is left out inside too
-            node.input[:] = ["" if name in function.input and name not in given else name for name in node.input]
+        scope.omitted = frozenset(function.input).difference(given)
         for value in filter(None, given.values()):
             value.readers -= 1  # the nodes inside count instead
         wanted = [formal for formal, name in zip(function.output, call.output, strict=False) if name]
-        results = dict(zip(wanted, self._body(body, scope, given, wanted), strict=True))
+        results = dict(zip(wanted, self._body(function.node, scope, given, wanted), strict=True))
         for value in filter(None, results.values()):
             value.readers -= 1
             if value not in given.values():
@@ -161,16 +203,16 @@ class Walk:
     def _import(self, node: Node) -> list[Value]:
         if node.type not in RULES and node.type not in FOLDED:
             raise Refusal("this operator isn't supported")
-        types = node.infer()
+        types, first = node.infer(), len(self.op.steps)
         if (results := fold(self.op.sizes, node, types)) is not None:
+            _pin(value for value in node.named.values() if not value.is_weight)  # a folded weight has no other use
             return results
         if node.type not in RULES:
             raise Refusal("this operator is supported only on constants")
-        if node.schema.since_version > NEWEST_OPSET:
-            raise Refusal(f"its form in opset {node.opset} is newer than the rules, which go up to {NEWEST_OPSET}")
-        rule = RULES[node.type]
-        rule.check(node.attributes, nodes.defaults_of(node.type, node.opset), len(node.inputs))
-        results = rule.apply(self.op, node.inputs, node.attributes, node.opset, node.output_count)
+        _check(node.type, node.opset, node.attributes, node.inputs)
+        results = RULES[node.type].apply(self.op, node.inputs, node.attributes, node.opset, node.output_count)
+        read = {*results, *(value for step in self.op.steps[first:] for value in step.inputs)}
+        _pin(value for value in node.inputs[: _CONTENTS_READ.get(node.type)] if value and value not in read)
         for result, known in zip(results, types, strict=False):
             if result.array is None and result.dtype not in PLAIN:
                 raise Refusal(f"netbrew has no element type {result.dtype}")
@@ -197,6 +239,25 @@ class Walk:
         value.dims = tuple(self.op.sizes.measure(value, axis) if dim is None else dim for axis, dim in enumerate(dims))
 
 
+def _check(type: str, opset: int, attributes: Mapping[str, Any], inputs: Sequence[Value | None]) -> None:
+    """Refuse what the rule's signature doesn't allow. An input may be None because it is unknown."""
+    if type in RULES:
+        reasons = RULES[type].obstacles(attributes, nodes.defaults_of(type, opset), inputs)
+        if nodes.schema_of(type, opset).since_version > NEWEST_OPSET:
+            reasons.append(f"its form in opset {opset} is newer than the rules, which go up to {NEWEST_OPSET}")
+        if reasons:
+            raise Refusal("; ".join(reasons))
+
+
+def _pin(values: Iterable[Value]) -> None:
+    for value in values:
+        value.is_pinned = True
+
+
+def _within(node: onnx.NodeProto, place: str) -> str:
+    return f", in {node.op_type} at {place}"
+
+
 def _looks_trained(array: Array) -> bool:
     """Whether an initializer is a weight. These aren't: one number, a few sizes, and a mask (0 and one other value)."""
     if array.dtype.kind != "f" or array.size < 2:
@@ -218,7 +279,7 @@ def _needed(
             needed.append((index, node))
             names = list(filter(None, _read_by(node)))
             wanted.update(names)
-            readers.update(names if node.op_type not in ("Shape", "Size") else ())
+            readers.update(names[: _CONTENTS_READ.get(node.op_type)])
     return needed[::-1]
 
 
@@ -230,14 +291,15 @@ def _read_by(node: onnx.NodeProto) -> Iterator[str]:
             yield from _read_by(inner)
 
 
-def _with_attributes(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """A function's node, with the call's attributes in place of the references to them."""
-    if not any(each.ref_attr_name for each in node.attribute):
+def _as_called(node: onnx.NodeProto, scope: Scope) -> onnx.NodeProto:
+    """A function's node, without the inputs that the call leaves out, and with its attributes for the references."""
+    if scope.omitted.isdisjoint(node.input) and not any(each.ref_attr_name for each in node.attribute):
         return node
     result = onnx.NodeProto.FromString(node.SerializeToString())
+    result.input[:] = ["" if name in scope.omitted else name for name in node.input]
     del result.attribute[:]
     for each in node.attribute:
-        if source := given.get(each.ref_attr_name) if each.ref_attr_name else each:
+        if source := scope.attributes.get(each.ref_attr_name) if each.ref_attr_name else each:
             result.attribute.append(source)
             result.attribute[-1].name = each.name
     return result

@@ -3,72 +3,85 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from netbrew.net.onnx._errors import ConversionError, Problem
-from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.rewrites import recognize_formulas
 from netbrew.net.onnx._import.values import Step, Value
+from netbrew.net.onnx._import.walk import Walk
+from netbrew.net.onnx._ranks import record_ranks
 from netbrew.net.predictor._fills import fills, unscoped_operator
 from netbrew.ops import BlobError, Spec
 from netbrew.ops.kit import PLAIN, STRING, Array
 from netbrew.proto import caffe2_pb2, data_type_of
-from netbrew.transforms.passes import recognize_gelu, recognize_layer_norm
-from netbrew.transforms.passes._activations import swish
 
 _SMALL = 64  # elements of a constant that could be a shape
-# Each with the operators of which its patterns need one, so that most nets skip most of them.
-_REWRITES = [(recognize_layer_norm, {"ReduceMean"}), (recognize_gelu, {"Erf", "Tanh"}), (swish, {"Sigmoid"})]
+_PIECE = 2**27  # elements in one fill; protobuf can't copy an operator of 2 GB
 
 
 class _Names:
-    """Each value gets the name that it wishes for, with a number if that is taken."""
+    """Each value gets the name that it wishes for, with a number if that is taken.
 
-    def __init__(self, fixed: Mapping[Value, str]) -> None:
+    A Predictor takes weights by name. So an initializer's name goes only to a blob that means all that it meant.
+    """
+
+    def __init__(self, fixed: Mapping[Value, str], stored: Mapping[str, Value]) -> None:
         self.of = dict(fixed)
-        self._taken = set(fixed.values())
+        self._stored = stored
+        self._taken = {*fixed.values(), *stored}
         self._counts = Counter[str]()
 
     def __call__(self, value: Value) -> str:
+        if value not in self.of and self._stored.get(value.name) is value and not value.is_pinned:
+            self.of[value] = value.name
         if value not in self.of:
-            name = value.name
+            name = wish = f"{value.name}_folded" if value.name in self._stored else value.name
             while name in self._taken:
-                self._counts[value.name] += 1
-                name = f"{value.name}_{self._counts[value.name]}"
+                self._counts[wish] += 1
+                name = f"{wish}_{self._counts[wish]}"
             self._taken.add(name)
             self.of[value] = name
         return self.of[value]
 
 
 def write(
-    op: Builder, name: str, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]
+    walk: Walk, name: str, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]
 ) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
-    """The init net and the predict net."""
-    fixed = {value: value.name for value in inputs}
+    """The init net and the predict net. It raises the walk's problems, with those of the constants."""
+    op, fixed = walk.op, {value: value.name for value in inputs}
     for blob, value in dict(outputs).items():
         if fixed.get(value) != blob:
             if value in fixed or value.array is not None:
                 source, value = value, Value(blob, value.dtype)
                 op.steps.append(Step(caffe2_pb2.OperatorDef(type="Copy"), [source], [value]))
             fixed[value] = blob
-    steps, names = _needed(op.steps, set(fixed)), _Names(fixed)
+    # A refusal cuts off what comes before it.
+    steps, names = op.steps if walk.problems else _needed(op.steps, set(fixed)), _Names(fixed, walk.stored)
 
     init = caffe2_pb2.NetDef(name=f"{name}_init")
     predict = caffe2_pb2.NetDef(name=name, external_input=[value.name for value in inputs])
     predict.external_output.extend(blob for blob, _ in outputs)
-    saved = _fill_constants(dict.fromkeys(value for step in steps for value in step.inputs), names, init, predict)
+    read = dict.fromkeys(value for step in steps for value in step.inputs)
+    saved = _fill_constants(read, names, init, predict, walk.problems)
+    if walk.problems:
+        raise ConversionError(walk.problems)
     predict.external_input.extend(saved)
     for step in steps:
         step.op_def.input[:], step.op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
         predict.op.append(step.op_def)
     init.op.extend(map(_placeholder, inputs))
+    record_ranks(predict, {value.name: value.ndim for value in inputs if value.dims is not None})
 
-    types = {step.op_def.type for step in steps}
-    for rewrite, signs in _REWRITES:
-        if types & signs:
-            rewrite.apply(predict, saved)
+    averaged = (step.inputs[0] for step in steps if step.op_def.type == "ReduceMean")
+    recognize_formulas(predict, {names(x): _spec(x) for x in averaged if x.dims is not None} | saved)
     return init, predict
+
+
+def _spec(value: Value) -> Spec:
+    """With 0 for each free size."""
+    return Spec([size if isinstance(size, int) else 0 for size in value.dims or ()], value.dtype)
 
 
 def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
@@ -76,12 +89,12 @@ def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
 
     Its shape has 0 for the batch and the free sizes, which is how the exporter reads it.
     """
-    shape = [0, *(size if isinstance(size, int) else 0 for size in (value.dims or ())[1:])]
+    shape = [0, *_spec(value).shape[1:]]
     return unscoped_operator("ConstantFill", [], [value.name], shape=shape, dtype=data_type_of(value.dtype))
 
 
 def _fill_constants(
-    values: Iterable[Value], names: _Names, init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef
+    values: Iterable[Value], names: _Names, init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef, problems: list[Problem]
 ) -> dict[str, Spec]:
     """Weights and large integer tables go in the init net, and this returns their specs.
 
@@ -90,7 +103,6 @@ def _fill_constants(
     """
     saved: dict[str, Spec] = {}
     firsts: dict[object, Value] = {}
-    problems = []
     for value, array in ((value, value.array) for value in values if value.array is not None):
         if not value.is_weight and array.size <= (1 if array.dtype.kind == "f" else _SMALL):
             if (first := firsts.setdefault((array.dtype, array.shape, array.tobytes()), value)) is not value:
@@ -99,13 +111,12 @@ def _fill_constants(
             value.name = f"constant_{array.flat[0]!s}" if array.size == 1 else value.name
         is_saved = value.is_weight or (array.dtype.kind != "f" and array.size > _SMALL)
         try:
-            (init if is_saved else predict).op.extend(_fills(names(value), array, compact=not is_saved))
+            for fill in _fills(names(value), array, compact=not is_saved):
+                (init if is_saved else predict).op.add().CopyFrom(fill)
         except BlobError as error:
             problems.append(Problem("constant", f'"{value.name}"', error.cause))
         if is_saved:
             saved[names(value)] = Spec(array.shape, array.dtype)
-    if problems:
-        raise ConversionError(problems)
     return saved
 
 
@@ -118,9 +129,18 @@ def _needed(steps: list[Step], wanted: set[Value]) -> list[Step]:
     return needed[::-1]
 
 
-def _fills(name: str, array: Array, compact: bool) -> list[caffe2_pb2.OperatorDef]:
+def _fills(name: str, array: Array, compact: bool) -> Iterator[caffe2_pb2.OperatorDef]:
     if array.dtype not in PLAIN:
         raise BlobError(f"netbrew can't import {'strings' if array.dtype == STRING else array.dtype}")
     if compact and array.dtype == np.float32 and array.size > 1 and (array == array.flat[0]).all():
-        return [unscoped_operator("ConstantFill", [], [name], shape=array.shape, value=array.flat[0])]
-    return fills(name, array)
+        yield unscoped_operator("ConstantFill", [], [name], shape=array.shape, value=array.flat[0])
+    elif array.size <= _PIECE:
+        yield from fills(name, array)
+    else:
+        flat, starts = array.reshape(-1), range(0, array.size, _PIECE)
+        pieces = [f"{name}__piece{number}" for number in range(len(starts))]
+        for piece, start in zip(pieces, starts, strict=True):
+            yield from fills(piece, flat[start : start + _PIECE])
+        yield unscoped_operator("Concat", pieces, [name, f"{name}__sizes"], axis=0)
+        yield from (unscoped_operator("Free", [piece], [piece]) for piece in pieces)
+        yield unscoped_operator("Reshape", [name], [name, f"{name}__sizes"], shape=array.shape)

@@ -9,10 +9,14 @@ import numpy as np
 
 from netbrew.ops._families._bilinear import second_order
 from netbrew.ops.kit import (
+    FLOATS,
+    NUMBERS,
     Array,
     Backward,
+    Flat,
     Ref,
     Refused,
+    Rows,
     Sample,
     Shape,
     ShapeError,
@@ -20,6 +24,8 @@ from netbrew.ops.kit import (
     Steps,
     Tensor,
     gradient_operator,
+    integers,
+    kernel,
     operator,
 )
 from netbrew.ops.vector.product import Loop, Product
@@ -65,6 +71,29 @@ def _multiply(steps: Steps, A: Tensor, a: _Stack, B: Tensor, b: _Stack, C: Tenso
     depth = [*summed, Loop(a.columns, a=a.steps[1], b=b.steps[0])]
     columns = Loop(b.columns, b=b.steps[1], c=1)
     Product(A, B, C, rows, depth, columns, [loop for loop in batch if loop.b]).lower(steps)
+
+
+@kernel(split="C")
+def _integer_rows(A: Flat, B: Flat, C: Rows, loops: Rows, start: int, stop: int) -> None:
+    """Each loop is a size, a step in A and a step in B: over the columns, the depth, and then what counts C's rows."""
+    for row in range(start, stop):
+        rest, a, b = row, 0, 0
+        for axis in range(2, len(loops)):
+            rest, index = divmod(rest, loops[axis, 0])
+            a, b = a + index * loops[axis, 1], b + index * loops[axis, 2]
+        C[row] = 0
+        for k in range(loops[1, 0]):
+            factor, first = A[a + k * loops[1, 1]], b + k * loops[1, 2]
+            for column in range(loops[0, 0]):
+                C[row, column] += factor * B[first + column * loops[0, 2]]
+
+
+def _multiply_integers(steps: Steps, A: Tensor, a: _Stack, B: Tensor, b: _Stack, C: Tensor, c: _Stack) -> None:
+    """C = A B, exactly, and so without the float microkernel."""
+    if C.size:
+        batch = list(zip(c.batch, a.batch_steps(len(c.batch)), b.batch_steps(len(c.batch)), strict=True))
+        loops = [(b.columns, 0, b.steps[1]), (a.columns, a.steps[1], b.steps[0]), (a.rows, a.steps[0], 0), *batch[::-1]]
+        steps.run(_integer_rows, A, B, C.reshape(-1, c.columns), np.array(loops, np.int64), cost=C.size * a.columns)
 
 
 def _result(A: Spec, a: _Stack, B: Spec, b: _Stack) -> _Stack:
@@ -167,6 +196,7 @@ def _stacks(A: Spec, B: Spec, trans_a: bool, trans_b: bool) -> tuple[_Stack, _St
 
 
 @operator(
+    types=NUMBERS,
     samples=[
         Sample((2, 7, 5), (2, 5, 19)),
         Sample((2, 2, 4, 3), (2, 2, 5, 4), trans_a=1, trans_b=1),
@@ -176,9 +206,10 @@ def _stacks(A: Spec, B: Spec, trans_a: bool, trans_b: bool) -> tuple[_Stack, _St
         Sample((2, 3, 4), (4,), broadcast=1),
         Sample((4,), (4,), broadcast=1),
         Sample((0, 3, 4), (4, 2), broadcast=1),
+        Sample(integers((2, 1, 4, 3), -9, 9), integers((3, 5, 4), -9, 9), trans_a=1, trans_b=1, broadcast=1),
         Refused((2, 3, 4), (1, 4, 5), says="broadcast=1"),
         Refused((2, 3, 4), (3, 4, 5), broadcast=1, says="batch axes"),
-    ]
+    ],
 )
 def BatchMatMul(
     A: Spec, B: Spec, *, trans_a: bool = False, trans_b: bool = False, broadcast: bool = False, strict: bool = False
@@ -202,7 +233,7 @@ def BatchMatMul(
 @BatchMatMul.lowering
 def _(steps: Steps, A: Tensor, B: Tensor, Y: Tensor, trans_a: bool, trans_b: bool) -> None:
     a, b, c = _stacks(A, B, trans_a, trans_b)
-    _multiply(steps, A, a, B, b, Y, c)
+    (_multiply if Y.dtype.kind == "f" else _multiply_integers)(steps, A, a, B, b, Y, c)
 
 
 @BatchMatMul.in_numpy
@@ -211,7 +242,7 @@ def _(A: Array, B: Array, trans_a: bool, trans_b: bool) -> Array:
 
 
 # Caffe2 can't differentiate a broadcasting product, so this operator is netbrew's own.
-BatchMatMulGradient = gradient_operator(BatchMatMul, reads="A B dY", writes="dA dB")
+BatchMatMulGradient = gradient_operator(BatchMatMul, reads="A B dY", writes="dA dB", types=FLOATS)
 
 
 @BatchMatMul.differentiate

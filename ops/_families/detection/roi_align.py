@@ -58,6 +58,7 @@ class Grid(NamedTuple):
 class Sampling(Bins):
     sampling_ratio: int = -1
     aligned: bool = False
+    allow_inverted: bool = False
 
     def pooled(self, X: Spec, RoIs: Spec, order: Order) -> Spec:
         if self.sampling_ratio > _MAX_SAMPLING_RATIO:
@@ -68,7 +69,7 @@ class Sampling(Bins):
         """Check the boxes. Returns their images and corners, each thread's room for `find_taps`, and the grid."""
         count, height, width, _ = X.stored.shape
         images, corners = images_of(steps, RoIs, count), corners_of(steps, RoIs, self.spatial_scale)
-        if self.aligned:
+        if self.aligned and not self.allow_inverted:
             steps.run(_require_ordered, corners, note=str(RoIs))
         table = steps.threads, self.pooled_h + self.pooled_w, max(height, width)
         taps = steps.scratch(table[:2], np.int64), steps.scratch(table, np.int64), steps.scratch(table, RoIs.dtype)
@@ -94,6 +95,8 @@ def find_taps(corners: Flat, grid: Grid, counts: Flat, pixels: Rows, weights: Ro
             low, high, size, bins, number = corners[0], corners[2], grid.width, grid.pooled_w, line - grid.pooled_h
         if grid.aligned:
             low, high = low - _HALF, high - _HALF
+            if high < low and grid.sampling_ratio:  # the same samples as the upright box has, from the other end
+                low, high, number = high, low, bins - 1 - number
         length = max(high - low, _ZERO if grid.aligned else _ONE) / np.float32(bins)
         begin = low + np.float32(number) * length
         counts[line] = _bin_taps(begin, length, size, grid.sampling_ratio, pixels[line], weights[line])
@@ -188,6 +191,9 @@ def _spread(
         Sample((2, 6, 7, 3), SAMPLE_ROIS, pooled_w=2, sampling_ratio=2, aligned=1, spatial_scale=0.5, order="NHWC"),
         Sample((1, 2, 6, 7), SAMPLE_ROIS[:, 1:], pooled_h=3, aligned=1),
         Sample((2, 2, 6, 7), SAMPLE_ROIS[:0]),
+        Sample(
+            (2, 2, 6, 7), SAMPLE_ROIS[:, [0, 3, 2, 1, 4]], pooled_w=3, sampling_ratio=2, aligned=1, allow_inverted=1
+        ),
         Refused((1, 2, 6, 7), SAMPLE_ROIS, says="out of range for the 1 images"),
         Refused((1, 2, 6, 7), np.array([[0, 0, np.nan, 1]], np.float32), says="NaN"),
         Refused((1, 2, 6, 7), np.array([[3, 0, 1, 1]], np.float32), aligned=1, says="negative width"),
@@ -199,7 +205,8 @@ def RoIAlign(X: Spec, RoIs: Spec, *, sampling: Sampling, order: Order = "NCHW") 
 
     A row of RoIs is (image, x1, y1, x2, y2); with one image, the first column may be left out. A bin has
     `sampling_ratio` samples each way, or about one for each pixel if that isn't positive. `aligned` puts the pixels'
-    centres at half coordinates, and lets a box be smaller than a pixel.
+    centres at half coordinates, and lets a box be smaller than a pixel. It is then an error for a box to end before it
+    starts, unless `allow_inverted` is set: it is mirrored, as in ONNX, or gives zeros if it has no `sampling_ratio`.
     """
     return sampling.pooled(X, RoIs, order)
 
@@ -216,7 +223,7 @@ def _(X: Array, RoIs: Array, sampling: Sampling, order: Order) -> Array:
     def matrix(low: float, high: float, bins: int, size: int) -> Array:
         length = (high - low if sampling.aligned else max(high - low, 1)) / bins
         samples = sampling.sampling_ratio if sampling.sampling_ratio > 0 else math.ceil(length)
-        if not samples:
+        if samples <= 0:
             return np.zeros((bins, size))
         places = low - sampling.aligned / 2 + (np.arange(bins * samples)[:, None] + 0.5) * length / samples
         tents = np.maximum(1 - abs(places.clip(0, size - 1) - np.arange(size)), 0) * (places >= -1) * (places <= size)

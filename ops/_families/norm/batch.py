@@ -45,8 +45,8 @@ class Settings:
     num_batches: int = 1
 
     def __post_init__(self) -> None:
-        if not self.epsilon > 0:
-            raise OperatorError(f"epsilon must be positive, not {self.epsilon}")
+        if not self.epsilon >= 0:
+            raise OperatorError(f"epsilon must be 0 or more, not {self.epsilon}")
         if not 0 <= self.momentum <= 1:
             raise OperatorError(f"momentum must be from 0 to 1, not {self.momentum}")
         if self.num_batches < 1:

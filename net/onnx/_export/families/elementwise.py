@@ -59,7 +59,6 @@ for _name in "Sum", "Mean", "Max", "Min":
 
 _binary("EQ", lambda g, A, B: g.Equal(A, B))
 _binary("NE", lambda g, A, B: g.Not(g.Equal(A, B)))
-rule("Cbrt")(lambda g, X: g.Sign(X) * g.Pow(g.Abs(X), 1 / 3))
 rule("Cube")(lambda g, X: X * X * X)
 rule("HalfToFloat")(lambda g, X: g.cast(X, np.float32))
 rule("FloatToHalf")(lambda g, X, clip: g.cast(g.Clip(X, -65504, 65504) if clip else X, np.float16))
@@ -89,6 +88,15 @@ def power(g: Builder, A: Value, B: Value | None, exponent: float | None, rule: B
     return g.Pow(A, _lined_up(g, A, B or g.constant(exponent, A.dtype), rule))
 
 
+@rule("Cbrt")
+def cube_root(g: Builder, X: Value) -> Value:
+    """No float is a third, so a power misses the root of a cube. A step of Newton's method mends that."""
+    size = g.Abs(X)
+    root = g.Pow(size, 1 / 3)
+    step = (root - size / (root * root)) / 3
+    return g.Sign(X) * g.Where(g.IsNaN(step), root, root - step)
+
+
 @rule("Log1p")
 def log1p(g: Builder, X: Value) -> Value:
     """Dividing by what was really added to 1 undoes the rounding of that sum."""
@@ -105,8 +113,9 @@ def logit(g: Builder, X: Value, eps: float) -> Value:
 
 @rule("Clip")
 def clip(g: Builder, X: Value, min: float, max: float) -> Value:
-    limits = np.finfo(X.dtype)
-    return g.Clip(X, *np.clip([min, max], float(limits.min), float(limits.max)).tolist())
+    """A finite limit stays finite in X's type."""
+    most = float(np.finfo(X.dtype).max)
+    return g.Clip(X, *(each if np.isinf(each) else float(np.clip(each, -most, most)) for each in (min, max)))
 
 
 @rule("Mod")

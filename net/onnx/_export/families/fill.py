@@ -49,5 +49,9 @@ def diagonal_fill(g: Builder, X: Value, extent: Extent, value: float | None, dty
 
 @rule("Range")
 def range_(g: Builder, first: Value, stop: Value | None, step: Value | None) -> Value:
-    limits = [g.reshape(first, []), g.reshape(stop, [])] if stop else [0, g.reshape(first, [])]
-    return g.Range(*limits, g.reshape(step, []) if step else 1, dims=[None])
+    start, end = (g.reshape(first, []), g.reshape(stop, [])) if stop else (0, g.reshape(first, []))
+    delta = g.reshape(step, []) if step else 1
+    if first.dtype.kind != "f":
+        return g.Range(start, end, delta, dims=[None])
+    # ONNX Runtime would find the length in float64, and add the steps up one by one.
+    return g.cast(g.count_to(g.Ceil((end - start) / delta)), first.dtype) * delta + start

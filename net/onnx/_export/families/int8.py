@@ -122,7 +122,7 @@ def softmax(g: Builder, X: Value, axis: int, out: Levels) -> Value:
     return _quantized(g, activation.softmax(g, _real(g, X), axis), out.dtype(PROBABILITY_SCALE))
 
 
-@rule("Int8RoIAlign")
+@rule("Int8RoIAlign", ignores="allow_inverted")
 def roi_align(g: Builder, X: Value, RoIs: Value, sampling: Sampling, order: str, out: Levels) -> Value:
     return _quantized(g, regions.roi_align(g, _real(g, X, order), RoIs, sampling, order), _like(X, out))
 

@@ -25,7 +25,7 @@ def split_rois(g: Builder, rois: Value) -> tuple[Value, Value]:
     return g.cast(images, np.int64), g.reshape(g.slice(rois, 1, -4), [rois.size(0), 4])
 
 
-@rule("RoIAlign")
+@rule("RoIAlign", ignores="allow_inverted")  # without it, such a box is only an error
 def roi_align(g: Builder, X: Value, RoIs: Value, sampling: Sampling, order: str) -> Value:
     images, corners = split_rois(g, RoIs)
     Y = g.RoiAlign(

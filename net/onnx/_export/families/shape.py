@@ -60,12 +60,27 @@ def entries(g: Builder, vector: Value) -> list[Any]:
 def reshape(g: Builder, X: Value, new_shape: Value | None, shape: Sequence[int] | None) -> list[Value]:
     wanted = entries(g, new_shape) if new_shape else list(shape or ())
     old_shape = g.cast(g.vector(X.sizes), new_shape.dtype if new_shape else np.int64)
-    if 0 in wanted and -1 not in wanted and not new_shape:  # a 0 keeps a size only if X isn't empty
-        filled = int(0 not in X.dims) if all(isinstance(dim, int) for dim in X.dims) else g.Min(g.Size(X), 1)
-        return [g.reshape(X, [size or X.size(axis) * filled for axis, size in enumerate(wanted)]), old_shape]
+    may_be_empty = not all(isinstance(dim, int) and dim for dim in X.dims)
+    if may_be_empty and any(isinstance(size, Value) or not size for size in wanted):
+        return [g.reshape(X, _spelt_out(g, X, wanted)), old_shape]
     Y = g.Reshape(X, wanted, dtype=X.dtype)
     Y.shape = (None,) * len(wanted) if Y.shape is None else Y.shape
     return [Y, old_shape]
+
+
+def _spelt_out(g: Builder, X: Value, wanted: list[Size]) -> list[Size]:
+    """The sizes that 0 and -1 stand for. Unlike in ONNX, a 0 keeps a size only if X isn't empty."""
+
+    def replaced(size: Size, mark: int, meaning: Size) -> Size:
+        if isinstance(size, int):
+            return meaning if size == mark else size
+        return g.Where(g.Equal(size, mark), meaning, size)
+
+    total = g.Size(X)
+    filled = g.Min(total, 1)
+    sizes = [replaced(size, 0, X.size(axis) * filled) if axis < X.ndim else size for axis, size in enumerate(wanted)]
+    rest = total // g.Max(g.Abs(g.cast(math.prod(sizes), np.int64)), 1)
+    return [size if given == 0 else replaced(size, -1, rest) for given, size in zip(wanted, sizes, strict=True)]
 
 
 @rule(

@@ -18,10 +18,15 @@ def _with_alpha(type: str) -> None:
     rule(type)(lambda op, x, *, alpha: op.add(type, x, alpha=alpha))
 
 
-for _type in ["Mish", "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"]:
+for _type in ["Mish", "Sigmoid", "Softplus", "Softsign", "Tanh"]:
     _plain(_type)
 for _type in ["Elu", "LeakyRelu", "ThresholdedRelu"]:
     _with_alpha(_type)
+
+
+@rule()
+def Relu(op: Builder, x: Value) -> Any:
+    return op.Relu(x) if x.dtype.kind == "f" else op.onnx.Max(x, 0)
 
 
 @rule()
@@ -48,9 +53,9 @@ def Gelu(op: Builder, x: Value, *, approximate: Literal["none", "tanh"]) -> Any:
 def PRelu(op: Builder, x: Value, slope: Value) -> Any:
     op.parameter(slope, "weight")
     sizes = (1,) * (x.ndim - slope.ndim) + slope.shape
-    if x.ndim > 1 and all(size == 1 for axis, size in enumerate(sizes) if axis != 1):
-        return op.PRelu(x, op.onnx.Reshape(slope, [-1]))
-    return op.Sub(op.Relu(x), op.Mul(op.Relu(op.Negative(x)), slope))
+    if x.ndim > 1 and x.dtype.kind == "f" and all(size == 1 for axis, size in enumerate(sizes) if axis != 1):
+        return op.PRelu(x, slope if slope.ndim == 1 else op.onnx.Reshape(slope, [-1]))
+    return op.onnx.Where(op.onnx.Less(x, 0), op.Mul(x, slope), x)
 
 
 @rule()
@@ -69,7 +74,7 @@ def LogSoftmax(op: Builder, x: Value, *, axis: int, opset: int) -> Any:
     return op.Sub(shifted, op.Log(op.ReduceSum(op.Exp(shifted), axes=axes)))
 
 
-@rule(ignores="seed")
+@rule(ignores="seed", constants="ratio training_mode", most_outputs=1)
 def Dropout(op: Builder, x: Value, ratio: Value | None, training_mode: Value | None) -> Any:
     if training_mode and training_mode.item():
         raise Refusal("training_mode isn't supported; export the model for inference")

@@ -11,7 +11,7 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import Value, constant
+from netbrew.net.onnx._import.values import Dim, Value, constant
 from netbrew.transforms import Arguments
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -22,10 +22,12 @@ _SAME = 2  # Caffe2's legacy_pad
 class _Window:
     """The kernel, strides, dilations and pads of a node, with their defaults filled in."""
 
-    def __init__(self, x: Value, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> None:
+    def __init__(self, op: Builder, x: Value, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> None:
         rank = x.ndim - 2
         self.x, self.kernel, self.strides = x, list(kernel), list(strides or [1] * rank)
-        self.dilations, self.pads = list(dilations or [1] * rank), list(pads or [0] * 2 * rank)
+        self.dilations = list(dilations or [1] * rank)
+        self.pads: list[Any] = list(pads or [0] * 2 * rank)  # Dims, where `auto_pad` meets free sizes
+        self._op = op
         self.legacy_pad: int | None = None
         if not 1 <= rank <= 3:
             raise Refusal(f"only 1 to 3 spatial axes are supported, and it has {rank}")
@@ -35,25 +37,42 @@ class _Window:
             raise Refusal("its strides must be positive")
         self.spans = [(taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilations, strict=True)]
 
-    def share(self, totals: Ints, more_after: bool) -> None:
+    def share(self, totals: Sequence[Dim], more_after: bool) -> None:
         """Pad each axis by its total, half at each end."""
-        before = [total // 2 if more_after else total - total // 2 for total in totals]
-        self.pads = [*before, *(total - half for total, half in zip(totals, before, strict=True))]
+        halves = [self._op.sizes.div(total, 2) for total in totals]
+        rests = list(map(self._op.sizes.sub, totals, halves))
+        self.pads = halves + rests if more_after else rests + halves
 
-    def pad(self, auto_pad: AutoPad) -> _Window:
+    def pad(self, auto_pad: AutoPad, may_be_legacy: bool = True) -> _Window:
         if not auto_pad.startswith("SAME"):
             return self
-        axes = list(zip(self.x.shape[2:], self.spans, self.strides, strict=True))
-        is_free = any(isinstance(size, Value) and span > 1 and stride > 1 for size, span, stride in axes)
-        if is_free and auto_pad == "SAME_UPPER" and all(span >= stride for _, span, stride in axes):
-            self.pads, self.legacy_pad = [0] * len(self.pads), _SAME
-            return self
+        sizes, axes = self._op.sizes, list(zip(self.x.shape[2:], self.spans, self.strides, strict=True))
         totals = [
-            max(0, span - 1 - (self.x.size(axis) - 1) % stride) if span > 1 and stride > 1 else span - 1
-            for axis, (_, span, stride) in enumerate(axes, 2)
+            sizes.max(sizes.sub(span - 1, sizes.modulo(sizes.add(size, stride - 1), stride)), 0)
+            if span > 1 and stride > 1
+            else span - 1
+            for size, span, stride in axes
         ]
         self.share(totals, auto_pad == "SAME_UPPER")
+        is_legacy = may_be_legacy and auto_pad == "SAME_UPPER" and all(span >= stride for _, span, stride in axes)
+        if self.is_free and is_legacy:
+            self.pads, self.legacy_pad = [0] * len(self.pads), _SAME
         return self
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the pads change with the size of X, so that no argument can hold them."""
+        return any(isinstance(pad, Value) for pad in self.pads)
+
+    def pad_first(self) -> _Window:
+        """Put the zeros around X, in an operator of their own."""
+        self.x, self.pads = self._padded(self.x, 0), [0] * len(self.pads)
+        return self
+
+    def _padded(self, x: Value, padding: float) -> Value:
+        rank = len(self.kernel)
+        result: Value = self._op.onnx.Pad(x, [0, 0, *self.pads[:rank], 0, 0, *self.pads[rank:]], padding)
+        return result
 
     def absorb_padding(self) -> None:
         """Take over the zeros that a Pad has put around X, as models from TensorFlow have it."""
@@ -78,29 +97,27 @@ class _Window:
                 found |= {name: values[0]} if len(set(values)) == 1 and len(self.kernel) == 2 else {f"{name}s": values}
         return found
 
-    def pool(self, op: Builder, type: str, **more: Any) -> Value:
-        if set(self.dilations) != {1}:
-            return self._dilated_pool(op, type, **more)
-        result: Value = op.add(type, self.x, **self.arguments(), **more)
+    def pool(self, type: str, **more: Any) -> Value:
+        if self.is_free or set(self.dilations) != {1}:
+            return self._pool_by_taps(type, **more)
+        result: Value = self._op.add(type, self.x, **self.arguments(), **more)
         if result.dims is None:  # ONNX's inference, in older opsets, counts a window that starts in the padding
             result.dims = *self.x.shape[:2], *(self._count(axis) for axis in range(len(self.kernel)))
         return result
 
-    def _dilated_pool(self, op: Builder, type: str, count_include_pad: int | None = None) -> Value:
-        """Caffe2's pools take no dilation."""
-        if self.legacy_pad:
-            raise Refusal(f'with dilations, auto_pad needs the size of "{self.x.name}"; give the shapes of the inputs')
+    def _pool_by_taps(self, type: str, count_include_pad: int | None = None) -> Value:
+        """Caffe2's pools take no dilation, and only fixed pads."""
+        onnx = self._op.onnx
         if type == "MaxPool":
-            return self._over_taps(op, op.onnx.Max, self.x, -np.inf)
-        sums = self._over_taps(op, op.onnx.Add, self.x, 0)
-        ones = op.onnx.Expand(constant(1, self.x.dtype), [1, 1, *self.x.shape[2:]])
-        means: Value = op.onnx.Div(sums, self._over_taps(op, op.onnx.Add, ones, count_include_pad or 0))
+            return self._over_taps(onnx.Max, self.x, -np.inf)
+        sums = self._over_taps(onnx.Add, self.x, 0)
+        ones = onnx.Expand(constant(1, self.x.dtype), [1, 1, *self.x.shape[2:]])
+        means: Value = onnx.Div(sums, self._over_taps(onnx.Add, ones, count_include_pad or 0))
         return means
 
-    def _over_taps(self, op: Builder, combine: Callable[[Value, Value], Value], x: Value, padding: float) -> Value:
+    def _over_taps(self, combine: Callable[[Value, Value], Value], x: Value, padding: float) -> Value:
         """Along one axis after another, combine a slice of the padded X for each tap of the kernel."""
-        rank = len(self.kernel)
-        x = op.onnx.Pad(x, [0, 0, *self.pads[:rank], 0, 0, *self.pads[rank:]], padding)
+        op, x = self._op, self._padded(x, padding)
         for axis, (span, gap, stride) in enumerate(zip(self.spans, self.dilations, self.strides, strict=True), 2):
             stop = op.sizes.max(op.sizes.sub(x.shape[axis], span - 1), 0)
             ranges = [([at], [op.sizes.add(stop, at)]) for at in range(0, span, gap)]
@@ -134,7 +151,9 @@ def Conv(
     dilations: Ints = (),
     pads: Ints = (),
 ) -> Any:
-    window = _Window(x, _filter_size(w, kernel_shape), strides, dilations, pads).pad(auto_pad)
+    window = _Window(op, x, _filter_size(w, kernel_shape), strides, dilations, pads).pad(auto_pad)
+    if window.is_free:
+        window.pad_first()
     window.absorb_padding()
     parameters = op.parameter(w, "weight"), b and op.parameter(b, "bias")
     return op.Conv(window.x, *parameters, **window.arguments(), group=group if group != 1 else None)
@@ -156,7 +175,7 @@ def ConvTranspose(
     output_padding: Ints = (),
     output_shape: Ints = (),
 ) -> Any:
-    window = _Window(x, _filter_size(w, kernel_shape), strides, dilations, pads)
+    window = _Window(op, x, _filter_size(w, kernel_shape), strides, dilations, pads)
     rank = len(window.kernel)
     extra = list(output_padding or [0] * rank)
     if output_shape or auto_pad.startswith("SAME"):
@@ -172,7 +191,7 @@ def ConvTranspose(
     return op.ConvTranspose(x, *parameters, **window.arguments(), **more)
 
 
-@rule(ignores="storage_order")  # it is about the indices, which are refused
+@rule(ignores="storage_order", most_outputs=1)  # it is about the indices, which are refused
 def MaxPool(
     op: Builder,
     x: Value,
@@ -184,10 +203,10 @@ def MaxPool(
     pads: Ints = (),
     ceil_mode: Flag = 0,
 ) -> Any:
-    window = _Window(x, kernel_shape, strides, dilations, pads).pad(auto_pad)
+    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, max(dilations, default=1) == 1)
     if ceil_mode and not auto_pad.startswith("SAME"):
         window.round_up([0] * len(kernel_shape))
-    return window.pool(op, "MaxPool")
+    return window.pool("MaxPool")
 
 
 @rule()
@@ -203,24 +222,25 @@ def AveragePool(
     pads: Ints = (),
     ceil_mode: Flag = 0,
 ) -> Any:
-    window, rank = _Window(x, kernel_shape, strides, dilations, pads).pad(auto_pad), len(kernel_shape)
+    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, max(dilations, default=1) == 1)
     if not ceil_mode or auto_pad.startswith("SAME"):
-        return window.pool(op, "AveragePool", count_include_pad=count_include_pad or None)
+        return window.pool("AveragePool", count_include_pad=count_include_pad or None)
     if count_include_pad and set(window.dilations) != {1}:  # ONNX's tests and ONNX Runtime disagree
         raise Refusal("dilations with both ceil_mode and count_include_pad aren't supported")
     # What `ceil_mode` adds never counts, so padding that does is put on first.
-    counted = window.pads if count_include_pad else [0] * 2 * rank
-    if any(counted):
-        window.x, window.pads = op.onnx.Pad(x, [0, 0, *counted[:rank], 0, 0, *counted[rank:]]), [0] * 2 * rank
-    window.round_up(counted[rank:])
-    return window.pool(op, "AveragePool")
+    counted = [pad * count_include_pad for pad in window.pads[len(kernel_shape) :]]
+    if count_include_pad:
+        window.pad_first()
+    window.round_up(counted)
+    return window.pool("AveragePool")
 
 
 @rule()
 def LpPool(
     op: Builder, x: Value, *, auto_pad: AutoPad, kernel_shape: Ints, p: int, strides: Ints = (), pads: Ints = ()
 ) -> Any:
-    return _Window(x, kernel_shape, strides, (), pads).pad(auto_pad).pool(op, "LpPool", p=float(p))
+    window = _Window(op, x, kernel_shape, strides, (), pads).pad(auto_pad)
+    return (window.pad_first() if window.is_free else window).pool("LpPool", p=float(p))
 
 
 @rule()

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import string
 from typing import Any
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.builder import Builder, is_numbered
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value, zeros
-from netbrew.transforms import Arguments
 
 
 def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
-    """FC with zeros for a bias, which an Add may replace. A shared weight stays as it is, so that it stays one."""
-    op.parameter(w, "weight")
-    units = w.size(1 if is_transposed else 0)
-    type = "FCTransposed" if is_transposed and w.readers > 1 else "FC"
+    """FC with zeros for a bias, which an Add may replace. A weight that is shared, or has a name, keeps its layout."""
+    if w.transposes and w.readers <= 1:
+        w, is_transposed = w.transposes, not is_transposed
+    type = "FCTransposed" if is_transposed and (w.readers > 1 or not (w.is_folded or is_numbered(w))) else "FC"
+    units = op.parameter(w, "weight").size(1 if is_transposed else 0)
     if is_transposed and type == "FC":
         w = op.onnx.Transpose(w)
     result: Value = op.add(type, x, w, zeros((units,), x), axis=x.ndim - 1)
@@ -28,13 +27,10 @@ def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
 
 @rule()
 def MatMul(op: Builder, a: Value, b: Value) -> Any:
-    if b.array is not None and b.ndim == 2 and a.ndim >= 2:
+    if b.array is not None and b.ndim == 2 and a.ndim >= 2 and a.dtype.kind == "f":
         return _layer(op, a, b, is_transposed=True)
     if a.ndim == b.ndim == 1:  # Caffe2 would give a vector of one
         return op.Squeeze(op.BatchMatMul(a, b), dims=[0])
-    if (first := a.made_by("Scale")) and (second := b.made_by("Scale")):  # PyTorch's attention scales both by a root
-        factor = math.prod(Arguments(step.op_def)["scale"] for step in (first, second))
-        return op.Scale(MatMul(op, first.inputs[0], second.inputs[0]), scale=factor)
     are_alike = a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2]
     result = op.BatchMatMul(a, b, broadcast=None if are_alike else 1)
     if min(a.ndim, b.ndim) >= 2:
@@ -46,9 +42,11 @@ def MatMul(op: Builder, a: Value, b: Value) -> Any:
 def Gemm(
     op: Builder, a: Value, b: Value, c: Value | None, *, alpha: float, beta: float, transA: Flag, transB: Flag
 ) -> Any:
+    if a.dtype.kind != "f" and (alpha % 1 or beta % 1):
+        raise Refusal("with integers, only a whole alpha and beta are supported")
     if transA and a.ndim > 1:
         a = op.onnx.Transpose(a, perm=[*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])
-    if b.array is not None and a.ndim > 1:
+    if b.array is not None and a.ndim > 1 and a.dtype.kind == "f":
         product = _layer(op, a, b, is_transposed=not transB)
     else:
         product = op.onnx.MatMul(a, op.onnx.Transpose(b) if transB else b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code, element_type
 from netbrew.net.onnx._import.rules.shape import broadcast
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import Value, constant
+from netbrew.net.onnx._import.values import INT64, Value, constant
 from netbrew.ops.kit import DType
 
 _BOOL: DType = np.dtype(np.bool_)
-_TINY = float(np.finfo(np.float32).tiny)
+_DOUBLE: DType = np.dtype(np.float64)
 
-_UNARY = "Acos Asin Atan Cos Cosh Erf Exp Log Log1p Not Reciprocal Sign Sin Sinh Sqrt Tan"
+_UNARY = "Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Log1p Not Reciprocal Sin Sinh Sqrt Tan"
 _BINARY = "And BitwiseAnd BitwiseOr BitwiseXor Or Sub Xor"
 _COMPARISONS = {"Equal": "EQ", "Greater": "GT", "GreaterOrEqual": "GE", "Less": "LT", "LessOrEqual": "LE"}
 
@@ -40,8 +41,6 @@ def _as_operand(x: Value, other: Value) -> Value:
 for _type in _UNARY.split():
     _unary(_type, _type)
 _unary("Neg", "Negative")
-rule("Floor")(lambda op, x: op.Floor(x.exact or x))
-rule("Ceil")(lambda op, x: op.Ceil(x.exact or x))
 
 for _type in _BINARY.split():
     _binary(_type, _type)
@@ -81,31 +80,32 @@ def Mul(op: Builder, a: Value, b: Value) -> Any:
 
 @rule()
 def Div(op: Builder, a: Value, b: Value) -> Any:
-    divisor, quotient = _factor(b, a), op.Div(a, b)
-    # 41 * (1 / 41) is below 1 in float32. So sizes get the true quotient, and so does an operator that rounds.
-    may_be_sizes = a.dims is None or a.ndim < 2
-    if not divisor or not _TINY < abs(divisor) < 1 / _TINY or may_be_sizes:
-        return quotient
-    product = op.Scale(a, scale=1 / divisor)
-    product.exact = quotient
-    return product
+    # Only a power of two has an exact reciprocal.
+    mantissa, exponent = math.frexp(divisor := _factor(b, a) or 0)
+    return op.onnx.Mul(a, 1 / divisor) if abs(mantissa) == 0.5 and abs(exponent) < 126 else op.Div(a, b)
 
 
 @rule()
 def Pow(op: Builder, x: Value, y: Value) -> Any:
-    base = x if x.dtype.kind == "f" else op.cast(x, np.dtype(np.float64))
+    if x.dtype.kind != "f" and y.dtype.kind != "f":
+        return op.cast(op.Pow(op.cast(x, INT64), op.cast(y, INT64)), x.dtype)
     exponent = _as_operand(y, x)
-    if exponent.dims == () and (number := exponent.scalar) is not None and abs(number) < 2**24 and number % 0.25 == 0:
-        power = op.Sqr(base) if number == 2 else op.Pow(base, exponent=float(number))
-    else:
-        power = op.Pow(base, op.cast(y, base.dtype))
-    # The factor keeps a whole power that comes out a hair too small from being rounded down.
-    return power if base is x else op.cast(op.Mul(power, 1 + 2**-48), x.dtype)
+    number = exponent.scalar if exponent.dims == () else None
+    if x.dtype.kind == "f" and number is not None and abs(number) < 2**22 and number % 0.25 == 0:
+        return op.Sqr(x) if number == 2 else op.Pow(x, exponent=float(number))
+    dtype = x.dtype if x.dtype == y.dtype else _DOUBLE
+    return op.cast(op.Pow(op.cast(x, dtype), op.cast(y, dtype)), x.dtype)
 
 
 @rule()
 def Abs(op: Builder, x: Value) -> Any:
     return op.Abs(x) if x.dtype.kind == "f" else op.Mul(x, op.Sign(x))
+
+
+@rule()
+def Sign(op: Builder, x: Value) -> Any:
+    """Caffe2's gives 0 for NaN."""
+    return op.Where(op.EQ(x, x, dtype=_BOOL), op.Sign(x), x, dtype=x.dtype) if x.dtype.kind == "f" else op.Sign(x)
 
 
 @rule()
@@ -121,7 +121,6 @@ def Mod(op: Builder, a: Value, b: Value, *, fmod: Flag = 0) -> Any:
 
 @rule()
 def Round(op: Builder, x: Value) -> Any:
-    x = x.exact or x
     low = op.Floor(x)
     rest, is_odd = op.Sub(x, low), op.NE(op.Mul(op.Floor(op.Mul(low, 0.5)), 2), low, dtype=_BOOL)
     goes_up = op.Or(op.GT(rest, 0.5, dtype=_BOOL), op.And(op.EQ(rest, 0.5, dtype=_BOOL), is_odd))
@@ -140,7 +139,7 @@ def IsInf(op: Builder, x: Value, *, detect_negative: Flag = 1, detect_positive: 
 
 
 def _extreme(type: str) -> None:
-    rule(type)(lambda op, *xs: op.add(type, *broadcast(op, *xs)))
+    rule(type)(lambda op, *xs: op.cast(op.add(type, *broadcast(op, *map(op.widened, xs))), xs[0].dtype))
 
 
 _extreme("Max")
@@ -161,11 +160,13 @@ def Mean(op: Builder, *xs: Value) -> Any:
 def Clip(op: Builder, x: Value, min: Value | None, max: Value | None) -> Any:
     limits = {name: limit for name, limit in {"min": min, "max": max}.items() if limit}
     if x.dtype == np.float32 and all(limit.scalar is not None for limit in limits.values()):
-        numbers = {name: limit.item() for name, limit in limits.items()}
+        numbers = {name: limit.item() for name, limit in limits.items() if not math.isnan(limit.item())}
         if numbers.get("min", -np.inf) <= numbers.get("max", np.inf):
-            return op.Clip(x, **{"min": -np.inf, "max": np.inf} | numbers)
+            return op.Clip(x, **numbers)
+    if x.dtype.kind == "f" and len(limits) < 2:  # a missing limit is the last finite number, here and in Caffe2
+        x = op.Clip(x, min=-np.inf if min else None, max=np.inf if max else None)
     for name, limit in limits.items():
-        x = getattr(op.onnx, "Max" if name == "min" else "Min")(x, op.cast(limit, x.dtype))
+        x = getattr(op.onnx, "Max" if name == "min" else "Min")(x, op.onnx.Cast(limit, to=element_code(x.dtype)))
     return x
 
 
@@ -182,8 +183,7 @@ _FLOAT8_ONLY = "saturate round_mode"  # netbrew has no such types, so they are r
 
 @rule(ignores=_FLOAT8_ONLY)
 def Cast(op: Builder, x: Value, *, to: int) -> Any:
-    dtype = element_type(to)
-    return op.cast(x if dtype.kind == "f" else x.exact or x, dtype)
+    return op.cast(x, element_type(to))
 
 
 @rule(ignores=_FLOAT8_ONLY)

@@ -8,6 +8,7 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.folding import MAX_MADE
 from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
@@ -39,10 +40,29 @@ def ConstantOfShape(op: Builder, shape: Value, *, value: Array | None = None) ->
 
 @rule()
 def Range(op: Builder, start: Value, limit: Value, delta: Value) -> Any:
-    result = op.Range(start, limit, delta)
+    if start.dtype.kind == "f":
+        return _float_range(op, start, limit, delta)
+    if start.scalar is not None and limit.scalar is not None and delta.scalar:
+        numbers = range(start.item(), limit.item(), delta.item())  # NumPy would count them in floats
+        if not numbers[MAX_MADE:]:
+            return constant(numbers, start.dtype)
+    result = op.cast(op.Range(*map(op.widened, (start, limit, delta))), start.dtype)
     if start.scalar == 0 and delta.scalar == 1 and limit.items is not None and is_size(limit.items.item()):
         result.dims = (limit.items.item(),)
     return result
+
+
+def _float_range(op: Builder, start: Value, limit: Value, delta: Value) -> Any:
+    """ONNX Runtime works the length out in float64, where Caffe2 keeps to the inputs' type."""
+    onnx = op.onnx
+    first, last, step = (onnx.Cast(each, to=element_code(np.dtype(np.float64))) for each in (start, limit, delta))
+    counts = onnx.Ceil(onnx.Div(onnx.Sub(last, first), step))
+    if counts.scalar is None or not abs(counts.scalar) <= MAX_MADE:
+        positions = op.Range(counts)  # it refuses a length that isn't finite
+        positions.dims = positions.dims or (op.sizes.measure(positions, 0),)
+    else:
+        positions = constant(np.arange(counts.scalar))
+    return onnx.Cast(onnx.Add(first, onnx.Mul(positions, step)), to=element_code(start.dtype))
 
 
 def count_to(op: Builder, size: Dim) -> Any:
@@ -73,6 +93,6 @@ def OneHot(op: Builder, indices: Value, depth: Value, values: Value, *, axis: in
 @rule()
 def Trilu(op: Builder, x: Value, k: Value | None, *, upper: Flag) -> Any:
     rows, columns = (count_to(op, size) for size in x.shape[-2:])
-    diagonal = op.onnx.Add(op.onnx.Unsqueeze(rows, [1]), k or 0)
-    is_kept = op.onnx.GreaterOrEqual(columns, diagonal) if upper else op.onnx.LessOrEqual(columns, diagonal)
+    diagonals = op.onnx.Sub(columns, op.onnx.Unsqueeze(rows, [1]))  # `k` stays out of it, since it may be any int64
+    is_kept = (op.onnx.GreaterOrEqual if upper else op.onnx.LessOrEqual)(diagonals, k or 0)
     return op.onnx.Where(is_kept, x, zeros((), x))

@@ -72,7 +72,7 @@ def ScatterND(op: Builder, data: Value, indices: Value, updates: Value) -> Any:
     return op.ResizeLike(op.ScatterAssign(table, op.FlattenToVec(rows), slices), data)
 
 
-@rule()
+@rule(constants="axes steps")
 def Slice(op: Builder, x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> Any:
     firsts, lasts = op.sizes.elements(starts), op.sizes.elements(ends)
     chosen = list(map(x.axis, axes.tolist() if axes else range(len(firsts))))
@@ -127,7 +127,7 @@ def _cut(op: Builder, x: Value, ranges: _Pairs) -> Value:
     return result
 
 
-@rule()
+@rule(constants="axes")
 def Pad(
     op: Builder,
     x: Value,

@@ -10,7 +10,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.rules.shape import expand, reshape
 from netbrew.net.onnx._import.table import rule
-from netbrew.net.onnx._import.values import Value, zeros
+from netbrew.net.onnx._import.values import Value, constant, zeros
 
 
 def _affine(op: Builder, scale: Value, bias: Value) -> tuple[Value, Value]:
@@ -75,4 +75,6 @@ def LRN(op: Builder, x: Value, *, size: int, alpha: float, beta: float, bias: fl
 
 @rule()
 def LpNormalization(op: Builder, x: Value, *, axis: int, p: Literal[1, 2]) -> Any:
-    return op.add("NormalizeL1" if p == 1 else "Normalize", x, axis=x.axis(axis))
+    """Caffe2's Normalize leaves a vector short if it is shorter than 1e-12."""
+    length = getattr(op.onnx, f"ReduceL{p}")(x, [axis])
+    return op.Div(x, op.onnx.Where(op.onnx.Equal(length, 0), constant(np.inf, x.dtype), length))

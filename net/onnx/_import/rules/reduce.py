@@ -11,7 +11,7 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import INT64, Value, constant, zeros
+from netbrew.net.onnx._import.values import INT64, Dim, Value, constant, zeros
 
 Reduce: TypeAlias = Callable[[str, Value], Value]
 
@@ -19,7 +19,7 @@ Reduce: TypeAlias = Callable[[str, Value], Value]
 def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> None:
     """`compute` gets a function that applies one of Caffe2's reductions over the node's axes."""
 
-    @rule(type)
+    @rule(type, constants="axes")
     def _(op: Builder, x: Value, axes: Value | None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0) -> Any:
         given = axes.tolist() if axes and axes.static_shape != (0,) else []
         # Counted from the back, a rewrite can tell the last axes without knowing the rank.
@@ -29,15 +29,24 @@ def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> N
         return compute(op, x, lambda ours, y: op.add(ours, y, axes=chosen, keepdims=None if keepdims else 0))
 
 
-def _direct(type: str) -> None:
-    _reduction(type, lambda op, x, reduce: reduce(type, x))
+def _in_floats(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> None:
+    """Integers go through float64, and the result is rounded towards zero."""
+    _reduction(type, lambda op, x, reduce: op.cast(compute(op, _as_floats(op, x), reduce), x.dtype))
+
+
+def _as_floats(op: Builder, x: Value) -> Value:
+    return x if x.dtype.kind == "f" else op.cast(x, np.dtype(np.float64))
+
+
+def _magnitudes(op: Builder, x: Value, reduce: Reduce) -> Any:
+    return reduce("ReduceL1", x) if x.dtype.kind == "f" else reduce("ReduceSum", op.onnx.Abs(x))
 
 
 def _extreme(type: str, of_nothing: float) -> None:
     def compute(op: Builder, x: Value, reduce: Reduce) -> Any:
         if x.dtype == np.bool_:  # this is how exporters write `any` and `all`
             return op.GT(reduce(type, op.cast(x, INT64)), 0, dtype=x.dtype)
-        result = reduce(type, x)
+        result = op.cast(reduce(type, op.widened(x)), x.dtype)
         if x.dtype.kind != "f" or (x.static_shape is not None and 0 not in x.static_shape):
             return result
         # Of no elements, Caffe2's gives the last finite number. Where X is empty, all of the result is of none.
@@ -47,26 +56,33 @@ def _extreme(type: str, of_nothing: float) -> None:
     _reduction(type, compute)
 
 
-for _type in ["ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum"]:
-    _direct(_type)
+_reduction("ReduceSum", lambda op, x, reduce: reduce("ReduceSum", x))
+_reduction("ReduceMean", lambda op, x, reduce: reduce("ReduceMean", x))
+_reduction("ReduceL1", _magnitudes)
 _extreme("ReduceMax", -np.inf)
 _extreme("ReduceMin", np.inf)
 _reduction("ReduceSumSquare", lambda op, x, reduce: reduce("ReduceSum", op.Mul(x, x)))
-_reduction("ReduceLogSum", lambda op, x, reduce: op.Log(reduce("ReduceSum", x)))
+_in_floats("ReduceL2", lambda op, x, reduce: reduce("ReduceL2", x))
+_in_floats("ReduceLogSum", lambda op, x, reduce: op.Log(reduce("ReduceSum", x)))
 
 
-@rule()
+@rule(constants="axes")
 def ReduceLogSumExp(
     op: Builder, x: Value, axes: Value | None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0
 ) -> Any:
-    limit = float(np.finfo(np.float32).max)  # an infinite shift would give NaN
-    top = op.onnx.Clip(op.onnx.ReduceMax(x, axes, noop_with_empty_axes=noop_with_empty_axes), -limit, limit)
-    shifted = op.onnx.Exp(op.onnx.Sub(x, top))
-    total = op.onnx.ReduceLogSum(shifted, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    """With integers, each step rounds towards zero, as in ONNX Runtime. So only the largest elements count."""
+    over = {"noop_with_empty_axes": noop_with_empty_axes}
+    top = op.StopGradient(op.onnx.ReduceMax(x, axes, **over))
+    if x.dtype.kind == "f":
+        top = op.Clip(top)  # an infinite shift would give NaN
+        terms = op.onnx.Exp(op.onnx.Sub(x, top))
+    else:
+        terms = op.cast(op.onnx.Equal(x, top), x.dtype)
+    total = op.onnx.ReduceLogSum(terms, axes, keepdims=keepdims, **over)
     return op.Add(total, op.ResizeLike(top, total))
 
 
-@rule()
+@rule(constants="axes")
 def ReduceProd(op: Builder, x: Value, axes: Value | None, *, keepdims: Flag) -> Any:
     """One multiplication for each element of an axis, which suits what exporters use it for: a product of sizes."""
     if x.items is not None and x.ndim == 1:
@@ -84,7 +100,7 @@ def _ranking(type: str) -> None:
     @rule(type)
     def _(op: Builder, x: Value, *, axis: int, keepdims: Flag, select_last_index: Flag = 0) -> Any:
         ordered = op.onnx.Slice(x, [-1], [-(2**62)], [axis], [-1]) if select_last_index else x
-        index = op.add(type, ordered, axis=x.axis(axis), keepdims=keepdims, dtype=INT64)
+        index = op.add(type, op.widened(ordered), axis=x.axis(axis), keepdims=keepdims, dtype=INT64)
         return op.Sub(op.sizes.tensor(op.sizes.sub(x.shape[axis], 1)), index) if select_last_index else index
 
 
@@ -94,15 +110,34 @@ _ranking("ArgMin")
 
 @rule(ignores="sorted")  # without it any order will do
 def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: Flag = 1) -> Any:
-    (count,) = op.sizes.elements(k)
-    given = {"k": count} if isinstance(count, int) else {}
-    values, indices = op.TopK(
-        x if largest else op.Negative(x), None if given else k, outputs=2, axis=x.axis(axis), **given
-    )
-    indices.dtype = INT64
-    return values if largest else op.Negative(values), indices
+    at, (count,) = x.axis(axis), op.sizes.elements(k)
+    if largest:
+        return _largest(op, x, at, count)
+    # NaN counts as the largest number, and the lowest integer has no negative.
+    turned = op.ReplaceNaN(op.Negative(x), value=-np.inf) if x.dtype.kind == "f" else op.Sub(-1, x)
+    turned.dims = x.dims
+    _, indices = _largest(op, turned, at, count)
+    return op.onnx.GatherElements(x, indices, axis=at), indices
 
 
-@rule()
+def _largest(op: Builder, x: Value, axis: int, count: Dim) -> list[Value]:
+    """Caffe2's TopK takes no count of 0, and pads where there are too few elements. Here the first works, and the
+    second fails in a Split."""
+    sizes = op.sizes
+    if isinstance(count, int) and count < 0:
+        raise Refusal(f"it asks for {count} elements")
+    found = sizes.min(count, x.shape[axis])
+    taken = sizes.max(found, 1)
+    given = {"k": taken} if isinstance(taken, int) else {}
+    results: list[Value] = op.TopK(x, None if given else taken, outputs=2, axis=axis, **given)
+    results[1].dtype = INT64
+    if count != taken:
+        results = [op.Split(each, [count, sizes.sub(taken, found)], outputs=2, axis=axis)[0] for each in results]
+    for each in results:
+        each.dims = *x.shape[:axis], count, *x.shape[axis + 1 :]
+    return results
+
+
+@rule(constants="axis")
 def CumSum(op: Builder, x: Value, axis: Value, *, exclusive: Flag, reverse: Flag) -> Any:
     return op.CumSum(x, axis=x.axis(axis.item()), exclusive=exclusive or None, reverse=reverse or None)

@@ -23,6 +23,7 @@ def RoiAlign(
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "output_half_pixel",
 ) -> Any:
     images = op.onnx.Unsqueeze(op.cast(batch_indices, rois.dtype), [1])
+    is_aligned = coordinate_transformation_mode == "half_pixel" or None
     return op.RoIAlign(
         x,
         op.onnx.Concat(images, rois, axis=1),
@@ -30,7 +31,8 @@ def RoiAlign(
         pooled_w=output_width,
         sampling_ratio=sampling_ratio,
         spatial_scale=spatial_scale,
-        aligned=coordinate_transformation_mode == "half_pixel" or None,
+        aligned=is_aligned,
+        allow_inverted=is_aligned,
     )
 
 

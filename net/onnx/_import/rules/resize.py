@@ -22,6 +22,7 @@ Coordinates: TypeAlias = Literal[
 ]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 _FLOAT: DType = np.dtype(np.float32)
+_TIE = 1e-6  # as in ONNX Runtime, a position this near to a half is one, since float32 can miss it
 
 
 class _Axis:
@@ -45,33 +46,24 @@ class _Axis:
 
     def _ratio(self) -> Value:
         exact = self.op.sizes.exact_quotient([self.target], [self.size])
-        return constant(exact, _FLOAT) if isinstance(exact, int) else self._over(self.new, self.old)
-
-    def _over(self, a: Value, b: Value) -> Value:
-        """A true division, as a product with 1 / b may fall on the other side of a whole number."""
-        if a.array is not None and b.array is not None:
-            result: Value = self.op.onnx.Div(a, b)
-        else:
-            result = self.op.Div(a, b)
-            result.dims = a.dims
-        return result
+        return constant(exact, _FLOAT) if isinstance(exact, int) else self.op.onnx.Div(self.new, self.old)
 
     def positions(self, coordinates: Coordinates) -> Any:
         """Where each output element lies among the input's."""
         onnx = self.op.onnx
         steps = onnx.Cast(count_to(self.op, self.target), to=element_code(_FLOAT))
         if coordinates == "align_corners":
-            return self._over(onnx.Mul(steps, onnx.Sub(self.old, 1)), onnx.Max(onnx.Sub(self.new, 1), 1))
+            return onnx.Div(onnx.Mul(steps, onnx.Sub(self.old, 1)), onnx.Max(onnx.Sub(self.new, 1), 1))
         if coordinates == "asymmetric":
-            return self._over(steps, self.scale)
-        centres = self._over(onnx.Add(steps, 0.5), self.scale)
+            return onnx.Div(steps, self.scale)
+        centres = onnx.Div(onnx.Add(steps, 0.5), self.scale)
         if coordinates == "tf_half_pixel_for_nn":
             return centres
         positions = onnx.Sub(centres, 0.5)
         if coordinates == "pytorch_half_pixel":  # a single element lies at 0
             return onnx.Mul(positions, onnx.Min(onnx.Sub(self.new, 1), 1))
         if coordinates == "half_pixel_symmetric":
-            return onnx.Add(positions, onnx.Mul(onnx.Sub(self.old, self._over(self.new, self.scale)), 0.5))
+            return onnx.Add(positions, onnx.Mul(onnx.Sub(self.old, onnx.Div(self.new, self.scale)), 0.5))
         return positions
 
     def clipped(self, positions: Value) -> Any:
@@ -84,9 +76,12 @@ class _Axis:
 
 def _nearest(axis: _Axis, x: Value, positions: Value, rounding: Rounding) -> Any:
     onnx = axis.op.onnx
-    shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
-    rounded = onnx.Floor if rounding in ("floor", "round_prefer_ceil") else onnx.Ceil
-    return axis.take(x, rounded(onnx.Add(positions, shift)))
+    if not rounding.startswith("round"):
+        return axis.take(x, (onnx.Floor if rounding == "floor" else onnx.Ceil)(positions))
+    low = onnx.Floor(positions)
+    excess = onnx.Sub(onnx.Sub(positions, low), 0.5)
+    goes_up = onnx.GreaterOrEqual(excess, -_TIE) if rounding == "round_prefer_ceil" else onnx.Greater(excess, _TIE)
+    return axis.take(x, onnx.Add(low, onnx.Cast(goes_up, to=element_code(_FLOAT))))
 
 
 def _cubic(op: Builder, distance: Value, is_near: bool, a: float) -> Any:

@@ -29,16 +29,27 @@ def Size(op: Builder, x: Value) -> Any:
 @rule()
 def Reshape(op: Builder, x: Value, shape: Value, *, allowzero: Flag = 0) -> Any:
     wanted = op.sizes.elements(shape)
-    if any(isinstance(dim, Value) and not dim.is_size for dim in wanted):  # it may turn out to be 0 or -1
-        result = op.Reshape(x, shape)
-        result.dims = tuple(dim if is_size(dim) and dim != 0 else None for dim in wanted)
+    if not allowzero:  # Caffe2's 0 keeps a size only if X isn't empty
+        wanted = [_or_as_it_was(op, x, axis, dim) for axis, dim in enumerate(wanted)]
+    if any(isinstance(dim, Value) and not dim.is_size for dim in wanted):  # it may turn out to be -1
+        result = op.Reshape(x, wanted)
+        result.dims = tuple(dim if is_size(dim) else None for dim in wanted)
         return result
-    if not allowzero:
-        wanted = [x.shape[x.axis(axis)] if dim == 0 else dim for axis, dim in enumerate(wanted)]
     if -1 in wanted and x.dims is not None:
         rest = op.sizes.exact_quotient(x.shape, [dim for dim in wanted if dim != -1])
         wanted[wanted.index(-1)] = -1 if rest is None else rest
     return _reshaped(op, x, tuple(wanted))
+
+
+def _or_as_it_was(op: Builder, x: Value, axis: int, dim: Dim) -> Dim:
+    """X's own size in place of a 0. A size that was worked out from shapes stays, so that it is still known."""
+    if isinstance(dim, int):
+        return dim or x.shape[x.axis(axis)]
+    if dim.is_size or x.dims is None or axis >= x.ndim:
+        return dim
+    sizes = op.sizes
+    sign = sizes.max(sizes.min(dim, 1), -1)
+    return sizes.add(dim, sizes.mul(sizes.sub(1, sizes.mul(sign, sign)), x.shape[axis]))
 
 
 def _reshaped(op: Builder, x: Value, wanted: Dims) -> Value:
@@ -68,13 +79,13 @@ def Flatten(op: Builder, x: Value, *, axis: int) -> Any:
     return result
 
 
-@rule()
+@rule(constants="axes")
 def Squeeze(op: Builder, x: Value, axes: Value | None) -> Any:
     chosen = axes.tolist() if axes else [axis for axis in range(x.ndim) if x.size(axis) == 1]
     return op.Squeeze(x, dims=sorted(map(x.axis, chosen))) if chosen else x
 
 
-@rule()
+@rule(constants="axes")
 def Unsqueeze(op: Builder, x: Value, axes: Value) -> Any:
     chosen = axes.tolist()
     dims = sorted(axis if axis >= 0 else axis + x.ndim + len(chosen) for axis in chosen)

@@ -1,0 +1,74 @@
+"""Rewrites of the imported net, which turn the formulas that exporters write into operators that run fused."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from netbrew.ops import Spec
+from netbrew.proto import caffe2_pb2
+from netbrew.transforms import Graph, Node, Value, graph_pass
+from netbrew.transforms.passes import recognize_gelu, recognize_layer_norm
+from netbrew.transforms.passes._activations import swish
+from netbrew.transforms.passes._formulas import is_rounded, number_in
+
+_TINY = float(np.finfo(np.float32).tiny)
+_CURVES = {"Erf", "Softmax"}  # of Gelu and of attention
+_BEFORE_CURVES = {"Add", "BatchMatMul", "Reshape", "Scale", "Transpose"}
+
+
+@graph_pass
+def scale_before_curves(graph: Graph) -> None:
+    """Make one Scale of a division by a number, or of a product's two factors, on the way into Softmax or Erf.
+
+    It may change the last bit (41 * (1 / 41) is below 1 in float32), which those two aren't true to anyway.
+    """
+    for node in graph.find("Div", "BatchMatMul"):
+        if not _only_feeds_a_curve(node.output):
+            continue
+        op, scales = graph.before(node), list(filter(None, map(_scale_behind, node.inputs)))
+        factor, maker = math.prod(scale.args["scale"] for scale in scales), node.inputs[1].producer
+        if node.type == "Div" and (divisor := number_in(node.inputs[1])) and _is_normal(divisor):
+            graph.replace(node, op.Scale(node.inputs[0], scale=1 / divisor))
+            graph.prune(*filter(None, [maker]))
+        elif node.type == "BatchMatMul" and len(scales) == 2 and _is_normal(factor):  # PyTorch scales both by a root
+            (product,) = op.like(node, [scale.inputs[0] for scale in scales])
+            graph.replace(node, op.Scale(product, scale=factor))
+            graph.prune(*scales)
+
+
+def _is_normal(number: float) -> bool:
+    return _TINY < abs(number) < 1 / _TINY
+
+
+def _scale_behind(value: Value) -> Node | None:
+    return node if (node := value.producer) and node.type == "Scale" and _only_reader(value) else None
+
+
+def _only_reader(value: Value) -> Node | None:
+    readers = [node for node in value.readers if node.type != "Shape"]
+    return readers[0] if len(readers) == 1 and not value.is_kept else None
+
+
+def _only_feeds_a_curve(value: Value) -> bool:
+    while (reader := _only_reader(value)) and reader.type in _BEFORE_CURVES:
+        value = reader.output
+    return reader is not None and reader.type in _CURVES and not is_rounded(reader.output)
+
+
+# Each with the operators of which it needs one, so that most nets skip most of them.
+_REWRITES = [
+    (recognize_layer_norm, {"ReduceMean"}),
+    (scale_before_curves, _CURVES),
+    (recognize_gelu, {"Erf", "Tanh"}),
+    (swish, {"Sigmoid"}),
+]
+
+
+def recognize_formulas(net: caffe2_pb2.NetDef, specs: Mapping[str, Spec]) -> None:
+    types = {op.type for op in net.op}
+    for rewrite, signs in _REWRITES:
+        if types & signs:
+            rewrite.apply(net, specs)
