@@ -30,7 +30,6 @@ _MOVES = {
 _REARRANGING = {
     "Cast",
     "Concat",
-    "Flatten",
     "Identity",
     "Reshape",
     "Slice",
@@ -50,12 +49,20 @@ def fold(sizes: Sizes, node: Node, types: Sequence[Inferred | None]) -> list[Val
     inputs = list(node.named.values())
     if node.type not in FOLDED or any(value.array is None and value.items is None for value in inputs):
         return None
+    if any(value.array is not None and (value.array < 0).any() for value in _not_negative(node)):
+        return None
     if all(value.array is not None for value in inputs):
         return _on_constants(node, inputs, types)
     results = [np.array(each, object) for each in _on_sizes(sizes, node) or ()]
     if not results or any(each.ndim > 1 or each.size > _MAX_SIZES for each in results):
         return None
     return [sizes.tensor(result, known[0]) for result, known in zip(results, types, strict=True) if known]
+
+
+def _not_negative(node: Node) -> list[Value]:
+    """Inputs whose negative elements NumPy takes otherwise than ONNX: steps, and the exponents of integers."""
+    is_integer_power = node.type == "Pow" and all(value.dtype.kind != "f" for value in node.named.values())
+    return list(filter(None, node.inputs[4:] if node.type == "Slice" else node.inputs[1:] if is_integer_power else ()))
 
 
 def _on_constants(node: Node, inputs: list[Value], types: Sequence[Inferred | None]) -> list[Value] | None:

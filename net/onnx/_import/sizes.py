@@ -55,7 +55,9 @@ class Sizes:
     def combine(self, type: str, a: Dim, b: Dim) -> Dim:
         on_numbers, neutral, keeps_sign = ARITHMETIC[type]
         if isinstance(a, int) and isinstance(b, int):
-            return on_numbers(a, b)
+            if not -(2**63) <= (number := on_numbers(a, b)) < 2**63:
+                raise Refusal(f"a size of {number} doesn't fit an int64")
+            return number
         if isinstance(a, int) and type not in ("Sub", "Div"):
             a, b = b, a
         if b == neutral or (type in ("Min", "Max") and a is b):

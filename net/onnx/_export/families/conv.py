@@ -48,12 +48,15 @@ def max_pool(g: Builder, X: Value, window: Window) -> Value:
 
 @rule("AveragePool AveragePool1D AveragePool2D AveragePool3D")
 def average_pool(g: Builder, X: Value, window: Window, count_include_pad: bool = False) -> Value:
-    return _pool(g, "AveragePool", X, window, count_include_pad=int(count_include_pad))
+    return _pool(
+        g, "AveragePool", X, window, count_include_pad=1 if count_include_pad and not window.global_pooling else None
+    )
 
 
 @rule("LpPool")
 def lp_pool(g: Builder, X: Value, window: Window, p: float) -> Value:
-    """ONNX's own takes only a whole `p`."""
+    if p % 1 == 0:  # ONNX's own takes no other
+        return _pool(g, "LpPool", X, window, p=int(p))
     taps = math.prod(window.settings(X.ndim - 2).kernel or g.to_nchw(X, window.order).sizes[2:])
     means = average_pool(g, g.Pow(g.Abs(X), p), window, count_include_pad=True)
     return g.Pow(means * g.cast(taps, X.dtype), 1 / p)
@@ -66,7 +69,7 @@ def _pool(g: Builder, type: str, X: Value, window: Window, **more: Any) -> Value
         if not window.global_pooling:
             raise OperatorError("needs the argument kernel, kernels, or kernel_h and kernel_w")
         _ = window.kernels, window.kernel, window.kernel_h, window.kernel_w  # global_pooling overrides them
-        return g.from_nchw(g.emit(f"Global{type}", [X])[0], window.order)
+        return g.from_nchw(g.emit(f"Global{type}", [X], **more)[0], window.order)
     X, attributes = _placed(g, X, window, kernel)
     return g.from_nchw(g.emit(type, [X], **attributes, **more)[0], window.order)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -18,11 +19,26 @@ def _over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool =
     """Over exactly these axes, which may be none. The mean of nothing is 0, as in Caffe2."""
     chosen = sorted({X.axis(axis) for axis in axes})
     count = math.prod(X.size(axis) for axis in chosen)
-    if kind == "Mean" and not (isinstance(count, int) and count):
+    may_be_none = not (isinstance(count, int) and count)
+    if kind == "Mean" and (may_be_none or X.dtype == np.int64):
         return _over(g, "Sum", X, chosen, keepdims) / g.Max(g.cast(count, X.dtype), 1)
     if not chosen:
         return g.Abs(X) if kind in ("L1", "L2") else X
-    return g.emit(f"Reduce{kind}", [X, chosen], keepdims=int(keepdims))[0]
+    if kind == "Sum" and X.dtype == np.int64:
+        sums = functools.reduce(functools.partial(_exact_sum, g), chosen, X)
+        return sums if keepdims else g.Squeeze(sums, chosen)
+    Y = g.emit(f"Reduce{kind}", [X, chosen], keepdims=int(keepdims))[0]
+    if kind in ("Max", "Min") and may_be_none and X.dtype.kind == "f":  # of nothing, ONNX's is infinite
+        limit = np.finfo(X.dtype).min if kind == "Max" else np.finfo(X.dtype).max
+        return g.Where(g.Equal(g.cast(count, np.int64), 0), limit, Y)
+    return Y
+
+
+def _exact_sum(g: Builder, X: Value, axis: int) -> Value:
+    """The last of the running sums, as ONNX Runtime's ReduceSum goes through doubles and loses the low bits."""
+    zeros = g.fill([*X.sizes[:axis], 1, *X.sizes[axis + 1 :]], 0, X.dtype)
+    sums = g.CumSum(g.Concat(zeros, X, axis=axis), np.int64(axis))
+    return g.Gather(sums, [-1], axis=axis)
 
 
 def _whole(g: Builder, X: Value, average: bool) -> Value:

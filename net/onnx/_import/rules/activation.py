@@ -30,6 +30,12 @@ def Relu(op: Builder, x: Value) -> Any:
 
 
 @rule()
+def Celu(op: Builder, x: Value, *, alpha: float) -> Any:
+    """The standard's definition would make a vector of a scalar."""
+    return op.onnx.Mul(op.Elu(op.onnx.Div(x, alpha)), alpha)
+
+
+@rule()
 def Selu(op: Builder, x: Value, *, alpha: float, gamma: float) -> Any:
     return op.Selu(x, alpha=alpha, scale=gamma)
 

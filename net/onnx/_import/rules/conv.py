@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -39,30 +40,32 @@ class _Window:
 
     def share(self, totals: Sequence[Dim], more_after: bool) -> None:
         """Pad each axis by its total, half at each end."""
-        halves = [self._op.sizes.div(total, 2) for total in totals]
-        rests = list(map(self._op.sizes.sub, totals, halves))
-        self.pads = halves + rests if more_after else rests + halves
+        sizes = self._op.sizes
+        before = [sizes.div(total if more_after else sizes.add(total, 1), 2) for total in totals]
+        self.pads = [*before, *(sizes.max(sizes.sub(*pair), 0) for pair in zip(totals, before, strict=True))]
 
-    def pad(self, auto_pad: AutoPad, may_be_legacy: bool = True) -> _Window:
+    def pad(self, auto_pad: AutoPad, is_pool: bool = False, may_crop: bool = False) -> _Window:
+        """Where the strides skip elements, ONNX Runtime's averaging pools crop X to centre the windows."""
         if not auto_pad.startswith("SAME"):
             return self
-        sizes, axes = self._op.sizes, list(zip(self.x.shape[2:], self.spans, self.strides, strict=True))
-        totals = [
-            sizes.max(sizes.sub(span - 1, sizes.modulo(sizes.add(size, stride - 1), stride)), 0)
-            if span > 1 and stride > 1
-            else span - 1
-            for size, span, stride in axes
-        ]
+        sizes, totals = self._op.sizes, list[Dim]()
+        for size, span, stride in zip(self.x.shape[2:], self.spans, self.strides, strict=True):
+            total = sizes.sub(span - 1, sizes.modulo(sizes.add(size, stride - 1), stride) if stride > 1 else 0)
+            totals.append(total if may_crop and stride > span + 1 else sizes.max(total, 0) if span > 1 else 0)
         self.share(totals, auto_pad == "SAME_UPPER")
-        is_legacy = may_be_legacy and auto_pad == "SAME_UPPER" and all(span >= stride for _, span, stride in axes)
-        if self.is_free and is_legacy:
+        is_like_caffe2 = auto_pad == "SAME_UPPER" and all(map(operator.ge, self.spans, self.strides))
+        if self.needs_a_pad and is_like_caffe2 and not (is_pool and self.is_dilated):
             self.pads, self.legacy_pad = [0] * len(self.pads), _SAME
         return self
 
     @property
-    def is_free(self) -> bool:
-        """Whether the pads change with the size of X, so that no argument can hold them."""
-        return any(isinstance(pad, Value) for pad in self.pads)
+    def is_dilated(self) -> bool:
+        return set(self.dilations) != {1}
+
+    @property
+    def needs_a_pad(self) -> bool:
+        """Whether no argument can hold the pads, since they crop, or change with the size of X."""
+        return any(isinstance(pad, Value) or pad < 0 for pad in self.pads)
 
     def pad_first(self) -> _Window:
         """Put the zeros around X, in an operator of their own."""
@@ -98,7 +101,7 @@ class _Window:
         return found
 
     def pool(self, type: str, **more: Any) -> Value:
-        if self.is_free or set(self.dilations) != {1}:
+        if self.needs_a_pad or self.is_dilated:
             return self._pool_by_taps(type, **more)
         result: Value = self._op.add(type, self.x, **self.arguments(), **more)
         if result.dims is None:  # ONNX's inference, in older opsets, counts a window that starts in the padding
@@ -152,7 +155,7 @@ def Conv(
     pads: Ints = (),
 ) -> Any:
     window = _Window(op, x, _filter_size(w, kernel_shape), strides, dilations, pads).pad(auto_pad)
-    if window.is_free:
+    if window.needs_a_pad:
         window.pad_first()
     window.absorb_padding()
     parameters = op.parameter(w, "weight"), b and op.parameter(b, "bias")
@@ -203,7 +206,7 @@ def MaxPool(
     pads: Ints = (),
     ceil_mode: Flag = 0,
 ) -> Any:
-    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, max(dilations, default=1) == 1)
+    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, is_pool=True)
     if ceil_mode and not auto_pad.startswith("SAME"):
         window.round_up([0] * len(kernel_shape))
     return window.pool("MaxPool")
@@ -222,10 +225,10 @@ def AveragePool(
     pads: Ints = (),
     ceil_mode: Flag = 0,
 ) -> Any:
-    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, max(dilations, default=1) == 1)
+    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, is_pool=True, may_crop=True)
     if not ceil_mode or auto_pad.startswith("SAME"):
         return window.pool("AveragePool", count_include_pad=count_include_pad or None)
-    if count_include_pad and set(window.dilations) != {1}:  # ONNX's tests and ONNX Runtime disagree
+    if count_include_pad and window.is_dilated:  # ONNX's tests and ONNX Runtime disagree
         raise Refusal("dilations with both ceil_mode and count_include_pad aren't supported")
     # What `ceil_mode` adds never counts, so padding that does is put on first.
     counted = [pad * count_include_pad for pad in window.pads[len(kernel_shape) :]]
@@ -239,8 +242,8 @@ def AveragePool(
 def LpPool(
     op: Builder, x: Value, *, auto_pad: AutoPad, kernel_shape: Ints, p: int, strides: Ints = (), pads: Ints = ()
 ) -> Any:
-    window = _Window(op, x, kernel_shape, strides, (), pads).pad(auto_pad)
-    return (window.pad_first() if window.is_free else window).pool("LpPool", p=float(p))
+    window = _Window(op, x, kernel_shape, strides, (), pads).pad(auto_pad, is_pool=True, may_crop=True)
+    return (window.pad_first() if window.needs_a_pad else window).pool("LpPool", p=float(p))
 
 
 @rule()

@@ -18,6 +18,7 @@ from netbrew.ops.kit import DType
 
 _BOOL: DType = np.dtype(np.bool_)
 _DOUBLE: DType = np.dtype(np.float64)
+_PLAIN_POWERS = (-1, 0, 0.5, 1, 2, 3)  # a quotient, a root or products, in netbrew as in ONNX Runtime
 
 _UNARY = "Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Log1p Not Reciprocal Sin Sinh Sqrt Tan"
 _BINARY = "And BitwiseAnd BitwiseOr BitwiseXor Or Sub Xor"
@@ -91,10 +92,10 @@ def Pow(op: Builder, x: Value, y: Value) -> Any:
         return op.cast(op.Pow(op.cast(x, INT64), op.cast(y, INT64)), x.dtype)
     exponent = _as_operand(y, x)
     number = exponent.scalar if exponent.dims == () else None
-    if x.dtype.kind == "f" and number is not None and abs(number) < 2**22 and number % 0.25 == 0:
-        return op.Sqr(x) if number == 2 else op.Pow(x, exponent=float(number))
-    dtype = x.dtype if x.dtype == y.dtype else _DOUBLE
-    return op.cast(op.Pow(op.cast(x, dtype), op.cast(y, dtype)), x.dtype)
+    if x.dtype.kind == "f" and number in _PLAIN_POWERS:
+        return op.Sqr(x) if number == 2 else op.Pow(x, exponent=float(number or 0))
+    # In float32 it can be a bit off, even where the power is a whole number.
+    return op.cast(op.Pow(op.cast(x, _DOUBLE), op.cast(y, _DOUBLE)), x.dtype)
 
 
 @rule()

@@ -74,8 +74,11 @@ def reshape(op: Builder, x: Value, sizes: Sequence[Dim]) -> Any:
 
 @rule()
 def Flatten(op: Builder, x: Value, *, axis: int) -> Any:
+    dims = op.sizes.product(x.shape[:axis]), op.sizes.product(x.shape[axis:])
+    if x.array is not None:
+        return reshape(op, x, dims)
     result = op.Flatten(x, axis=axis + x.ndim if axis < 0 else axis)
-    result.dims = op.sizes.product(x.shape[:axis]), op.sizes.product(x.shape[axis:])
+    result.dims = dims
     return result
 
 
