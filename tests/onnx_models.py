@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import numpy_helper, parser
+from onnx import helper, numpy_helper, parser
 
 from netbrew.net import workspace
 from netbrew.net._runtime import runner
@@ -25,13 +25,33 @@ def model_of(signature, body, opset=17, functions="", **initializers):
     return model
 
 
+def reference(model, feed):
+    """ONNX Runtime's results, with the model as it is written."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def fed_model(body, feed, opset=21, free=False, **initializers):
+    """A model with inputs like the arrays, and the output y. With `free`, their sizes are left open."""
+    model = model_of("() => (float y)", body, opset, **initializers)
+    model.graph.output[0].ClearField("type")
+    for name, array in feed.items():
+        shape = [None] * array.ndim if free else array.shape
+        model.graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
+        )
+    return model
+
+
 def check(model, feed, shapes=None):
     """Returns the predict net."""
     init, predict = import_model(model, shapes)
-    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-    for found, wanted in zip(workspace.Predictor(init, predict).run(feed), expected, strict=True):
+    for found, wanted in zip(workspace.Predictor(init, predict).run(feed), reference(model, feed), strict=True):
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
+        assert found.dtype.kind == "f" or np.array_equal(found, wanted)
     return predict
 
 

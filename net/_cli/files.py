@@ -80,10 +80,9 @@ def read_by(net_def: NetDef) -> list[str]:
 
 def _imported(path: str, inputs: Sequence[str]) -> Model:
     from netbrew.net.onnx import import_model  # it needs an extra
-    from netbrew.net.onnx._import.files import load_model
+    from netbrew.net.onnx._import.files import parse_model
 
-    model = load_model(path)
-    names = [each.name for each in model.graph.input]
+    names = [each.name for each in parse_model(path).graph.input]
     given = values.parse(inputs, names, lambda name: did_you_mean(name, names) or f"It has {names_text(names)}.")
-    init_net, net = import_model(model, given)
+    init_net, net = import_model(path, given)
     return Model(net, init_net)

@@ -15,7 +15,7 @@ from netbrew.net._runtime.given import as_net_def, blob_name
 from netbrew.net.onnx._export.sources import evaluated
 from netbrew.net.onnx._export.walk import needed_operators
 from netbrew.net.onnx._export.writing import output_names
-from netbrew.net.onnx._import.files import external_tensors, load_model
+from netbrew.net.onnx._import.files import external_data, external_tensors, parse_model
 from netbrew.net.onnx._saving import save_model
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import as_tensor, did_you_mean
@@ -84,7 +84,7 @@ def _session(model: onnx.ModelProto | str | os.PathLike[str]) -> Any:
         raise ModuleNotFoundError('Verifying needs ONNX Runtime: pip install ".[onnx]"', name="onnxruntime") from None
     # ONNX Runtime reads external data by itself, and not all of its releases keep to the model's folder.
     if not isinstance(model, onnx.ModelProto):
-        load_model(model)
+        external_data(parse_model(model), model)
     elif tensor := next(external_tensors(model), None):
         raise VerificationError(f'the data of "{tensor.name}" is in another file; give the model\'s path')
     options = onnxruntime.SessionOptions()

@@ -312,10 +312,54 @@ def test_an_input_that_is_an_output_takes_no_other_blobs_name():
         assert list(verify(model, NetDef(), predict)) == names
 
 
-def test_verify_says_when_made_up_inputs_leave_nothing_to_compare():
-    predict = net(op("Slice", "x", "y", starts=[1], ends=[-1]))
-    with pytest.warns(UserWarning, match="nothing in y to compare"):
-        verify(export_model(NetDef(), predict, {"x": (5,)}), NetDef(), predict)
+def test_verify_refuses_made_up_inputs_that_leave_nothing_to_compare():
+    def verified(*operators, **inputs):
+        return verify(export_model(NetDef(), net(*operators), {"x": (5,)}), NetDef(), net(*operators), inputs)
+
+    assert verified(op("Slice", "x", "y", starts=[1], ends=[-1])) == {"y": 0}  # a larger batch has some
+    late, lost = (
+        [op("Slice", "x", "y", starts=[9], ends=[-1])],
+        [op("Sub", ["x", "x"], "z"), op("Div", ["z", "z"], "y")],
+    )
+    for operators in late, lost:
+        with pytest.raises(VerificationError, match="nothing in y to compare"):
+            verified(*operators)
+    assert verified(*late, x=normal(12)) == {"y": 0}
+
+
+@pytest.mark.parametrize(
+    "operator, inputs",
+    [
+        (op("Clip", "x", "y", min=-np.inf, max=np.inf), [np.float32([np.inf, -np.inf, 1])]),
+        (op("Clip", "x", "y", max=1.0), [np.float32([np.inf, -np.inf])]),
+        (op("Range", ["x", "a", "b"], "y"), [np.array(each, np.float32) for each in (0, 0.3, 0.1)]),
+        (op("Reshape", ["x", "a"], "y"), [normal(2, 0), np.array([0, 3])]),
+        (op("Reshape", ["x", "a"], "y"), [normal(2, 3), np.array([0, -1, 1])]),
+        (op("Reshape", "x", "y", shape=[0, -1]), [normal(0, 3)]),
+        (op("ReduceSum", "x", "y", axes=[1]), [np.array([[2**60, 1, 2]])]),
+        (op("ReduceMax", "x", "y", axes=[1]), [normal(2, 0)]),
+        (op("Cbrt", "x", "y"), [np.float32([0, -27, 1000, 343e6, np.inf])]),
+        (op("LpPool", "x", "y", kernels=[3]), [np.float32([[[41, 82, 82]]])]),
+    ],
+)
+def test_edge_values_are_exported_exactly(operator, inputs):
+    feed, predict = dict(zip(operator.input, inputs, strict=True)), net(operator, outputs=["y"])
+    model = export_model(
+        NetDef(), predict, feed, free_axes={"x": range(inputs[0].ndim), **dict.fromkeys(operator.input[1:], ())}
+    )
+    assert verify(model, NetDef(), predict, feed, tolerance=0) == {"y": 0}
+
+
+def test_what_lies_behind_a_refusal_is_judged_in_full():
+    branch = net(op("Dropout", "x", "y"))
+    predict = net(
+        op("Dropout", "x", "a"),
+        op("FC", ["a", "w", "b"], "h"),
+        op("IsEmpty", "h", "flag"),
+        op("If", "flag", "y", then_net=branch, else_net=net(op("Copy", "x", "y"))),
+    )
+    found = problems(filled(w=normal(2, 5), b=normal(2)), predict, {"x": (1, 3)})
+    assert [text.split()[0] for text in found] == ["Dropout", "FC", "Dropout"]
 
 
 def test_weights_over_the_limit_go_to_a_second_file(tmp_path, monkeypatch):

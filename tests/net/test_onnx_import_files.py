@@ -7,9 +7,11 @@ import onnx
 import pytest
 from onnx_models import model_of, noise, problems
 
-from netbrew.net import core, workspace
-from netbrew.net.onnx import import_model
+from netbrew.net import core, pair, workspace
+from netbrew.net.onnx import import_model, verify
+from netbrew.net.onnx._import import writing
 from netbrew.proto import FormatError, save_net
+from netbrew.transforms import VerificationError
 
 
 @pytest.fixture
@@ -50,6 +52,27 @@ def test_external_data_stays_in_the_folder(path, tmp_path, location):
     model.graph.initializer[0].external_data[0].value = location.format(folder=tmp_path)
     path.write_bytes(model.SerializeToString())
     assert "outside the model's folder" in complaint(path)
+    with pytest.raises(FormatError, match="outside the model's folder"):
+        verify(path, core.Net("init"), core.Net("predict"))
+    with pytest.raises(VerificationError, match="give the model's path"):
+        verify(model, core.Net("init"), core.Net("predict"))
+
+
+def test_a_linked_model_opens_only_its_real_neighbours(path, tmp_path):
+    for folder in path.with_name("private"), tmp_path / "links":
+        folder.mkdir()
+    os.symlink(path.with_name("weights.bin").rename(path.with_name("private") / "key"), tmp_path / "links/weights.bin")
+    os.symlink(path, tmp_path / "links/model.onnx")
+    assert "outside the model's folder" in complaint(tmp_path / "links/model.onnx")
+
+
+def test_a_tensor_too_large_for_one_operator_is_filled_in_pieces(path, monkeypatch):
+    monkeypatch.setattr(writing, "_MOST", 300)
+    monkeypatch.setattr(writing, "_PIECE", 200)
+    check_file(path)
+    init, predict = import_model(path)
+    assert max(len(arg.floats) for op in init.op for arg in op.arg) == 200
+    assert list(map(str, pair.to_trainable(init, predict).params)) == ["w"]
 
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"

@@ -157,16 +157,37 @@ def test_gradients_pass_picked_rows_and_stop_at_integers():
     np.testing.assert_allclose(workspace.FetchBlob("w_grad"), noise(2, 5).sum(1, keepdims=True), rtol=1e-5)
 
 
-def test_a_quotient_that_is_rounded_is_exact():
-    model = model_of("(float[1, n] x) => (float[1, n] y)", "a = Div(x, by) y = Floor(a)", by=np.float32(41))
-    check(model, {"x": np.arange(0, 4100, 41, dtype=np.float32)[None]})
-
-
 def test_functions_are_inlined():
     functions = """<domain: "local", opset_import: ["": 17]>
         Leak <slope> (a, top) => (b) { c = LeakyRelu<alpha: float = @slope>(a) b = Clip(c, , top) }"""
     body = "h = local.Leak<slope = 0.5>(x, top) y = local.Leak(h)"
     check(model_of("(float[n] x) => (float[n] y)", body, functions=functions, top=np.float32(0.3)), {"x": noise(9)})
+
+
+def test_an_omitted_input_is_omitted_in_a_functions_branches_too():
+    functions = """<domain: "local", opset_import: ["": 17]>
+        Cap (a, top) => (b) { yes = Constant<value = bool {1}>() b = If(yes)<
+            then_branch = t () => (float[n] p) { p = Clip(a, , top) },
+            else_branch = e () => (float[n] q) { q = Neg(a) }> }"""
+    body = "a = local.Cap(x) b = local.Cap(x, top) y = Add(a, b)"
+    model = model_of("(float[n] x) => (float[n] y)", body, functions=functions, top=np.float32(1))
+    assert workspace.Predictor(*import_model(model)).run([np.float32([0.5, 3])])[0].tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("side", ["SAME_LOWER", "SAME_UPPER"])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Conv<strides = [2, 3], {}>(x, w)",
+        "Conv<strides = [7, 6], {}>(x, w)",
+        "MaxPool<kernel_shape = [3, 2], strides = [2, 2], {}>(x)",
+        "AveragePool<kernel_shape = [3, 2], strides = [2, 2], {}>(x)",
+        "AveragePool<kernel_shape = [3, 2], strides = [3, 2], count_include_pad = 1, {}>(x)",
+        "LpPool<kernel_shape = [2, 1], strides = [2, 6], {}>(x)",
+    ],
+)
+def test_padding_to_the_same_size(node, side):
+    check_image("y = " + node.format(f'auto_pad = "{side}"'), w=noise(4, 3, 3, 3))
 
 
 def test_a_branch_that_shapes_decide():

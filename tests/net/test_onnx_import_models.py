@@ -53,7 +53,7 @@ def tokens(batch, length):
 def test_encoder_with_shapes_has_no_shape_arithmetic():
     predict = check(encoder()[0], tokens(2, 5), {"ids": (2, 5), "mask": (2, 5)})
     found = types(predict)
-    assert [found[type] for type in ("FC", "BatchMatMul", "LayerNorm", "Gelu", "Scale")] == [3, 2, 1, 1, 2]
+    assert [found[type] for type in ("FCTransposed", "BatchMatMul", "LayerNorm", "Gelu", "Scale")] == [3, 2, 1, 1, 2]
     assert not found.keys() & {"Shape", "Concat", "Range", "ReduceMean", "Erf", "Div"}
     assert predict.external_input[:2] == ["ids", "mask"] and predict.external_output == ["y"]
 
@@ -127,7 +127,7 @@ def test_outputs_that_are_inputs_constants_or_each_other():
     check(model_of(f"(float[2] x) => ({outputs})", body, w=noise(2, seed=1)), {"x": noise(2)})
 
 
-def test_an_input_with_an_initializer_is_fed_only_if_it_is_given():
+def test_an_input_with_an_initializer_loses_it_if_it_is_given():
     model = model_of("(float[2] x, float[2] w) => (float[2] y)", "y = Mul(x, w)", w=noise(2))
     check(model, {"x": noise(2, seed=1)})
     assert check(model, {"x": noise(2), "w": noise(2, seed=2)}, {"w": (2,)}).external_input == ["x", "w"]

@@ -44,6 +44,19 @@ def test_refusals(body, opset, says):
     assert says in problem
 
 
+def test_what_lies_behind_a_refusal_is_judged_in_full():
+    body = """a = Hardmax(x) b = Mod<fmod = 1>(a, a) c = local.Mystery(b) d = Unsqueeze(c, axes)
+        e, places = MaxPool<kernel_shape = [2], odd = 1>(d) f = Add(wide, tiny)
+        y = If(flag)<then_branch = t () => (float[2] p) { p = Det(e) },
+            else_branch = u () => (float[2] q) { q = Atanh(x) }>"""
+    signature = "(float[2] x, int64[1] axes, bool flag, double[2] wide) => (float[2] y, int64[2] places, double[2] f)"
+    found = problems(model_of(signature, body, tiny=np.float64(1e-300)))
+    kinds = ["Hardmax", "Mod", "local.Mystery", "Unsqueeze", "MaxPool", "If", "Det", "Atanh", "constant"]
+    assert [problem.split()[0] for problem in found] == kinds
+    assert found[3].endswith('"axes" must be a constant')
+    assert found[4].endswith("the attribute odd=1 isn't supported; its output \"places\" isn't supported")
+
+
 def test_inputs_must_fit_the_model():
     model = model_of("(float[n, 3] image) => (float[n, 3] y)", "y = Relu(image)")
     assert problems(model, {"imag": (1, 3), "image": (1, 4)}) == [

@@ -54,6 +54,19 @@ def test_what_only_looks_like_layer_norm(options):
     assert recognize_layer_norm.apply(layer_norm(**options), SHAPES).applied == 0
 
 
+def test_a_scale_that_may_widen_the_input_stays_outside():
+    for shapes in {**SHAPES, "x": (2, 1)}, {"gamma": (4,), "beta": (4,)}:
+        net = layer_norm()
+        recognize_layer_norm.apply(net, shapes)
+        assert types(net) == ["LayerNorm", "Mul", "Add"]
+
+
+def test_a_formula_whose_result_is_rounded_stays():
+    net = layer_norm()
+    net.Floor(net.Relu("y"))
+    assert recognize_layer_norm.apply(net, SHAPES).applied == 0
+
+
 def gelu(gate, halving, half=0.5, one=1.0):
     net = core.Net("gelu")
     if gate == "erf":

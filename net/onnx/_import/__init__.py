@@ -12,7 +12,7 @@ import onnx
 from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._import import rules as _rules  # noqa: F401  (it fills the table)
 from netbrew.net.onnx._import.files import load_model
-from netbrew.net.onnx._import.nodes import STANDARD, Inferred, array_of, read_type
+from netbrew.net.onnx._import.nodes import STANDARD, Inferred, read_type
 from netbrew.net.onnx._import.values import Value
 from netbrew.net.onnx._import.walk import Scope, Walk
 from netbrew.net.onnx._import.writing import write
@@ -36,7 +36,7 @@ def import_model(
 
     Raises ConversionError with all that can't be converted, and FormatError for a bad file.
     """
-    model, read = (model_or_path, array_of) if isinstance(model_or_path, onnx.ModelProto) else load_model(model_or_path)
+    model, arrays = (model_or_path, {}) if isinstance(model_or_path, onnx.ModelProto) else load_model(model_or_path)
     graph, newest = model.graph, onnx.defs.onnx_opset_version()
     opset = next((each.version for each in model.opset_import if each.domain in STANDARD), newest)
     if not 0 < opset <= newest:
@@ -44,7 +44,7 @@ def import_model(
     if not graph.output:
         raise ConversionError([("model", f'graph "{graph.name}"', "it has no outputs")])
 
-    walk = Walk(model.functions, read)
+    walk = Walk(model.functions, arrays)
     fed = _inputs(walk, graph, {str(name): given for name, given in (inputs or {}).items()})
     results = walk.graph(graph, Scope(opset), fed)
     outputs = [(output.name, value) for output, value in zip(graph.output, results, strict=True) if value]

@@ -20,6 +20,7 @@ from netbrew.proto import caffe2_pb2, data_type_of
 
 _NUMBERED = re.compile(r"(onnx::\w+_|val_|_v_)?\d+")
 _BROADCASTING = {"Add", "Div", "Mul", "Sub"}  # their sizes follow from the inputs', so no Shape need read a result
+_SHAPE_KEEPING = {"Clip", "Elu", "Negative", "ReplaceNaN", "StopGradient"}  # those that rules go on from
 _BY_PRODUCTS = {"Concat": 2, "Reshape": 2}  # outputs that netbrew can do without, and Caffe2 can't
 
 
@@ -57,6 +58,8 @@ class Builder(Operators):
             result.dtype, result.dims = spec.dtype, spec.shape
         if not specs and type in _BROADCASTING and all(value.dims is not None for value in inputs):
             results[0].dims = self.sizes.broadcast(*(value.shape for value in inputs))
+        elif not specs and type in _SHAPE_KEEPING:
+            results[0].dims = inputs[0].dims
         results[0].step = Step(op_def, inputs, results)
         self.steps.append(results[0].step)
         return results if outputs else results[0]

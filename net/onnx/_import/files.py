@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from netbrew.net.onnx._import.nodes import array_of, element_type
+from netbrew.net.onnx._import.nodes import element_code
 from netbrew.ops.kit import PLAIN, Array
 from netbrew.proto import FormatError, parse_net
 from netbrew.proto._diagnosis import stray_file
@@ -31,9 +30,32 @@ class _Extent(NamedTuple):
     def read(self) -> Array:
         return np.fromfile(self.path, np.uint8, self.length, offset=self.offset)
 
+    def read_as(self, tensor: onnx.TensorProto) -> Array | None:
+        """None unless the bytes are simply the tensor's elements."""
+        for dtype in PLAIN:
+            fits = min(tensor.dims, default=0) >= 0 and math.prod(tensor.dims) * dtype.itemsize == self.length
+            if fits and element_code(dtype) == tensor.data_type:
+                return self.read().view(dtype).reshape(tuple(tensor.dims))
+        return None
 
-def load_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, Callable[[onnx.TensorProto], Array]]:
-    """The model, and a function that reads its initializers. Theirs is the only external data that isn't in it yet."""
+
+def load_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """The model with its external data, but for that of the initializers, which comes as arrays to save a copy."""
+    model = parse_model(path)
+    arrays = {}
+    for tensor in model.graph.initializer:
+        if (
+            tensor.data_location == tensor.EXTERNAL
+            and (array := _locate(tensor, Path(path)).read_as(tensor)) is not None
+        ):
+            arrays[tensor.name], tensor.data_location = array, tensor.DEFAULT
+    for tensor, extent in external_data(model, path):
+        tensor.raw_data, tensor.data_location = extent.read().tobytes(), tensor.DEFAULT
+    return model, arrays
+
+
+def parse_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
+    """The model's own file alone."""
     data = Path(path).read_bytes()
     try:
         model = onnx.ModelProto.FromString(data)
@@ -46,12 +68,12 @@ def load_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, Callable[
     names += [graph.name, *(each.name for part in (graph.input, graph.output, graph.initializer) for each in part)]
     if any(isinstance(name, bytes) for name in names):
         raise FormatError(f"{path} is damaged: it has a name that is not UTF-8")
-    for tensor in external_tensors(model):  # before any is read
-        _locate(tensor, Path(path))
-    for part in (*graph.node, *model.functions):
-        for tensor in external_tensors(part):
-            _bring_in(tensor, _locate(tensor, Path(path)))
-    return model, functools.partial(_initializer, Path(path))
+    return model
+
+
+def external_data(model: onnx.ModelProto, path: str | os.PathLike[str]) -> list[tuple[onnx.TensorProto, _Extent]]:
+    """Where each external tensor's data is. It raises a FormatError unless all is there, in the model's folder."""
+    return [(tensor, _locate(tensor, Path(path))) for tensor in external_tensors(model)]
 
 
 def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
@@ -63,21 +85,6 @@ def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
                     yield from external_tensors(inner)
     elif message.data_location == message.EXTERNAL:
         yield message
-
-
-def _initializer(model: Path, tensor: onnx.TensorProto) -> Array:
-    """External data goes straight into an array, as the model would keep a second copy."""
-    if tensor.data_location == tensor.EXTERNAL:
-        extent, dtype = _locate(tensor, model), element_type(tensor.data_type)
-        is_plain = dtype in PLAIN and min(tensor.dims, default=0) >= 0
-        if is_plain and extent.length == math.prod(tensor.dims) * dtype.itemsize:
-            return extent.read().view(dtype).reshape(tuple(tensor.dims))
-        _bring_in(tensor, extent)
-    return array_of(tensor)
-
-
-def _bring_in(tensor: onnx.TensorProto, extent: _Extent) -> None:
-    tensor.raw_data, tensor.data_location = extent.read().tobytes(), tensor.DEFAULT
 
 
 def _other_kind(data: bytes) -> str | None:

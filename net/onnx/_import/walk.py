@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import onnx
 
 from netbrew.net.onnx._errors import Problem, Refusal
@@ -52,10 +53,10 @@ class Scope:
 
 
 class Walk:
-    def __init__(self, functions: Iterable[onnx.FunctionProto], read: Callable[[onnx.TensorProto], Array]) -> None:
-        """`read` gives an initializer's contents."""
+    def __init__(self, functions: Iterable[onnx.FunctionProto], arrays: Mapping[str, Array]) -> None:
+        """`arrays` has the contents of those of the main graph's initializers that lack them."""
         self.stored: dict[str, Value] = {}  # the model's initializers
-        self._read = read
+        self._arrays = arrays
         self.op = Builder(self._import_for_rule)
         self.problems: list[Problem] = []
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
@@ -73,7 +74,7 @@ class Walk:
         for tensor in graph.initializer:
             if tensor.name not in inputs:
                 try:
-                    given[tensor.name] = self._initializer(tensor, listed.get(tensor.name))
+                    given[tensor.name] = self._initializer(tensor, listed.get(tensor.name), scope)
                 except Refusal as refusal:
                     given[tensor.name] = None
                     self.problems.append(Problem("initializer", f'"{tensor.name}"{scope.within}', str(refusal)))
@@ -82,8 +83,8 @@ class Walk:
             self.problems.append(Problem("initializer", f'"{sparse.values.name}"', "sparse tensors aren't supported"))
         return self._body(graph.node, scope, given, [output.name for output in graph.output])
 
-    def _initializer(self, tensor: onnx.TensorProto, as_input: onnx.TypeProto | None) -> Value:
-        array = self._read(tensor)
+    def _initializer(self, tensor: onnx.TensorProto, as_input: onnx.TypeProto | None, scope: Scope) -> Value:
+        array = self._arrays[tensor.name] if tensor.name in self._arrays and not scope.depth else nodes.array_of(tensor)
         value = constant(array, name=tensor.name)
         value.is_stored, value.is_weight = True, _looks_trained(array)
         if as_input is not None:  # the nets rely on its shape, even if ONNX would take another
@@ -264,8 +265,9 @@ def _looks_trained(array: Array) -> bool:
         return False
     if array.ndim == 1 and array.size <= _MAX_RANK and (array == array.round()).all() and array.max() > 1:
         return False
-    others = array[array != 0] if not array.all() else array[:0]
-    return not others.size or bool((others != others[0]).any())
+    low, high = array.min(), array.max()
+    is_mask = (low == 0) != (high == 0) and np.count_nonzero(array) == np.count_nonzero(array == (low or high))
+    return not is_mask
 
 
 def _needed(

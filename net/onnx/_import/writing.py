@@ -18,7 +18,7 @@ from netbrew.ops.kit import PLAIN, STRING, Array
 from netbrew.proto import caffe2_pb2, data_type_of
 
 _SMALL = 64  # elements of a constant that could be a shape
-_PIECE = 2**27  # elements in one fill; protobuf can't copy an operator of 2 GB
+_MOST, _PIECE = 2**27, 2**24  # elements in one fill, as protobuf can't copy an operator of 2 GB; and in a piece of more
 
 
 class _Names:
@@ -134,7 +134,7 @@ def _fills(name: str, array: Array, compact: bool) -> Iterator[caffe2_pb2.Operat
         raise BlobError(f"netbrew can't import {'strings' if array.dtype == STRING else array.dtype}")
     if compact and array.dtype == np.float32 and array.size > 1 and (array == array.flat[0]).all():
         yield unscoped_operator("ConstantFill", [], [name], shape=array.shape, value=array.flat[0])
-    elif array.size <= _PIECE:
+    elif array.size <= _MOST:
         yield from fills(name, array)
     else:
         flat, starts = array.reshape(-1), range(0, array.size, _PIECE)

@@ -184,7 +184,7 @@ def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kern
                 for c in range(0, channels, LANES):
                     result = across(columns, own + left * channels + c, channels, right - left, LANES, columns, p)
                     # Lanes past the last channel land on later pixels of this thread's, which are yet to be written.
-                    store(Y, target + c, finish(convert(result, Y) * weight, p), end - target - c)
+                    store(Y, target + c, finish(convert(result * weight, Y), p), end - target - c)
             image, depth, row = _advance(image, depth, row, D.output, H.output)
 
     return pool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -44,17 +43,19 @@ class _Window:
         before = [sizes.div(total if more_after else sizes.add(total, 1), 2) for total in totals]
         self.pads = [*before, *(sizes.max(sizes.sub(*pair), 0) for pair in zip(totals, before, strict=True))]
 
-    def pad(self, auto_pad: AutoPad, is_pool: bool = False, may_crop: bool = False) -> _Window:
-        """Where the strides skip elements, ONNX Runtime's averaging pools crop X to centre the windows."""
+    def pad(self, auto_pad: AutoPad, is_pool: bool = False) -> _Window:
+        """Where the strides skip elements, ONNX Runtime crops X: for a pool as Caffe2 does, and else by one less."""
         if not auto_pad.startswith("SAME"):
             return self
         sizes, totals = self._op.sizes, list[Dim]()
         for size, span, stride in zip(self.x.shape[2:], self.spans, self.strides, strict=True):
             total = sizes.sub(span - 1, sizes.modulo(sizes.add(size, stride - 1), stride) if stride > 1 else 0)
-            totals.append(total if may_crop and stride > span + 1 else sizes.max(total, 0) if span > 1 else 0)
+            if (span, stride) == (1, 2):  # a shortcut's, which is the same at any size
+                total = 0
+            totals.append(total if is_pool else sizes.max(total, sizes.min(sizes.add(total, 1), 0)))
         self.share(totals, auto_pad == "SAME_UPPER")
-        is_like_caffe2 = auto_pad == "SAME_UPPER" and all(map(operator.ge, self.spans, self.strides))
-        if self.needs_a_pad and is_like_caffe2 and not (is_pool and self.is_dilated):
+        crops = any(stride > span + 1 for span, stride in zip(self.spans, self.strides, strict=True))
+        if self.needs_a_pad and auto_pad == "SAME_UPPER" and not (self.is_dilated if is_pool else crops):
             self.pads, self.legacy_pad = [0] * len(self.pads), _SAME
         return self
 
@@ -225,7 +226,7 @@ def AveragePool(
     pads: Ints = (),
     ceil_mode: Flag = 0,
 ) -> Any:
-    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, is_pool=True, may_crop=True)
+    window = _Window(op, x, kernel_shape, strides, dilations, pads).pad(auto_pad, is_pool=True)
     if not ceil_mode or auto_pad.startswith("SAME"):
         return window.pool("AveragePool", count_include_pad=count_include_pad or None)
     if count_include_pad and window.is_dilated:  # ONNX's tests and ONNX Runtime disagree
@@ -242,7 +243,7 @@ def AveragePool(
 def LpPool(
     op: Builder, x: Value, *, auto_pad: AutoPad, kernel_shape: Ints, p: int, strides: Ints = (), pads: Ints = ()
 ) -> Any:
-    window = _Window(op, x, kernel_shape, strides, (), pads).pad(auto_pad, is_pool=True, may_crop=True)
+    window = _Window(op, x, kernel_shape, strides, (), pads).pad(auto_pad, is_pool=True)
     return (window.pad_first() if window.needs_a_pad else window).pool("LpPool", p=float(p))
 
 

@@ -115,14 +115,12 @@ def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: Flag = 1) -> An
         return _largest(op, x, at, count)
     # NaN counts as the largest number, and the lowest integer has no negative.
     turned = op.ReplaceNaN(op.Negative(x), value=-np.inf) if x.dtype.kind == "f" else op.Sub(-1, x)
-    turned.dims = x.dims
     _, indices = _largest(op, turned, at, count)
     return op.onnx.GatherElements(x, indices, axis=at), indices
 
 
 def _largest(op: Builder, x: Value, axis: int, count: Dim) -> list[Value]:
-    """Caffe2's TopK takes no count of 0, and pads where there are too few elements. Here the first works, and the
-    second fails in a Split."""
+    """Caffe2's TopK takes no count of 0, and pads a short axis. A Split gives the first, and refuses the second."""
     sizes = op.sizes
     if isinstance(count, int) and count < 0:
         raise Refusal(f"it asks for {count} elements")
