@@ -128,6 +128,11 @@ def test_layer_norm_is_found_only_where_it_is_the_same(width, dtype, fused):
     check(fed_model(body, feed, 17, free=True, **stored), feed)
 
 
+def test_a_reshape_by_a_fed_shape_is_exported_again():
+    model = export_model(*import_model(fed_model("y = Reshape(x, a)", {"x": noise(2, 0, 3), "a": I64([0, 0])})))
+    assert reference(model, {"x": noise(2, 0, 3), "a": I64([0, 0])})[0].shape == (2, 0)
+
+
 @pytest.mark.parametrize("shape", [(), (2,)])
 def test_an_input_of_low_rank_is_exported_again(shape):
     feed = {"x": np.full(shape, -2, F)}

@@ -149,7 +149,8 @@ class Sizes:
             return vector.tolist()
         op, count = self._op, vector.size(0) if vector.ndim else 1
         flat = op.cast(vector if vector.ndim else op.FlattenToVec(vector), INT64)
-        return [op.Slice(flat, starts=[index], ends=[index + 1]) for index in range(count)]
+        # The Reshape tells an export, in which the vector's length is free, that each is one element.
+        return [op.Reshape(op.Slice(flat, starts=[index], ends=[index + 1]), shape=[1]) for index in range(count)]
 
 
 def _factors(dims: Iterable[Dim]) -> Dims:

@@ -25,7 +25,7 @@ def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> N
         # Counted from the back, a rewrite can tell the last axes without knowing the rank.
         chosen = sorted({x.axis(axis) - x.ndim for axis in given}) or list(range(-x.ndim, 0))
         if not chosen or (noop_with_empty_axes and not given):
-            return compute(op, op.ExpandDims(x, dims=[0]), lambda ours, y: op.add(ours, y, axes=[0], keepdims=0))
+            return compute(op, op.onnx.Unsqueeze(x, [0]), lambda ours, y: op.add(ours, y, axes=[0], keepdims=0))
         return compute(op, x, lambda ours, y: op.add(ours, y, axes=chosen, keepdims=None if keepdims else 0))
 
 
@@ -71,7 +71,7 @@ def ReduceLogSumExp(
     op: Builder, x: Value, axes: Value | None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0
 ) -> Any:
     """With integers, each step rounds towards zero, as in ONNX Runtime. So only the largest elements count."""
-    over = {"noop_with_empty_axes": noop_with_empty_axes}
+    axes, over = axes if axes and axes.static_shape != (0,) else None, {"noop_with_empty_axes": noop_with_empty_axes}
     top = op.StopGradient(op.onnx.ReduceMax(x, axes, **over))
     if x.dtype.kind == "f":
         top = op.Clip(top)  # an infinite shift would give NaN
