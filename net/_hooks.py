@@ -14,6 +14,7 @@ from netbrew.proto import caffe2_pb2
 from netbrew.transforms._subject import Subject
 from netbrew.transforms._transform import as_transform, is_trusted
 from netbrew.transforms._values import parts_of
+from netbrew.transforms.passes._training import stop_needless_gradients
 
 if TYPE_CHECKING:
     from netbrew.net.model_helper import ModelHelper
@@ -26,6 +27,8 @@ def run_before_gradients(model: ModelHelper, hook: ForwardHook | None, losses: S
     model._losses = list(losses)
     if hook is not None:
         _run(model, "pre_grad_net_transformer_fun", hook)
+    if model._trains_in_part:  # only now, so that a parameter added after the freezing isn't cut off
+        stop_needless_gradients.apply(model)
 
 
 def run_after_gradients(model: ModelHelper, hook: BackwardHook | None, losses: Sequence[str]) -> None:
@@ -46,7 +49,9 @@ def all_or_nothing(model: ModelHelper) -> Iterator[None]:
     # Other models and the user hold these objects too, so each is refilled rather than replaced.
     nets = [(net, copy.deepcopy(net._proto)) for net in (model.net, model.param_init_net)]
     lists = [(value, list(value)) for value in attributes.values() if isinstance(value, list)]
-    dicts = [(value, dict(value)) for value in attributes.values() if isinstance(value, dict)]
+    dicts: list[tuple[Any, Any]] = [
+        (value, value.copy()) for value in attributes.values() if isinstance(value, dict | set)
+    ]
     try:
         yield
     except BaseException:

@@ -16,7 +16,8 @@ _MOVED = {"caffe2.python.caffe2_pb2": "netbrew.proto.caffe2_pb2"}
 def install() -> None:
     """From now on `caffe2.python` is `netbrew.net` and `caffe2.proto` is `netbrew.proto`, module for module.
 
-    Nothing is imported until it is asked for, and calling this again changes nothing.
+    Unknown arguments are then ignored with a warning, and not refused. Nothing is imported until it is asked for, and
+    calling this again changes nothing.
     """
     if _aliases in sys.meta_path:
         return
@@ -28,6 +29,8 @@ def install() -> None:
 
 class _Aliases(MetaPathFinder, Loader):
     """Answers for every name under `caffe2`, ahead of the finders that would load a second copy of the file."""
+
+    stands_in_for_caffe2 = True
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if fullname == "caffe2":

@@ -21,6 +21,7 @@ from netbrew.net._immediate import (
     StopImmediate,
 )
 from netbrew.net._runtime.given import as_net_def, blob_name, net_name
+from netbrew.net._runtime.net_names import net_names
 from netbrew.net._runtime.predictor import Predictor
 from netbrew.net._runtime.steps import run_plan
 from netbrew.net._runtime.workspace import Workspace
@@ -263,7 +264,7 @@ def BenchmarkNet(name: object, warmup_runs: int, main_runs: int, run_individual:
     RunNet(name, main_runs)
     seconds = [(time.perf_counter() - started) / main_runs]
     if run_individual:
-        seconds += Workspace.current.nets[net_name(name)].profile(main_runs)
+        seconds += Workspace.current.find_net(name).profile(main_runs)
     return [1e3 * each for each in seconds]
 
 
@@ -334,11 +335,12 @@ def WorkspaceGuard(workspace_name: str) -> Iterator[None]:
 
 
 def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
-    """Replace the current workspace by an empty one."""
+    """Replace the current workspace by an empty one. A net that is then built again can be run by its old name."""
     if root_folder is not None:
         os.makedirs(root_folder, exist_ok=True)
     folder = RootFolder() if root_folder is None else os.fspath(root_folder)
     Workspace.current = _workspaces[_current_name] = Workspace(root_folder=folder)
+    net_names.first_claims.clear()
     return True
 
 

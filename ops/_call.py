@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import re
+import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,13 @@ _warned: set[tuple[str, str]] = set()
 
 
 class Call:
-    """It copies what it needs, so later edits of the OperatorDef don't reach it. Its errors don't say where it is."""
+    """A checked operator. Later edits of the OperatorDef don't reach it, and its errors don't say where it is.
 
-    def __init__(self, op_def: caffe2_pb2.OperatorDef) -> None:
+    An argument that would have no effect is an error if it is among the `new_arguments`. Otherwise it comes from a
+    file, whose model was trained without it, and gets a warning.
+    """
+
+    def __init__(self, op_def: caffe2_pb2.OperatorDef, new_arguments: Container[str] = ()) -> None:
         operator = find_operator(op_def.type)
         self.operator = operator = operator if op_def.input else operator.without_inputs or operator
         self.inputs: list[str] = list(op_def.input)
@@ -47,8 +52,9 @@ class Call:
         self.output_slots = Slots.parse(outputs if isinstance(outputs, str) else call_by_name(outputs, self._named))
         self.output_slots.require(len(self.outputs), "output")
         self._zero_for_integers = op_def.is_gradient_op and ZERO_FOR_INTEGERS in given
-        if not op_def.is_gradient_op:  # those inherit arguments that they have no use for
-            self._warn_unknown(given)
+        # Gradient operators inherit arguments that they have no use for.
+        for name, problem in () if op_def.is_gradient_op else self._ignored(given):
+            ignore_or_refuse(operator.name, name, problem, name in new_arguments)
 
     @property
     def uses_workspace(self) -> bool:
@@ -201,21 +207,39 @@ class Call:
     def _labelled(self, specs: Sequence[Spec], slots: Slots, blobs: list[str]) -> list[Spec]:
         return [Spec(spec.shape, spec.dtype, spec.value, _label(slots, blobs, i)) for i, spec in enumerate(specs)]
 
-    def _warn_unknown(self, given: Mapping[str, object]) -> None:
+    def _ignored(self, given: Mapping[str, object]) -> Iterator[tuple[str, OperatorError]]:
+        """The arguments that would have no effect, each with the reason."""
         operator = self.operator
         for name in sorted(given.keys() - operator.argument_names - _arguments.HINTS - set(operator.ignores.split())):
-            is_numbered = re.sub(r"_\d+_", "_N_", name, count=1) in operator.argument_names
-            if not is_numbered and (operator.name, name) not in _warned:
-                _warned.add((operator.name, name))
-                guess = did_you_mean(name, operator.argument_names)
-                message = f'{operator.name} has no argument "{name}", so it is ignored. {guess}'
-                warnings.warn(message.rstrip(), ArgumentWarning, stacklevel=user_frame()[1])
+            if re.sub(r"_\d+_", "_N_", name, count=1) not in operator.argument_names:
+                yield name, OperatorError(f'has no argument "{name}"', did_you_mean(name, operator.argument_names))
+        for group in self.arguments.values():
+            for name, reason in group.ignored().items() if hasattr(group, "ignored") else ():
+                yield name, OperatorError(f"has {name} {reason}")
 
 
-def check(op_def: caffe2_pb2.OperatorDef) -> None:
-    """Raise if the operator is unknown, or its inputs, outputs or arguments don't fit its definition."""
+def ignore_or_refuse(owner: str, argument: str, problem: OperatorError, is_new: bool) -> None:
+    """Raise for an argument with no effect in new code. In a loaded net or a Caffe2 program, warn of it once."""
+    if is_new and not _is_caffe2_program():
+        raise problem
+    if (owner, argument) not in _warned:
+        _warned.add((owner, argument))
+        message = f"{owner} {problem.cause}, so it is ignored, as in Caffe2. {problem.hint}"
+        warnings.warn(message.rstrip(), ArgumentWarning, stacklevel=user_frame()[1])
+
+
+def _is_caffe2_program() -> bool:
+    """Whether `compat` is installed. It imports nothing itself, so that a script can still set up its environment."""
+    return any(hasattr(finder, "stands_in_for_caffe2") for finder in sys.meta_path)
+
+
+def check(op_def: caffe2_pb2.OperatorDef, new_arguments: Container[str] = ()) -> None:
+    """Raise if the operator is unknown, or its inputs, outputs or arguments don't fit its definition.
+
+    An argument that would be ignored gets a warning, but is refused if it is among the `new_arguments`.
+    """
     try:
-        Call(op_def)
+        Call(op_def, new_arguments)
     except NetError as error:
         raise error.at(headline(op_def)) from None
 

@@ -42,7 +42,7 @@ class GradientError(NetError):
 
 
 class ArgumentWarning(UserWarning):
-    """An argument is unknown, and so has no effect."""
+    """An argument in a loaded net or a Caffe2 program has no effect, as it had none in Caffe2."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,12 +1,14 @@
 """What netbrew's upper folders need to plan and run operators. It isn't part of the stable interface."""
 
-from netbrew.ops._call import Call
+from netbrew.ops._call import Call, ignore_or_refuse
 from netbrew.ops._errors import did_you_mean
 from netbrew.ops._evaluate import as_tensor, run_call
 from netbrew.ops._frames import user_frame
+from netbrew.ops._native.locks import new_lock
 from netbrew.ops._native.memory import Memory, aligned
 from netbrew.ops._native.pool import pool
-from netbrew.ops._random import seed_for
+from netbrew.ops._random import NetSeeds, fresh_seed, mixed, seed_for
+from netbrew.ops._random import source as random_source
 from netbrew.ops._spec import spec_of, type_name
 from netbrew.ops._steps import Code
 from netbrew.ops._table import LinkedTable, Place, Table
@@ -18,14 +20,20 @@ __all__ = [
     "Code",
     "LinkedTable",
     "Memory",
+    "NetSeeds",
     "Place",
     "Table",
     "aligned",
     "as_tensor",
     "declared_view",
     "did_you_mean",
+    "fresh_seed",
+    "ignore_or_refuse",
     "layout_matters",
+    "mixed",
+    "new_lock",
     "pool",
+    "random_source",
     "run_call",
     "seed_for",
     "spec_of",

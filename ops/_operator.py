@@ -6,15 +6,13 @@ import functools
 import importlib
 import inspect
 import pkgutil
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from netbrew.ops._arguments import Parameter, parameters_of
-from netbrew.ops._errors import ArgumentWarning, OperatorError, did_you_mean
-from netbrew.ops._frames import user_frame
+from netbrew.ops._errors import OperatorError, did_you_mean
 from netbrew.ops._gradient import GradientOp
 from netbrew.ops._native.kernel import Kernel
 from netbrew.ops._nesting import Nesting
@@ -25,6 +23,7 @@ from netbrew.proto import caffe2_pb2
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+InputRole: TypeAlias = Literal["weight", "bias", "state", "constant", "operand"]
 
 _registry: dict[str, Operator] = {}
 _built_in: set[str] = set()
@@ -35,6 +34,7 @@ class Options(TypedDict, total=False):
 
     outputs: str | Callable[..., str]
     types: Types | Mapping[str, Types]
+    roles: Mapping[str, InputRole]
     kernel: Kernel | None
     lower: Function | None
     host: Function | None
@@ -66,6 +66,9 @@ class Operator:
     """Such as "Y mask?" or "*Ys"; or a function of the arguments that gives that."""
     types: Types | Mapping[str, Types] = FLOATS
     """What all inputs take, or what groups of them take: {"X W": FLOATS, "label": INDICES}. A group shares one type."""
+    roles: Mapping[str, InputRole] = field(default_factory=dict)
+    """The inputs that belong to the model and not to the data, such as {"W": "weight", "b": "bias"}. "state" is for
+    running statistics and "constant" for fixed tables. An "operand" is a weight only if it is known to be no input."""
     kernel: Kernel | None = None
     """The whole operator, if it is one kernel call."""
     lower: Function | None = None
@@ -123,6 +126,7 @@ class Operator:
         typed = " ".join(self.types).split() if isinstance(self.types, Mapping) else inputs.names
         mentions = [
             ("types", () if set(typed) >= set(inputs.names) else typed, [inputs]),  # several may share one table
+            ("roles", self.roles, [inputs]),
             ("inplace", self.inplace, [outputs]),
             ("inplace", self.inplace.values(), [inputs]),
             ("images", [self.images], [inputs, outputs]),
@@ -173,7 +177,7 @@ def operator(name: str = "", doc: str = "", **options: Unpack[Options]) -> Calla
         definition = Operator(name or rule.__name__, rule, doc=doc or inspect.getdoc(rule) or "", **options)
         if _built_in:  # the tests check netbrew's own, which spares each import the time
             for mistake in definition.mistakes():
-                warnings.warn(f"{definition.name}: {mistake}", ArgumentWarning, stacklevel=user_frame()[1])
+                raise OperatorError(f"{definition.name}: {mistake}")
         return register(definition)
 
     return define

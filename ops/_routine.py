@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from netbrew.ops._call import Call
 from netbrew.ops._errors import OperatorError
 from netbrew.ops._evaluate import run_call
+from netbrew.ops._native.locks import new_lock
 from netbrew.ops._native.memory import require_fit
 from netbrew.ops._native.pool import pool
-from netbrew.ops._random import seed_for
+from netbrew.ops._random import fresh_seed
 from netbrew.ops._spec import STRING, Spec, ValuesNeeded
 from netbrew.ops._steps import Code, Steps
 from netbrew.ops._stored import Kind, Stored, allocate
@@ -28,9 +28,8 @@ V = TypeVar("V")
 CACHED_LOWERINGS = 4096
 _CACHED_DERIVATIONS = 4  # for each stored tensor
 _MAX_KEYED_BYTES = 512  # an input up to this size may be a shape or a count, so its value may be part of a key
-_UNSEEDED = caffe2_pb2.OperatorDef()
 
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def remember(cache: dict[K, V], key: K, value: V, limit: int) -> V:
@@ -182,7 +181,7 @@ class Routine:
         self.wanted = tuple(wanted) or (True,) * len(op_def.output)
         self.is_cached = True  # a caller who won't come back clears this, so that the cache doesn't hold its arguments
         self.seed = op_def.device_option.random_seed
-        self.turns: Iterator[int] = iter(lambda: seed_for(_UNSEEDED), None)
+        self.turns: Iterator[int] = iter(fresh_seed, None)
         if op_def.device_option.HasField("random_seed"):
             self.turns = itertools.count() if advances else itertools.repeat(0)
 

@@ -6,6 +6,7 @@ import bisect
 import functools
 import time
 from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -67,10 +68,11 @@ class Table:
 
 
 class LinkedTable:
-    """One thread at a time may run it. After `run` has raised, `finished` counts the pieces that ran to their end."""
+    """One thread at a time may run it. After `run` has raised, `progress` says how far it got."""
 
     def __init__(self, table: Table, addresses: Sequence[int], counts: Mapping[Count, int]) -> None:
-        self.finished = 0
+        self._reached = np.zeros(1, np.int64)
+        self._reached_cell = self._reached.data
         self._table = table
         self._words = table._words.copy()
         self._words[table._positions] += np.array(addresses, np.int64)[table._regions]
@@ -81,6 +83,21 @@ class LinkedTable:
         self._stretches = self._requests(table._stretches)
         self._walk = walker.walk_function()
         self._shared = table._shared
+
+    def rewind(self) -> None:
+        """Forget the last run's progress."""
+        self._reached_cell[0] = 0
+
+    def progress(self) -> tuple[int, bool]:
+        """How many pieces have run to their end since `rewind`, and whether a part of the next has run."""
+        if not self._reached[0]:
+            return 0, False
+        position, starts = (int(self._reached[0]) - self._address) // WORD, [*self._table._starts, len(self._words)]
+        finished = bisect.bisect_right(starts, position) - 1
+        return finished, position > starts[finished]
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a linked table holds memory addresses, so it can't be copied or pickled")
 
     def run(self) -> None:
         self._run(self._stretches)
@@ -110,10 +127,10 @@ class LinkedTable:
         requests = np.zeros((len(positions) - 1, walker.REQUEST_WORDS), np.int64)
         bounds = [self._address + position * WORD for position in positions]
         requests[:, walker.BEGIN], requests[:, walker.END] = bounds[:-1], bounds[1:]
+        requests[:, walker.PROGRESS] = self._reached.ctypes.data
         return [(request.ctypes.data, request) for request in requests]
 
     def _run(self, stretches: list[tuple[int, Array]]) -> None:
-        request = stretches[0][1]
         board = pool.borrow() if self._shared else 0
         try:
             for address, request in stretches:
@@ -121,17 +138,12 @@ class LinkedTable:
                     request[walker.BOARD] = board
                 if failed := self._walk(address):
                     raise self._failure(failed, request.tolist())
-        except KeyboardInterrupt:  # delivered as the walk returns
-            ends = [*self._table._starts[1:], len(self._words)]
-            self.finished = bisect.bisect_right(ends, (request[walker.END] - self._address) // WORD)
-            raise
         finally:
             if board:
                 pool.give_back()
 
     def _failure(self, address: int, request: list[int]) -> NetError:
-        position = (address - self._address) // WORD
-        self.finished = bisect.bisect_right(self._table._starts, position) - 1
-        position -= self._table._starts[self.finished]
-        step = next(step for step in self._table._codes[self.finished].steps if step.position == position)
+        finished, _ = self.progress()
+        position = (address - self._address) // WORD - self._table._starts[finished]
+        step = next(step for step in self._table._codes[finished].steps if step.position == position)
         return step.failure(request[walker.STATUS], request[walker.REPORT :])

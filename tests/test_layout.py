@@ -20,8 +20,20 @@ TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 PUBLIC = sorted(module for module in TREES if "._" not in module and not module.endswith("_pb2"))
 
 # Attributes with an underscore that may be used outside the package that defines them.
-OF_LIBRARIES = {"_cache", "_exit", "_fields", "_getframe", "_getvalue", "_insert", "_rebuild", "_reduce", "_replace"}
-OF_MODELS = {"_devices", "_device_prefix", "_device_type", "_losses", "_parameters_info"}  # for hooks and Parallelize
+OF_LIBRARIES = {
+    "_at_fork_reinit",
+    "_cache",
+    "_exit",
+    "_fields",
+    "_getframe",
+    "_getvalue",
+    "_insert",
+    "_rebuild",
+    "_reduce",
+    "_replace",
+}
+# For hooks, Parallelize and saving.
+OF_MODELS = {"_devices", "_device_prefix", "_device_type", "_frozen", "_losses", "_parameters_info", "_trains_in_part"}
 OF_NETS = {"_overwrite", "_proto"}  # likewise
 
 

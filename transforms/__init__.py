@@ -23,6 +23,7 @@ from netbrew.transforms._errors import TransformError, UnknownShape, Verificatio
 from netbrew.transforms._graph import Graph
 from netbrew.transforms._plugins import find_pass, pass_names
 from netbrew.transforms._report import Miss, Report, Skip
+from netbrew.transforms._roles import Roles, declare_roles
 from netbrew.transforms._rules import Rule, rewrite
 from netbrew.transforms._transform import Pass, Pipeline, Transform, graph_pass
 from netbrew.transforms._values import GradientSlice, Node, Value
@@ -37,6 +38,7 @@ __all__ = [
     "Pass",
     "Pipeline",
     "Report",
+    "Roles",
     "Rule",
     "Skip",
     "Transform",
@@ -44,6 +46,7 @@ __all__ = [
     "UnknownShape",
     "Value",
     "VerificationError",
+    "declare_roles",
     "find_pass",
     "graph_pass",
     "pass_names",

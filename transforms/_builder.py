@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -69,8 +69,12 @@ class Builder:
         if ops.is_operator(type) and ops.find_operator(type).outputs == "":
             least = 0
         if outputs is None or isinstance(outputs, str):
-            return next(iter(self._insert(op_def, given, [outputs or "", *[""] * least][:least], neighbour)), None)
-        return self._insert(op_def, given, [""] * outputs if isinstance(outputs, int) else outputs, neighbour)
+            return next(
+                iter(self._insert(op_def, given, [outputs or "", *[""] * least][:least], neighbour, arguments)), None
+            )
+        return self._insert(
+            op_def, given, [""] * outputs if isinstance(outputs, int) else outputs, neighbour, arguments
+        )
 
     def like(
         self, node: Node, inputs: Iterable[Value] | None = None, outputs: Sequence[str] | None = None, **arguments: Any
@@ -80,7 +84,7 @@ class Builder:
         op_def.CopyFrom(node.op)
         Arguments(op_def).update(arguments)
         wishes = [""] * len(node.outputs) if outputs is None else outputs
-        return self._insert(op_def, node.inputs if inputs is None else list(inputs), wishes, node)
+        return self._insert(op_def, node.inputs if inputs is None else list(inputs), wishes, node, arguments)
 
     def constant(self, array: ArrayLike, name: str | None = None) -> Value:
         """A new weight with these contents. Python's floats become float32."""
@@ -106,7 +110,12 @@ class Builder:
             node.graph.remove(node)
 
     def _insert(
-        self, op_def: caffe2_pb2.OperatorDef, inputs: Sequence[Value], wishes: Sequence[str], origin: Node | None
+        self,
+        op_def: caffe2_pb2.OperatorDef,
+        inputs: Sequence[Value],
+        wishes: Sequence[str],
+        origin: Node | None,
+        arguments: Container[str],
     ) -> tuple[Value, ...]:
         graph = self.graph
         while self._successor.is_removed:
@@ -120,7 +129,7 @@ class Builder:
         names = [graph.fresh(wish or f"{stem}_{kind}") for wish in wishes]
         op_def.input[:], op_def.output[:] = [value.name for value in inputs], names
         if (form := form_of(op_def)) not in graph._valid_forms and ops.is_operator(op_def.type):
-            ops.check(op_def)
+            ops.check(op_def, arguments)
             graph._valid_forms.add(form)
 
         init = graph.init_graph if self._hoists and all(value.is_constant for value in inputs) else None

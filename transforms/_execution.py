@@ -1,29 +1,63 @@
-"""Running a net for the verifier: one operator at a time, and with no effect outside."""
+"""Running a net for the verifier: on the real runtime, but with no effect outside."""
 
 from __future__ import annotations
 
+import copy
 import difflib
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import pkgutil
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from netbrew import ops
-from netbrew.ops._machine import Call, run_call
-from netbrew.proto import caffe2_pb2
-from netbrew.transforms import sites
+from netbrew.ops._nesting import named_nets
+from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._nested import nested_names, uses_workspace
+from netbrew.transforms._net_defs import every_operator
 
-# Other impure operators that run in Python print, or work on files, queues or the workspace.
+NetPath: TypeAlias = tuple[int | str, ...]  # to a nested net: an operator's position, an argument's name, and so on
+
+# Other impure operators that run in Python print, or work on files, queues, other processes or the workspace.
 _HARMLESS = frozenset({"CreateMutex", "Free", "Python", "PythonGradient"})
+_COUNTERS = frozenset({"CountDown", "CountUp", "CreateCounter", "ResetCounter", "RetrieveCount"})
+_CONTROL = frozenset(
+    {"ControlFlowGradient", "CreateScope", "CreateTape", "Do", "HasScope", "If", "RecordOnTape", "While"}
+)
 
 
-def is_run(op_def: caffe2_pb2.OperatorDef) -> bool:
+class Runs(NamedTuple):
+    """The wanted blobs after each run, and the nested nets that ran."""
+
+    blobs: list[dict[str, Any]]
+    entered: set[NetPath]
+
+
+class Sandbox(Protocol):
+    """Runs a net once for each item of `feeds`. Without `keeps_all`, the blobs that aren't wanted may be fused away."""
+
+    def __call__(
+        self, net_def: NetDef, feeds: Sequence[Mapping[str, Any]], wanted: Collection[str], keeps_all: bool
+    ) -> Runs: ...
+
+
+def runs_alone(op_def: OperatorDef) -> bool:
+    """Whether `ops.evaluate` can run it, with no effect outside."""
     if not ops.is_operator(op_def.type) or any(nested_names(op_def)):
         return False
     operator = ops.find_operator(op_def.type)
     return operator.host is None or op_def.type in _HARMLESS or (operator.pure and not uses_workspace(op_def.type))
 
 
-class Dice:
+def is_run(op_def: OperatorDef) -> bool:
+    """Whether the verifier runs it. In a nested net, what only prints or saves is left out."""
+    if op_def.type in _CONTROL:
+        return all(is_run(inner) or not inner.output for net in named_nets(op_def).values() for inner in net.op)
+    return op_def.type in _COUNTERS or runs_alone(op_def)
+
+
+class SeedMap:
     """Gives each random operator of a changed net the seed of the one that it stands for in the first."""
 
     def __init__(self) -> None:
@@ -31,41 +65,104 @@ class Dice:
         self._seeds: list[int] = []
         self._unused = 1
 
-    def seeds(self, net_def: caffe2_pb2.NetDef) -> dict[int, int]:
-        random = {
-            index: (op_def.type, *op_def.output[:1])
-            for index, op_def in enumerate(net_def.op)
-            if ops.is_operator(op_def.type) and not ops.find_operator(op_def.type).pure and is_run(op_def)
-        }
-        keys = list(random.values())
+    def seeded(self, net_def: NetDef) -> NetDef:
+        """A copy of the net in which every random operator has a seed."""
+        net_def = copy.deepcopy(net_def)
+        random = [op_def for op_def in every_operator(net_def) if _draws(op_def)]
+        keys = [(op_def.type, *op_def.output[:1]) for op_def in random]
         seeds = list(range(self._unused, self._unused + len(keys)))
         self._unused += len(keys)
         for _, old, old_end, new, new_end in difflib.SequenceMatcher(None, self._keys, keys, False).get_opcodes():
             count = min(old_end - old, new_end - new)
             seeds[new : new + count] = self._seeds[old : old + count]
         self._keys, self._seeds = keys, seeds
-        return dict(zip(random, seeds, strict=True))
+        for op_def, seed in zip(random, seeds, strict=True):
+            op_def.device_option.random_seed = seed
+        return net_def
 
 
-class Run(NamedTuple):
-    blobs: dict[str, Any]  # all but those that depend on a missing one
-    trace: list[int]  # a hash of each operator that ran
+class Runnable:
+    """The part of a net that can run from these blobs. `stand_ins` has values for what the other operators write."""
+
+    def __init__(self, net_def: NetDef, given: Mapping[str, Any], stand_ins: Collection[str] = ()) -> None:
+        self.available = set(given)
+        """What has a value after a run."""
+        self.left_out: list[int] = []
+        self.handed_over: list[str] = []
+        """Blobs with copies of what the operators that aren't run would read."""
+        self._lost: set[str] = set()
+        self._objects = {name for name, value in given.items() if not isinstance(value, np.ndarray)}
+        self._stand_ins = set(stand_ins)
+        self._twins = Counter[str]()
+        self._positions: dict[int, int] = {}  # in the whole net
+        self._net_def = NetDef(name=net_def.name)
+        for index, op_def in enumerate(net_def.op):
+            self._add(index, op_def)
+
+    def run(self, feeds: Sequence[Mapping[str, Any]], wanted: Collection[str], keeps_all: bool = True) -> Runs:
+        # The runtime lies above this folder, so it is found by name, as plug-ins are.
+        sandbox: Sandbox = pkgutil.resolve_name("netbrew.net._runtime.sandbox:run")
+        extra = {_stand_in(name): feeds[0][name] for name in self._stand_ins}
+        names = [name for name in wanted if name in self.available]
+        blobs, entered = sandbox(self._net_def, [{**feeds[0], **extra}, *feeds[1:]], names, keeps_all)
+        return Runs(blobs, {(self._positions[int(path[0])], *path[1:]) for path in entered})
+
+    def _add(self, index: int, op_def: OperatorDef) -> None:
+        reads, writes = nested_names(op_def)
+        needed = op_def.input[:1] if op_def.type in ("If", "While") else op_def.input
+        if op_def.type in ("CreateTape", "RecordOnTape"):  # these take the blobs that exist
+            needed = []
+        outputs = [*op_def.output, *writes]
+        if is_run(op_def) and self.available.issuperset([*needed, *reads]) and self._lost.isdisjoint(op_def.input):
+            self._positions[len(self._net_def.op)] = index
+            self._net_def.op.add().CopyFrom(op_def)
+            _silence(self._net_def.op[-1])
+            self.available.update(outputs)
+            self._lost.difference_update(outputs)
+            self._objects.update(outputs if str(op_def.type).startswith("Create") else ())
+            return
+        self.left_out.append(index)
+        if not is_run(op_def):
+            self._hand_over(op_def, [*op_def.input, *reads])
+        for name in outputs:
+            if name in self._stand_ins and not is_run(op_def):
+                self._net_def.op.add(type="Copy", input=[_stand_in(name)], output=[name])
+                self.available.add(name)
+                self._lost.discard(name)
+            else:
+                self.available.discard(name)
+                self._lost.add(name)
+
+    def _hand_over(self, op_def: OperatorDef, names: list[str]) -> None:
+        self._twins[op_def.type] += 1
+        for slot, name in enumerate(names):
+            if name in self.available and name not in self._objects:
+                self.handed_over.append(title := f"input {slot} of {op_def.type} number {self._twins[op_def.type]}")
+                self._net_def.op.add(type="Copy", input=[name], output=[title])
+                self.available.add(title)
 
 
-def execute(net_def: caffe2_pb2.NetDef, feeds: Mapping[str, Any], seeds: Mapping[int, int]) -> Run:
-    """What the operators that aren't run would write comes from `feeds`, if it is there."""
-    blobs, trace = dict(feeds), []
+def nested_paths(net_def: NetDef) -> Iterator[tuple[NetPath, NetDef]]:
+    """Each net that control flow may run, at any depth."""
     for index, op_def in enumerate(net_def.op):
-        if is_run(op_def) and all(name in blobs for name in op_def.input):
-            try:
-                results = run_call(Call(op_def), [blobs[name] for name in op_def.input], seeds.get(index, 0))
-            except ops.NetError as error:
-                raise sites.explain(error, net_def, index) from error.__cause__
-            blobs.update(zip(op_def.output, results, strict=False))
-            trace.append(hash(op_def.SerializeToString()))
-            continue
-        for name in (*op_def.output, *nested_names(op_def)[1]):
-            blobs.pop(name, None)
-            if name in feeds and not is_run(op_def):
-                blobs[name] = feeds[name]
-    return Run(blobs, trace)
+        for argument, inner in named_nets(op_def).items() if op_def.type in _CONTROL else ():
+            yield (index, argument), inner
+            yield from (((index, argument, *path), deeper) for path, deeper in nested_paths(inner))
+
+
+def _silence(op_def: OperatorDef) -> None:
+    """Operators that aren't run become ones that do nothing, so that the others keep their positions."""
+    for inner in (inner for net in named_nets(op_def).values() for inner in net.op if op_def.type in _CONTROL):
+        if is_run(inner):
+            _silence(inner)
+        else:
+            inner.CopyFrom(OperatorDef(type="ConstantFill", output=["\0nothing"]))
+
+
+def _stand_in(name: str) -> str:
+    return f"{name}\0stand-in"
+
+
+def _draws(op_def: OperatorDef) -> bool:
+    operator = ops.find_operator(op_def.type) if ops.is_operator(op_def.type) else None
+    return operator is not None and not operator.pure and operator.host is None and bool(op_def.output)

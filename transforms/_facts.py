@@ -12,7 +12,7 @@ from netbrew import ops
 from netbrew.ops._machine import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms._placeholders import fills_zeros, reads_weight
+from netbrew.transforms._roles import Role, Roles
 from netbrew.transforms._values import Node, Value
 from netbrew.transforms.shapes import natural_type
 
@@ -28,6 +28,25 @@ class Facts:
         self._outer = outer  # for a nested net, the values that it reads
         self.shapes = {str(name): given for name, given in shapes.items()}
         self.variables = set(self.shapes)  # blobs that something other than the init net may set
+        self.declared: dict[str, str] = {}  # by a model's records
+
+    @functools.cached_property
+    def roles(self) -> Roles:
+        """Those of the net as it was given, under today's names."""
+        return Roles(self._graph.net_def, self._graph.init_net, self.shapes or None, self.declared)
+
+    def role(self, name: str) -> Role:
+        if name in self._graph.parameters:
+            return "parameter"
+        if name in self._outer:
+            return self._outer[name].role or "input"
+        return self.roles.get(name) or ("constant" if self._filled(name) else "input")
+
+    def feed(self, shapes: Shapes) -> None:
+        """Learn of more inputs, before any edit."""
+        self.shapes.update(shapes)
+        self.variables.update(shapes)
+        vars(self).pop("roles", None)
 
     def spec(self, value: Value) -> ops.Spec | str:
         """The value's spec, or the reason why it has none."""
@@ -94,36 +113,14 @@ class Facts:
         return ops.Spec(given)
 
     def _initial(self, name: str) -> Value | None:
-        """What the init net leaves under the name, unless that only holds the place of an input."""
+        """What the init net leaves under the name, unless that is only an input's placeholder or example."""
+        value = self._filled(name)
+        return value if value and self.roles.get(name) != "input" else None
+
+    def _filled(self, name: str) -> Value | None:
         init = self._graph.init_graph
         value = init.final.get(name) if init else None
-        return value if value and value.producer and name not in self.placeholders else None
-
-    @functools.cached_property
-    def placeholders(self) -> set[str]:
-        """Exporters fill a net's inputs with zeros. So may a bias be filled, but that is read as a weight."""
-        graph, init = self._graph, self._graph.init_graph
-        zeros = {
-            name: v for name, v in (init.final if init else {}).items() if v.producer and fills_zeros(v.producer.op)
-        }
-        data = {
-            value.name
-            for node in graph
-            for position, value in enumerate(node.reads)
-            if value.producer is None and value.name in zeros
-            if not reads_weight(node.op, position, zeros[value.name].spec)
-        }
-        updated = {name for name in graph.state if name not in graph.net_def.external_input[:1]}
-        return (data or self._example_input()) - updated - graph.parameters
-
-    def _example_input(self) -> set[str]:
-        """A net with layers has an input. If the init net fills all that it reads, the first blob holds an example."""
-        graph, init = self._graph, self._graph.init_graph
-        if not init or any(name in self.shapes or name not in init for name in graph.inputs):
-            return set()
-        weights = {v.name for node in graph for at, v in enumerate(node.inputs) if reads_weight(node.op, at)}
-        others = [name for name in (*graph.net_def.external_input, *graph.inputs) if name not in weights]
-        return set(others[:1] if weights else ())
+        return value if value and value.producer else None
 
 
 def upstream(values: Iterable[Value], is_given: Callable[[Value], bool]) -> Iterator[Node]:

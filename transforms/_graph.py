@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import fnmatch
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from netbrew import ops
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
 from netbrew.transforms import _writing, sites
 from netbrew.transforms._builder import Builder
 from netbrew.transforms._errors import TransformError
 from netbrew.transforms._facts import Facts, Shapes, upstream
 from netbrew.transforms._flow import Flow
+from netbrew.transforms._interface import Interface
 from netbrew.transforms._nested import nested_nets, rename_nested
-from netbrew.transforms._values import GradientSlice, Node, Value, parts_of
+from netbrew.transforms._net_defs import unread_outputs
+from netbrew.transforms._values import Found, GradientSlice, Node, Value, parts_of
 
 UNREAD = "no operator reads it"
 BY_A_PASS = "a pass keeps it"
@@ -53,6 +55,8 @@ class Graph(Flow):
         self.losses: list[str] = []
         self.parameters: set[str] = set()
         """The blobs that are trained. Add a name to make a parameter of it; see also `freeze`."""
+        self.frozen: set[str] = set()
+        """The parameters that are no longer trained."""
         self.param_to_grad: dict[str, str | GradientSlice] = {}
         """Blob names. Change them through `set_gradient`."""
         self.grad_map: dict[str, str | GradientSlice] = {}
@@ -60,10 +64,14 @@ class Graph(Flow):
         self.kept: dict[str, str] = {}
         """The names that must hold their values after a run, each with the reason."""
         lasting = initialised.union(self.inputs, net_def.external_input)
+        has_nested = any(node.effects for node in self)
+        nested_results = set(unread_outputs(net_def) if has_nested else ())  # their other blobs may vanish
         for name, value in self.final.items():
             if value.producer and name in lasting:
                 self.kept[name] = _STATE
-            elif value.producer and not value._readers and name not in value.producer.effects:
+            elif (
+                value.producer and not value._readers and (name not in value.producer.effects or name in nested_results)
+            ):
                 self.kept[name] = UNREAD
         self.state = [name for name, reason in self.kept.items() if reason == _STATE]
         """The blobs that the net updates in place: parameters, running statistics, counters."""
@@ -75,6 +83,9 @@ class Graph(Flow):
         self._nameless: set[Value] = set()  # new values that will take the name of whatever they replace
         self._valid_forms: set[tuple[Any, ...]] = set()
         self._bodies: list[Graph] = []
+        self._renames: dict[str, str] = {}  # from the names that the NetDef had
+        self._is_nested = False
+        self._interface: Interface | None = None
         self._were_read = set(self.inputs)
         self._were_written = {name for name, value in self.final.items() if value.producer}
 
@@ -90,23 +101,23 @@ class Graph(Flow):
     def __contains__(self, name: object) -> bool:
         return str(name) in self.final
 
-    def find(self, *types: str, name: str | None = None) -> Iterator[Node]:
+    def find(self, *types: str, name: str | None = None) -> Found:
         """The operators of any of these types. `name` is an output's or the operator's own, and may have wildcards."""
         if not all(isinstance(type, str) for type in types):
             raise TypeError('find takes each type as an argument of its own, as in graph.find("Conv", "FC")')
-        for node in self:
-            if not types or node.type in types:
-                names = () if name is None else (node.op.name, *(value.name for value in node.outputs))
-                if name is None or name in names or fnmatch.filter(names, name):
-                    yield node
 
-    def walk(self) -> Iterator[Graph]:
+        def matches(node: Node) -> bool:
+            if types and node.type not in types:
+                return False
+            names = () if name is None else (node.op.name, *(value.name for value in node.outputs))
+            return name is None or name in names or bool(fnmatch.filter(names, name))
+
+        return Found(filter(matches, self))
+
+    def walk(self) -> list[Graph]:
         """This graph, and those of the nets nested in it at any depth."""
-        yield self
-        for node in self:
-            if node.op.arg and nested_nets(node.op):
-                for body in node.bodies:
-                    yield from body.walk()
+        holders = (node for node in self if node.op.arg and nested_nets(node.op))
+        return [self, *(graph for node in holders for body in node.bodies for graph in body.walk())]
 
     @property
     def outputs(self) -> list[str]:
@@ -120,7 +131,7 @@ class Graph(Flow):
             return None
         graph = Graph(self.init_net)
         self._taken |= graph._taken
-        graph._taken, graph._author = self._taken, self._author
+        graph._taken, graph._author, graph._is_nested = self._taken, self._author, True
         return graph
 
     def upstream(self, *values: Value, given: Iterable[Value] = ()) -> list[Node]:
@@ -149,6 +160,7 @@ class Graph(Flow):
         part.final = {value.name: value for value in results}
         net_def.external_output.extend(part.final)
         part.write(declare=False)
+        declarations.copy(self.net_def, net_def, [value.name for value in twins if value.producer is None])
         return net_def
 
     # Adding operators
@@ -212,6 +224,11 @@ class Graph(Flow):
         old = self[old.name if isinstance(old, Value) else old].name
         if new in self._taken:
             raise TransformError(f'"{old}" can\'t be renamed to "{new}", which is in use')
+        self._remember_interface().rename(old, new)
+        self._facts.roles.rename(old, new)
+        declarations.rename(self.net_def, {old: new})
+        first = next((name for name, latest in self._renames.items() if latest == old), old)
+        self._renames[first] = new
         if self.init_graph and old in self.init_graph:
             self.init_graph._rename(old, new)
         self._rename(old, new)
@@ -267,6 +284,7 @@ class Graph(Flow):
     def freeze(self, parameter: Any) -> None:
         """Stop training a parameter. Its gradient and its update are no longer kept, so `prune` can remove them."""
         self.parameters.discard(str(parameter))
+        self.frozen.add(str(parameter))
         self.set_gradient(parameter, None)
         self.release(parameter)
 
@@ -274,6 +292,7 @@ class Graph(Flow):
 
     def write(self, declare: bool = True) -> None:
         """Store the edits in the NetDef and the init net. With `declare`, the external inputs and outputs follow."""
+        interface = self._remember_interface() if declare and not self._is_nested else None
         for body in self._bodies:
             body.write()
         if init := vars(self).get("init_graph"):
@@ -289,6 +308,15 @@ class Graph(Flow):
             for entries in (self.param_to_grad, self.grad_map):
                 for name in [name for name, gradient in entries.items() if not lost.isdisjoint(parts_of(gradient))]:
                     del entries[name]
+        if interface:
+            interface.restore(self)
+        self._interface = None
+        vars(self._facts).pop("roles", None)
+
+    def _remember_interface(self) -> Interface:
+        """Call it before the NetDefs change."""
+        self._interface = self._interface or Interface(self.net_def, self.init_net)
+        return self._interface
 
     def _note_gradient(self, parameter: str, gradient: str | GradientSlice) -> None:
         self.param_to_grad[parameter] = self.grad_map[parameter] = gradient
@@ -353,7 +381,7 @@ class Graph(Flow):
         for table in tables:
             if old in table:
                 table[new] = table.pop(old)
-        for members in (self.parameters, self._were_read, self._were_written, self._facts.variables):
+        for members in (self.parameters, self.frozen, self._were_read, self._were_written, self._facts.variables):
             if old in members:
                 members ^= {old, new}
         self.param_to_grad, self.grad_map = (
@@ -374,7 +402,7 @@ class Graph(Flow):
             body.kept.update(dict.fromkeys(needed, f"it is used outside this net, by or after {node}"))
             self._taken |= body._taken
             body._taken, body._suffixes = self._taken, self._suffixes
-            body._author, body._facts = self._author, Facts(body, {}, outer)
+            body._author, body._facts, body._is_nested = self._author, Facts(body, {}, outer), True
         self._bodies += bodies
         return bodies
 

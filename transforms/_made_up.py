@@ -22,14 +22,16 @@ class Style(NamedTuple):
 
     positive: bool
     index_limit: float
+    draw: int = 0  # another gives other values
 
 
 STYLES = Style(False, math.inf), Style(True, math.inf), Style(True, 2), Style(True, 1)
+_WIDE = 8  # far enough to reach the limit of a Relu6, and the flat ends of a sigmoid
 
 
 def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
-    """Random contents that suit the value's first reader. They depend on its name alone."""
-    rng = np.random.default_rng(zlib.crc32(value.name.encode()))
+    """Random contents that suit the value's first reader. They depend on its name and the style alone."""
+    rng = _generator(value.name, style.draw)
     role, siblings = "", []
     for reader in value.readers[:1]:
         if value in reader.inputs and ops.is_operator(reader.type):
@@ -37,12 +39,15 @@ def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
             siblings = [each.spec for each in reader.inputs if each is not value and each.spec and each.ndim]
     if spec.dtype.kind == "f":
         scale = math.prod(spec.shape[1:]) ** -0.5 if role == "w" and spec.size else 1
+        scale *= _WIDE if style.draw % 3 == 2 and value.role == "input" else 1
         low = 0.1 if style.positive or role == "var" else -1
         return np.asarray(rng.uniform(low, 1, spec.shape) * scale, spec.dtype)
     if quantization := quantization_of(spec.dtype):
         return np.asarray(rng.integers(256, size=spec.shape), quantization.storage).view(spec.dtype)
     if spec.dtype.kind not in "iub":
         return np.full(spec.shape, b"text", object)
+    if spec.dtype == bool and style.draw == 1:  # the other branch
+        return np.asarray(~make_up(value, spec, style._replace(draw=0)))
     if "length" in role and siblings and spec.size:
         total = next((each for each in siblings if each.dtype.kind == "i"), siblings[0]).shape[0]
         return rng.multinomial(total, [1 / spec.size] * spec.size).reshape(spec.shape).astype(spec.dtype)
@@ -52,18 +57,45 @@ def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
     return np.asarray(rng.integers(max(1, int(min(limit, style.index_limit))), size=spec.shape), spec.dtype)
 
 
-def make_up_inputs(graph: Graph, weights: Mapping[str, Any], style: Style) -> dict[str, Any]:
-    """Contents for the inputs of known shape, and for what the operators that aren't run would write."""
-    made: dict[str, Any] = {}
+def make_up_inputs(graph: Graph, weights: Mapping[str, Any], given: Mapping[str, Any], style: Style) -> dict[str, Any]:
+    """Contents for all that may differ from run to run, and for what the operators that aren't run would write.
+
+    The first draw takes the `given` arrays and the init net's `weights` much as they are. Later ones vary them too.
+    """
+    made = {
+        name: _shuffled(array, _generator(name, style.draw)) if style.draw else array for name, array in given.items()
+    }
     facts = graph._facts
     unrun = (value for node in graph if not is_run(node.op) for value in node.writes)
-    for value in (*graph.inputs.values(), *unrun):
+    for value in (value for value in (*graph.inputs.values(), *unrun) if value.name not in made):
         name, weight = value.name, weights.get(value.name)
         if weight is None or name in facts.shapes:
             if value.spec:
-                made.setdefault(name, make_up(value, value.spec, style))
-        elif name in facts.placeholders:
+                made[name] = make_up(value, value.spec, style)
+        elif not isinstance(weight, np.ndarray) or value.producer or value.is_constant:
+            continue
+        elif value.role == "input" and not facts.roles.is_doubtful(name):
             made[name] = make_up(value, spec_of(weight), style)
-        elif name in graph.parameters and spec_of(weight).dtype.kind == "f" and len(np.unique(weight)) == 1:
-            made[name] = weight + make_up(value, spec_of(weight), style) / 2  # a bias of zeros would hide mistakes
+        elif style.draw or name in graph.parameters:
+            made[name] = _varied(value, weight, style)
     return made
+
+
+def _varied(value: Value, array: Any, style: Style) -> Any:
+    """Other contents of the same kind, for a blob whose first ones mustn't be taken for granted."""
+    rng = _generator(value.name, style.draw)
+    if array.dtype.kind != "f":
+        return _shuffled(array, rng)
+    if array.size and (array == array.flat[0]).all():  # a bias of zeros, or a variance of ones, would hide mistakes
+        positive = style._replace(positive=style.positive or value.role != "parameter", draw=0)
+        return np.asarray(array + make_up(value, spec_of(array), positive) / 2, array.dtype)
+    return np.asarray(array * rng.uniform(0.75, 1.25, array.shape), array.dtype) if style.draw else array
+
+
+def _shuffled(array: Any, rng: np.random.Generator) -> Any:
+    """The same values, which are known to be valid ones, in other places."""
+    return rng.permutation(array.ravel()).reshape(array.shape)
+
+
+def _generator(name: str, draw: int) -> np.random.Generator:
+    return np.random.default_rng([zlib.crc32(name.encode()), draw])

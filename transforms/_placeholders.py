@@ -1,32 +1,64 @@
-"""Telling weights from inputs, which a net's files don't mark."""
+"""The fills with which exporters stand in for a net's inputs, since Caffe2's Predictor needs those blobs to exist."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable
 
-from netbrew.ops import Spec
-from netbrew.proto import caffe2_pb2
+from netbrew.ops.kit import Array
+from netbrew.proto import declarations
+from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 
-# Operators whose inputs after the first are weights.
-_LAYERS = re.compile(r"(Int8)?(Conv\w*|FC\w*|SpatialBN|AffineChannel|PRelu|(Instance|Group|Layer)Norm)")
-
-
-def reads_weight(op_def: caffe2_pb2.OperatorDef, position: int, filled: Spec | None = None) -> bool:
-    """Whether this input is a layer's weight or has a number for each channel. `filled` is from the init net."""
-    arguments = {argument.name for argument in op_def.arg}
-    is_per_channel = "axis" in arguments or ("broadcast" in arguments and filled is not None and filled.ndim == 1)
-    is_layer = is_per_channel if op_def.type in ("Add", "Mul", "Sub") else _LAYERS.fullmatch(str(op_def.type))
-    return position > 0 and bool(is_layer)
+STORED = "stored"  # declared to be no input, with the rest left to the operators that read it
 
 
-def fills_zeros(op_def: caffe2_pb2.OperatorDef) -> bool:
-    """Exporters write such a fill for each input, since Caffe2's Predictor needs the blob to exist."""
+def fills_zeros(op_def: OperatorDef) -> bool:
+    """Whether it is a fill of zeros, or of nothing."""
     if op_def.input or not re.fullmatch(r"(Constant|GivenTensor\w*)Fill", str(op_def.type)):
         return False
     values = (argument for argument in op_def.arg if argument.name in ("value", "values"))
-    return not any(each.f or each.i or each.s.strip(b"\0") or any(_items(each)) for each in values)
+    return not any(a.f or a.i or a.s.strip(b"\0") or any(a.floats or a.ints or a.strings) for a in values)
 
 
-def _items(argument: caffe2_pb2.Argument) -> Iterable[object]:
-    return argument.floats or argument.ints or argument.strings
+def fills_nothing(op_def: OperatorDef) -> bool:
+    """Whether it makes a tensor with no elements, as netbrew does for an input."""
+    return 0 in filled_shape(op_def) and fills_zeros(op_def)
+
+
+def is_plainly_fixed(array: Array) -> bool:
+    """Whether nobody would train it: it is one number, or a mask of 0 and one other value."""
+    others = array[array != 0]
+    return array.size <= 1 or (0 < others.size < array.size and bool((others == others[0]).all()))
+
+
+def roles_in_file(net_def: NetDef, init_net: NetDef | None) -> dict[str, str]:
+    """What the net's writer declared. Writers that record no roles still mark all the inputs, each in its own way."""
+    recorded = declarations.roles(net_def)
+    if init_net is None or recorded.keys() >= set(net_def.external_input):
+        return recorded
+    inputs = _marked_by_caffe2(net_def, init_net) or _marked_by_version_1(net_def, init_net)
+    filled = {name for op_def in init_net.op for name in op_def.output} if inputs else ()
+    return {n: "input" if n in inputs else STORED for n in net_def.external_input if n in filled} | recorded
+
+
+def _marked_by_caffe2(net_def: NetDef, init_net: NetDef) -> list[str]:
+    """Caffe2's mobile exporter lists the inputs first, and gives each a 1 x 1 tensor of zero."""
+    marks = (
+        op for op in init_net.op if op.type == "GivenTensorFill" and filled_shape(op) == [1, 1] and fills_zeros(op)
+    )
+    marked = {name for op_def in marks for name in op_def.output}
+    return list(itertools.takewhile(marked.__contains__, net_def.external_input))
+
+
+def _marked_by_version_1(net_def: NetDef, init_net: NetDef) -> list[str]:
+    """Format version 1 lists the inputs first, fills them with nothing, and then lists the weights as it fills them."""
+    marked = {name for op_def in init_net.op if fills_nothing(op_def) for name in op_def.output}
+    inputs = list(itertools.takewhile(marked.__contains__, net_def.external_input))
+    weights = dict.fromkeys(net_def.external_input[len(inputs) :])
+    filled = dict.fromkeys(name for op_def in init_net.op for name in op_def.output if name in weights)
+    return inputs if init_net.name == f"{net_def.name}_init" and list(filled) == list(weights) else []
+
+
+def filled_shape(op_def: OperatorDef) -> list[int]:
+    """The shape in a fill's arguments."""
+    return [size for argument in op_def.arg if argument.name == "shape" for size in argument.ints]

@@ -40,7 +40,7 @@ class Report:
     verified: list[str] = field(default_factory=list)
     """The blobs that came out the same before and after, if the nets were run."""
     unverified: list[str] = field(default_factory=list)
-    """The kept blobs that depend on an operator that the verifier doesn't run."""
+    """What the verifier couldn't check: kept blobs, changed operators and nets that never ran, and whole steps."""
 
     @property
     def skipped(self) -> list[Miss]:
@@ -61,7 +61,7 @@ class Report:
         if self.verified:
             text += f"\nVerified: {_some(self.verified)}"
         if self.unverified:
-            text += f"\nNot verified, as the verifier can't compute them: {_some(self.unverified)}"
+            text += f"\nNot verified: {_some(self.unverified)}"
         return text
 
 

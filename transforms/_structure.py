@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from netbrew.transforms._values import parts_of
 
 def form_of(op_def: caffe2_pb2.OperatorDef) -> tuple[Any, ...]:
     """All that decides whether an operator is valid. The names of its blobs don't."""
-    arguments = [hash(argument.SerializeToString()) for argument in op_def.arg[:]]
+    arguments = [(argument.name, hash(argument.SerializeToString())) for argument in op_def.arg[:]]
     return op_def.type, len(op_def.input), len(op_def.output), *arguments
 
 
@@ -33,6 +34,11 @@ class Outline:
             for name in op_def.output[:] + writes:
                 self.writers.setdefault(name, op_def.type)
             self._note_form(op_def, index)
+
+    @functools.cached_property
+    def arguments(self) -> set[str]:
+        """The names of all its operators' arguments."""
+        return {name for form in self.forms for name, _ in form[3:]}
 
     def _note_form(self, op_def: caffe2_pb2.OperatorDef, index: int) -> None:
         self.forms.setdefault(form_of(op_def), (index, op_def))
@@ -72,7 +78,7 @@ class Audit:
         for form, (index, op_def) in self.after.forms.items():
             if form not in self._before.forms and op_def.type not in foreign:
                 try:
-                    ops.check(op_def)
+                    ops.check(op_def, {each.name for each in op_def.arg} - self._before.arguments)
                 except ops.NetError as error:
                     cause = f'{self._culprit} left op {index} of net "{self._net_def.name}" invalid: {error}'
                     raise ops.OperatorError(cause) from None

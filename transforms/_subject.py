@@ -4,32 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.limits import check_nesting
 from netbrew.transforms import _writing, sites
 from netbrew.transforms._facts import Shapes
 from netbrew.transforms._graph import BY_A_PASS, UNREAD, Graph
-from netbrew.transforms._net_defs import HasProto, NetLike, proto_of
+from netbrew.transforms._net_defs import HasProto, Model, NetLike, as_model, names_of, proto_of
+from netbrew.transforms._roles import model_roles
 from netbrew.transforms._structure import Audit, Outline
 from netbrew.transforms._values import GradientSlice, parts_of
-
-
-class Model(HasProto, Protocol):
-    """The part of a ModelHelper that transforms use."""
-
-    net: Any
-    params: list[Any]
-    _computed_params: list[Any]
-    _losses: list[str]
-    param_to_grad: dict[Any, Any]
-    grad_map: dict[Any, Any]
-
-    def InitProto(self) -> caffe2_pb2.NetDef: ...
-
-    def AddParameter(self, param: str) -> None: ...
-
 
 Target: TypeAlias = NetLike | Model
 
@@ -50,7 +35,7 @@ class Subject:
         self.hook_arguments = hook_arguments
         self.net_def = proto_of(target)
         check_nesting(self.net_def, "the net")
-        self.model = model = cast(Model, target) if hasattr(type(target), "InitProto") else None
+        self.model = model = as_model(target)
         self.init_net = model.InitProto() if model else None
         if init_net is not None:
             self.init_net = proto_of(init_net, "init_net")
@@ -64,11 +49,15 @@ class Subject:
     def all_or_nothing(self) -> Iterator[None]:
         model = self.model
         nets = [(net, net.__deepcopy__()) for net in (self.net_def, self.init_net) if net is not None]
-        lists = [(each, list(each)) for each in (model.params, model._computed_params)] if model else []
+        lists = [(each, list(each)) for each in _records(model)] if model else []
         dicts = [(each, dict(each)) for each in (model.param_to_grad, model.grad_map)] if model else []
+        frozen = set(model._frozen) if model else set()
         try:
             yield
         except BaseException:
+            if model:
+                model._frozen.intersection_update(frozen)
+                model._frozen.update(frozen)
             for net, copy in nets:
                 if net != copy:
                     net.CopyFrom(copy)
@@ -90,7 +79,9 @@ class Subject:
             for parameter, gradient in _by_name(model.param_to_grad).items():
                 if all(name in graph for name in parts_of(gradient)):  # models that share parameters share this dict
                     graph._note_gradient(parameter, gradient)
-            if model.params:  # another net that shares them may update them
+            graph.frozen = set(model._frozen)
+            graph._facts.declared = model_roles(model)
+            if model.params or model._frozen:  # their values are in the workspace, where another net may update them
                 graph._facts.variables.update(map(str, model._computed_params))
         graph.kept.update(dict.fromkeys(graph.losses, "it is a loss"))
         return graph
@@ -144,8 +135,14 @@ class Subject:
 
     def _store_training(self, graph: Graph, model: Model, shown: set[str]) -> None:
         """A frozen parameter becomes a computed one, so that checkpoints still have it."""
-        model._computed_params += [blob for blob in model.params if blob not in graph.parameters and blob in graph]
-        model.params[:] = [blob for blob in model.params if blob in graph.parameters]
+        for old, new in graph._renames.items():
+            model._rename_parameter(old, new)
+        frozen = [blob for blob in model.params if blob not in graph.parameters and blob in graph]
+        thawed = [blob for blob in model._computed_params if blob in graph.parameters]
+        model._computed_params[:] = [blob for blob in model._computed_params if blob not in graph.parameters] + frozen
+        model.params[:] = [blob for blob in model.params if blob in graph.parameters] + thawed
+        model._frozen.update(map(str, frozen))
+        model._frozen.difference_update(map(str, thawed))
         for name in sorted(graph.parameters.difference(model.params)):
             model.AddParameter(name)
         blobs = {str(blob): blob for blob in (*model.grad_map, *model.params)}
@@ -159,11 +156,6 @@ class Subject:
             _refill(mapping, entries)
 
 
-def names_of(blobs: Any) -> list[str]:
-    """The names of one blob or several."""
-    return list(map(str, blobs)) if isinstance(blobs, Iterable) and not isinstance(blobs, str) else [str(blobs)]
-
-
 @contextmanager
 def _blaming(culprit: str) -> Iterator[None]:
     try:
@@ -171,6 +163,10 @@ def _blaming(culprit: str) -> Iterator[None]:
     except Exception as error:
         error.add_note(f"Raised in {culprit}. The nets are as they were before.")
         raise
+
+
+def _records(model: Model) -> list[list[Any]]:
+    return [model.params, model._computed_params, model.weights, model.biases]
 
 
 def _by_name(gradients: dict[Any, Any]) -> dict[str, str | GradientSlice]:

@@ -13,9 +13,9 @@ from netbrew.proto import caffe2_pb2
 from netbrew.transforms._errors import TransformError
 from netbrew.transforms._facts import Shapes
 from netbrew.transforms._flow import growing
-from netbrew.transforms._net_defs import NetLike
+from netbrew.transforms._net_defs import NetLike, names_of
 from netbrew.transforms._report import Miss, Report, Skip
-from netbrew.transforms._subject import Subject, Target, names_of
+from netbrew.transforms._subject import Subject, Target
 from netbrew.transforms._verifier import Verifier
 
 _MAX_ROUNDS = 50
@@ -78,8 +78,12 @@ class Transform(abc.ABC):
             return self._run(subject, verifier)
 
     def _run(self, subject: Subject, verifier: Verifier | None) -> Report:
-        if verifier is None or not self.preserves:
+        if verifier is None:
             return self._edit(subject)
+        if not self.preserves:
+            report = self._edit(subject)
+            report.unverified = [f"{self._title} (it is meant to change the results)"]
+            return report
         before = verifier.run_before(subject)
         report = self._edit(subject)
         report.verified, report.unverified = verifier.compare(self._title, before, subject)
@@ -226,7 +230,8 @@ class Pipeline(Transform):
             before = _digest(subject)
             done = step._run(subject, verifier)
             total.misses, total.steps = done.misses, done.steps if done.applied else total.steps or done.steps
-            report.verified, report.unverified = done.verified or report.verified, done.unverified or report.unverified
+            report.unverified = list(dict.fromkeys(report.unverified + done.unverified))
+            report.verified = [name for name in done.verified or report.verified if name not in report.unverified]
             changed = _digest(subject) != before
             total.applied += done.applied if changed or not self.fixed_point else 0
             busy += [step._title] * changed

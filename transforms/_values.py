@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +16,7 @@ from netbrew.transforms import sites
 from netbrew.transforms._arguments import Arguments
 from netbrew.transforms._errors import TransformError, UnknownShape
 from netbrew.transforms._net_defs import is_gradient
+from netbrew.transforms._roles import Role
 
 if TYPE_CHECKING:
     from netbrew.transforms._graph import Graph
@@ -66,8 +67,13 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        """Whether it is a weight that the init net makes, and that is neither trained, updated nor fed."""
+        """Whether the init net makes it, and it is known to be no input, and is neither trained nor updated."""
         return self.graph._facts.is_constant(self)
+
+    @property
+    def role(self) -> Role | None:
+        """Whether it is an "input", a "parameter", "state" or a "constant". None if an operator writes it."""
+        return None if self.producer else self.graph._facts.role(self.name)
 
     def array(self) -> NDArray[Any] | None:
         """The contents, if constants and pure operators alone decide them. It runs those operators."""
@@ -228,3 +234,19 @@ class Node:
     def __repr__(self) -> str:
         outputs, inputs = (", ".join(value.name for value in values) for values in (self.outputs, self.inputs))
         return f"<{outputs} = {self.type}({inputs})>"
+
+
+class Found(list[Node]):
+    """The operators that a search found. A loop passes over those that are removed meanwhile, and `next` steps on."""
+
+    _taken = 0
+
+    def __iter__(self) -> Iterator[Node]:
+        return (node for node in list.__iter__(self) if not node.is_removed)
+
+    def __next__(self) -> Node:
+        for index in range(self._taken, len(self)):
+            if not self[index].is_removed:
+                self._taken = index + 1
+                return self[index]
+        raise StopIteration

@@ -2,193 +2,192 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netbrew import ops
 from netbrew.ops._machine import as_tensor, did_you_mean
-from netbrew.ops.kit import type_name
-from netbrew.proto import caffe2_pb2, dequantize, quantization_of
+from netbrew.transforms._difference import difference, is_finite, tells
 from netbrew.transforms._errors import VerificationError
-from netbrew.transforms._execution import Dice, execute, is_run
+from netbrew.transforms._execution import SeedMap, is_run, nested_paths
 from netbrew.transforms._graph import Graph
+from netbrew.transforms._interface import is_reordered
 from netbrew.transforms._made_up import STYLES, Style, make_up_inputs
+from netbrew.transforms._snapshot import Outcome, Snapshot, Trial, version_of
 from netbrew.transforms._subject import Subject
-from netbrew.transforms._values import GradientSlice, parts_of
-from netbrew.transforms.autodiff import add_gradients
 
-_NOISE = 1e-6  # a result that should be zero, such as the gradient of a bias under batch norm, is only rounding
+_DRAWS = 3
+_MOST_DRAWS = 12  # while some branch has yet to be taken
+_MEANT = "If it is meant to, declare it with preserves=False."
 
 
-@dataclass
-class Outcome:
-    """What one version of the net computed."""
+class Baseline(NamedTuple):
+    """The net before a step, and what it gave."""
 
-    version: tuple[Any, ...]
-    feeds: dict[str, Any]
-    blobs: dict[str, Any]
-    trace: list[int]
-    written: list[str]
-    kept: list[str]
-    gradients: dict[str, Any] | None  # by input, if the net has losses and no backward pass of its own
-    obstacle: str
-
-    @property
-    def is_finite(self) -> bool:
-        return all(np.isfinite(self.blobs[name]).all() for name in self.kept if _is_float(self.blobs.get(name)))
+    net: Snapshot
+    outcomes: list[tuple[Trial, Outcome]]
+    obstacle: str  # the likely reason, should too little have been computed
 
 
 class Verifier:
-    def __init__(self, inputs: Mapping[Any, Any], tolerance: float) -> None:
-        self._feeds = {str(name): as_tensor(value) for name, value in inputs.items()}
-        self.shapes = {name: ops.Spec(array.shape, array.dtype) for name, array in self._feeds.items()}
-        self._tolerance = tolerance
-        self._dice, self._init_dice = Dice(), Dice()
-        self._latest: Outcome | None = None
+    """Runs the net before and after each step, on several draws of inputs."""
 
-    def run_before(self, subject: Subject) -> Outcome:
-        """Run on the first style of made-up inputs that gives finite results."""
-        if self._latest and self._latest.version == _version(subject):
+    def __init__(self, inputs: Mapping[Any, Any], tolerance: float) -> None:
+        self._given = {str(name): as_tensor(value) for name, value in inputs.items()}
+        self.shapes = {name: ops.Spec(array.shape, array.dtype) for name, array in self._given.items()}
+        self._tolerance = tolerance
+        self._seeds = SeedMap(), SeedMap()  # for the net and its init net
+        self._latest: Baseline | None = None
+
+    def run_before(self, subject: Subject) -> Baseline:
+        if self._latest and self._latest.net.version == version_of(subject):
             return self._latest
-        graph = subject.view()
-        if self._latest is None and (unknown := [name for name in self._feeds if name not in graph]):
+        graph, net = subject.view(), Snapshot(subject, *self._seeds)
+        if self._latest is None and (unknown := [name for name in self._given if name not in graph]):
             raise VerificationError(f'the net has no input "{unknown[0]}"', did_you_mean(unknown[0], graph.inputs))
-        outcomes, errors = [], []
+        style, first = self._first_trial(graph, net)
+        outcomes, branches = [first], {path for path, _ in nested_paths(net.net_def)}
+        for draw in range(1, _MOST_DRAWS):
+            if draw >= _DRAWS and len(outcomes) > 1 and not branches.difference(*(o.entered for _, o in outcomes)):
+                break
+            with contextlib.suppress(ops.NetError):  # other values needn't suit the net
+                trial, outcome = self._try(graph, net, style._replace(draw=draw))
+                outcomes += [(trial, outcome)] * (_is_finite(outcome) or not _is_finite(first[1]))
+        self._latest = Baseline(net, outcomes, _obstacle(graph, net.weights(first[0].feeds) | first[0].feeds))
+        return self._latest
+
+    def compare(self, culprit: str, before: Baseline, subject: Subject) -> tuple[list[str], list[str]]:
+        """What agrees, and what couldn't be checked. Raises if anything differs."""
+        after = before
+        if before.net.version != version_of(subject):
+            net = Snapshot(subject, *self._seeds)
+            try:
+                after = Baseline(net, [(trial, net.run(trial)) for trial, _ in before.outcomes], before.obstacle)
+            except ops.NetError as error:
+                raise VerificationError(f"{culprit} left a net that fails: {error}") from error
+        kept = [name for name in before.net.kept if name not in subject.expendable]
+        for (trial, old), (_, new) in zip(before.outcomes, after.outcomes, strict=True):
+            self._require_same(culprit, subject, (before.net, old), (after.net, new), trial)
+        _require_same_interface(culprit, before.net, after.net, subject)
+
+        told = {name for _, outcome in before.outcomes for run in outcome.runs for name in run if tells(run[name])}
+        unseen = _unseen_changes(before, after)
+        affected = _affected(subject.view(), unseen)
+        known = [name for name in kept if name in told and name not in affected]
+        is_out_of_sight = unseen and all(index in unseen for index in _changed(before.net, after.net))
+        if not told or (len(known) < len(kept) and (is_out_of_sight or not known)):
+            reason = next((f"{what} never ran" for what in unseen.values() if " of " in what), before.obstacle)
+            raise VerificationError(f"{culprit} can't be verified: {reason}", "Pass shapes= or inputs=.")
+        self._latest = after
+        gradients = dict.fromkeys(name for _, outcome in before.outcomes for name in outcome.gradients)
+        gaps = [*sorted(set(kept).difference(known)), *unseen.values()]
+        gaps += ["other inputs than the first"] * (len(before.outcomes) == 1)
+        return known + [f"the gradient of {name}" for name in gradients], gaps
+
+    def _first_trial(self, graph: Graph, net: Snapshot) -> tuple[Style, tuple[Trial, Outcome]]:
+        """In the first style of made-up inputs that gives finite results."""
+        found, errors = [], []
         for style in STYLES:
             try:
-                outcome = self._run(subject, self._feeds, style)
+                trial, outcome = self._try(graph, net, style)
             except ops.NetError as error:
                 errors.append(error)
                 continue
-            outcomes.append(outcome)
-            if outcome.is_finite:
+            found.append((style, (trial, outcome)))
+            if _is_finite(outcome):
                 break
-        if not outcomes:
+        if not found:
             raise VerificationError(f"the net can't be verified, since it fails as it is: {errors[0]}") from errors[0]
-        self._latest = outcomes[-1]
-        return self._latest
+        return found[-1]
 
-    def compare(self, culprit: str, before: Outcome, subject: Subject) -> tuple[list[str], list[str]]:
-        """The blobs that agree, and those that can't be computed. Raises if any differ."""
-        kept = [name for name in before.kept if name not in subject.expendable]
-        known = [name for name in kept if name in before.blobs and _tells(before.blobs[name])]
-        try:
-            after = before if before.version == _version(subject) else self._run(subject, before.feeds)
-        except ops.NetError as error:
-            raise VerificationError(f"{culprit} left a net that fails: {error}") from error
-        is_out_of_sight = after is not before and after.trace == before.trace  # no operator that ran has changed
-        if len(known) < len(kept) and (is_out_of_sight or not known):
-            raise VerificationError(f"{culprit} can't be verified: {before.obstacle}", "Pass shapes= or inputs=.")
-        for name in known:
-            if how := self._difference(before.blobs[name], after.blobs.get(name)):
-                cause = f'{culprit} changed the results: "{name}" {how}.{self._origin(name, before, after)}'
-                raise VerificationError(cause, "If it is meant to, declare it with preserves=False.")
-        gradients = {} if after.gradients is None else before.gradients or {}
-        for name, gradient in gradients.items():
-            if how := self._difference(gradient, (after.gradients or {}).get(name, np.zeros_like(gradient))):
+    def _try(self, graph: Graph, net: Snapshot, style: Style) -> tuple[Trial, Outcome]:
+        trial = Trial(make_up_inputs(graph, net.weights(self._given), self._given, style), keeps_all=style.draw == 1)
+        return trial, net.run(trial)
+
+    def _require_same(
+        self, culprit: str, subject: Subject, old: tuple[Snapshot, Outcome], new: tuple[Snapshot, Outcome], trial: Trial
+    ) -> None:
+        for number, (blobs, others) in enumerate(zip(old[1].runs, new[1].runs, strict=False)):
+            for name in (name for name in blobs if name not in subject.expendable):
+                if how := difference(blobs[name], others.get(name), self._tolerance):
+                    when = " of a second run" * number
+                    origin = "" if number else self._origin(name, old[0], new[0], trial)
+                    raise VerificationError(f'{culprit} changed the results{when}: "{name}" {how}.{origin}', _MEANT)
+        for name, gradient in old[1].gradients.items() if new[0].differentiates else ():
+            if how := difference(gradient, new[1].gradients.get(name, np.zeros_like(gradient)), self._tolerance):
                 raise VerificationError(f'{culprit} kept the results, but the gradient of "{name}" {how}.')
-        unknown = sorted(set(kept).difference(known))
-        return known + [f"the gradient of {name}" for name in gradients], unknown
 
-    def _run(self, subject: Subject, feeds: dict[str, Any], style: Style | None = None) -> Outcome:
-        """With a `style`, also make up whatever `feeds` lacks."""
-        graph, init_net = subject.view(), subject.init_net or caffe2_pb2.NetDef()
-        weights, init_trace = execute(init_net, feeds, self._init_dice.seeds(init_net))
-        if style:
-            feeds = make_up_inputs(graph, weights, style) | feeds
-        seeds = self._dice.seeds(subject.net_def)
-        blobs, trace = execute(subject.net_def, weights | feeds, seeds)
-        written = [value.name for node in graph for value in node.writes if graph.final.get(value.name) is value]
-        gradients = None
-        if graph.losses and not any(node.is_gradient for node in graph):
-            variables = [name for name, value in graph.inputs.items() if not value.is_constant]
-            gradients = _gradients(subject.net_def, graph.losses, variables, weights | feeds, list(seeds.values()))
-        kept = [name for name in written if name in graph.kept]
-        return Outcome(
-            _version(subject),
-            feeds,
-            blobs,
-            init_trace + trace,
-            written,
-            kept,
-            gradients,
-            _obstacle(graph, weights | feeds),
-        )
-
-    def _origin(self, name: str, before: Outcome, after: Outcome) -> str:
+    def _origin(self, name: str, before: Snapshot, after: Snapshot, trial: Trial) -> str:
         """The earliest blob that differs is nearest to the fault. One with another shape may just be laid out anew."""
-        for earlier in before.written[: before.written.index(name)]:
-            old, new = before.blobs.get(earlier), after.blobs.get(earlier)
-            if isinstance(new, np.ndarray) and getattr(old, "shape", None) == new.shape and self._difference(old, new):
+        olds, news = before.all_blobs(trial), after.all_blobs(trial)
+        for earlier in before.written[: before.written.index(name) if name in before.written else None]:
+            old, new = olds.get(earlier), news.get(earlier)
+            if (
+                isinstance(new, np.ndarray)
+                and getattr(old, "shape", None) == new.shape
+                and difference(old, new, self._tolerance)
+            ):
                 return f' The first blob that differs is "{earlier}".'
         return ""
 
-    def _difference(self, old: Any, new: Any) -> str | None:
-        if not isinstance(old, np.ndarray):
-            return None
-        if not isinstance(new, np.ndarray):
-            return "can no longer be computed"
-        if old.shape != new.shape or old.dtype != new.dtype:
-            return f"was {type_name(old.dtype)} {old.shape}, and is now {type_name(new.dtype)} {new.shape}"
-        if quantization_of(old.dtype):
-            old, new = dequantize(old), dequantize(new)
-        if old.dtype.kind == "f":
-            scale = float(np.abs(old[np.isfinite(old)]).max(initial=0))
-            wrong = ~np.isclose(new, old, rtol=0, atol=self._tolerance * scale + _NOISE, equal_nan=True)
-        else:
-            wrong = new != old
-        if not wrong.any():
-            return None
-        if old.size == 1:
-            return f"was {old.flat[0]!s}, and is now {new.flat[0]!s}"
-        at = tuple(map(int, np.argwhere(wrong)[0]))
-        return f"differs in {wrong.sum()} of {wrong.size} elements, such as {list(at)}: {old[at]!s} became {new[at]!s}"
+
+def _require_same_interface(culprit: str, before: Snapshot, after: Snapshot, subject: Subject) -> None:
+    """A Predictor takes and gives arrays by position."""
+    old, new = before.interface, after.interface
+    if before.is_training and not before.original.external_output:
+        return
+    if is_reordered(old.arguments, new.arguments):
+        raise VerificationError(
+            f"{culprit} changed the order of the inputs from {old.arguments} to {new.arguments}", _MEANT
+        )
+    results = [name for name in old.results if name not in subject.expendable]
+    if [name for name in new.results if name in results or name not in old.results][: len(results)] != results:
+        raise VerificationError(f"{culprit} changed the outputs from {old.results} to {new.results}", _MEANT)
 
 
-def _gradients(
-    net_def: caffe2_pb2.NetDef, losses: list[str], inputs: list[str], feeds: dict[str, Any], seeds: list[int]
-) -> dict[str, Any]:
-    """The dense gradients of the inputs, from a copy of the net."""
-    copy = net_def.__deepcopy__()
-    found = add_gradients(copy, dict.fromkeys(losses))
-    blobs = execute(copy, feeds, dict(zip(Dice().seeds(copy), seeds, strict=False))).blobs
-    gradients = {}
-    for name in inputs:
-        if name in found and all(part in blobs for part in parts_of(found[name])):
-            if isinstance(gradient := found[name], GradientSlice):
-                gradients[name] = np.zeros_like(feeds[name])
-                np.add.at(gradients[name], blobs[gradient.indices], blobs[gradient.values])
-            else:
-                gradients[name] = blobs[gradient]
-    return gradients
+def _changed(before: Snapshot, after: Snapshot) -> list[int]:
+    """The positions of the operators that the net didn't have before."""
+    known = {op_def.SerializeToString() for op_def in before.original.op}
+    return [index for index, op_def in enumerate(after.original.op) if op_def.SerializeToString() not in known]
+
+
+def _unseen_changes(before: Baseline, after: Baseline) -> dict[int, str]:
+    """The changed operators and nested nets that no trial ran, by the outer operator's position."""
+    operators, outcomes = after.net.original.op, [outcome for _, outcome in after.outcomes]
+    left_out = set(outcomes[0].left_out)
+    unseen = {at: f"op {at} ({operators[at].type})" for at in _changed(before.net, after.net) if at in left_out}
+    known = {net.SerializeToString() for _, net in nested_paths(before.net.original)}
+    for path, net in nested_paths(after.net.original):
+        if net.SerializeToString() not in known and not any(path in outcome.entered for outcome in outcomes):
+            unseen.setdefault(at := int(path[0]), f"the {path[-1]} of op {at} ({operators[at].type})")
+    return unseen
+
+
+def _affected(graph: Graph, positions: Iterable[int]) -> set[str]:
+    """The blobs that depend on the operators at these positions."""
+    nodes = graph.nodes
+    reached = {value for position in positions for value in nodes[position].writes}
+    for node in nodes if reached else ():
+        if not reached.isdisjoint(node.reads):
+            reached.update(node.writes)
+    return {name for name, value in graph.final.items() if value in reached}
+
+
+def _is_finite(outcome: Outcome) -> bool:
+    return all(is_finite(blob) for run in outcome.runs for blob in run.values())
 
 
 def _obstacle(graph: Graph, available: Mapping[str, Any]) -> str:
-    """The likely reason, should too little be computed."""
     for node in graph:
         if is_run(node.op):
-            missing = [value for value in node.inputs if value.producer is None and value.name not in available]
+            missing = [value for value in node.reads if value.producer is None and not tells(available.get(value.name))]
             source = ""
         else:
             missing = [value for value in node.writes if value.is_used and value.name not in available]
             source = f", since the verifier doesn't run {node}"
         if missing:
             return f'"{missing[0].name}" has no value{source}'
-    return "the net's results are all NaN"
-
-
-def _version(subject: Subject) -> tuple[Any, ...]:
-    nets = (net.SerializeToString() for net in (subject.net_def, subject.init_net) if net is not None)
-    return *map(hash, nets), *subject.keep
-
-
-def _is_float(blob: Any) -> bool:
-    return isinstance(blob, np.ndarray) and blob.dtype.kind == "f"
-
-
-def _tells(blob: Any) -> bool:
-    """NaNs agree with each other, whatever went wrong."""
-    return not (_is_float(blob) and blob.size and np.isnan(blob).all())
+    return "the net's results are all NaN or empty"

@@ -7,13 +7,12 @@ name and the operator's type and outputs.
 from __future__ import annotations
 
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TypeVar
 
 from netbrew.ops import NetError
-from netbrew.ops._machine import user_frame
+from netbrew.ops._machine import new_lock, user_frame
 from netbrew.proto import caffe2_pb2
 
 __all__ = ["assign", "assign_all", "current", "explain", "find", "inherit", "outline", "record", "site_of"]
@@ -27,7 +26,7 @@ _MAX_LOOSE_OPERATORS = 50_000
 _MAX_TWINS = 4  # operators with the same type and outputs; their inputs tell most of them apart
 
 _nets: OrderedDict[str, dict[_Key, tuple[tuple[_Key, str], ...]]] = OrderedDict()
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def record(net_name: str, op_def: caffe2_pb2.OperatorDef) -> None:

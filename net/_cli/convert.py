@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from netbrew.net._cli import writers
 from netbrew.net._cli.files import Model, is_folder, is_onnx
 from netbrew.net._cli.inputs import Inputs
+from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net.predictor._fills import unscoped_operator
-from netbrew.proto import data_type_of
+from netbrew.proto import data_type_of, declarations
+from netbrew.transforms import Roles, declare_roles
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms.show._text import counted, name_text
 
 if TYPE_CHECKING:
@@ -26,6 +29,8 @@ def main(options: Namespace) -> None:
     if options.verify and not (exports or is_onnx(options.net)):
         raise ValueError("--verify compares with ONNX Runtime, so NET or OUT must be a .onnx file")
     model = Model.read(options.net, options.init, options.inputs)
+    if options.constants:
+        declare_roles(model.net, constants=options.constants)
     inputs = Inputs.parse(options.inputs, model)
     if exports:
         _export(model, inputs, options)
@@ -38,11 +43,20 @@ def _export(model: Model, inputs: Inputs, options: Namespace) -> None:
 
     model.require_utf8()
     if not options.allow_writes:
-        writers.refuse(model.init_net, "init net")  # it is evaluated
-        if options.verify:
-            writers.refuse(model.net, "net")
+        refuse_writes(model.init_net, "init net", ALLOW_WRITES)
+        refuse_writes(model.net, "net", ALLOW_WRITES)
     free_axes = dict(map(_axes, options.free_axes))
-    exported = onnx.export_model(model.init_net, model.net, inputs.given, outputs=options.fetch, free_axes=free_axes)
+    home = options.init or options.net
+    folder = home if os.path.isdir(home) else os.path.dirname(home) or "."
+    exported = onnx.export_model(
+        model.init_net,
+        model.net,
+        inputs.given,
+        outputs=options.fetch,
+        free_axes=free_axes,
+        folder=folder,
+        allow_writes=True,
+    )
     _verify(exported, model, inputs, options)
     onnx.save_model(exported, options.output)
     print(f"Wrote {options.output}: {counted(len(exported.graph.node), 'node')}")
@@ -54,8 +68,11 @@ def _export(model: Model, inputs: Inputs, options: Namespace) -> None:
 
 def _save(model: Model, inputs: Inputs, options: Namespace) -> None:
     _verify(options.net, model, inputs, options)
+    if fed := inputs.feedable(model):
+        roles = Roles(model.net, model.init_net, fed)
+        declarations.record_roles(model.net, roles.to_record(roles))
     # As Caffe2's exporter does, the init net ends with zeros for each input.
-    for name, spec in inputs.feedable(model).items():
+    for name, spec in fed.items():
         zeros = unscoped_operator("ConstantFill", [], [name], shape=spec.shape, dtype=data_type_of(spec.dtype))
         model.init_net.op.append(zeros)
     model.write(options.output)

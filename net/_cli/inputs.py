@@ -13,7 +13,7 @@ from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import Array, Shape
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms import show
+from netbrew.transforms import Roles, show
 from netbrew.transforms._net_defs import every_operator
 from netbrew.transforms._placeholders import fills_zeros
 from netbrew.transforms.shapes import infer_shapes
@@ -40,7 +40,10 @@ class Inputs:
         """With the type of each bare shape settled by its reader, and with the shapes that the init net records."""
         found = show.summary(model.net, self.shapes, init_net=model.init_net).inputs
         given = {name: shape if isinstance(shape, Spec) else Spec(shape) for name, shape in self.shapes.items()}
-        return given | {name: spec for name, spec in found.items() if spec}
+        # To name inputs says that there are no others, which only the user can know while some blob is in doubt.
+        roles = Roles(model.net, model.init_net, given or None)
+        known = given if any(map(roles.is_doubtful, roles)) else found
+        return given | {name: spec for name, spec in found.items() if spec and name in known}
 
     def feedable(self, model: Model) -> Mapping[str, Spec]:
         """The given inputs' specs, unless the net would overwrite one of these blobs before reading it."""

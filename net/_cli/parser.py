@@ -54,6 +54,8 @@ def build() -> argparse.ArgumentParser:
     _add_target(convert, "a .onnx file, ")
     purpose = "for export: this input's axes of any size, as data=0,2,3, or data= for none (default: the first)"
     convert.add_argument("--free-axes", action="append", default=[], metavar="NAME=AXES", help=purpose)
+    purpose = "declare that this blob of the init net is a constant, and no input"
+    convert.add_argument("--constant", dest="constants", action="append", default=[], metavar="BLOB", help=purpose)
     convert.add_argument("--fetch", action="append", metavar="BLOB", help="export this blob and not the net's outputs")
     convert.add_argument("--verify", action="store_true", help="write nothing unless ONNX Runtime and netbrew agree")
     purpose = "for --verify: the share of an output's largest magnitude by which it may differ (default: 0.001)"

@@ -10,15 +10,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from netbrew.net._cli import profile, terminal, writers
+from netbrew.net._cli import profile, terminal
 from netbrew.net._cli.files import Model, read_by
 from netbrew.net._cli.inputs import Inputs
+from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops.kit import STRING
 from netbrew.proto import atomic_write, dequantize, quantization_of
-from netbrew.transforms import show
+from netbrew.transforms import Roles
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms._net_defs import every_operator, results_of
 from netbrew.transforms.show._text import name_text, names_text, spec_text
 
@@ -29,8 +31,8 @@ def main(options: Namespace) -> None:
     model = Model.read(options.net, options.init, options.inputs)
     model.require_utf8()
     if not options.allow_writes:
-        writers.refuse(model.init_net, "init net")
-        writers.refuse(model.net, "net")
+        refuse_writes(model.init_net, "init net", ALLOW_WRITES)
+        refuse_writes(model.net, "net", ALLOW_WRITES)
     inputs = Inputs.parse(options.inputs, model)
     names = _chosen(model, options.fetch)
 
@@ -56,12 +58,12 @@ def main(options: Namespace) -> None:
 
 def _require_inputs(model: Model, inputs: Inputs, workspace: Workspace) -> None:
     """Say in the command line's terms what the workspace lacks after the init net."""
-    summary = show.summary(model.net, inputs.shapes, init_net=model.init_net)
+    roles = Roles(model.net, model.init_net, inputs.given or None)
     missing = [name for name in read_by(model.net) if not workspace.has_blob(name)]
-    if weights := [name for name in missing if name not in summary.inputs]:
+    if weights := [name for name in missing if roles[name] != "input"]:
         cause = f"nothing fills the parameters {names_text(weights, 4)}"
         raise BlobError(cause, "Give their init net with --init INIT.")
-    stand_ins = [name for op in model.init_net.op for name in op.output if name in summary.inputs.keys() - inputs.given]
+    stand_ins = [name for name in roles.inputs if name not in inputs.given and name not in missing]
     if missing := missing + [name for name in stand_ins if not np.size(workspace.fetch_blob(name))]:
         hint = f"Give each with --input, as in {missing[0]}=x.npy or {missing[0]}=1x3x224x224."
         raise BlobError(f"the net needs a value for {names_text(missing)}", hint)

@@ -12,6 +12,7 @@ from typing import TextIO
 
 # Exit statuses. 1 is left for nets that differ, and the last two are what a shell reports for those signals.
 FAILED, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+ALLOW_WRITES = "Pass --allow-writes if you trust it."
 
 # Control characters other than the tab and the line feed, and those that turn the direction of text.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

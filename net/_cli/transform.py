@@ -9,11 +9,12 @@ from argparse import Namespace
 
 import numpy as np
 
-from netbrew.net._cli import writers
 from netbrew.net._cli.files import Model, is_folder
 from netbrew.net._cli.inputs import Inputs
+from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.ops import NetError
 from netbrew.transforms import Pass, Pipeline, Transform, TransformError, find_pass
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms.show._text import counted
 
 _WITH_OPTIONS = re.compile(r"((?:.*?\.py:)?[\w.-]+)(\(.*\))", re.DOTALL)
@@ -31,9 +32,9 @@ def main(options: Namespace) -> None:
     model = Model.read(options.net, options.init, options.inputs)
     model.require_utf8()
     if not options.allow_writes:
-        writers.refuse(model.init_net, "init net")  # folding evaluates it
+        refuse_writes(model.init_net, "init net", ALLOW_WRITES)  # folding evaluates it
         if options.verify:
-            writers.refuse(model.net, "net")
+            refuse_writes(model.net, "net", ALLOW_WRITES)
     inputs = Inputs.parse(options.inputs, model)
     arrays = {name: value for name, value in inputs.given.items() if isinstance(value, np.ndarray)}
 
@@ -48,9 +49,6 @@ def main(options: Namespace) -> None:
         raise TransformError(_located(error), " ".join(getattr(error, "__notes__", ()))) from None
     model.write(options.output)
     print(_with_flags(str(report)))
-    if options.verify and not pipeline.preserves:
-        names = ", ".join(step.name for step in pipeline.steps if not step.preserves)
-        print(f"Not verified, as they are meant to change the results: {names}")
     print(f"Wrote {options.output}: {counted(len(model.net.op), 'operator')}, from {count:,}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Pending(Protocol):
 class _Generation:
     """Replaced whenever a blob changes in a way that a plan may rely on: its form, its address, or a watched value.
 
-    There is one for the process, so that a run with nothing to recheck costs a single comparison.
+    There is one for the process, so that a run with nothing to recheck costs a single comparison. It is replaced
+    before a change, which may be interrupted, and again after it, for a plan that another thread made meanwhile.
     """
 
     def __init__(self) -> None:
@@ -60,6 +61,7 @@ class _Generation:
 generation = _Generation()
 _NO_MEMORY = Memory(0)
 _UNSET = "has no value yet"
+_INTERRUPTED = "has no value, because a write to it was interrupted"
 
 
 class Blob:
@@ -72,6 +74,7 @@ class Blob:
         "_pending",
         "demanded",
         "form",
+        "is_initial",
         "memory",
         "name",
         "version",
@@ -83,6 +86,7 @@ class Blob:
         self.form: Form | None = None
         self.memory = _NO_MEMORY
         self.version = 0
+        self.is_initial: bool | None = None  # it stems from an init net, and not from data; None if that isn't known
         self.watched = False  # something was derived from this version
         self.demanded = False  # a plan has relied on its memory, or a deferred value was read, so it defers no more
         self._pending: Pending | None = None
@@ -90,15 +94,19 @@ class Blob:
         self._object: Any = None
         self._absence = _UNSET
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f'the blob "{self.name}" belongs to its workspace. Fetch its value, or copy the workspace.')
+
     def feed(self, value: Any, device_option: object = None) -> bool:
         """Copy in an array, a number, a list of them, or a string."""
-        array = self._array
+        array, self.is_initial = self._array, False
         if (
             array is not None
             and type(value) is np.ndarray
             and value.shape == array.shape
             and value.dtype == array.dtype
         ):
+            self._outdate()
             array[...] = value
             self.touch()
         elif isinstance(value, str | bytes):
@@ -131,51 +139,57 @@ class Blob:
 
     def set(self, value: Any) -> None:
         """Store a copy of a tensor, or any other object as it is."""
-        if isinstance(value, np.ndarray) and value.dtype != STRING:
-            self.reserve(value.nbytes, keep=False)
-            self.declare(Form(value.shape, value.dtype))[...] = value
+        self._outdate()
+        if self._pending:
+            self.clear(_INTERRUPTED)
+        if not isinstance(value, np.ndarray):
+            self._hold(Form((), OPAQUE), None, value)
+        elif value.dtype == STRING:
+            self._hold(Form(value.shape, STRING), None, value.copy())
+        elif (form := Form(value.shape, value.dtype)) == self.form and self._array is not None:
+            self._array[...] = value
         else:
-            is_tensor = isinstance(value, np.ndarray)
-            self._hold(Form(value.shape, STRING) if is_tensor else Form((), OPAQUE), None)
-            self._object = value.copy() if is_tensor else value
+            memory = self._room_for(value.nbytes)
+            array = memory.array(form.shape, form.dtype)
+            if memory is self.memory:
+                self.clear(_INTERRUPTED)
+            array[...] = value
+            self._hold(form, array, memory=memory)
         self.touch()
 
     def clear(self, absence: str = _UNSET) -> None:
         """`absence` ends the sentence 'the blob "x" ...' for whoever reads it. A second line is a hint."""
         self._absence = absence
         if self.form is not None:
+            self._outdate()
             self._hold(None, None)
             self.touch()
 
-    def reserve(self, nbytes: int, keep: bool = True) -> None:
-        """Make room. Plans that still hold the old memory keep it alive."""
-        old = self.memory
-        if nbytes > len(old.bytes):
-            self.memory = Memory(max(nbytes, min(len(old.bytes) * 5 // 4, nbytes + 2**20)))
-            if self._array is not None and self.form is not None:
-                if keep:
-                    self.memory.bytes[: self._array.nbytes] = old.bytes[: self._array.nbytes]
-                self._array = self._view(self.form)
-            generation.advance()
+    def reserve(self, nbytes: int) -> None:
+        """Make room, and keep the contents. Plans that still hold the old memory keep it alive."""
+        if (memory := self._room_for(nbytes)) is not self.memory:
+            array = self._array
+            if array is not None and self.form is not None:
+                memory.bytes[: array.nbytes] = self.memory.bytes[: array.nbytes]
+                array = _view(memory, self.form)
+            self._hold(self.form, array, self._object, memory)
 
-    def declare(self, form: Form) -> Array:
+    def declare(self, form: Form) -> None:
         """Say what the memory holds."""
         if form != self.form or self._array is None:
-            self._hold(form, array := self._view(form))
-            return array
-        return self._array
+            self._hold(form, _view(self.memory, form))
 
     def touch(self, pending: Pending | None = None) -> None:
         """Follows every write. With `pending`, the memory lacks the value, until somebody demands it."""
         self.version += 1
         self._pending = pending
         if self.watched:
-            self.watched = False
-            generation.advance()
+            self._outdate()
 
     def demand(self) -> None:
         """From now on the memory must hold the value, as for a plan that has its address."""
         if not self.demanded:
+            generation.advance()
             self.demanded = True
             generation.advance()
         while (pending := self._pending) and (array := self._array) is not None:
@@ -191,16 +205,26 @@ class Blob:
     def is_tensor(self) -> bool:
         return self.form is not None and self.form.dtype != OPAQUE
 
-    def _hold(self, form: Form | None, array: Array | None) -> None:
-        changed = form != self.form
-        self.form, self._array, self._object = form, array, None
-        if changed:
+    def _outdate(self) -> None:
+        """Have all that was derived from it redone. It goes before a write too, in case the write is interrupted."""
+        self.version += 1
+        if self.watched:
+            generation.advance()
+            self.watched = False
             generation.advance()
 
-    def _view(self, form: Form) -> Array:
-        if form.channels_last:
-            return declared_view(self.memory.array(stored_shape(form.shape), form.dtype))
-        return self.memory.array(form.shape, form.dtype)
+    def _hold(self, form: Form | None, array: Array | None, held: Any = None, memory: Memory | None = None) -> None:
+        memory = memory or self.memory
+        changes = form != self.form or memory is not self.memory
+        if changes:
+            generation.advance()
+        self.form, self._array, self._object, self.memory = form, array, held, memory
+        if changes:
+            generation.advance()
+
+    def _room_for(self, nbytes: int) -> Memory:
+        have = len(self.memory.bytes)
+        return self.memory if nbytes <= have else Memory(max(nbytes, min(have * 5 // 4, nbytes + 2**20)))
 
     def _tensor(self, value: Any) -> Array:
         try:
@@ -213,3 +237,9 @@ class Blob:
             raise BlobError(cause, f"Convert it first, as with .astype(np.{wider}).")
         require_fit(array.nbytes, f'"{self.name}" {array.shape}')
         return array
+
+
+def _view(memory: Memory, form: Form) -> Array:
+    if form.channels_last:
+        return declared_view(memory.array(stored_shape(form.shape), form.dtype))
+    return memory.array(form.shape, form.dtype)

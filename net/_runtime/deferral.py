@@ -6,7 +6,6 @@ From then on the net computes that gradient as it goes.
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Container, Sequence
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from netbrew.net._runtime.blob import Blob, Form
 from netbrew.net._runtime.operation import Operation, lower_move
-from netbrew.ops._machine import Call, run_call
+from netbrew.ops._machine import Call, new_lock, run_call
 from netbrew.ops.kit import Array
 
 # Their last output, dX, is a product of its own. Of their first input, X, it needs only the shape.
@@ -42,7 +41,7 @@ class Means:
     """What a run leaves in a deferred blob. Implements `blob.Pending`."""
 
     def __init__(self, deferral: Deferral, copies: Sequence[Blob]) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self._call, self._copies = deferral.call, copies
 
     def work_out(self, like: Array) -> Array:

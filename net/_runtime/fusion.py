@@ -15,6 +15,7 @@ from netbrew.ops._fusion.separable import Separable
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph
 
+_LONGEST_CHAIN = 8  # so that planning stays linear; real nets have at most a norm, a scale, a sum and a clip
 _LONGEST_RUN = 4  # of Scales and Transposes
 
 
@@ -48,7 +49,7 @@ class _Finder:
 
     def chain(self, product: int) -> list[int]:
         members = [product]
-        while (found := self._reader(members[-1])) and self._is_free(found[0]):
+        while len(members) < _LONGEST_CHAIN and (found := self._reader(members[-1])) and self._is_free(found[0]):
             index, slot = found
             if not Chain.can_follow(self._calls_at(members), self._calls[index], slot):
                 break

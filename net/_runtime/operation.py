@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from netbrew.net._runtime.blob import Blob, Form
 from netbrew.ops._fusion.group import Group
-from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, layout_matters
+from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, layout_matters, new_lock
 from netbrew.ops.kit import STRING, Spec, Steps, Tensor, ValuesNeeded
 from netbrew.ops.vector import moves
 
@@ -52,7 +51,7 @@ class Prepared:
         self._places: dict[Buffer, Place] = {buffer: (0, offset) for buffer, offset in offsets.items()}
         self._places |= {lowered.inputs[index].buffer: (n, 0) for n, index in enumerate(lowered.sources, 1)}
         self._versions: list[int] | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def refresh(self) -> None:
         with self._lock:
@@ -85,6 +84,9 @@ class Operation:
                 self._lowerings = {}
             lowered = self._lowerings[forms, threads] = self._lower(forms, threads)
         return lowered
+
+    def reseed(self, seed: int) -> None:
+        self.seed, self._lowerings = seed, {}
 
     def prepared(self, lowered: Lowered, sources: tuple[Blob, ...]) -> Prepared:
         """Plans for different batch sizes, and a Predictor's concurrent calls, share one copy."""

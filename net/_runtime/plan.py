@@ -118,10 +118,10 @@ class Plan:
                 return None
         return values
 
-    def left_behind(self, failed: int) -> dict[str, Form | None]:
-        """What the written blobs hold if piece `failed` stops the run: None where that is nothing of use."""
+    def left_behind(self, failed: int, has_begun: bool) -> dict[str, Form | None]:
+        """What the written blobs hold if the run stops at piece `failed`: None where that is nothing of use."""
         forms: dict[str, Form | None] = {}
-        for time, piece in enumerate(self.pieces[: failed + 1]):
+        for time, piece in enumerate(self.pieces[: failed + has_begun]):
             for value in piece.outputs:
                 if (home := value.span.home) is None:
                     continue

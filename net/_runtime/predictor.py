@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
+import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -14,8 +14,18 @@ from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
-from netbrew.transforms._net_defs import results_of
+from netbrew.ops._machine import did_you_mean, new_lock
+from netbrew.transforms import Roles
+from netbrew.transforms._file_access import refuse_writes
+from netbrew.transforms._net_defs import arguments_of, results_of
+from netbrew.transforms._roles import how_to_declare
+
+
+class _Memory(NamedTuple):
+    """What the calls so far have left for the next. A call that succeeds replaces it, and nothing ever changes it."""
+
+    blobs: Mapping[str, Blob]  # the weights that were given, and the state
+    required: frozenset[str]
 
 
 class _Lane:
@@ -25,62 +35,116 @@ class _Lane:
         self.workspace = Workspace(weights, weights.root_folder)
         self.store = self.workspace._store
         self.runner = Runner(program, self.store, self.workspace)
-        self.copied: dict[str, tuple[Blob, int]] = {}  # values that came through other lanes, and their versions
+        self.memory: _Memory | None = None  # that its blobs agree with
 
 
 class Predictor:
     """Each net may be a Net, a NetDef or its bytes. The current workspace's blobs can be read, but are never written.
 
     The results are the predict net's external outputs; or, if it declares none, the blobs that nothing in it reads.
+    A net that writes files is refused, unless `allow_writes`.
     """
 
-    def __init__(self, init_net: object, predict_net: object) -> None:
+    def __init__(self, init_net: object, predict_net: object, *, allow_writes: bool = False) -> None:
         init, predict = as_pair(init_net, predict_net)
+        if not allow_writes:
+            refuse_writes(init, "init net")
+            refuse_writes(predict, "predict net")
         self._outputs = results_of(predict)
         written = {name for op_def in predict.op for name in op_def.output}
-        self._program = Program(predict, keep=written.intersection(self._outputs))
+        self._program = program = Program(predict, keep=written.intersection(self._outputs))
         self._weights = Workspace(Workspace.current, Workspace.current.root_folder)
         self._weights.run(init)
-        unfilled = [name for name in self._program.inputs if name not in self._weights._store.own]
-        self._positions = list(predict.external_input) or unfilled
-        self._feedable = {*predict.external_input, *self._program.inputs}
+        self._positions = arguments_of(predict, init)
+
+        roles = Roles(predict, init)
+        self._feedable = {*roles, *program.inputs}
+        self._inputs = {name for name in self._feedable if roles.get(name, "input") == "input"}
+        self._doubtful = {name for name in roles.assumed & self._inputs if self._weights.has_blob(name)}
+        required = frozenset(self._inputs.intersection(roles.uses.read) - self._doubtful)
+        self._state = program.state - required
+        self._leftovers = program.maybe_written - program.state
+        self._memory = _Memory({}, required)
         self._idle: list[_Lane] = []
-        self._given: dict[str, Blob] = {}  # as in Caffe2, a value stays until another is given
-        self._lock = threading.Lock()
+        self._lock = new_lock()
+        self._one_at_a_time = self._lock if self._state else contextlib.nullcontext()
 
     def run(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
-        """Take arrays by name, or in the order of the net's external inputs. A weight may be given too."""
+        """Take arrays by name, or in the order of the net's external inputs. A call that raises changes nothing.
+
+        Each call must give every input. A weight or state may be given too, and stays until another is given.
+        """
         named = inputs if type(inputs) is dict else self._by_name(inputs)
-        with self._lock:
-            lane = self._idle.pop() if self._idle else _Lane(self._program, self._weights)
-            try:
-                self._feed(lane, named)
-            except BaseException:
-                self._idle.append(lane)
-                raise
+        if not self._state and named.keys() == (memory := self._memory).required:
+            return self._call(named, memory, ())
+        named = {blob_name(name): value for name, value in named.items()}
+        with self._one_at_a_time:
+            memory = self._memory
+            self._check(named, memory)
+            return self._call(named, memory, [name for name in named if name not in memory.required])
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Predictor can't be copied or pickled. Make another from the same nets.")
+
+    def _call(self, named: Mapping[str, Any], memory: _Memory, extras: Sequence[str]) -> list[Any]:
         try:
+            lane = self._idle.pop()
+        except IndexError:
+            lane = _Lane(self._program, self._weights)
+        store = lane.store
+        try:
+            if lane.memory is not memory:
+                self._catch_up(lane, memory)
+            if extras or self._state:
+                lane.memory = None  # it is about to differ, and stays so if this call fails
+            for name in self._leftovers:  # a branch that isn't taken must not leave another caller's value
+                store.remove(name)
+            for name in extras:
+                store.remove(name)  # its blob may be shared with other lanes
+            for name, value in named.items():
+                store.create(name).feed(value)
             lane.runner.run()
-            for name in self._program.state:
-                self._given[name] = lane.store.find(name)
-            return [lane.store.find(name).fetch() for name in self._outputs]
+            results = [store.find(name).fetch() for name in self._outputs]
+            if extras or self._state:
+                self._commit(lane, memory, extras)
+            return results
         finally:
             self._idle.append(lane)
 
-    def _feed(self, lane: _Lane, named: Mapping[Any, Any]) -> None:
-        given = self._given
-        for key, value in named.items():
-            name = key if type(key) is str else blob_name(key)
+    def _catch_up(self, lane: _Lane, memory: _Memory) -> None:
+        store = lane.store
+        for name in (self._feedable - memory.required).intersection(store.own):
+            if store.own[name] is not memory.blobs.get(name):
+                store.remove(name)
+        for name, blob in memory.blobs.items():
+            if name in self._program.written:
+                store.create(name).set(blob.peek())
+            elif name not in store.own:
+                store.add(blob)
+        lane.memory = memory
+
+    def _commit(self, lane: _Lane, memory: _Memory, extras: Sequence[str]) -> None:
+        # A blob in doubt that one caller has fed is an input from then on, so that no other caller gets that value.
+        fed = self._doubtful.intersection(extras)
+        changed = {name: lane.store.find(name) for name in extras if name not in self._inputs}
+        for name in self._state - memory.required - fed:
+            changed[name] = Blob(name)
+            changed[name].set(lane.store.find(name).peek())
+        with self._lock:
+            latest = self._memory
+            blobs = {name: blob for name, blob in (*latest.blobs.items(), *changed.items()) if name not in fed}
+            self._memory = _Memory(blobs, latest.required | fed)
+            lane.memory = self._memory if latest is memory else None
+
+    def _check(self, named: Mapping[str, Any], memory: _Memory) -> None:
+        title = f'net "{self._program.name}"'
+        for name in named:
             if name not in self._feedable:
-                cause = f'net "{self._program.name}" has no input "{name}"'
-                raise BlobError(cause, did_you_mean(name, self._feedable))
-            blob = lane.store.create(name)
-            blob.feed(value)
-            given[name] = blob
-        if len(given) > len(named):
-            for name, blob in list(given.items()):
-                if (own := lane.store.create(name)) is not blob and lane.copied.get(name) != (blob, blob.version):
-                    own.set(blob.peek())
-                    lane.copied[name] = blob, blob.version
+                raise BlobError(f'{title} has no input "{name}"', did_you_mean(name, self._feedable))
+        if missing := sorted(memory.required - named.keys()):
+            cause = f"{title} needs a value for " + ", ".join(f'"{name}"' for name in missing)
+            why = "An earlier call gave it, so it counts as an input. " * (missing[0] in self._doubtful)
+            raise BlobError(cause, f"{why}If it is a weight, say so with {how_to_declare(missing, 'parameters')}.")
 
     def _by_name(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> Mapping[Any, Any]:
         if isinstance(inputs, Mapping):

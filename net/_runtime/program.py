@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from typing import TypeVar
 
 from netbrew.net._runtime.deferral import find_deferrals
@@ -11,12 +11,13 @@ from netbrew.net._runtime.fusion import fuse
 from netbrew.net._runtime.operation import Operation
 from netbrew.ops import BlobError, NetError
 from netbrew.ops._fusion.group import Group
-from netbrew.ops._machine import Call, did_you_mean, seed_for
+from netbrew.ops._machine import Call, NetSeeds, did_you_mean, fresh_seed, random_source
 from netbrew.ops._nesting import named_nets
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
 from netbrew.transforms import sites
 from netbrew.transforms._flow import growing
+from netbrew.transforms._net_defs import every_operator
 
 E = TypeVar("E", bound=NetError)
 
@@ -24,21 +25,35 @@ E = TypeVar("E", bound=NetError)
 class Program:
     """With `keep`, a run promises only those blobs, the external outputs, and what it both reads and writes.
 
-    `once` says that there will be one run, so that nothing is worth preparing for later ones.
+    `once` says that there will be one run, so that nothing is worth preparing for later ones. A nested net gets the
+    `seeds` of the outermost.
     """
 
     @growing()
-    def __init__(self, net_def: caffe2_pb2.NetDef, keep: Iterable[str] | None = None, once: bool = False) -> None:
+    def __init__(
+        self,
+        net_def: caffe2_pb2.NetDef,
+        keep: Iterable[str] | None = None,
+        once: bool = False,
+        seeds: NetSeeds | None = None,
+    ) -> None:
         require_utf8(net_def)
         self.name = net_def.name
         self.once = once
+        self.is_bound = False  # a runner has been made for it, which for a nested net means that it has run
         self.length = len(net_def.op)
         self._outline = sites.outline(net_def)
         self.nested: dict[int, dict[str, Program]] = {}  # by operator and argument
         calls = [self._check(op_def, index) for index, op_def in enumerate(net_def.op)]
+        # Random operators follow the net's iteration counter if it has one, so a resumed run repeats their numbers.
+        self.counter = next((call.outputs[0] for call in calls if call.operator.name in ("Iter", "AtomicIter")), None)
+        self._seeds = seeds or NetSeeds(
+            net_def, any(op.type in ("Iter", "AtomicIter") for op in every_operator(net_def))
+        )
 
         self.inputs: dict[str, int] = {}  # each with its first reader
         self.written: dict[str, None] = {}
+        self.maybe_written: set[str] = set()  # by nested nets, which needn't run
         self._by_name: set[str] = set()  # blobs that control flow may look up as it runs, so none is private
         for index, call in enumerate(calls):
             if call.uses_scope:
@@ -48,8 +63,11 @@ class Program:
         self.state = self.written.keys() & self.inputs.keys()
         inner = [program for programs in self.nested.values() for program in programs.values()]
         self.uses_workspace: bool = any(call.uses_workspace for call in calls) or any(p.uses_workspace for p in inner)
-        # Random operators follow the net's iteration counter if it has one, so a resumed run repeats their numbers.
-        self.counter = next((call.outputs[0] for call in calls if call.operator.name in ("Iter", "AtomicIter")), None)
+        for program in () if seeds else self._all_nested():
+            if program.counter not in self.state:  # it starts afresh in each run
+                program.counter = None
+        self.shapes = {name: sizes for name, sizes in declarations.shapes(net_def).items() if name in self.inputs}
+        self.origins = _origins(calls, self.state)
         self.private = set() if keep is None else self._unpromised([*keep], net_def.external_output)
 
         self.operations = self._needed(net_def, calls)
@@ -58,12 +76,24 @@ class Program:
         self.deferrals = find_deferrals(self.operations, promised) if keep is None and not once else {}
         self.copies = {name for deferral in self.deferrals.values() for name in deferral.copies}
 
-        self.is_random = any(not call.operator.pure and not call.operator.host for call in calls)
+        self.is_random: bool = any(map(_draws, calls)) or any(program.is_random for program in inner)
         self.turns = itertools.count()
+        self.forks = random_source.forks  # when its seeds were drawn
         self.varying: set[str] = set()  # blobs that passed for constants, and then changed
 
     def explain(self, error: E, index: int) -> E:
         return sites.explain(error, self._outline, index)
+
+    def reseed(self) -> None:
+        """After a fork, give the operators that have no seed numbers of their own."""
+        for operation in self._unseeded:
+            operation.reseed(fresh_seed())
+        self.forks = random_source.forks
+
+    def _all_nested(self) -> Iterator[Program]:
+        for program in (program for programs in self.nested.values() for program in programs.values()):
+            yield program
+            yield from program._all_nested()
 
     def _check(self, op_def: caffe2_pb2.OperatorDef, index: int) -> Call:
         try:
@@ -83,13 +113,17 @@ class Program:
         try:
             nesting = call.operator.nesting(op_def) if call.operator.nesting else None
             nets = named_nets(op_def).items()
-            programs = {name: Program(_seeded(net, net_def, index, at)) for at, (name, net) in enumerate(nets)}
+            programs = {
+                name: Program(_seeded(net, net_def, index, at), seeds=self._seeds)
+                for at, (name, net) in enumerate(nets)
+            }
         except NetError as error:
             raise self.explain(error, index) from None
         self.nested[index] = programs
         is_bound = nesting is not None and nesting.bindings is not None
         self._note(index, call.inputs if is_bound else call.inputs[: call.operator.inputs.least], ())
         shared = [programs[name] for name in nesting.nets] if nesting and not is_bound else []
+        self.maybe_written.update(name for program in shared for name in program.written if name not in self.written)
         for program in shared:
             self._note(index, program.inputs, program.written if nesting and nesting.runs == "in turns" else ())
             self._by_name.update(program.inputs, program.written, program._by_name)
@@ -105,8 +139,8 @@ class Program:
 
     def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
-        seeds = [0 if call.operator.pure else seed_for(net_def.op[at], net_def, at) for at, call in enumerate(calls)]
-        places = {call: (index, seeds[index]) for index, call in enumerate(calls)}
+        seeds = [self._seeds.seed(net_def.op[at], net_def, at) if _draws(call) else 0 for at, call in enumerate(calls)]
+        places = {call: (at, fresh_seed() if (seed := seeds[at]) is None else seed) for at, call in enumerate(calls)}
         visible = self.written.keys() - self.private
         live, hidden = set(visible), set[str]()  # `hidden` has the visible names that are written again further on
         operations = []
@@ -120,7 +154,23 @@ class Program:
                 if call.operator.host:  # it may look into the workspace
                     live |= hidden
                     hidden.clear()
+        self._unseeded = [operation for operation in operations if seeds[operation.index] is None]
         return operations[::-1]
+
+
+def _draws(call: Call) -> bool:
+    """Whether it may draw random numbers."""
+    return not call.operator.pure and not call.operator.host
+
+
+def _origins(calls: list[Call], state: Container[str]) -> dict[str, bool]:
+    """For each blob that the net makes anew, whether that is from nothing, as in an init net, or else from data."""
+    found: dict[str, bool] = {}
+    for call in calls:
+        is_initial = all(found.get(name) for name in call.inputs) and not call.operator.host
+        if call.operator.name != "Load":  # what it brings back may be either
+            found |= dict.fromkeys(call.outputs, is_initial or call.operator.name.startswith("Create"))
+    return {name: is_initial for name, is_initial in found.items() if name not in state}
 
 
 def _seeded(net: caffe2_pb2.NetDef, outer: caffe2_pb2.NetDef, *place: int) -> caffe2_pb2.NetDef:

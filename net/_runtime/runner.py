@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import cast
+from typing import NoReturn, cast
 
 import numpy as np
 
@@ -18,9 +17,10 @@ from netbrew.net._runtime.planner import Planner
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.scope import RunScope
 from netbrew.net._runtime.store import Store
-from netbrew.ops import NetError
-from netbrew.ops._machine import Call, LinkedTable, Memory, pool, run_call
+from netbrew.ops import NetError, ShapeError
+from netbrew.ops._machine import Call, LinkedTable, Memory, mixed, new_lock, pool, random_source, run_call
 from netbrew.ops._size import Count
+from netbrew.proto import declarations
 
 
 class Runner:
@@ -29,8 +29,8 @@ class Runner:
     References to owners are weak, so that a workspace's memory is freed with it and not by some later collection.
     """
 
-    def __init__(self, program: Program, store: Store, workspace: object) -> None:
-        self.program = program
+    def __init__(self, program: Program, store: Store, workspace: object, outer: Runner | None = None) -> None:
+        self.program, program.is_bound = program, True
         # For host operators. A nested net gets its holder's.
         self.workspace = workspace if isinstance(workspace, weakref.ProxyTypes) else weakref.proxy(workspace)
         self.arena = Memory(0)
@@ -40,19 +40,33 @@ class Runner:
         self._store = store
         self._private = Store()
         self._stages: dict[int, _Stretch | _HostStep] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._generation: object = None
+        self._outer = outer  # the runner of the net that this one is nested in
+        self._nested_runs = 0  # in this run
+        self._forks = program.forks
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f'the created net "{self.program.name}" can\'t be copied or pickled. Create it again.')
 
     def run(self) -> None:
         with self._lock:
-            if self.program.is_random:
-                self.turn_cell[...] = self._next_turn()
-            if self._generation is not generation.now:
-                self._withhold_private()
-                self._drop_spare_copies()
-            at, end = 0, len(self.program.operations)
-            while at < end:
-                at = (self._stages.get(at) or self._new_stage(at)).run()
+            try:
+                if self.program.is_random:
+                    self._start_drawing()
+                if self._generation is not (now := generation.now):
+                    self._check_shapes()
+                    self._withhold_private()
+                    self._drop_spare_copies()
+                    self._generation = now
+                at, end = 0, len(self.program.operations)
+                while at < end:
+                    at = (self._stages.get(at) or self._new_stage(at)).run()
+            except NetError:
+                raise
+            except BaseException:  # such as Ctrl-C, which may have left any plan half made
+                self._stages = {}
+                raise
 
     def profile(self, runs: int) -> list[float]:
         """Run the net, and return the mean seconds of each of its operators, the moves that it needs included."""
@@ -85,14 +99,16 @@ class Runner:
 
     def write(self, name: str) -> Blob:
         is_own = name in self.program.private or name in self.program.copies
-        return (self._private if is_own else self._store).create(name)
+        blob = (self._private if is_own else self._store).create(name)
+        blob.is_initial = self.program.origins.get(name, blob.is_initial)
+        return blob
 
     def scope_for(self, index: int) -> RunScope | None:
         """For an operator that asks for one."""
-        programs, workspace = self.program.nested.get(index), self.workspace
+        programs, workspace, outer = self.program.nested.get(index), self.workspace, weakref.proxy(self)
 
         def bind(argument: str, store: Store) -> Callable[[], None]:
-            return Runner((programs or {})[argument], store, workspace).run
+            return Runner((programs or {})[argument], store, workspace, outer).run
 
         return None if programs is None else RunScope(self._store, bind)
 
@@ -105,15 +121,32 @@ class Runner:
         self._stages[at] = (_HostStep if self.program.operations[at].call.operator.host else _Stretch)(self, at)
         return self._stages[at]
 
+    def _start_drawing(self) -> None:
+        if self._forks != random_source.forks:
+            if self.program.forks != random_source.forks:
+                self.program.reseed()
+            self._stages, self._forks = {}, random_source.forks
+        self._nested_runs = 0
+        self.turn_cell[...] = self._next_turn()
+
     def _next_turn(self) -> int:
+        """A nested net's numbers follow from those of the run around it, and from its place in that run."""
         counter = self._store.visible.get(self.program.counter or "")
         if counter and counter.form and counter.form.dtype == np.int64 and counter.peek().size == 1:
             return int(counter.peek().item())
-        return next(self.program.turns)
+        if (outer := self._outer) is None:
+            return next(self.program.turns)
+        outer._nested_runs += 1
+        return mixed(int(outer.turn_cell), outer._nested_runs)
+
+    def _check_shapes(self) -> None:
+        for name, sizes in self.program.shapes.items():
+            blob = self._store.visible.get(name)
+            if blob and blob.form and (problem := declarations.misfit(name, sizes, blob.form.shape)):
+                raise ShapeError(f'net "{self.program.name}" {problem}', "Trace or import it again for this shape.")
 
     def _withhold_private(self) -> None:
         """An older value under such a name would pass for this run's."""
-        self._generation = generation.now
         absence = f'isn\'t kept by net "{self.program.name}"\nAdd it to keep=[...] in CreateNet.'
         for name in self.program.private:
             self._store.create(name).clear(absence)
@@ -184,27 +217,28 @@ class _Stretch:
         rebound = self._generation is not now or self._plan.threads != pool.threads
         if rebound and not self._bind():
             return self._runner.run_on_host(self._start)
+        self._table.rewind()
         try:
             if (timings := self._runner.timings) is None:
                 self._table.run()
             else:
                 for piece, seconds in zip(self._plan.pieces, self._table.run_timed(), strict=True):
                     timings[piece.operation.index] += seconds
-        except BaseException as error:
-            self._generation = None
-            self._declare(forms := self._plan.left_behind(self._table.finished))
-            # A deferred blob that the run didn't reach stays as it was.
-            self._written = {n: b for n, b in self._written.items() if n in forms or b not in self._deferred}
-            if isinstance(error, NetError):
-                index = self._plan.pieces[self._table.finished].operation.index
-                raise self._runner.program.explain(error, index) from None
-            raise
-        else:
             if rebound:
                 self._declare(self._plan.results)
-        finally:
             for blob in self._written.values():
                 blob.touch(self._deferred.get(blob))
+        except BaseException as error:
+            self._generation = None
+            finished, is_under_way = self._table.progress()
+            self._declare(forms := self._plan.left_behind(finished, is_under_way or isinstance(error, NetError)))
+            for name, blob in self._written.items():
+                if name in forms or blob not in self._deferred:  # a deferred blob that wasn't reached stays as it was
+                    blob.touch(self._deferred.get(blob))
+            if isinstance(error, NetError):
+                index = self._plan.pieces[finished].operation.index
+                raise self._runner.program.explain(error, index) from None
+            raise
         if rebound:
             self._generation = now  # last, so that a run cut short by Ctrl-C binds again
         return self._planner.stop

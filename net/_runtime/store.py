@@ -27,19 +27,22 @@ class Store:
         return self.own.get(name) or self.add(Blob(name))
 
     def add(self, blob: Blob) -> Blob:
-        blob = self.own.setdefault(blob.name, blob)
         generation.advance()  # it may hide one of the parent's
+        blob = self.own.setdefault(blob.name, blob)
+        generation.advance()
         return blob
 
     def adopt(self, name: str) -> Blob:
         """The blob to read and then write: one of the parent's is copied first."""
         blob = self.find(name)
         if name not in self.own:
-            value = blob.peek()
-            blob = self.create(name)
-            blob.set(value)
+            copy = Blob(name)
+            copy.set(blob.peek())
+            blob = self.add(copy)
         return blob
 
     def remove(self, name: str) -> None:
-        self.own.pop(name, None)
-        generation.advance()
+        if name in self.own:
+            generation.advance()
+            self.own.pop(name, None)
+            generation.advance()

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from netbrew.net._runtime.blob import Blob
 from netbrew.net._runtime.given import as_net_def, blob_name, net_name
+from netbrew.net._runtime.net_names import net_names
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.store import Store
@@ -24,6 +25,20 @@ class Workspace:
         self.root_folder = root_folder  # where relative database paths start
         self.nets: dict[str, Runner] = {}
         self._store: Store = Store(parent._store if parent else None)
+
+    def __getstate__(self) -> tuple[str, dict[str, Any]]:
+        """A copy has the values of all the blobs that this one can read, in memory of its own."""
+        if self.nets:
+            cause = f"a workspace with created nets ({', '.join(self.nets)}) can't be copied or pickled"
+            raise TypeError(f"{cause}. Feed its blobs to a new one, and create the nets there.")
+        return self.root_folder, {name: blob.peek() if blob.form else None for name, blob in self.blobs.items()}
+
+    def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
+        self.root_folder, self.nets, self._store = state[0], {}, Store()
+        for name, value in state[1].items():
+            blob = self.create_blob(name)
+            if value is not None:
+                blob.set(value)
 
     @property
     def blobs(self) -> Mapping[str, Blob]:
@@ -70,12 +85,19 @@ class Workspace:
 
     def run_net(self, net: object, times: int = 1) -> None:
         """Run a created net, given as itself or by name."""
-        name = net if type(net) is str else net_name(net)
-        if (runner := self.nets.get(name)) is None:
-            hint = did_you_mean(name, self.nets) or "Call CreateNet first, or use RunNetOnce."
-            raise BlobError(f'there is no net "{name}" in the workspace', hint)
+        runner = (type(net) is str and self.nets.get(net)) or self.find_net(net)
         for _ in range(times):
             runner.run()
+
+    def find_net(self, net: object) -> Runner:
+        """A created net. One that was built again after a reset has a suffix, but also goes by its plain name."""
+        name = net_name(net)
+        if name not in self.nets and isinstance(net, str):
+            name = net_names.first_claims.get(name, name)
+        if name not in self.nets:
+            hint = did_you_mean(name, self.nets) or "Call CreateNet first, or use RunNetOnce."
+            raise BlobError(f'there is no net "{name}" in the workspace', hint)
+        return self.nets[name]
 
     def run(self, net: object) -> None:
         """Run a net or an operator once."""

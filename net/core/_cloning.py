@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from netbrew.net.core._ssa import get_op_ids_in_path, get_ssa
 from netbrew.ops import BlobError
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms._nested import rename_nested
 from netbrew.transforms._net_defs import free_inputs
 
@@ -35,6 +35,7 @@ def clone(
             remap_funcs[op.type](op, name and name + "/", renames)
         else:
             rename_nested(op, renames)
+    declarations.rename(copy, renames)
     return copy
 
 
@@ -72,5 +73,6 @@ def clone_between(
     renames = {blob: f"{name}/{blob}" for blob in written if name and blob not in shared} | dict(inputs)
     part = clone(source, name, renames, positions, remap_funcs)
     part.external_input[:] = list(dict.fromkeys([*inputs.values(), *shared]))
+    declarations.restrict(part, set(part.external_input))
     part.external_output[:] = [renames.get(blob, blob) for blob in outputs]
     return part

@@ -1,32 +1,11 @@
-"""Fresh names for nets and blobs."""
+"""Fresh names for execution steps and blobs."""
 
-import threading
 from collections.abc import Callable
 
 from netbrew.net import scope
+from netbrew.net._runtime.net_names import UniqueNames
 
-
-class _NetNames:
-    """The net names used in this process. A workspace finds nets by name, so no two may share one."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._used: set[str] = set()
-        self._last_suffix: dict[str, int] = {}
-
-    def claim(self, base: str) -> str:
-        """The first unused one of `base`, `base_1`, `base_2`, ..."""
-        with self._lock:
-            name = base
-            while name in self._used:
-                self._last_suffix[base] = self._last_suffix.get(base, 0) + 1
-                name = f"{base}_{self._last_suffix[base]}"
-            self._used.add(name)
-            return name
-
-
-net_names = _NetNames()
-step_names = _NetNames()
+step_names = UniqueNames()
 
 
 class BlobNames:

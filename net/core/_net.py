@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike, DTypeLike
 
 from netbrew import ops
+from netbrew.net._runtime.net_names import net_names
 from netbrew.net.core import _cloning, _python
 from netbrew.net.core._blob import (
     Blob,
@@ -24,10 +25,10 @@ from netbrew.net.core._blob import (
 from netbrew.net.core._constants import constant_fill
 from netbrew.net.core._device import DeviceOption
 from netbrew.net.core._index import BlobIndex
-from netbrew.net.core._names import BlobNames, net_names
+from netbrew.net.core._names import BlobNames
 from netbrew.net.core._operator import make_operator
 from netbrew.net.scope import CurrentDeviceScope
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
 from netbrew.proto.arguments import make_argument
 from netbrew.transforms import sites
@@ -323,8 +324,10 @@ class Net:
         """Append another net's operators, inputs and outputs. Operators with no device option get `device_option`."""
         if not isinstance(net, Net):
             raise TypeError(f"AppendNet takes a Net, not a {type(net).__name__}; wrap a NetDef in core.Net")
-        for blob in net.external_inputs:
-            self._index.declare_if_new(str(blob), made_elsewhere=False)
+        new = [str(blob) for blob in net.external_inputs if not self._has_seen(str(blob))]
+        for name in new:
+            self._index.declare_if_new(name, made_elsewhere=False)
+        declarations.copy(net._proto, self._proto, new)
         declared = set(self._proto.external_output)
         self._proto.external_output.extend([name for name in net._proto.external_output if name not in declared])
         self._extend(net._proto.op, device_option)

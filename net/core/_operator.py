@@ -65,6 +65,6 @@ def make_operator(
     if random_seed is not None:
         op.device_option.random_seed = random_seed
     if ops.is_operator(operator_type):
-        ops.check(op)
+        ops.check(op, arguments)
     _immediate.run_if_started(op)
     return op

@@ -7,7 +7,7 @@ from netbrew.net.eager._module import Module
 from netbrew.net.eager._net_module import NetModule
 from netbrew.net.eager._optimizers import SGD, Adadelta, Adagrad, Adam, Optimizer
 from netbrew.net.eager._quantize import QuantizedModule, quantize
-from netbrew.net.eager._recording import TraceWarning
+from netbrew.net.eager._recording import TraceError, TraceWarning
 from netbrew.net.eager._state import no_grad
 from netbrew.net.eager._tensor import SparseGradient, Tensor, grad
 from netbrew.net.eager._trace import trace
@@ -31,6 +31,7 @@ __all__ = [
     "Sequential",
     "SparseGradient",
     "Tensor",
+    "TraceError",
     "TraceWarning",
     "TrainableModel",
     "arange",

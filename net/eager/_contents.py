@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.net.eager._recording import note_read
+from netbrew.net.eager._recording import refuse_read
 from netbrew.net.eager._sizes import shape_of
 from netbrew.net.eager._terms import Holder
 from netbrew.ops._machine import type_name
@@ -47,7 +47,7 @@ class Contents(Holder):
         return operator.index(self.shape[0])
 
     def _peek(self, how: str) -> Any:
-        note_read(self._term, how)
+        refuse_read(self._term, how)
         return self._term.value.peek()
 
     def numpy(self) -> Array:
@@ -63,7 +63,7 @@ class Contents(Holder):
         return self._real("tolist()").tolist()
 
     def _real(self, how: str) -> Any:
-        note_read(self._term, how)
+        refuse_read(self._term, how)
         return self._shown()
 
     def __bool__(self) -> bool:
@@ -109,7 +109,7 @@ class Contents(Holder):
         return format(self._shown().item(), spec) if spec else repr(self)
 
     def _shown(self) -> Any:
-        """The real values. Printing them changes nothing, so a trace doesn't warn of it."""
+        """The real values. Printing them changes nothing, so a trace allows it."""
         value = self._term.value
         return dequantize(value.peek()) if value.kind.is_quantized else value.peek()
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, cast
 
-from netbrew.net.eager._recording import Recording, warn
+from netbrew.net.eager._recording import Recording, refuse
 from netbrew.net.eager._state import current
 from netbrew.net.eager._tensor import Tensor
 from netbrew.net.eager._terms import Node, Term
@@ -39,7 +39,8 @@ class Module:
                 trace.name_result(result._term, start)
         for name, tensor in self._own(Tensor):
             if (old := before.get(name, tensor)) is not tensor and trace.is_read(old._term, start):
-                warn(f'{type(self).__name__} replaced its "{name}", but the net will keep the old one. Use set_data')
+                problem = f'{type(self).__name__} replaced its "{name}", but the net would keep the old one'
+                raise refuse(problem, "Use set_data.")
         return result
 
     def _attributes(self) -> Iterable[tuple[str, Any]]:

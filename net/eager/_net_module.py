@@ -4,35 +4,40 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from netbrew.net._runtime.given import as_net_def
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.eager._module import Module
 from netbrew.net.eager._operation import Operation, apply
+from netbrew.net.eager._sizes import hold_fixed
 from netbrew.net.eager._tensor import Tensor, wrap
 from netbrew.net.eager._terms import Term, term_of
-from netbrew.net.modeling.parameter_info import ParameterTags
-from netbrew.net.predictor import _fills, _layers
-from netbrew.ops import BlobError, NetError
+from netbrew.net.predictor import _layers
+from netbrew.ops import BlobError, NetError, ShapeError
 from netbrew.ops._machine import did_you_mean
 from netbrew.ops._stored import Stored
-from netbrew.proto import caffe2_pb2
-from netbrew.transforms import Arguments, sites
+from netbrew.proto import caffe2_pb2, declarations
+from netbrew.transforms import Arguments, Roles, sites
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms._nested import every_name, nested_names
-from netbrew.transforms._net_defs import free_inputs, results_of
+from netbrew.transforms._net_defs import free_inputs, names_of, results_of
 
 
 class NetModule(Module):
     """Runs a predict net's operators one at a time. Its `weights` are the init net's blobs, under their own names.
 
-    `inputs` are the blobs that a call takes, in order or by name: by default, those that the init net gives no value
-    or only a placeholder. A call returns the net's outputs. The operators run as they are written until `train` or
+    `inputs` are the blobs that a call takes, in order or by name: by default, the net's inputs and whatever else the
+    init net gives no value. A call returns the net's outputs. The operators run as they are written until `train` or
     `eval` is called, and so a trace gives the nets back.
     """
 
-    def __init__(self, init_net: object, predict_net: object, inputs: Sequence[str] | None = None) -> None:
+    _how_to_fit = "Trace or import it again for this shape."
+
+    def __init__(
+        self, init_net: object, predict_net: object, inputs: Sequence[str] | None = None, *, allow_writes: bool = False
+    ) -> None:
         init, self.net = as_net_def(init_net), copy.deepcopy(as_net_def(predict_net))
         self.outputs = results_of(self.net)
         _list_nested_blobs(self.net, self.outputs)
@@ -40,13 +45,19 @@ class NetModule(Module):
         read += [name for name in self.outputs if name in declared]
         known = list(dict.fromkeys([*declared, *read]))
         read = [name for name in known if name in read]
-        tags = _layers.parameter_tags(self.net.op)
-        if inputs is None:
-            inputs = _inputs(known, read, init, tags)
-        self.inputs = [inputs] if isinstance(inputs, str) else list(map(str, inputs))
+        roles = Roles(self.net, init, inputs)
+        filled = {name for op_def in init.op for name in op_def.output}
+        sure = {name for name in roles if roles[name] == "input" and name not in roles.assumed}
+        lacking = [name for name in known if name in sure or (name in read and name not in filled)]
+        self.inputs = lacking if inputs is None else names_of(inputs)
         for name in self.inputs:
             if name not in known:
                 raise BlobError(f'"{name}" is not an input of net "{self.net.name}"', did_you_mean(name, known))
+        for name in (name for name in read if name in sure and name not in self.inputs):
+            raise BlobError(f'"{name}" is an input of net "{self.net.name}", but is not among {self.inputs}')
+        if not allow_writes:
+            refuse_writes(init, "init net")
+            refuse_writes(self.net, "predict net")
 
         workspace = Workspace(root_folder=Workspace.current.root_folder)
         workspace.run(init)
@@ -54,8 +65,8 @@ class NetModule(Module):
         self.weights: dict[str, Tensor] = {}
         for name in (name for name in read if name not in self.inputs):
             self.weights[name] = weight = wrap(Term(Stored.copy_of(workspace.fetch_blob(name), steady=True)))
-            is_computed = name in written or tags.get(name) == ParameterTags.COMPUTED_PARAM
-            weight.requires_grad = weight.dtype.kind == "f" and not is_computed
+            weight.requires_grad = weight.dtype.kind == "f" and roles.get(name) == "parameter" and name not in written
+        self._shapes = [declarations.shapes(self.net)]  # the inputs must fit one of these
         self._title, self._input_names = self.net.name or "net", self.inputs
         self._mode: bool | None = None
         self._operations: dict[bool | None, list[Operation]] = {}
@@ -93,7 +104,20 @@ class NetModule(Module):
             cause = f'net "{self.net.name}" takes the inputs {self.inputs}, but got {got}'
             raise BlobError(cause, "NetModule's inputs= names others.")
         given = {**self.weights, **dict(zip(self.inputs, inputs, strict=False)), **named}
-        return {name: term_of(item) for name, item in given.items()}
+        blobs = {name: term_of(item) for name, item in given.items()}
+        self._require_fit(blobs)
+        return blobs
+
+    def _require_fit(self, blobs: Mapping[str, Term]) -> None:
+        problems = []
+        for shapes in self._shapes:
+            fed = {name: sizes for name, sizes in shapes.items() if name in blobs}
+            if not (found := [p for n, sizes in fed.items() if (p := declarations.misfit(n, sizes, blobs[n].shape))]):
+                for name, sizes in fed.items():
+                    hold_fixed(blobs[name], [axis for axis, size in enumerate(sizes) if size is not None])
+                return
+            problems += found
+        raise ShapeError(f'net "{self.net.name}" {problems[0]}', self._how_to_fit)
 
     def _pack(self, results: tuple[Tensor, ...]) -> Any:
         return results[0] if len(results) == 1 else results
@@ -138,15 +162,6 @@ def _list_nested_blobs(net: caffe2_pb2.NetDef, outputs: Sequence[str]) -> None:
             op_def.input.extend([name for name in dict.fromkeys(reads + kept) if name not in op_def.input])
             op_def.output.extend([name for name in wanted if name not in op_def.output])
         defined.update(op_def.output)
-
-
-def _inputs(known: list[str], read: list[str], init: caffe2_pb2.NetDef, parameters: Collection[str]) -> list[str]:
-    """The blobs with no value or an empty one; or else those with one zero, which could also be weights."""
-    makers = {name: op_def for op_def in init.op for name in op_def.output}
-    zeros = [name for name in known if name in makers and _fills.is_placeholder(makers[name])]
-    empty = [name for name in zeros if any(arg.name == "shape" and 0 in arg.ints for arg in makers[name].arg)]
-    lacking = [name for name in known if name in empty or (name in read and name not in makers)]
-    return lacking or [name for name in zeros if name in read and name not in parameters]
 
 
 def _in_mode(source: caffe2_pb2.OperatorDef, training: bool | None) -> caffe2_pb2.OperatorDef:

@@ -16,7 +16,7 @@ from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Node, Term
 from netbrew.ops import NetError, OperatorError, find_operator, is_operator
 from netbrew.ops._arguments import by_name
-from netbrew.ops._machine import user_frame
+from netbrew.ops._machine import Call, user_frame
 from netbrew.ops._routine import Routine, remember
 from netbrew.ops._slots import Slots, call_by_name
 from netbrew.ops._stored import Stored
@@ -174,6 +174,7 @@ def _build(
     try:
         shown, made = _output_counts(op_def, outputs, arguments)
         op_def.output.extend(f"_out{index}" for index in range(made))
+        Call(op_def, arguments)
         return Operation(op_def, shown)
     except NetError as error:
         raise explained(error, type) from None

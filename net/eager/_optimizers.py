@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
@@ -18,6 +17,7 @@ from netbrew.net.eager._state import current, switched
 from netbrew.net.eager._tensor import Tensor
 from netbrew.net.eager._terms import Term, literal, number
 from netbrew.ops import GradientError, NetError, find_operator
+from netbrew.ops._machine import new_lock
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import Slices
 
@@ -115,7 +115,7 @@ class Optimizer:
         return type(self)._builder(self.lr, **self._settings)
 
 
-_stepping = threading.RLock()
+_stepping = new_lock()
 
 
 class _Awaited(Term):

@@ -14,8 +14,8 @@ from netbrew.net.eager._state import no_grad
 from netbrew.net.eager._tensor import Tensor, wrap
 from netbrew.net.eager._trace import Function, input_names, record, terms_in, title_of, within_reach
 from netbrew.ops import NetError, ShapeError
-from netbrew.ops.kit import Array, Shape
-from netbrew.proto import caffe2_pb2
+from netbrew.ops.kit import Array
+from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms.passes._quantize.samples import Batch, checked, parts_of
 
 Container: TypeAlias = dict[Any, None] | list[Any] | tuple[Any, ...] | None  # of a module's results, without them
@@ -28,15 +28,16 @@ class Original:
         self._module = module
         self.names = input_names(module, len(parts_of(example)))
         self._first = checked(example, self.names)
-        self.ranks = {name: array.ndim for name, array in self._first.items()}
         self.container: Container = None
         outer = [(name, item) for name, item in members(within_reach(module)) if isinstance(item, Module)]
         self.inner = [(f"{n}.{path}".strip("."), each) for n, m in outer for path, each in m.named_modules().items()]
         self.init_net, self.net = self._trace()
+        self.shapes = [declarations.shapes(self.net)]
+        """The inputs for which the trace is known to be true. Each sample of a new shape adds to them."""
 
     def batches(self, samples: Iterable[Any]) -> Iterator[Batch]:
         """The samples by name. A trace fixes all axes but the first, so one of a new shape is tried on both."""
-        traced = functools.cache(lambda: NetModule(*self._trace(), self.names))
+        traced = functools.cache(self._unguarded)
         tried = {self._shape_of(self._first)}
         for number, sample in enumerate(samples):
             batch = checked(sample, self.names, number)
@@ -48,6 +49,7 @@ class Original:
                     )
                     raise ShapeError(cause, "A trace fixes all axes but the first. Pad the samples to one size.")
                 tried.add(shape)
+                self.shapes.append(dict(zip(self.names, shape, strict=True)))
             yield batch
 
     def _call(self, *inputs: Any) -> Any:
@@ -69,8 +71,15 @@ class Original:
         examples = [self._first[name] for name in self.names]
         return record(self._call, [self._module], examples, self.names, []).nets(title_of(self._module))
 
-    def _shape_of(self, batch: Batch) -> tuple[Shape, ...]:
-        return tuple(batch[name].shape[1:] for name in self.names)
+    def _unguarded(self) -> NetModule:
+        traced = NetModule(*self._trace(), self.names)
+        traced._shapes = [{}]
+        return traced
+
+    def _shape_of(self, batch: Batch) -> tuple[declarations.Sizes, ...]:
+        """With None for a batch size that the trace leaves free."""
+        shapes = ((batch[name].shape, self.shapes[0][name][:1] == (None,)) for name in self.names)
+        return tuple((None, *shape[1:]) if is_free and shape else shape for shape, is_free in shapes)
 
     def _agrees(self, traced: NetModule, arrays: list[Array]) -> bool:
         with no_grad():

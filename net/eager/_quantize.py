@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from netbrew.net.eager._net_module import NetModule
 from netbrew.net.eager._original import Container, Original
-from netbrew.net.eager._recording import warn
 from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._terms import Term
 from netbrew.net.eager._trace import Function
 from netbrew.transforms import passes
 from netbrew.transforms.passes._quantize import MAX_ERROR
@@ -21,25 +19,17 @@ from netbrew.transforms.passes._quantize.samples import peek
 class QuantizedModule(NetModule):
     """What `quantize` returns. It takes and gives floats, as the module that it was made from does."""
 
+    _how_to_fit = "Put each shape that the module will meet among the samples."
+
     def __init__(
         self, init_net: object, predict_net: object, inputs: Sequence[str], report: QuantizationReport
     ) -> None:
         super().__init__(init_net, predict_net, inputs)
         self.report = report
         """The size and the error of each layer."""
-        self._ranks: dict[str, int] = {}
         self._container: Container = None
         for weight in self.weights.values():
             weight.requires_grad = False
-
-    def _feed(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Term]:
-        blobs = super()._feed(inputs, named)
-        for name, rank in self._ranks.items():
-            if blobs[name].ndim != rank:
-                warn(
-                    f'"{name}" has {blobs[name].ndim} axes, but the module will do what it did for samples with {rank}'
-                )
-        return blobs
 
     def _pack(self, results: tuple[Tensor, ...]) -> Any:
         if isinstance(self._container, dict):
@@ -71,7 +61,7 @@ def quantize(
     step = passes.quantize(samples=named, per_channel=per_channel, ranges=ranges, leave=left, max_error=max_error)
     report = step.apply(net, init_net=original.init_net)
     quantized = QuantizedModule(original.init_net, net, original.names, report)
-    quantized._ranks, quantized._container = original.ranks, original.container
+    quantized._shapes, quantized._container = original.shapes, original.container
     return quantized
 
 

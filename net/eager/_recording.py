@@ -11,12 +11,17 @@ from netbrew.net.eager._operation import Operation, operation_for
 from netbrew.net.eager._probes import Probed, Probes
 from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Holder, Leaf, Term
+from netbrew.ops import NetError
 from netbrew.ops._machine import user_frame
 from netbrew.transforms import sites
 
 
 class TraceWarning(UserWarning):
-    """A trace holds something as a constant that may differ from run to run."""
+    """A trace is right for the example's batch size alone, so its net will refuse any other."""
+
+
+class TraceError(NetError):
+    """A function does something that no net could repeat for other inputs."""
 
 
 @dataclass(eq=False)
@@ -55,6 +60,8 @@ class Recording:
     changed: dict[int, tuple[Holder, Term]] = field(default_factory=dict)  # by set_data, with their earlier terms
     symbols: dict[Term, Symbol] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)  # of the modules that are running
+    reads_sizes: bool = False  # the function has seen a size past the batch, so the net may hold it as a constant
+    reads_batch: bool = False  # and likewise one that depends on the batch
 
     def add_input(self, term: Term, name: str) -> None:
         probed = self.probes.inputs[len(self.inputs)]
@@ -136,11 +143,20 @@ class Recording:
             self.path.pop()
 
 
-def warn(problem: str) -> None:
-    warnings.warn(f"{sites.current()}: {problem}", TraceWarning, stacklevel=user_frame()[1])
+def refuse(problem: str, hint: str) -> TraceError:
+    return TraceError(f"{sites.current()}: {problem}", hint)
 
 
-def note_read(term: Term, how: str) -> None:
-    """Warn if a value that a trace follows is read into Python."""
+def note_batch_read(size: int) -> None:
+    """A size that depends on the batch has become a Python int."""
+    if (trace := current.mode.trace) and not trace.reads_batch:
+        trace.reads_batch = True
+        problem = f"a size that depends on the batch is read into Python as {size}, so the net takes no other batch"
+        warnings.warn(f"{sites.current()}: {problem}", TraceWarning, stacklevel=user_frame()[1])
+
+
+def refuse_read(term: Term, how: str) -> None:
+    """Raise if a value that a trace follows is read into Python."""
     if (trace := current.mode.trace) and trace.symbol(term).is_live:
-        warn(f"{how} reads a traced value into Python, so the net will always do what it did for the example")
+        problem = f"{how} reads a traced value into Python, so the net would always do what it did for the example"
+        raise refuse(problem, "Compute with tensors, as in eager.ops.Where, or read the value before tracing.")

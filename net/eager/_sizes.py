@@ -12,7 +12,7 @@ import numpy as np
 
 from netbrew.net.eager._operation import run
 from netbrew.net.eager._probes import Probe
-from netbrew.net.eager._recording import warn
+from netbrew.net.eager._recording import note_batch_read, refuse
 from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Holder, Term, literal, number
 from netbrew.ops.kit import Spec
@@ -108,7 +108,10 @@ class Size:
 
     def __index__(self) -> int:
         if current.mode.trace and not self.is_same(Size.of(self.now)):
-            warn(f"a size that depends on the batch is read into Python, so the net will always take it as {self.now}")
+            if self.is_guessed:
+                problem = "a size that follows from the data is read into Python"
+                raise refuse(f"{problem}, so the net would always take it as {self.now}", "Compute with it instead.")
+            note_batch_read(self.now)
         return self.now
 
     def __float__(self) -> float:
@@ -154,7 +157,17 @@ def shape_of(term: Term) -> tuple[Any, ...]:
             return size
         return Size(lambda: run("Shape", term, axes=[axis]), size, others, True, probed.is_guessed, (term, axis))
 
-    return tuple(itertools.starmap(size_along, enumerate(term.shape)))
+    sizes = tuple(itertools.starmap(size_along, enumerate(term.shape)))
+    trace.reads_sizes |= bool(probed.others) and int in map(type, sizes)
+    return sizes
+
+
+def hold_fixed(term: Term, axes: Sequence[int]) -> None:
+    """Tell any trace that what follows is right only for the present sizes of these axes."""
+    if axes and current.mode.trace:
+        sizes = shape_of(term)
+        for axis in axes:
+            operator.index(sizes[axis])
 
 
 def now(size: Any) -> int:

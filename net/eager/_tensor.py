@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -19,12 +18,12 @@ from netbrew.net.eager._sizes import Size, now, scalar_of
 from netbrew.net.eager._state import current, switched
 from netbrew.net.eager._terms import Holder, Leaf, Node, Term, as_array, term_of
 from netbrew.ops import GradientError, ShapeError
-from netbrew.ops._machine import type_name
+from netbrew.ops._machine import new_lock, type_name
 from netbrew.ops._stored import Stored
 from netbrew.ops.kit import Slices
 
 _Method = Callable[["Tensor", Any], "Tensor"]
-_accumulating = threading.RLock()  # threads may share parameters
+_accumulating = new_lock()  # threads may share parameters
 
 
 def _binary(function: str | Callable[[Any, Any], Term]) -> tuple[_Method, _Method]:

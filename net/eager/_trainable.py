@@ -24,9 +24,8 @@ from netbrew.net.modeling.parameter_info import ParameterTags
 from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError, GradientError
 from netbrew.ops._machine import Call
-from netbrew.proto import data_type_of
+from netbrew.proto import data_type_of, declarations
 from netbrew.transforms import Graph
-from netbrew.transforms.passes._training import stop_needless_gradients
 
 _LOSS = "loss"
 
@@ -51,7 +50,14 @@ class TrainableModel(ModelHelper):
         self.net.AddExternalInput(*written.inputs, *written.weights)
         self.net.extend_ops(op_def for op_def, _ in written.operators)
         self.net.AddExternalOutput(_LOSS)
+        declarations.record_shapes(self.Proto(), written.shapes)
         written.credit(self.net.Name())
+        self._has_fixed_layers = _has_fixed_layers(written)
+        self._frozen.update(blob for blob, tensor in self._tensors.items() if _is_frozen(tensor))
+
+    @property
+    def _trains_in_part(self) -> bool:
+        return self._has_fixed_layers or super()._trains_in_part
 
     def step(self, *batch: Any) -> float:
         """Run the net on the module's inputs and then the loss's, and return the loss.
@@ -75,6 +81,10 @@ class TrainableModel(ModelHelper):
         values = [(tensor, source.fetch_blob(blob)) for blob, tensor in self._tensors.items()]
         for tensor, value in values:
             tensor.set_data(value)
+
+
+def _is_frozen(tensor: Tensor) -> bool:
+    return tensor._leaf is not None and not tensor.requires_grad
 
 
 def _tag(symbol: Symbol) -> str:
@@ -117,8 +127,6 @@ def to_trainable(
         model = TrainableModel(name or f"{title_of(module)}_train", written)
         graph = Graph(model.Proto(), keep=[_LOSS])
         _flatten_unlike_ids(graph, written)
-        if _has_fixed_layers(written):
-            stop_needless_gradients(graph, set(map(str, model.params)), [_LOSS])
         graph.write()
         model.AddGradientOperators(
             [_LOSS], pre_grad_net_transformer_fun=pre_grad_net_transformer_fun, net_transformer_fun=net_transformer_fun

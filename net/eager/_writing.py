@@ -12,8 +12,9 @@ from netbrew.net.eager._recording import Recording, Step, Symbol
 from netbrew.net.eager._terms import Literal
 from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError
-from netbrew.proto import caffe2_pb2
-from netbrew.transforms import sites
+from netbrew.proto import caffe2_pb2, declarations
+from netbrew.transforms import Roles, sites
+from netbrew.transforms._placeholders import STORED
 
 
 class Written:
@@ -48,6 +49,7 @@ class Written:
         self._literals = {symbol for symbol in constants if isinstance(symbol.term, Literal)}
         self.weights = {self._names[symbol]: symbol for symbol in constants if symbol not in self._literals}
         self.inputs = [self._names[symbol] for symbol in trace.inputs]
+        self.shapes = {self._names[symbol]: _fixed_sizes(symbol, trace) for symbol in trace.inputs}
         self.operators: list[tuple[caffe2_pb2.OperatorDef, str]] = []  # with their sites
         for at, step in enumerate(self.steps):
             self._write(step, at)
@@ -62,12 +64,23 @@ class Written:
             name=name, external_input=[*self.inputs, *self.weights], external_output=self.outputs
         )
         predict.op.extend(op_def for op_def, _ in self.operators)
+        declarations.record_roles(predict, self._roles(predict))
+        declarations.record_shapes(predict, self.shapes)
         self.credit(name)
         return init, predict
 
     def credit(self, net_name: str) -> None:
         """Let that net's errors name the lines that its operators came from."""
         sites.assign_all(net_name, [(op.type, op.input, op.output, site) for op, site in self.operators if site])
+
+    def _roles(self, net_def: caffe2_pb2.NetDef) -> dict[str, str]:
+        """The module knows its parameters. Of the rest, the operators know what is state, such as a running mean."""
+        found = Roles(net_def, declared=dict.fromkeys(self.weights, STORED))
+        roles = dict.fromkeys(self.inputs, "input")
+        for name, symbol in self.weights.items():
+            is_parameter = symbol.term.origin is not None or getattr(symbol.tensor, "_leaf", None) is not None
+            roles[name] = "parameter" if is_parameter else "state" if found[name] == "state" else "constant"
+        return roles
 
     def _claim(self, symbol: Symbol) -> Symbol:
         """The symbol, or a copy if no step makes it or it already has a use that decides its name."""
@@ -120,3 +133,9 @@ class Written:
 
     def _bind(self, symbol: Symbol, name: str) -> None:
         self._names[symbol], self._holders[name] = name, symbol
+
+
+def _fixed_sizes(symbol: Symbol, trace: Recording) -> declarations.Sizes:
+    """The rank is always fixed, and so are the sizes that the function may have seen."""
+    is_fixed = itertools.chain([trace.reads_batch], itertools.repeat(trace.reads_sizes))
+    return tuple(size if next(is_fixed) else None for size in symbol.term.shape)

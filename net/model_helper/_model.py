@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -44,6 +45,7 @@ class ModelHelper:
         self.param_init_net: core.Net = param_model.param_init_net if param_model else core.Net(self.name + "_init")
         self.params: list[core.BlobReference] = param_model.params if param_model else []
         self._computed_params: list[core.BlobReference] = param_model._computed_params if param_model else []
+        self._frozen: set[str] = param_model._frozen if param_model else set()  # among the computed ones
         self._parameters_info: dict[Blob, ParameterInfo] = param_model._parameters_info if param_model else {}
         self.weights: list[core.BlobReference] = []
         self.biases: list[core.BlobReference] = []
@@ -145,6 +147,17 @@ class ModelHelper:
         if ParameterTags.BIAS in tags:
             self.biases.append(info.blob)
 
+    def _rename_parameter(self, old: str, new: str) -> None:
+        """Follow a transform, if that is a parameter."""
+        blob = core.BlobReference(new, self.param_init_net)
+        for listed in (self.params, self._computed_params, self.weights, self.biases):
+            listed[:] = [blob if each == old else each for each in listed]
+        if info := self._parameters_info.get(old):
+            self._parameters_info[blob] = info = copy.copy(info)
+            info.name, info.blob = new, blob
+        if old in self._frozen:
+            self._frozen ^= {old, new}
+
     def _reference(self, param: Blob) -> core.BlobReference:
         return param if isinstance(param, core.BlobReference) else core.BlobReference(param, self.param_init_net)
 
@@ -201,6 +214,11 @@ class ModelHelper:
             _hooks.run_after_gradients(self, net_transformer_fun, list(seeds))
             self.GetOptimizationParamInfo()  # gives each ParameterInfo its gradient
         return self.grad_map
+
+    @property
+    def _trains_in_part(self) -> bool:
+        """Whether the backward pass should end where no trained parameter lies before it."""
+        return bool(self._frozen)
 
     def get_param_to_grad(self, params: Iterable[Blob]) -> dict[Any, Gradient]:
         """The gradient of each of these blobs that has one."""

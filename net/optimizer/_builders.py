@@ -48,8 +48,11 @@ def build(
                 names = set(chosen)
                 infos = [info for info in infos if info.blob in names]
 
+        if not infos:
+            raise _nothing_to_train(model)
+
         factors = []
-        if max_gradient_norm is not None and infos:
+        if max_gradient_norm is not None:
             factors.append(clipping_ratio(model, infos, placement, max_gradient_norm))
         if allow_lr_injection:
             factors.append(injection(model))
@@ -62,6 +65,17 @@ def build(
                 update = info.optimizer if use_param_info_optim and info.optimizer else optimizer
                 update(model.net, model.param_init_net, info)
     return optimizer
+
+
+def _nothing_to_train(model: ModelHelper) -> ops.GradientError:
+    if not model.params:
+        reason = "all its parameters are frozen" if model._frozen else "it has no parameters"
+        hint = "Freeze fewer layers." if model._frozen else "Register a blob as one with model.AddParameter."
+    elif not model.param_to_grad:
+        reason, hint = "no loss depends on a parameter", "Look for a StopGradient or a cast to integers on the way."
+    else:
+        reason, hint = "none of its parameters is among the chosen ones, or in the current scope", ""
+    return ops.GradientError(f'the optimizer would train nothing in model "{model.name}": {reason}', hint)
 
 
 def _with_gradients(model: ModelHelper, parameters: Iterable[Blob] | None) -> list[Blob] | None:

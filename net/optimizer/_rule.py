@@ -1,7 +1,6 @@
 """The skeleton of the built-in optimizers, each of which supplies a dense update and a sparse one."""
 
 import inspect
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,9 @@ from netbrew import ops
 from netbrew.net import core, scope
 from netbrew.net.modeling.parameter_info import ParameterInfo
 from netbrew.net.optimizer._base import Optimizer
-from netbrew.ops._machine import did_you_mean, user_frame
+from netbrew.ops._machine import did_you_mean, ignore_or_refuse
 
 _LARS_INPUTS = {"weight_decay": 0.0, "trust": 1.0, "lr_max": float(np.finfo(np.float32).max)}
-_warned: set[tuple[str, str]] = set()
 
 
 @dataclass(frozen=True)
@@ -119,19 +117,20 @@ class UpdateRule(Optimizer):
                 raise NotImplementedError(f"{type(self).__name__} does not support {name}: leave it out")
 
     def _without_typos(self, schedule: dict[str, Any]) -> dict[str, Any]:
-        """Every unknown keyword lands in the schedule. Warn of those that mean nothing there either."""
+        """Every unknown keyword lands in the schedule. Refuse those that mean nothing there either."""
         kind = type(self).__name__
         known = {*ops.find_operator("LearningRate").argument_names, "engine", "iter_val", "learning_rate_blob"}
         kept = {name: value for name, value in schedule.items() if name in known or name.startswith("sub_policy_")}
         for name in schedule:
-            if name not in kept and (kind, name) not in _warned:
-                _warned.add((kind, name))
+            if name not in kept:
                 options = [option for cls in type(self).__mro__ for option in inspect.signature(cls).parameters]
                 hint = did_you_mean(name, [*known, *options, "max_gradient_norm", "allow_lr_injection"])
                 if name == "weight_decay":
                     hint = "Call optimizer.add_weight_decay first."
-                message = f'{kind} has no argument "{name}", so it is ignored. {hint}'
-                warnings.warn(message.rstrip(), ops.ArgumentWarning, stacklevel=user_frame()[1])
+                try:
+                    ignore_or_refuse(kind, name, ops.OperatorError(f'has no argument "{name}"', hint), is_new=True)
+                except ops.OperatorError as error:
+                    raise error.at(kind) from None
         return kept
 
 

@@ -9,10 +9,12 @@ from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._net import Net
 from netbrew.net.pair._files import write_pair
 from netbrew.net.predictor import _fills
+from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.ops import BlobError
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto.limits import check_size
-from netbrew.transforms import Graph
+from netbrew.transforms import Graph, Roles
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms.passes import to_inference
 
 
@@ -24,10 +26,11 @@ def save(
     *,
     workspace: Workspace | None = None,
 ) -> None:
-    """Save what computes `outputs` from `inputs`, with the current value of every other blob that it reads.
+    """Save what computes `outputs` from `inputs`, with the current values of its weights.
 
     A training model is taken as it is, and isn't changed: the saved SpatialBN and Dropout are in test mode, and
     gradients, updates and whatever makes the inputs are left out. Values come from the current workspace by default.
+    A blob that is neither among the inputs nor known to be a weight is an error, so that no batch gets saved.
 
     An init net and a predict net, as `load` and `eager.trace` give them, are saved as they are: `save(folder, *nets)`.
     In a tuple they may also be cut like a model, and the values then come from the init net.
@@ -39,30 +42,38 @@ def save(
     if isinstance(model_or_net, tuple | list):
         if len(model_or_net) != 2 or workspace is not None:
             raise TypeError("a pair is an init net and a predict net, and takes no values from a workspace")
-        init, model_or_net = as_pair(*model_or_net)
+        init, net = as_pair(*model_or_net)
         if not as_list(inputs) and not as_list(outputs):
-            write_pair(folder, init, model_or_net)
+            write_pair(folder, init, net)
             return
+        refuse_writes(init, "init net", "Save the two nets as they are, or remove those operators.")
         workspace = Workspace()
         workspace.run(init)
+        roles = Roles(net, init, as_list(inputs))
+    else:
+        net, workspace = as_net_def(model_or_net), workspace or Workspace.current
+        roles = roles_in_workspace(model_or_net, workspace)
     input_names, output_names = ([name_of(blob) for blob in as_list(blobs)] for blobs in (inputs, outputs))
-    predict = _inference_net(as_net_def(model_or_net), input_names, output_names)
-    saved = predict.external_input[len(input_names) :]
-    init = _fills.init_net(f"{predict.name}_init", saved, input_names, (workspace or Workspace.current).fetch_blob)
+    predict, saved = _inference_net(net, roles, input_names, output_names)
+    init = _fills.init_net(f"{predict.name}_init", saved, input_names, workspace.fetch_blob)
     check_size(sum(op.ByteSize() + 6 for op in init.op) + len(init.name), os.fspath(folder), _fills.WAY_ROUND)
     write_pair(folder, init, predict)
 
 
-def _inference_net(source: caffe2_pb2.NetDef, inputs: list[str], outputs: list[str]) -> caffe2_pb2.NetDef:
+def _inference_net(
+    source: caffe2_pb2.NetDef, roles: Roles, inputs: list[str], outputs: list[str]
+) -> tuple[caffe2_pb2.NetDef, list[str]]:
+    """The net to save, and the blobs to store with it."""
     refusal = f'Cannot save net "{source.name}"'
     if not outputs or len(set(inputs)) < len(inputs):
         raise BlobError(f"{refusal}: it takes distinct inputs and at least one output, not {inputs} and {outputs}")
     graph = Graph(copy.deepcopy(source))
     try:
         to_inference.function(graph, inputs, outputs)
+        graph.write(declare=False)
+        net, name = graph.net_def, f"{source.name or 'net'}_predict"
+        predict = caffe2_pb2.NetDef(name=name, op=net.op, external_input=net.external_input, external_output=outputs)
+        declarations.copy(source, predict, inputs)
+        return predict, declare_part(predict, roles, inputs)
     except BlobError as error:
         raise error.at(refusal) from None
-    graph.write(declare=False)
-    net = graph.net_def
-    name = f"{source.name or 'net'}_predict"
-    return caffe2_pb2.NetDef(name=name, op=net.op, external_input=net.external_input, external_output=outputs)

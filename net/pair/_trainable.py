@@ -7,21 +7,23 @@ from collections.abc import Collection, Iterable
 from netbrew.net import core
 from netbrew.net._runtime.given import as_pair
 from netbrew.net.core._blob import Blobs, as_list, name_of
-from netbrew.net.core._ssa import get_op_ids_in_path, get_ssa
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.initializers import ExternalInitializer
 from netbrew.net.modeling.parameter_info import ParameterTags
-from netbrew.net.predictor import _fills, _layers
+from netbrew.net.predictor import _layers
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import caffe2_pb2
-from netbrew.transforms import Graph
+from netbrew.proto import caffe2_pb2, declarations
+from netbrew.transforms import Graph, Roles
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms._net_defs import free_inputs, results_of
-from netbrew.transforms._placeholders import fills_zeros
-from netbrew.transforms.passes._training import parameters_named, stop_needless_gradients
+from netbrew.transforms._placeholders import STORED, is_plainly_fixed
+from netbrew.transforms._roles import how_to_declare
+from netbrew.transforms.passes._training import parameters_named
 from netbrew.transforms.shapes import infer_shapes
 
 _Operators = list[caffe2_pb2.OperatorDef]
+_TAGS = {"weight": ParameterTags.WEIGHT, "operand": ParameterTags.WEIGHT, "bias": ParameterTags.BIAS}
 
 
 def to_trainable(
@@ -36,45 +38,55 @@ def to_trainable(
     """A model that starts from the pair's values. Add a loss, gradients and an optimizer to it as usual.
 
     `freeze` has names or globs of layers ("conv1", "res2*") or of single parameters ("fc_b"), which then stay as they
-    are. `outputs` cuts off all that comes after those blobs, such as the old head. Every float tensor of the init net
-    is a parameter, but for the `inputs`: by default, the blobs that it only gives a placeholder.
+    are. `outputs` cuts off all that comes after those blobs, such as the old head. `inputs` names all that is fed, for
+    a pair that doesn't say. A weight that may be a parameter or a constant is an error, unless it is frozen.
     """
     init, predict = as_pair(init_net, predict_net)
     ends = _names(outputs) or results_of(predict)
-    operators = _leading_to(predict, ends)
-    tags, read = _layers.parameter_tags(operators), free_inputs(operators)
-    makers = {blob: op for op in init.op for blob in op.output}
-    if inputs is None:
-        # `netbrew convert --input` follows a placeholder with zeros of the full size.
-        held = {blob for op in init.op if _fills.is_placeholder(op) for blob in op.output if fills_zeros(makers[blob])}
-        fed = [blob for blob in read if blob in held and blob not in tags]
-    else:
-        fed = _names(inputs)
-        _require(fed, read, "is not an input of the predict net")
-    stored = [blob for blob in read if blob in makers and blob not in fed]
+    forward = caffe2_pb2.NetDef(op=_leading_to(predict, ends))
+    read, roles = free_inputs(forward.op, nested=True), Roles(predict, init, None if inputs is None else _names(inputs))
+    _require(_names(inputs), read, "is not an input of the predict net")
+    filled = {blob for op in init.op for blob in op.output}
+    stored = [blob for blob in read if blob in filled and blob not in roles.inputs]
 
     model = ModelHelper(name or f"{predict.name or 'model'}_train")
     model.param_init_net.extend_ops(_leading_to(init, stored))
+    for net, title in (model.InitProto(), "init net"), (forward, "predict net"):
+        refuse_writes(net, title, "Remove them before training it.")
     specs = infer_shapes(model.InitProto(), {})
-    parameters = [blob for blob in stored if blob not in specs or specs[blob].dtype.kind == "f"]
-    copy = core.Net(caffe2_pb2.NetDef(name=f"{model.net}_forward", op=operators))
-    frozen = parameters_named(Graph(copy.Proto()), _names(freeze), set(parameters))
-    for blob in parameters:
-        tag = ParameterTags.COMPUTED_PARAM if blob in frozen else tags.get(blob)
+    floats = [blob for blob in stored if blob not in specs or specs[blob].dtype.kind == "f"]
+    frozen = parameters_named(Graph(forward), _names(freeze), set(floats))
+    _refuse_doubts([blob for blob in floats if blob in roles.assumed and blob not in frozen], model.InitProto())
+    for blob in (blob for blob in floats if roles[blob] in ("parameter", "state")):
+        is_trained = roles[blob] == "parameter" and blob not in frozen
+        tag = _TAGS.get(roles.slots.get(blob, "")) if is_trained else ParameterTags.COMPUTED_PARAM
         shape = specs[blob].shape if blob in specs else None
         model.create_param(core.BlobReference(blob, model.param_init_net), shape, ExternalInitializer(), tag)
+    model._frozen.update(blob for blob in frozen if roles[blob] == "parameter")
 
+    forward.name = f"{model.net}_forward"
+    copy = core.Net(forward)
     for op in copy.Proto().op:
         if op.type != "SpatialBN" or not frozen.issuperset(op.input[1:3]):
             _layers.to_training_mode(op, lambda wish: str(copy.NextBlob(wish)))
-    if frozen:
-        graph = Graph(copy.Proto(), keep=ends)
-        stop_needless_gradients(graph, set(map(str, model.params)), ends)
-        graph.write()
     model.net.AddExternalInput(*(blob for blob in read if blob not in stored), *stored)
     model.net.extend_ops(copy.Proto().op)
     model.net.AddExternalOutput(*ends)
+    declarations.copy(predict, model.Proto(), read)
+    declarations.record_roles(model.Proto(), dict.fromkeys(stored, STORED) | roles.to_record(read))
     return model
+
+
+def _refuse_doubts(names: list[str], init: caffe2_pb2.NetDef) -> None:
+    """To train a constant spoils a model, and so does leaving a weight untrained."""
+    weights = Graph(init)
+    if unclear := [name for name in names if (array := weights[name].array()) is None or not is_plainly_fixed(array)]:
+        shown = ", ".join(f'"{name}"' for name in unclear[:3]) + f" and {len(unclear) - 3} more" * (len(unclear) > 3)
+        raise BlobError(
+            f"nothing in the pair says whether to train {shown}",
+            f"Name constants in freeze=, and what you feed in inputs=. For parameters, first call"
+            f" {how_to_declare(unclear, 'parameters')}.",
+        )
 
 
 def _names(blobs: Blobs | None) -> list[str]:
@@ -88,6 +100,6 @@ def _require(names: Iterable[str], known: Collection[str], problem: str) -> None
 
 
 def _leading_to(net: caffe2_pb2.NetDef, ends: list[str]) -> _Operators:
-    ssa, versions = get_ssa(net)
-    _require(ends, versions, f'is not a blob of net "{net.name}"')
-    return [net.op[position] for position in get_op_ids_in_path(ssa, versions, [], ends)]
+    graph = Graph(net)
+    _require(ends, {*graph.final, *net.external_input}, f'is not a blob of net "{net.name}"')
+    return [node.op for node in graph.upstream(*map(graph.value, ends))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -11,7 +10,7 @@ from netbrew.ops import BlobError
 from netbrew.ops._families.fill.given import GIVEN_FILLS
 from netbrew.ops._families.int8.conversion import fill_for
 from netbrew.ops.kit import Array
-from netbrew.proto import argument_value, caffe2_pb2, data_type_of, make_argument, quantization_of
+from netbrew.proto import caffe2_pb2, data_type_of, make_argument, quantization_of
 from netbrew.proto.limits import check_size
 
 WAY_ROUND = "use predictor_exporter.save_to_db"
@@ -55,15 +54,6 @@ def fills(name: str, value: object) -> list[caffe2_pb2.OperatorDef]:
             return _double_fills(name, value)
         case kind:
             return [_given(GIVEN_FILLS[kind], name, value)]
-
-
-def is_placeholder(op: caffe2_pb2.OperatorDef) -> bool:
-    """Whether the operator looks like an exporter's stand-in for an input: a fill with one zero at most."""
-    if op.type not in ("ConstantFill", "GivenTensorFill") or op.input:
-        return False
-    if math.prod(size for arg in op.arg if arg.name == "shape" for size in arg.ints) > 1:
-        return False
-    return not any(np.any(argument_value(arg)) for arg in op.arg if arg.name in ("value", "values"))
 
 
 def _double_fills(name: str, value: Array) -> list[caffe2_pb2.OperatorDef]:

@@ -4,11 +4,14 @@ from functools import partial
 from typing import Any, Protocol
 
 from netbrew.net._runtime.given import as_net_def
+from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.core._blob import Blob, Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import _fills, _layers
+from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.proto import caffe2_pb2, quantized_type
-from netbrew.transforms._net_defs import free_inputs, results_of
+from netbrew.transforms import Roles
+from netbrew.transforms._net_defs import results_of
 
 __all__ = ["Export", "add_tensor"]
 
@@ -24,12 +27,11 @@ class _Blobs(Protocol):
 def Export(workspace: _Blobs, net: object, params: Blobs) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
     """An init net with the current values of `params`, and a copy of `net` that lists its inputs before them.
 
-    Whatever else the net reads is saved too if it has a value, such as batch-norm statistics. Only the first input is
-    never saved. `netbrew.net.pair.save` takes a training net, and is told the inputs.
+    Other weights that the net reads are saved too, such as batch-norm statistics and what an init net made. All the
+    rest are inputs, whose values are never saved. `netbrew.net.pair.save` takes a training net, and is told the inputs.
     """
     source = as_net_def(net)
     predict = clone(source, source.name or "predict", {})
-    read = free_inputs(predict.op)
     used = {*predict.external_output, *(name for op in predict.op for name in op.input)}
     for op in predict.op:
         # Caffe2 never writes the mask in test mode, and its Predictor then fails on it.
@@ -37,17 +39,20 @@ def Export(workspace: _Blobs, net: object, params: Blobs) -> tuple[caffe2_pb2.Ne
             del op.output[1:]
 
     listed = [name_of(blob) for blob in as_list(params)]
-    tags = _layers.parameter_tags(predict.op)
-    unlisted = [name for name in dict.fromkeys([*predict.external_input, *read]) if name in read and name not in listed]
-    inputs = [name for name in unlisted if name not in tags] or unlisted[:1]
-    parameters = list(dict.fromkeys([*listed, *(name for name in unlisted if name not in inputs)]))
-    valued = [name for name in inputs[1:] if workspace.HasBlob(name)]
-    unvalued = [name for name in inputs if name not in valued]
-    init = _fills.init_net(f"{predict.name}_init", parameters + valued, unvalued, partial(_fetch, workspace))
+    roles = roles_in_workspace(net, Workspace.current, listed)
+    unlisted = [name for name in roles if name in roles.uses.read and name not in listed]
+    # An init net may have made stand-ins for the inputs too, as benchmarks do.
+    inputs = [name for name in unlisted if roles[name] == "input" or _is_layer_data(name, roles)] or unlisted[:1]
+    parameters = list(dict.fromkeys([*listed, *declare_part(predict, roles, inputs)]))
+    init = _fills.init_net(f"{predict.name}_init", parameters, inputs, partial(_fetch, workspace))
 
     predict.external_input[:] = inputs + parameters
     predict.external_output[:] = results_of(predict)
     return init, predict
+
+
+def _is_layer_data(name: str, roles: Roles) -> bool:
+    return name in roles.assumed and name in roles.uses.layer_data
 
 
 def _fetch(workspace: _Blobs, name: str) -> Any:

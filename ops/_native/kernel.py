@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import struct
-import threading
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from numba.np.arrayobj import populate_array
 
 from netbrew.ops._errors import OperatorError
 from netbrew.ops._native import jit
+from netbrew.ops._native.locks import new_lock
 from netbrew.ops._native.words import I64, word_pointer
 from netbrew.ops._spec import Array, DType
 
@@ -55,7 +55,7 @@ class Kernel:
         self.fault = fault
         self._names = list(inspect.signature(function).parameters)
         self._entries: dict[tuple[DType, ...], Any] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         if (split is not None) != ("start" in self._names and "stop" in self._names):
             raise TypeError(f"kernel {self.name} needs both split= and the parameters start and stop, or neither")
         if split is not None and split not in self._names:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import NoReturn
 
 import numpy as np
 
@@ -35,6 +36,9 @@ class Memory:
         start = raw.ctypes.data
         self.address: int = aligned(start)
         self.bytes: Array = raw[self.address - start :][:nbytes]
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("kernels know this memory by its address, so it can't be copied or pickled")
 
     def array(self, shape: Shape, dtype: DType) -> Array:
         return np.ndarray(shape, dtype, self.bytes)

@@ -17,8 +17,8 @@ from netbrew.ops._native.words import WORD, call_entry, give_way, peek, poke, re
 
 # A step's header. Its work is cut into SPLIT parts for each of THREADS threads.
 ENTRY, WORK, THREADS, SPLIT, LENGTH, HEADER = range(6)
-# A request to walk: the rows, the board (or 0, to go alone), and what comes back after a failure.
-BEGIN, END, BOARD, STATUS, REPORT = range(5)
+# A request to walk: the rows, the board (or 0, to go alone), where to note the row reached, and a failure's details.
+BEGIN, END, BOARD, PROGRESS, STATUS, REPORT = range(6)
 REQUEST_WORDS = REPORT + 2
 # The board has a line for the offer, and then one for each part. Lines are far enough apart to share no cache line.
 LINE_WORDS = 16
@@ -103,6 +103,7 @@ def _walk(request: int) -> int:
             step += peek(step, LENGTH) * WORD
     if board:
         poke(board, ACTIVE, 0)
+    poke(peek(request, PROGRESS), 0, step)  # a signal may keep the caller from seeing the result
     return 0 if good else step
 
 

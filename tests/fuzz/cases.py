@@ -8,7 +8,7 @@ import random
 import warnings
 
 import numpy as np
-from fuzz import checks, files, guards, mutations, seeds, tools
+from fuzz import checks, files, guards, mutations, seeds, tools, training
 
 from netbrew import ops
 from netbrew.net._runtime import scope
@@ -42,7 +42,8 @@ KINDS = {
     "eager": (2, _operator, checks.check_eager),
     "gradient": (2, functools.partial(_operator, changes=mutations.OF_SHAPES), checks.check_gradient),
     "tools": (1, lambda rng, names: rng.choice([_small_net, _fused_net])(rng, names), tools.check_tools),
-    "file": (25, files.net_file, files.check_net_file),
+    "training": (1, training.training, training.check_training),
+    "file": (24, files.net_file, files.check_net_file),
     "minidb": (15, files.database, files.check_database),
 }
 _WHEEL = [kind for kind, (share, *_) in KINDS.items() for _ in range(share)]

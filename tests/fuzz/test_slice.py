@@ -12,6 +12,7 @@ from fuzz import cases, checks, seeds
 
 from netbrew import ops
 from netbrew.ops.kit import Kernel
+from netbrew.transforms import passes
 
 
 @pytest.fixture
@@ -43,6 +44,22 @@ def test_mutants_of_each_operator(name, bench, monkeypatch):
 def test_cases_of_the_other_kinds(kind, count, bench, monkeypatch):
     operators = ["Add", "Concat", "Conv", "FC", "Gather", "Relu", "Softmax", "Transpose"]
     assert "ran" in outcomes(bench, monkeypatch, kind, range(count), operators)
+
+
+@pytest.mark.parametrize("first", range(0, 60, 15))
+def test_training_nets_through_the_passes(first, bench):
+    assert {bench.run("training", number) for number in range(first, first + 15)} == {"ran"}
+
+
+def test_a_pass_that_changes_training_is_found(bench, monkeypatch):
+    def halve(graph):
+        for node in graph.find("ConvGradient"):
+            graph.replace(node.outputs[0], graph.after(node).Scale(node.outputs[0], scale=0.5))
+
+    monkeypatch.setattr(passes.recompute, "function", halve)
+    with pytest.raises(checks.Finding, match=r"is off by|changed the results"):
+        for number in range(15):
+            bench.run("training", number)
 
 
 def test_a_wrong_value_is_found(bench, monkeypatch):

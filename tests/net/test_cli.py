@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from netbrew.net import _cli, core
-from netbrew.proto import caffe2_pb2, load_net, save_net
+from netbrew.proto import caffe2_pb2, load_net, make_argument, save_net
 
 COMMAND = [sys.executable, "-c", "import sys; from netbrew.net._cli import main; sys.exit(main())"]
 W, B = np.float32([[1, -2, 3], [0.5, 0, -1]]), np.float32([0.25, -0.25])
@@ -244,7 +244,7 @@ def test_draw(netbrew):
         ("Checkpoint", ["w"], [], {"db": "written%d", "db_type": "minidb"}),
         ("Print", "w", [], {"to_file": 1}),
         ("Summarize", "w", [], {"to_file": 1.0}),
-        ("CreateDB", [], "db", {"db": "written", "db_type": "minidb", "mode": "new"}),
+        ("CreateDB", [], "db", {"db": "written", "db_type": "minidb", "arg": [make_argument("mode", "new")]}),
         ("If", "w", [], {"then_net": net(("Print", "w", [], {"to_file": 1}))}),
     ],
     ids=lambda writer: writer[0],

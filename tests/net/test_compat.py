@@ -6,6 +6,7 @@ from types import ModuleType
 import pytest
 
 from netbrew.net import compat
+from netbrew.ops import ArgumentWarning
 
 
 @pytest.fixture(autouse=True)
@@ -78,3 +79,12 @@ def test_another_caffe2_is_not_mixed_in():
     sys.modules["caffe2"] = ModuleType("caffe2")
     with pytest.raises(RuntimeError, match="before any import of caffe2"):
         compat.install()
+
+
+def test_a_caffe2_programs_unknown_arguments_are_ignored_as_they_were():
+    compat.install()
+    model = importlib.import_module("caffe2.python.model_helper").ModelHelper("typos")
+    with pytest.warns(ArgumentWarning, match='"strid"'):
+        model.MaxPool("x", "y", kernel=2, strid=2)
+    with pytest.warns(ArgumentWarning, match='"momentun"'):
+        importlib.import_module("caffe2.python.optimizer").SgdOptimizer(0.1, momentun=0.9)

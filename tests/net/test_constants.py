@@ -7,6 +7,7 @@ from samples import assert_same, calls, each_operator
 from netbrew import ops
 from netbrew.net import core, eager, workspace
 from netbrew.ops._machine import Call
+from netbrew.transforms import declare_roles
 
 X = np.arange(24, dtype=np.float32) - 5
 
@@ -108,7 +109,8 @@ def test_constants_give_way_where_every_new_length_would_need_a_whole_plan():
 
 
 def test_a_predictor_may_override_the_shape():
-    predictor = workspace.Predictor(filling([4, 6]), reshaping_net(2))
+    declare_roles(net := reshaping_net(2), constants=["shape"])
+    predictor = workspace.Predictor(filling([4, 6]), net)
     assert_shaped(*predictor.run({"x": X}), (4, 6))
     assert_shaped(*predictor.run({"x": X, "shape": np.array([12, 2])}), (12, 2))
     assert_shaped(*predictor.run({"x": X}), (12, 2))

@@ -11,10 +11,10 @@ import pytest
 from calls import assert_close as close
 from calls import holding
 
-from netbrew.net import brew, core, eager, optimizer, pair, workspace
+from netbrew.net import brew, core, eager, onnx, optimizer, pair, workspace
 from netbrew.net.eager import Tensor, ops
 from netbrew.net.model_helper import ModelHelper
-from netbrew.ops import BlobError, GradientError, ShapeError
+from netbrew.ops import BlobError, GradientError, NetError, ShapeError
 from netbrew.transforms import rewrite
 from netbrew.transforms.autodiff import add_gradients
 
@@ -142,7 +142,7 @@ def test_a_size_that_seldom_changes_is_still_worked_out_or_warned_of(size_of):
             found.add(expected := size_of(x))
             assert predictor.run([x])[0] == expected
     assert len(found) > 1
-    with pytest.warns(eager.TraceWarning, match="test_eager_trace.py"):
+    with pytest.raises((eager.TraceWarning, eager.TraceError), match=r"test_eager_trace\.py"):
         eager.trace(lambda x: x * int(size_of(x)), np.ones((8, 1), np.float32))
 
 
@@ -151,7 +151,7 @@ def test_a_size_that_seldom_changes_is_still_worked_out_or_warned_of(size_of):
 )
 def test_sizes_that_are_equal_by_chance_are_kept_apart(pick):
     examples = np.ones((2, 2), np.float32)
-    with pytest.warns(eager.TraceWarning):
+    with pytest.raises((eager.TraceWarning, eager.TraceError)):
         eager.trace(lambda x, y: x if len({each.shape[0] for each in pick(x, y)}) == 1 else y, *examples)
 
 
@@ -204,6 +204,17 @@ def test_an_example_that_is_no_batch():
         lambda x: float(x.max()),
         lambda x: x.detach().tolist(),
         lambda x: ops.UniformFill(shape=[1]).item(),
+    ],
+)
+def test_reading_a_value_into_python_is_refused_with_the_line(read):
+    with pytest.raises(eager.TraceError, match=f"test_eager_trace.py:{read.__code__.co_firstlineno}: "):
+        eager.trace(lambda x: (read(x), -x)[1], IMAGES)
+    read(Tensor(IMAGES))  # and only in a trace
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
         lambda x: len(x),
         lambda x: list(x),
         lambda x: range(x.shape[0]),
@@ -213,14 +224,35 @@ def test_an_example_that_is_no_batch():
         lambda x: ops.ConstantFill(shape=x.shape),
     ],
 )
-def test_reading_into_python_warns_with_the_line(read):
+def test_reading_the_batch_size_into_python_fixes_it(read):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        eager.trace(lambda x: (read(x), -x)[1], IMAGES)
+        predictor = workspace.Predictor(*eager.trace(lambda x: (read(x), -x)[1], IMAGES))
     assert {(each.category, each.filename, each.lineno) for each in caught} == {
         (eager.TraceWarning, __file__, read.__code__.co_firstlineno)
     }
-    read(Tensor(IMAGES))  # and only in a trace
+    close(predictor.run([IMAGES]), [-IMAGES])
+    with pytest.raises(ShapeError, match="would be wrong for"):
+        predictor.run([IMAGES[1:]])
+
+
+def test_a_trace_that_has_seen_its_other_sizes_takes_no_others(tmp_path):
+    short, long = np.ones((2, 3), np.float32), np.ones((2, 9), np.float32)
+    assert workspace.Predictor(*eager.trace(lambda x: x.sum(1), short)).run([long])[0].tolist() == [9, 9]
+    nets = eager.trace(lambda x: x.sum(1) / x.shape[1], short, outputs="y")
+    pair.save(tmp_path, nets, "x", "y")
+    trainable = pair.to_trainable(*pair.load(tmp_path))
+    workspace.FeedBlob("x", long)
+    for use in (
+        lambda: workspace.Predictor(*nets).run([long]),
+        lambda: eager.NetModule(*nets)(long),
+        lambda: workspace.RunNetOnce(trainable.net),
+        lambda: onnx.export_model(*nets, {"x": long}),
+        lambda: onnx.export_model(*nets, {"x": short}, free_axes={"x": [0, 1]}),
+    ):
+        with pytest.raises(NetError, match="was made for"):
+            use()
+    assert workspace.Predictor(*nets).run([short[:1]])[0].tolist() == [1]
 
 
 def test_stopped_gradients_stay_stopped():
@@ -263,7 +295,7 @@ def test_state_is_carried_by_the_net_and_not_changed_by_the_trace():
         close(predictor.run([x]), [each.numpy() for each in module(Tensor(x))])
 
     module.forward = lambda x: setattr(module, "total", module.total + x) or module.total
-    with pytest.warns(eager.TraceWarning, match='replaced its "total"'):
+    with pytest.raises(eager.TraceError, match='replaced its "total"'):
         eager.trace(module, [1.0])
 
 

@@ -20,10 +20,12 @@ import numpy as np
 from netbrew.net import core, pair, workspace
 from netbrew.net.predictor import predictor_exporter
 from netbrew.proto import save_net
+from netbrew.transforms import declare_roles
 
 def save(kind, size):
     net = core.Net("saved")
     net.Mul(["x", "w"], "y")
+    declare_roles(net, parameters="w")
     workspace.FeedBlob("x", np.ones(1, np.float32))
     workspace.FeedBlob("w", np.arange(size, dtype=np.float32))
     if kind == "pair":

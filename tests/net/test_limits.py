@@ -169,7 +169,7 @@ def test_a_pair_over_the_limit_names_the_way_round_and_writes_nothing(tmp_path, 
     monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     workspace.FeedBlob("w", ones(300))
     with pytest.raises(FormatError, match=r'"w".*2 GB.*save_to_db'):
-        pair.save(tmp_path / "model", NetDef(op=[op("Mul", ["x", "w"], ["y"])]), ["x"], ["y"])
+        pair.save(tmp_path / "model", NetDef(op=[op("PRelu", ["x", "w"], ["y"])]), ["x"], ["y"])
     assert not list(tmp_path.iterdir())
 
 

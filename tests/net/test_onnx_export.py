@@ -19,7 +19,7 @@ from netbrew.net.onnx._export.rules import RULES, Rule
 from netbrew.net.predictor._fills import fills
 from netbrew.proto import load_net, quantize, quantized_type, save_net
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms import Graph, VerificationError
+from netbrew.transforms import Graph, VerificationError, declare_roles
 
 op = core.CreateOperator
 
@@ -58,7 +58,7 @@ def problems(*arguments, **keywords):
 def classifier(order="NCHW"):
     w = normal(4, 3, 3, 3)
     init = filled(w=w, b=normal(4), gain=normal(4, seed=1), fc_w=normal(5, 4), fc_b=normal(5))
-    return init, net(
+    predict = net(
         op("Conv", ["data", "w", "b"], "h", kernel=3, order=order),
         op("Relu", "h", "h"),
         op("MaxPool", "h", "pool", kernel=3, stride=2, legacy_pad=3, order=order),
@@ -71,6 +71,8 @@ def classifier(order="NCHW"):
         op("FC", ["h", "fc_w", "fc_b"], "scores"),
         op("Softmax", "scores", "scores"),
     )
+    declare_roles(predict, parameters=["gain"])
+    return init, predict
 
 
 def test_only_the_batch_is_free_by_default():
@@ -130,10 +132,12 @@ def test_the_init_net_may_hold_the_inputs_place(shape, declared):
     agree(model, init, predict, data=normal(1, 3, 8, 9))
 
 
-def test_zeros_that_stay_constant_are_pointed_out():
+def test_zeros_that_may_be_a_placeholder_are_asked_about():
     init, predict = net(op("ConstantFill", [], "z", shape=[1, 2])), net(op("Add", ["x", "z"], "y"))
-    with pytest.warns(UserWarning, match='"z" is not among the inputs'):
-        assert list(shapes(export_model(init, predict, {"x": (1, 2)}).graph.input)) == ["x"]
+    with pytest.raises(ConversionError, match='nothing says whether "z" is an input or a weight'):
+        export_model(init, predict, {"x": (1, 2)})
+    declare_roles(predict, constants=["z"])
+    assert list(shapes(export_model(init, predict, {"x": (1, 2)}).graph.input)) == ["x"]
 
 
 def test_the_init_net_is_evaluated_and_random_weights_repeat():
@@ -264,7 +268,7 @@ def test_every_problem_is_listed_with_its_place():
         ([op("MaxPool", "x", "h", kernel=2), op("Transpose", "h", "y", axes=[1, 0])], None, "each of the 4"),
         ([op("Tanh", "x", "y")], None, 'the rank of the input "x" is unknown'),
         ([op("Add", ["b", "x"], "b"), op("Relu", "b", "y")], {"x": (2,)}, "keeps it between runs"),
-        ([op("Relu", "b", "y")], None, "name its inputs"),
+        ([op("Relu", "b", "y")], None, "name all the inputs"),
         ([op("Relu", "x", "other")], {"x": (2,)}, 'nothing fills "y"'),
         ([op("If", "x", [], then_net=net(op("Relu", "b", "y")))], {"x": np.array(True)}, 'nothing fills "y"'),
     ],

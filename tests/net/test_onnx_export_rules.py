@@ -15,6 +15,7 @@ from netbrew.ops.kit import Refused, Sample
 from netbrew.ops.reference import families
 from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms import declare_roles
 
 # How the inputs after the first arrive, and which axes of the fed ones are free.
 MODES = "weights", "fixed", "free"
@@ -101,7 +102,8 @@ def exported(op, arrays, mode):
         for name, x in inputs.items()
     }
     free = {name: range(array.ndim * is_free[name]) for name, array in inputs.items()}
-    return export_model(init, NetDef(op=[op], external_output=op.output), inputs, free_axes=free), inputs
+    declare_roles(net := NetDef(op=[op], external_output=op.output), constants=named.keys() - inputs.keys())
+    return export_model(init, net, inputs, free_axes=free), inputs
 
 
 def run(model, inputs):

@@ -1,6 +1,5 @@
 """Every test fits a table of weights to a target, through all of its rows (dense) or a few (sparse)."""
 
-import warnings
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,6 @@ from netbrew.net import brew, core, data_parallel_model, optimizer, workspace
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.gradient_clipping import GradientClipping
 from netbrew.net.modeling.initializers import ExternalInitializer, Initializer, PseudoFP16Initializer
-from netbrew.net.optimizer import _rule
 
 START = np.random.default_rng(0).standard_normal((5, 3), np.float32)
 GIVEN = Initializer("GivenTensorFill", values=START.ravel())
@@ -328,15 +326,17 @@ def test_models_in_different_name_scopes_count_their_own_steps():
 # Mistakes
 
 
-def test_a_misspelt_keyword_warns_once_at_the_users_line():
-    _rule._warned.clear()
-    with pytest.warns(ops.ArgumentWarning, match='"momentun".*Did you mean "momentum"') as seen:
-        optimizer.build_sgd(table_model(), 0.1, momentun=0.9)
-    assert [warning.filename for warning in seen] == [__file__]
-    with warnings.catch_warnings(action="error"):
-        optimizer.build_sgd(table_model(), 0.1, momentun=0.9)
-    with pytest.warns(ops.ArgumentWarning, match="add_weight_decay"):
-        optimizer.build_sgd(table_model(), 0.1, weight_decay=0.1)
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"momentun": 0.9}, '(?s)"momentun".*Did you mean "momentum"'),
+        ({"weight_decay": 0.1}, "add_weight_decay"),
+        ({"stepsize": 10, "gamma": 0.5}, 'has gamma with the policy "fixed", which has no use for it'),
+    ],
+)
+def test_a_keyword_that_would_have_no_effect_is_refused(options, says):
+    with pytest.raises(ops.OperatorError, match=says):
+        optimizer.build_sgd(table_model(), 0.1, **options)
 
 
 @pytest.mark.parametrize(

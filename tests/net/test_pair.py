@@ -7,6 +7,7 @@ from netbrew import ops
 from netbrew.net import brew, core, eager, optimizer, pair, workspace
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.predictor import mobile_exporter
+from netbrew.transforms import declare_roles
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(16, 2, 4, 4)).astype(np.float32)
@@ -110,7 +111,7 @@ def test_an_exported_net_may_end_in_place_with_a_mask():
     net = core.Net("in_place")
     net.Dropout(net.Relu(net.Sub(["x", "mean"], "y"), "y"), ["y", "mask"], is_test=1)
     workspace.FeedBlob("mean", np.float32([1, 2]))
-    init, predict = mobile_exporter.Export(workspace, net, [])
+    init, predict = mobile_exporter.Export(workspace, net, ["mean"])
     workspace.ResetWorkspace()
     assert list(predict.op[-1].output) == list(predict.external_output) == ["y"]
     assert workspace.Predictor(init, predict).run([np.float32([0, 5])])[0].tolist() == [0, 3]
@@ -121,6 +122,7 @@ def save_constant(folder, value):
     net = core.Net("constant")
     net.Copy("x", "y")
     net.Copy("kept", "copy")
+    declare_roles(net, constants=["kept"])
     pair.save(folder, net, ["x"], ["y", "copy"])
 
 
@@ -247,4 +249,5 @@ def test_placeholders_of_other_exporters_are_not_parameters():
     init.GivenTensorInt64Fill([], "shape", shape=[1], values=[-1])
     predict.Reshape([predict.Add([predict.FC(["x", "w", "b"]), "offset"]), "shape"], ["y", "old"])
     assert names(pair.to_trainable(init, predict).GetAllParams()) == ["b", "w"]
+    declare_roles(predict, parameters="offset")
     assert names(pair.to_trainable(init, predict, inputs="x").GetAllParams()) == ["b", "offset", "w"]

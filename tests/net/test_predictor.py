@@ -80,3 +80,73 @@ def test_mistakes():
     with pytest.raises(ops.BlobError, match="swapped"):
         workspace.Predictor(predict, init)
     assert predictor.run([X])[0].shape == (2, 2)
+
+
+def two_inputs(b_fill):
+    """y = (a + b) * w, with nothing declared."""
+    init, predict = core.Net("init"), core.Net("two")
+    init.GivenTensorFill([], "w", shape=[2], values=[1, 1])
+    init.GivenTensorFill([], "a", shape=[0], values=[])
+    init.GivenTensorFill([], "b", shape=[len(b_fill)], values=b_fill)
+    predict.Mul([predict.Add(["a", "b"]), "w"], "y")
+    return workspace.Predictor(init, predict)
+
+
+@pytest.mark.parametrize("b_fill", [[], [0.0, 0.0], [5.0, 6.0]], ids=["empty", "zeros", "example"])
+def test_no_caller_gets_the_last_ones_input(b_fill):
+    predictor = two_inputs(b_fill)
+    assert predictor.run({"a": X[0], "b": X[1]})[0].tolist() == [4, 2]
+    with pytest.raises(ops.BlobError, match='needs a value for "b"'):
+        predictor.run({"a": X[0]})
+
+
+def test_an_input_is_not_taken_from_the_current_workspace():
+    workspace.FeedBlob("x", X)
+    with pytest.raises(ops.BlobError, match='needs a value for "x"'):
+        workspace.Predictor(*nets()).run([])
+
+
+def test_a_branch_that_is_not_taken_leaves_nothing_of_the_last_caller():
+    branch, predict = core.Net("branch"), core.Net("predict")
+    branch.Copy("x", "y")
+    predict.AddExternalOutput(predict.If(["flag", "x"], "y", then_net=branch.Proto()))
+    predictor = workspace.Predictor(b"", predict)
+    assert predictor.run([np.array(True), X])[0].tolist() == X.tolist()
+    with pytest.raises(ops.BlobError, match='"y"'):
+        predictor.run([np.array(False), X])
+
+
+@pytest.mark.parametrize(
+    "refused", [{"x": X, "typo": X}, {}, {"x": X.astype(complex)}, {"x": np.ones((2, 3), np.float32)}]
+)
+def test_a_refused_call_changes_no_weight(refused):
+    predictor = workspace.Predictor(*nets())
+    predictor.run({"x": X, "b": np.float32([1, 1])})
+    with pytest.raises(ops.NetError):
+        predictor.run({"w": -X, "b": np.float32([9, 9]), **refused})
+    assert predictor.run([X])[0].tolist() == [[2, 0], [4, 9]]
+
+
+def counting():
+    init, predict = core.Net("init"), core.Net("counting")
+    init.ConstantFill([], "total", shape=[1])
+    predict.Add(["x", "total"], "total")
+    predict.AddExternalOutput(predict.Gather(["total", "index"], "y"))
+    return workspace.Predictor(init, predict)
+
+
+def test_a_call_that_fails_halfway_leaves_the_state():
+    predictor, one = counting(), np.float32([1])
+    assert predictor.run({"x": one, "index": [0]})[0] == 1
+    with pytest.raises(ops.DataError):
+        predictor.run({"x": one, "index": [5]})
+    assert predictor.run({"x": one, "index": [0]})[0] == 2
+    assert predictor.run({"x": one, "index": [0], "total": 10 * one})[0] == 11
+    assert predictor.run({"x": one, "index": [0]})[0] == 12
+
+
+def test_no_update_of_the_state_is_lost_between_threads():
+    predictor = counting()
+    with ThreadPoolExecutor(4) as threads:
+        totals = threads.map(lambda _: predictor.run({"x": np.float32([1]), "index": [0]})[0].item(), range(400))
+    assert sorted(totals) == list(range(1, 401))

@@ -134,10 +134,21 @@ def test_samples_of_several_lengths_are_checked_against_the_module():
     np.testing.assert_allclose(quantized(long[:3]).numpy(), head(table(long[:3]).mean(1)).numpy(), atol=0.05)
 
 
-def test_another_rank_than_the_samples_had_gets_a_warning():
+def test_another_rank_than_the_samples_had_is_refused():
     quantized = eager.quantize(eager.Linear(4, 3), np.random.default_rng(0).random((8, 4), np.float32))
-    with pytest.warns(eager.TraceWarning, match='"x" has 3 axes'):
+    with pytest.raises(ops.ShapeError, match=r'"x" of shape \(any, any\)'):
         quantized(np.ones((2, 1, 4), np.float32))
+
+
+def test_a_module_that_reads_its_sizes_takes_only_those_of_the_samples():
+    layer, rng = eager.Linear(4, 4), np.random.default_rng(0)
+    short, medium, long = (rng.random((8, length, 4), np.float32) for length in (3, 5, 9))
+    quantized = eager.quantize(lambda x: layer(x)[:, : min(x.shape[1], 2)].sum(1), [short, medium])
+    assert quantized(medium[:2]).shape == (2, 4)
+    with pytest.raises(ops.ShapeError, match="among the samples"):
+        quantized(long)
+    with pytest.raises(ops.ShapeError, match=r"\(any, 3, 4\)"):
+        workspace.Predictor(*eager.trace(quantized, short)).run([long])
 
 
 @pytest.mark.parametrize("pack", [lambda y: (y,), lambda y: [y, -y], lambda y: {"scores": y}])

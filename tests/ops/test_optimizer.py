@@ -61,8 +61,8 @@ def test_composite_policy_starts_at_zero_and_stays_with_its_last_part():
     assert found == [0, -0.5, -1, -2, -1, -0.5, -0.25]
 
 
-def test_a_misspelt_argument_of_a_sub_policy_warns():
-    with pytest.warns(ops.ArgumentWarning, match="sub_policy_0_gama.*sub_policy_N_gamma"):
+def test_a_misspelt_argument_of_a_sub_policy_is_refused():
+    with pytest.raises(ops.OperatorError, match=r"(?s)sub_policy_0_gama.*sub_policy_N_gamma"):
         rates(1, policy="composite", sub_policy_num_iters=[1], sub_policy_0_policy="fixed", sub_policy_0_gama=1)
 
 

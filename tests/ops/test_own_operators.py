@@ -64,14 +64,13 @@ def Same(X: Spec):
 @pytest.mark.parametrize(
     "options", [{"types": {"x": FLOATS}}, {"inplace": {"y": "X"}}, {"inplace": {"Y": "x"}}, {"constants": "X"}], ids=str
 )
-def test_a_misspelt_name_in_an_option_gets_a_warning_at_the_definition(options):
-    with pytest.warns(ops.ArgumentWarning, match=f"Same: {next(iter(options))} names ., which is not") as caught:
+def test_a_misspelt_name_in_an_option_is_refused_at_the_definition(options):
+    with pytest.raises(ops.OperatorError, match=f"Same: {next(iter(options))} names ., which is not"):
         operator(**options)(Same)
-    assert caught[0].filename == __file__
 
 
-def test_an_argument_that_is_written_like_an_input_gets_a_warning():
-    with pytest.warns(ops.ArgumentWarning, match="alpha is an input"):
+def test_an_argument_that_is_written_like_an_input_is_refused():
+    with pytest.raises(ops.OperatorError, match="alpha is an input"):
         operator("Leaky")(lambda X, alpha=0.1: X.like())
 
 

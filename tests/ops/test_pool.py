@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netbrew import ops
-from netbrew.net import core
+from netbrew.net import core, eager
 from netbrew.net.workspace import Workspace
 from netbrew.ops._families.conv.window import Window
+from netbrew.proto import make_argument
+from netbrew.transforms import graph_pass
 from netbrew.transforms.autodiff import add_gradients
 
 
@@ -69,9 +71,29 @@ def test_bad_arguments_are_refused(arguments, says):
         run("MaxPool", np.ones((1, 1, 4, 4)), **arguments)
 
 
-def test_half_a_setting_is_ignored_with_a_warning():
-    with pytest.warns(ops.ArgumentWarning, match="stride_h without stride_w"):
-        assert run("MaxPool", np.ones((1, 1, 4, 4)), kernel=2, stride_h=2).shape == (1, 1, 3, 3)
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        ({"stride_h": 2}, "stride_h without stride_w"),
+        ({"strid": 2}, 'no argument "strid"'),
+        ({"strides": [1, 1], "stride": 2}, "stride besides strides"),
+    ],
+)
+def test_an_argument_with_no_effect_is_refused_in_new_code_and_ignored_in_a_file(arguments, says):
+    image = np.ones((1, 1, 4, 4), np.float32)
+    for new_code in (
+        lambda: run("MaxPool", image, kernel=2, **arguments),
+        lambda: eager.ops.MaxPool(image, kernel=2, **arguments),
+        lambda: graph_pass(lambda g: g.at_end().MaxPool(g["x"], kernel=2, **arguments)).apply(
+            core.Net("n").Relu("x").Net()
+        ),
+    ):
+        with pytest.raises(ops.OperatorError, match=says):
+            new_code()
+    loaded = core.CreateOperator("MaxPool", "x", "y", kernel=2)
+    loaded.arg.extend(make_argument(*item) for item in arguments.items())
+    with pytest.warns(ops.ArgumentWarning, match=says):
+        assert ops.evaluate(loaded, [image])[0].shape == (1, 1, 3, 3)
 
 
 def test_an_image_with_no_pixels_is_refused():

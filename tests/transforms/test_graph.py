@@ -242,6 +242,8 @@ def test_what_is_constant():
     net.FC(["data", "weight", "bias"], "h")
     net.Sum(["h", "second_input", "trained", "random", net.Sqr("weight", "square"), "fed"], "trained")
     graph = Graph(net.Proto(), init_net=init.Proto())
+    assert {name for name, value in graph.inputs.items() if value.is_constant} == {"bias", "weight"}
+    graph = Graph(net.Proto(), {"data": (1, 2)}, init_net=init.Proto())
     assert {name for name, value in graph.inputs.items() if value.is_constant} == {"bias", "weight", "random"}
     assert graph["square"].array().tolist() == [4, 16]
     assert graph["random"].array() is None and graph["trained"].array() is None

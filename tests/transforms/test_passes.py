@@ -33,7 +33,7 @@ class Pair:
     def apply(self, transform, x, **options):
         """Apply it, and check that "y" stays the same."""
         expected = self.run(x)
-        report = transform.apply(self.net, init_net=self.init, **options)
+        report = transform.apply(self.net, **{"shapes": {"x": x.shape}, "init_net": self.init, **options})
         np.testing.assert_allclose(self.run(x), expected, atol=1e-5 * np.abs(expected).max())
         return report
 

@@ -28,7 +28,8 @@ def lines(net):
 def test_no_inputs_placeholder_is_folded(placeholders):
     init = NetDef(op=[op("GivenTensorFill", [], "table", shape=[3, 2], values=TABLE), *placeholders])
     net = NetDef(op=[op("Sqr", "table", "t"), op("Gather", ["t", "ids"], "rows"), op("Add", ["t", "x"], "y")])
-    assert passes.fold_constants.apply(net, init_net=init).applied == 1
+    assert 'nothing says whether "table" is an input' in str(passes.fold_constants.apply(net, init_net=init))
+    assert passes.fold_constants.apply(net, {"ids": (2,)}, init_net=init).applied == 1
     blobs = interpret(net, interpret(init, {}) | {"ids": np.int32([2, 1]), "x": TABLE})
     np.testing.assert_array_equal(blobs["rows"], TABLE[[2, 1]] ** 2)
     np.testing.assert_array_equal(blobs["y"], TABLE**2 + TABLE)

@@ -8,7 +8,7 @@ import pytest
 from random_nets import NAMES, interpret, random_net
 
 from netbrew.net import core, memonger, workspace
-from netbrew.transforms import Graph, Pipeline, passes
+from netbrew.transforms import Graph, Pipeline, declare_roles, passes
 from netbrew.transforms.autodiff import add_gradients
 
 SEEDS = range(4)
@@ -97,6 +97,7 @@ def baited_net(seed):
         operators[rng.choice(places)][:0] = bait
     net_def = core.Net("baited").Proto()
     net_def.op.extend(op for group in operators for op in group)
+    declare_roles(net_def, constants=[name for name in Graph(net_def).inputs if name not in feeds])
     return net_def, init.Proto(), feeds
 
 

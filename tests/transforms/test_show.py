@@ -113,7 +113,7 @@ def test_flops(operator, a, b, products):
 def test_an_exporters_stand_in_is_an_input():
     init = net(op("ConstantFill", "", "x", shape=[1]), op("ConstantFill", "", "shift", shape=[1]))
     summary = show.summary(net(op("Add", "x shift", "y", broadcast=1)), init_net=init)
-    assert summary.unknown_inputs == ["x"] and list(summary.parameters) == ["shift"]
+    assert summary.unknown_inputs == ["x", "shift"] and not summary.parameters
     assert show.summary(net(op("Add", "x shift", "y")), init_net=init).unknown_inputs == ["x", "shift"]
 
 

@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 
-from netbrew.net import brew, core
+from netbrew.net import brew, core, workspace
+from netbrew.net.core import CreateOperator as op
 from netbrew.net.model_helper import ModelHelper
-from netbrew.transforms import Pipeline, VerificationError, graph_pass, rewrite
+from netbrew.ops import Spec
+from netbrew.ops._fusion import chain
+from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms import Pipeline, VerificationError, graph_pass, passes, rewrite
 
 right = rewrite(lambda op, x: op.Sqr(x), name="right")(lambda op, x: op.Mul(x, x))
 wrong = rewrite(lambda op, x: op.Relu(x), name="wrong")(lambda op, x: op.Abs(x))
@@ -147,3 +151,112 @@ def test_a_net_that_cannot_run_is_not_called_verified(net):
     net.MatMul(["y", "y"], "z")
     with pytest.raises(VerificationError, match="fails as it is: MatMul"):
         right.apply(net, X, verify=True)
+
+
+def with_branches(then_ops, else_ops):
+    then_net, else_net = (NetDef(op=[op(*each) for each in operators]) for operators in (then_ops, else_ops))
+    return NetDef(name="n", op=[op("If", "flag", "y", then_net=then_net, else_net=else_net)])
+
+
+@pytest.mark.parametrize("sides", [1, -1], ids=["then", "else"])
+def test_both_branches_are_run(sides):
+    net = with_branches(*[[("Relu", "x", "y")], [("Sqr", "x", "y")]][::sides])
+    shapes = X | {"flag": Spec((), bool)}
+    with pytest.raises(VerificationError, match="changed the results"):
+        wrong.apply(net, shapes, verify=True)
+    assert right.apply(net, shapes, verify=True).verified == ["y"]
+
+
+def test_a_branch_that_never_runs_is_not_called_verified():
+    net = with_branches([("Sin", "x", "y")], [("Relu", "x", "y")])
+    with pytest.raises(VerificationError, match=r"can't be verified: the else_net of op 0 \(If\) never ran"):
+        wrong.apply(net, X, inputs={"flag": np.array(True)})
+    net.op.extend([op("Relu", "square", "z")])
+    net.op.insert(1, op("Sqr", "x", "square"))
+    report = wrong.apply(net, X, inputs={"flag": np.array(True)})
+    assert (report.verified, report.unverified) == (["z"], ["y", "the else_net of op 0 (If)"])
+
+
+def test_a_rule_that_makes_a_loop_endless_does_not_hang(monkeypatch):
+    monkeypatch.setattr("netbrew.net._runtime.sandbox._Budget.left", 50)
+    condition, body = NetDef(op=[op("LT", ["i", "n"], "go")]), NetDef(op=[op("Add", ["i", "one"], "i")])
+    fills = [op("ConstantFill", [], name, shape=[1], value=value) for name, value in {"i": 0, "one": 1, "n": 3}.items()]
+    net = NetDef(op=[*fills, op("LT", ["i", "n"], "go"), op("While", "go", "i", cond_net=condition, loop_net=body)])
+    with pytest.raises(VerificationError, match="loops don't end"):
+        rewrite(lambda op, a, b: op.Add(a, b))(lambda op, a, b: op.Mul(a, b)).apply(net, keep=["i"], verify=True)
+
+
+def baking(name):
+    """A wrong pass, which takes the init net's value of a blob for granted."""
+
+    @graph_pass
+    def bake(graph):
+        graph.replace(graph.inputs[name], graph.before(graph.nodes[0]).constant(graph.init_graph[name].array()))
+
+    return bake
+
+
+@pytest.mark.parametrize("given", [None, {"item": np.float32([1, 2, 3, 4])}])
+def test_an_input_that_is_folded_away_is_caught(given):
+    init = NetDef(op=[op("GivenTensorFill", [], "item", shape=[4], values=[1, 2, 3, 4])])
+    with pytest.raises(VerificationError, match="changed the results"):
+        baking("item").apply(NetDef(op=[op("Sin", "item", "y")]), init_net=init, verify=True, inputs=given)
+
+
+def test_state_and_frozen_statistics_are_varied_too():
+    model = ModelHelper("normal")
+    model.Add([brew.spatial_bn(model, "x", "bn", 6, is_test=True), "total"], "total")
+    model.param_init_net.ConstantFill([], "total", shape=[4, 6])
+    for name in "bn_rm", "bn_riv", "total":
+        with pytest.raises(VerificationError, match="changed the results"):
+            baking(name).apply(model, X, verify=True)
+
+
+def test_a_rule_that_is_wrong_only_for_large_values_is_caught():
+    net = NetDef(op=[op("Clip", "x", "y", min=0.0, max=6.0)])
+    with pytest.raises(VerificationError, match="changed the results"):
+        rewrite(lambda op, x: op.Clip(x, min=0.0, max=6.0))(lambda op, x: op.Relu(x)).apply(net, X, verify=True)
+
+
+def test_what_goes_into_an_operator_that_is_not_run_is_compared():
+    net = NetDef(op=[op("Relu", "x", "h"), op("Print", "h", []), op("Sin", "x", "y")])
+    with pytest.raises(VerificationError, match='"input 0 of Print number 1" differs'):
+        wrong.apply(net, X, verify=True)
+
+
+@pytest.mark.parametrize(
+    ("edit", "says"),
+    [
+        (lambda net: net.op.reverse(), "order of the inputs"),
+        (lambda net: net.external_output.extend(["b", "a"]), r"outputs from \['a', 'b'\] to \['b', 'a'\]"),
+        (lambda net: net.external_output.extend(["b"]), "changed the outputs"),
+    ],
+)
+def test_a_changed_order_of_inputs_or_outputs_is_caught(edit, says):
+    with pytest.raises(VerificationError, match=says):
+        Pipeline([edit]).apply(NetDef(op=[op("Sin", "x", "a"), op("Cos", "z", "b")]), X | {"z": (2,)}, verify=True)
+
+
+def test_the_kit_keeps_the_order_of_undeclared_inputs_and_outputs():
+    @graph_pass
+    def postpone(graph):
+        graph.replace(first := graph.nodes[0], graph.at_end().like(first))
+
+    for step in postpone, passes.find_nans:
+        net = NetDef(op=[op("Sin", "x", "a"), op("Cos", "z", "b")])
+        assert sorted(step.apply(net, X | {"z": (2,)}, verify=True).verified) == ["a", "b"]
+        results = workspace.Predictor(b"", net).run([np.float32([0]), np.float32([0, 0])])
+        assert [each.tolist() for each in results] == [[0], [1, 1]]
+
+
+def test_the_nets_are_run_fused(monkeypatch):
+    net = NetDef(op=[op("FC", ["x", "w", "b"], "h"), op("Sqr", "h", "s"), op("Relu", "h", "y")], external_output=["y"])
+    monkeypatch.setitem(chain._FOLLOWERS, "Relu", (2, lambda steps, finish: finish))
+    with pytest.raises(VerificationError, match="changed the results"):
+        passes.remove_dead_code.apply(NetDef(op=net.op), X | {"w": (3, 6), "b": (3,)}, keep=["y"], verify=True)
+
+
+def test_a_step_that_is_not_checked_is_listed(net):
+    meant = rewrite(lambda op, x: op.Sin(x), name="meant", preserves=False)(lambda op, x: op.Tanh(x))
+    report = Pipeline([meant, right]).apply(net, X, verify=True)
+    assert report.unverified == ["the rule meant (it is meant to change the results)"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netbrew.transforms import Builder, Graph, Node, Skip, UnknownShape, Value, graph_pass
-from netbrew.transforms.passes._weights import tidy_weights
+from netbrew.transforms.passes._weights import question_about, tidy_weights
 
 _LAYERS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "FC")
 # The operators that are `y * factor + shift`, each with the positions of the inputs that only shift.
@@ -50,7 +50,8 @@ def _obstacle(layer: Node, node: Node) -> str | None:
     if node.inputs.count(y) > 1 or (y is not node.inputs[0] and node.type not in ("Add", "Sub", "Mul")):
         return f"it isn't linear in {y}"
     weights = (value for value in (*layer.inputs[1:], *node.inputs) if value is not y)
-    return next((f"{value} isn't a constant of the init net" for value in weights if not value.is_constant), None)
+    variables = (value for value in weights if not value.is_constant)
+    return next((question_about(value) or f"{value} isn't a constant of the init net" for value in variables), None)
 
 
 def _fold(graph: Graph, layer: Node, node: Node) -> str | None:
@@ -71,6 +72,9 @@ def _fold(graph: Graph, layer: Node, node: Node) -> str | None:
     ]
     inputs[inputs.index(y)] = init.constant(np.ones(channels.pixel, w.dtype))
     (factor,) = init.like(node, inputs)
+    if not all(array is None or np.isfinite(array).all() for array in (factor.array(), shifted.array())):
+        op.undo()
+        return "it isn't finite, and infinities of both signs would add up to NaN"
     groups, _, per_group, _ = channels.in_weights
     scaled = init.Mul(_reshaped(init, w, channels.in_weights), _reshaped(init, factor, (groups, 1, per_group, 1)))
     weights = _reshaped(init, scaled, w.shape, f"{name}_w"), _reshaped(init, shifted, (-1,), f"{name}_b")

@@ -9,7 +9,7 @@ from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.transforms import Graph, TransformError, Value, graph_pass
 from netbrew.transforms._graph import UNREAD
-from netbrew.transforms._subject import names_of
+from netbrew.transforms._net_defs import names_of
 from netbrew.transforms._values import parts_of
 
 _MODES = {"SpatialBN": 5, "Dropout": 1}  # how many inputs each has at test time

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from netbrew.transforms import Graph, Value, graph_pass
-from netbrew.transforms._subject import names_of
+from netbrew.transforms._net_defs import names_of
 
 
 @graph_pass

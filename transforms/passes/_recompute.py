@@ -10,7 +10,7 @@ from typing import Any
 
 from netbrew.ops._machine import did_you_mean
 from netbrew.transforms import Graph, Node, Skip, TransformError, Value, graph_pass, liveness
-from netbrew.transforms._subject import names_of
+from netbrew.transforms._net_defs import names_of
 
 
 @graph_pass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from netbrew.proto import make_argument
 from netbrew.transforms import Graph, Node, Skip, graph_pass
-from netbrew.transforms.passes._weights import tidy_weights
+from netbrew.transforms.passes._weights import question_about, tidy_weights
 
 
 @graph_pass
@@ -53,4 +53,5 @@ def fold_constants(graph: Graph) -> int | Skip:
             if node.is_pure and not is_needed_copy and all(value.is_constant for value in node.inputs):
                 graph.replace(node, graph.before(node).init.like(node))
                 count += 1
-    return count
+    question = next(filter(None, map(question_about, graph.inputs.values())), None)
+    return Skip(question) if question and not count else count

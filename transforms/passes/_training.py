@@ -10,14 +10,14 @@ from typing import Any, Literal
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.transforms import Builder, GradientSlice, Graph, TransformError, Value, graph_pass
-from netbrew.transforms._subject import names_of
+from netbrew.transforms._net_defs import names_of
 
 _DEVICE = re.compile(r"^[cg]pu_\d+/")
 
 
 def _gradients(graph: Graph) -> dict[str, Value | GradientSlice]:
     """A model knows its gradients. In a bare net they go by their names, and the data's is left out if that shows."""
-    if graph.parameters:
+    if graph.parameters or graph.frozen:
         return graph.gradients
     named = [name for name in graph.inputs if f"{name}_grad" in graph]
     updated = set(graph.state)
@@ -27,7 +27,8 @@ def _gradients(graph: Graph) -> dict[str, Value | GradientSlice]:
 @graph_pass(preserves=False)
 def freeze(graph: Graph, names: Iterable[Any]) -> int:
     """Stop training the layers or parameters with these names or globs, and drop the work that only they needed."""
-    frozen = parameters_named(graph, names_of(names), graph.parameters or _gradients(graph))
+    known = graph.parameters | graph.frozen or _gradients(graph)
+    frozen = parameters_named(graph, names_of(names), known) - graph.frozen
     if graph.parameters:  # the gradients of a model's data would keep the whole backward pass alive
         needed = {*graph.outputs, *graph.state}
         graph.release(*(v for node in graph if node.is_gradient for v in node.outputs if v.name not in needed))
@@ -41,8 +42,6 @@ def freeze(graph: Graph, names: Iterable[Any]) -> int:
     for name in frozen:
         if name in graph and (update := graph[name].producer):
             raise TransformError(f'"{name}" can\'t be frozen, since {update} writes it and is still needed')
-    if not any(node.is_gradient for node in graph):
-        stop_needless_gradients(graph, graph.parameters, graph.losses)
     return len(frozen)
 
 
@@ -66,15 +65,16 @@ def parameters_named(graph: Graph, patterns: list[str], parameters: Collection[s
     return found
 
 
-def stop_needless_gradients(graph: Graph, trained: Collection[str], ends: Iterable[str]) -> None:
+@graph_pass
+def stop_needless_gradients(graph: Graph) -> None:
     """Have the backward pass end where nothing is left to train, which saves most of its work."""
-    learning = {value for name, value in graph.inputs.items() if name in trained}
+    learning = {value for name, value in graph.inputs.items() if name in graph.parameters}
     borders: list[Value] = []
     for node in graph:
         if not learning.isdisjoint(node.reads):
             borders += node.inputs
             learning.update(node.writes)
-    for value in dict.fromkeys([*borders, *map(graph.value, ends)]):
+    for value in dict.fromkeys([*borders, *map(graph.value, graph.losses)]):
         if value.producer and value not in learning and value.producer.type != "StopGradient":
             graph.replace(value, graph.after(value).StopGradient(value))
 

@@ -1,4 +1,4 @@
-"""Tidying the init net after a pass has computed new weights in it."""
+"""For passes that compute new weights: asking about those in doubt, and tidying the init net afterwards."""
 
 from __future__ import annotations
 
@@ -7,7 +7,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from netbrew.transforms import Graph
+from netbrew.transforms import Graph, Value
+
+
+def question_about(value: Value) -> str | None:
+    """What the user would have to declare for this blob to count as a constant, if that is all that it lacks."""
+    roles = value.graph._facts.roles
+    return roles.question(value.name, "shapes") if value.producer is None and roles.is_doubtful(value.name) else None
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from netbrew import ops
 from netbrew.ops import Spec
 from netbrew.proto import FormatError, caffe2_pb2
 from netbrew.transforms._nested import nested_names
-from netbrew.transforms._net_defs import NetLike, is_gradient, proto_of
-from netbrew.transforms._placeholders import fills_zeros, reads_weight
+from netbrew.transforms._net_defs import NetLike, as_model, is_gradient, proto_of
+from netbrew.transforms._roles import Roles
 from netbrew.transforms.shapes import infer_shapes
 from netbrew.transforms.show._settings import Setting, settings_of
 from netbrew.transforms.show._text import decoded, printable
@@ -90,10 +90,15 @@ class Flow:
         init_net = getattr(net, "param_init_net", None) if init_net is None else init_net
         given = {str(name): shape for name, shape in (shapes or {}).items()}
         filled = {} if init_net is None else Flow(init_net).with_shapes().final
-        data = {name for name, version in filled.items() if self._is_stand_in(version)} | given.keys()
+        roles = Roles(net, init_net)
+        fed = [name for name in given if roles.get(name) == "input"]
+        if fed or as_model(net):  # a model's init net holds no examples
+            roles = Roles(net, init_net, fed)
         for name, version in self.inputs.items():
-            version.is_parameter = (name in filled and name not in data) or _is_layer_parameter(version)
-        specs = {name: v.spec for name, v in filled.items() if v.spec and (name not in data or v.spec.size > 1)}
+            version.is_parameter = roles.get(name, "input") != "input"
+        # A placeholder of one element or none says nothing of the input's shape.
+        held = set(roles.inputs)
+        specs = {name: v.spec for name, v in filled.items() if v.spec and (name not in held or v.spec.size > 1)}
         self.known = specs | given
 
     @property
@@ -149,25 +154,9 @@ class Flow:
             self.inputs[name] = self.final[name] = Version(name)
         return self.final[name]
 
-    def _is_stand_in(self, filled: Version) -> bool:
-        """Exporters fill each input with zeros, or with nothing, since Caffe2's Predictor needs it to exist."""
-        version = self.inputs.get(filled.name)
-        if not (version and filled.writer and filled.spec) or self.final[filled.name] is not version:
-            return False
-        fill, size = filled.writer.op, filled.spec.size
-        is_blank = fills_zeros(fill) and (fill.type == "ConstantFill" or size == 1)
-        return size == 0 or (is_blank and not _is_layer_parameter(version, filled.spec))
-
 
 def _as_spec(given: Spec | Iterable[int]) -> Spec:
     return given if isinstance(given, Spec) else Spec(given)
-
-
-def _is_layer_parameter(version: Version, filled: Spec | None = None) -> bool:
-    step = version.readers[0]
-    if inner := [flow.inputs[version.name] for flow in step.nested.values() if version.name in flow.inputs]:
-        return inner[0].is_parameter
-    return reads_weight(step.op, step.inputs.index(version), filled)
 
 
 def _infer(step: Step, known: dict[str, Spec | Iterable[int]]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from netbrew.net.onnx._export.sources import Sources
 from netbrew.net.onnx._export.walk import Scope, Walk
 from netbrew.net.onnx._export.writing import to_model
 from netbrew.ops import BlobError
+from netbrew.transforms._file_access import refuse_reads_outside, refuse_writes
 from netbrew.transforms._net_defs import results_of
 
 
@@ -25,6 +27,8 @@ def export_model(
     *,
     outputs: Iterable[object] | None = None,
     free_axes: Mapping[Any, Iterable[int]] | None = None,
+    folder: str | os.PathLike[str] = ".",
+    allow_writes: bool = False,
 ) -> onnx.ModelProto:
     """The ONNX model that computes what a Predictor of these nets would. Each is a Net, a NetDef or its bytes.
 
@@ -32,9 +36,16 @@ def export_model(
     records, or else only the rank that the input's reader needs. An input's first axis may have any size in the model,
     unless `free_axes` lists others for it. `outputs` takes other blobs than the net's own outputs.
 
+    The init net is run. It may load files from `folder` alone, and a net that writes any is refused unless
+    `allow_writes`.
+
     Raises a ConversionError that lists all that can't be converted.
     """
     init, net = as_net_def(init_net), as_net_def(predict_net)
+    for each, title in (init, "init net"), (net, "predict net"):
+        refuse_reads_outside(each, title, folder)
+        if not allow_writes:
+            refuse_writes(each, title)
     if isinstance(outputs, str):
         raise TypeError(f'outputs must be a list of names, as in ["{outputs}"]')
     names = list(dict.fromkeys(results_of(net) if outputs is None else map(blob_name, outputs)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,10 +14,12 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.values import Dim, Value
-from netbrew.ops import BlobError, NetError, Spec
+from netbrew.ops import BlobError, NetError, ShapeError, Spec
 from netbrew.ops._machine import Call, as_tensor, did_you_mean
 from netbrew.ops.kit import Array, DType
+from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms import Roles
 from netbrew.transforms.shapes import natural_type
 from netbrew.transforms.show._flow import Flow, Step, Version
 
@@ -45,10 +46,7 @@ def evaluated(init_net: NetDef) -> Workspace:
 
 
 class Sources:
-    """Inputs are the blobs that are given, and those that the init net leaves out or empty.
-
-    If none is given, so are those that it fills with zeros, as exporters do, unless they are read as weights.
-    """
+    """Inputs are the blobs that are given, and those that have that role. One in doubt is asked for by name."""
 
     def __init__(
         self,
@@ -59,7 +57,8 @@ class Sources:
         free_axes: Mapping[str, Iterable[int]],
     ) -> None:
         self._g, self._given, self._free_axes = builder, given, free_axes
-        self._flow = flow = Flow(net, init_net=init_net)
+        self._flow = flow = Flow(net)
+        self._roles, self._fixed = Roles(net, init_net, given or None), declarations.shapes(net)
         for name in (*given, *free_axes):
             if name not in flow.inputs and name not in net.external_input:
                 raise BlobError(f'the net has no input "{name}"', did_you_mean(name, flow.inputs))
@@ -85,33 +84,39 @@ class Sources:
         filled = self._weights.fetch_blob(name) if self._weights.has_blob(name) else None
         if name in self._given:
             return self._input(name, _as_spec(name, self._given[name], _type(version, filled)))
-        if filled is None:
-            if version is None or version.is_parameter:
-                raise Refusal(f'nothing fills "{name}" before it is needed')
-            return self._shapeless(version, None)
-        if not isinstance(filled, np.ndarray):
+        if filled is None and (version is None or self._roles[name] != "input"):
+            raise Refusal(f'nothing fills "{name}" before it is needed')
+        if filled is not None and not isinstance(filled, np.ndarray):
             raise Refusal(f'"{name}" is not a tensor')
-        is_written = version is not None and self._flow.final[name] is not version
-        if version and (not version.is_parameter or (is_written and not filled.size)):
-            is_token = filled.size == 1 and _rank(version, self._weights) not in (None, filled.ndim)
-            if not filled.size or (is_token and not self._given):
+        if filled is not None and filled.size and self._roles.is_doubtful(name):
+            raise Refusal(self._roles.question(name))
+        if version and self._roles[name] == "input":
+            if filled is None or not filled.size or name in self._fixed:
                 return self._shapeless(version, filled)
-            if not self._given:
-                return self._input(name, Spec(filled.shape, filled.dtype))
-            warnings.warn(f'"{name}" is not among the inputs, so it keeps the zeros of the init net', stacklevel=1)
-        if is_written:
+            if filled.size == 1 and _rank(version, self._weights) not in (None, filled.ndim):
+                return self._shapeless(version, filled)
+            return self._input(name, Spec(filled.shape, filled.dtype))
+        if version and self._flow.final[name] is not version:
             raise Refusal(f'"{name}" is not an input, so the net keeps it between runs, and ONNX has no such state')
         return self._g.constant(filled)
 
     def _input(self, name: str, spec: Spec) -> Value:
         dims: list[Dim] = list(spec.shape)
         labelled = Spec(spec.shape, label=f'the input "{name}"')
-        for axis in map(labelled.axis, self._free_axes.get(name, range(spec.ndim)[:1])):
+        fixed = self._fixed.get(name, (None,) * spec.ndim)
+        if problem := declarations.misfit(name, fixed, spec.shape):
+            raise ShapeError(f"the net {problem}")
+        for axis in map(labelled.axis, self._free_axes.get(name, [0] if fixed[:1] == (None,) else [])):
+            if fixed[axis] is not None:
+                raise ShapeError(f'axis {axis} of "{name}" can\'t be free: the net was made for {fixed[axis]} alone')
             dims[axis] = self._axis_name(name, axis)
         return Value(self._g, spec.dtype, tuple(dims), example=spec)
 
     def _shapeless(self, version: Version, filled: Array | None) -> Value:
-        if filled is not None and not filled.size and filled.ndim > 1:  # only its axes of size 0 are free
+        sizes: declarations.Sizes
+        if version.name in self._fixed:
+            sizes = self._fixed[version.name]
+        elif filled is not None and not filled.size and filled.ndim > 1:  # only its axes of size 0 are free
             sizes = filled.shape
         elif (rank := _rank(version, self._weights)) is not None:
             sizes = (0,) * rank

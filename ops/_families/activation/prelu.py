@@ -43,6 +43,7 @@ def _slope_shape(X: Spec, slope: Spec, order: str) -> Shape:
 
 
 @operator(
+    roles={"slope": "weight"},
     inplace={"Y": "X"},
     any_layout=True,
     samples=[

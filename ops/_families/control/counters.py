@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import threading
 
 import numpy as np
 
+from netbrew.ops._native.locks import new_lock
 from netbrew.ops.kit import (
     OPAQUE,
     Array,
@@ -24,7 +24,7 @@ from netbrew.proto.caffe2_pb2 import OperatorDef
 class Counter:
     def __init__(self, count: int) -> None:
         self.count = count
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, step: int) -> Array:
         """Returns the count from before, as `replace` does."""

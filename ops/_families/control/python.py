@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from netbrew.ops._native.locks import new_lock
 from netbrew.ops.kit import (
     STRING,
     TENSORS,
@@ -38,7 +38,7 @@ class _Registered(NamedTuple):
 
 
 _registered: dict[str, _Registered] = {}
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def register(forward: Function, gradient: Function | None, pass_workspace: bool) -> str:

@@ -207,6 +207,7 @@ def convolve_in_numpy(X: Array, W: Array, b: Array | None, how: Filtering) -> Ar
 
 
 @operator(
+    roles={"W": "weight", "b": "bias"},
     images="X Y",
     lower=_lower,
     reference=convolve_in_numpy,
@@ -255,6 +256,7 @@ def _(g: Backward, X: Ref, W: Ref, b: Ref, Y: Ref, dY: Ref, how: Filtering) -> t
 
 
 @operator(
+    roles={"W": "weight", "b": "bias"},
     images="X Y",
     lower=_lower,
     reference=convolve_in_numpy,

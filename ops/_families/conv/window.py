@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
+import itertools
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from netbrew.ops.kit import ArgumentWarning, OperatorError, Shape, ShapeError, Spec
+import numpy as np
+
+from netbrew.ops.kit import OperatorError, Shape, ShapeError, Spec
 
 EXPLICIT, VALID, SAME, CAFFE = range(4)  # the values of legacy_pad
 _LIMIT = 2**24  # times any tensor's size, this still fits an int64
@@ -74,12 +76,23 @@ class Window:
     legacy_pad: Literal[0, 1, 2, 3] = 0
     global_pooling: bool = False
 
-    def __post_init__(self) -> None:
-        for _, _, by_axis in _SPELLINGS.values():
-            missing = [name for name in by_axis if getattr(self, name) is None]
-            if given := missing and [name for name in by_axis if name not in missing]:
-                message = f"{' and '.join(given)} without {' and '.join(missing)} is ignored, as in Caffe2."
-                warnings.warn(message, ArgumentWarning, stacklevel=1)
+    def ignored(self) -> dict[str, str]:
+        """The arguments that have no effect, each with the reason. Of a setting's spellings, the first counts."""
+        found: dict[str, str] = {}
+        for as_list, as_number, by_axis in _SPELLINGS.values():
+            given = [name for name in by_axis if getattr(self, name) is not None]
+            if missing := [name for name in by_axis if name not in given]:
+                found |= dict.fromkeys(given, f"without {' and '.join(missing)}")
+            spelt = {
+                name: np.ravel(getattr(self, name))
+                for name in (as_list, as_number)
+                if getattr(self, name) not in (None, ())
+            }
+            spelt |= {} if missing else {by_axis[0]: np.array([getattr(self, name) for name in by_axis])}
+            for (first, values), (name, others) in itertools.pairwise(spelt.items()):
+                if (values.size > 1 and others.size not in (1, values.size)) or (values != others).any():
+                    found[name] = f"besides {first}, with another value"
+        return found
 
     def image(self, batch: int, channels: int, spatial: Shape) -> Shape:
         """The shape of these sizes in the declared order."""

@@ -72,7 +72,13 @@ class Layer(NamedTuple):
 
 
 def _define(name: str, transposed: bool, doc: str, samples: list[Sample]) -> None:
-    @operator(name, doc, gradient=GradientOp(reads="X W dY", writes="dW db dX"), samples=samples)
+    @operator(
+        name,
+        doc,
+        roles={"W": "weight", "b": "bias"},
+        gradient=GradientOp(reads="X W dY", writes="dW db dX"),
+        samples=samples,
+    )
     def fc(X: Spec, W: Spec, b: Spec, *, axis: int = 1, axis_w: int = 1) -> Spec:
         layer = Layer.of(X, W, axis, axis_w, transposed)
         b.require_size(layer.units, f"to match {W}")

@@ -81,6 +81,7 @@ def _matrix(X: Spec, axis: int, name: str, transposed: bool) -> _Stack:
 
 
 @operator(
+    roles={"A B": "operand"},
     samples=[
         Sample((7, 19), (19, 21)),
         Sample((4, 3), (4, 9), trans_a=1),
@@ -88,7 +89,7 @@ def _matrix(X: Spec, axis: int, name: str, transposed: bool) -> _Stack:
         Sample((2, 2, 3), (5, 1, 4), trans_a=1, trans_b=1, axis_a=2, axis_b=-1),
         Sample((3, 0), (0, 2)),
         Refused((2, 3), (4, 5), says="gives rows of 3"),
-    ]
+    ],
 )
 def MatMul(
     A: Spec,
@@ -167,6 +168,7 @@ def _stacks(A: Spec, B: Spec, trans_a: bool, trans_b: bool) -> tuple[_Stack, _St
 
 
 @operator(
+    roles={"A B": "operand"},
     samples=[
         Sample((2, 7, 5), (2, 5, 19)),
         Sample((2, 2, 4, 3), (2, 2, 5, 4), trans_a=1, trans_b=1),
@@ -178,7 +180,7 @@ def _stacks(A: Spec, B: Spec, trans_a: bool, trans_b: bool) -> tuple[_Stack, _St
         Sample((0, 3, 4), (4, 2), broadcast=1),
         Refused((2, 3, 4), (1, 4, 5), says="broadcast=1"),
         Refused((2, 3, 4), (3, 4, 5), broadcast=1, says="batch axes"),
-    ]
+    ],
 )
 def BatchMatMul(
     A: Spec, B: Spec, *, trans_a: bool = False, trans_b: bool = False, broadcast: bool = False, strict: bool = False

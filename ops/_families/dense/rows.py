@@ -209,6 +209,7 @@ def _linear_gradient(X: Rows, w: Flat, dY: Flat, dX: Flat, products: Flat, start
 
 
 @operator(
+    roles={"w": "weight", "b": "bias"},
     lower=lambda steps, X, w, b, Y, axis: steps.run(_linear, X.reshape(*X.fold(axis)), w, b, Y),
     inplace={"Y": "X"},
     gradient=GradientOp(reads="dY X w", writes="dX dw db"),

@@ -79,6 +79,7 @@ def _decode_anchors(
 
 
 @operator(
+    roles={"anchors": "constant"},
     outputs="rois rois_probs",
     gradient=no_gradient,
     ignores="correct_transform_coords angle_bound_on angle_bound_lo angle_bound_hi clip_angle_thresh",

@@ -102,6 +102,7 @@ def _fc_in_numpy(
 
 
 @operator(
+    roles={"W": "weight", "B": "bias"},
     types=_TYPES,
     lower=_fc,
     reference=_fc_in_numpy,
@@ -121,6 +122,7 @@ def Int8FC(X: Spec, W: Spec, B: Spec, *, axis: int = 1, axis_w: int = 1, out: Le
 
 
 @operator(
+    roles={"W": "weight", "B": "bias", "scales": "constant"},
     types=_TYPES_WITH_SCALES,
     lower=_fc,
     reference=_fc_in_numpy,
@@ -182,6 +184,7 @@ for _name, _doc, _relu in ("Int8Conv", _CONV_DOC, False), ("Int8ConvRelu", "Int8
     operator(
         _name,
         _doc,
+        roles={"W": "weight", "B": "bias", "scales": "constant"},
         types=_TYPES_WITH_SCALES,
         images="X Y",
         lower=partial(_convolve, relu=_relu),
@@ -191,6 +194,7 @@ for _name, _doc, _relu in ("Int8Conv", _CONV_DOC, False), ("Int8ConvRelu", "Int8
 
 
 @operator(
+    roles={"W": "weight", "B": "bias"},
     types=_TYPES,
     images="X Y",
     lower=_convolve,

@@ -168,6 +168,7 @@ def Fused8BitRowwiseQuantizedToFloat(data: Spec) -> Spec:
 
 
 @operator(
+    roles={"data": "weight"},
     types={"data": _BYTES, "indices": INDICES},
     reference=lambda data, indices: _floats_in_numpy(data)[indices],
     samples=[Sample(_table((5, 19)), integers((2, 3), 0, 5)), Refused(_table((5, 2)), np.array([5]), says="range")],
@@ -236,6 +237,7 @@ for _pooling, _reduce in ("Sum", np.sum), ("Mean", np.mean):
     operator(
         f"SparseLengths{_pooling}Fused8BitRowwise",
         f"SparseLengths{_pooling} over a table from FloatToFused8BitRowwiseQuantized.",
+        roles={"data": "weight"},
         types=_TYPES,
         lower=partial(_lower, mean=_pooling == "Mean"),
         reference=lambda data, indices, lengths, reduce=_reduce: pool_in_numpy(
@@ -251,6 +253,7 @@ for _pooling, _reduce in ("Sum", np.sum), ("Mean", np.mean):
 
 
 @operator(
+    roles={"data": "weight"},
     types=_TYPES,
     lower=_lower,
     reference=lambda data, weights, indices, lengths: pool_in_numpy(_floats_in_numpy(data), lengths, indices, weights),

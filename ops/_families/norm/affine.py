@@ -23,6 +23,7 @@ from netbrew.ops.vector import moves
 
 
 @operator(
+    roles={"scale": "weight", "bias": "bias"},
     images="X Y",
     inplace={"Y": "X"},
     reference=lambda X, scale, bias, order: X * along_channels(scale, X, order) + along_channels(bias, X, order),

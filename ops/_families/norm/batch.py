@@ -77,6 +77,7 @@ def _sample(*shape: int, size: int, **arguments: bool | float | str) -> Sample:
 
 
 @operator(
+    roles={"scale": "weight", "bias": "bias", "mean var": "state"},
     outputs=lambda settings: "Y" if settings.is_test else "Y running_mean running_var saved_mean saved_inv_std",
     images="X Y",
     inplace={"Y": "X", "running_mean": "mean", "running_var": "var", "saved_mean": "sums", "saved_inv_std": "squares"},

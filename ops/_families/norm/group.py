@@ -87,6 +87,7 @@ def _backward(
 
 
 @operator(
+    roles={"scale": "weight", "bias": "bias"},
     outputs="Y mean? inv_std?",
     lower=_forward,
     images="X Y",
@@ -114,6 +115,7 @@ def GroupNorm(
 
 
 @operator(
+    roles={"scale": "weight", "bias": "bias"},
     outputs="Y mean? inv_std?",
     lower=_forward,
     images="X Y",

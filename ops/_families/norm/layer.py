@@ -50,6 +50,7 @@ def _matrix(X: Tensor, axis: int) -> Tensor:
 
 
 @operator(
+    roles={"gamma": "weight", "beta": "bias"},
     outputs="Y mean std",
     inplace={"Y": "X"},
     constants="mean std",
@@ -140,6 +141,7 @@ def _(
 
 
 @operator(
+    roles={"gamma": "weight", "beta": "bias"},
     outputs="Y inv_rms",
     inplace={"Y": "X"},
     constants="inv_rms",

@@ -57,6 +57,7 @@ def _count_in_output(op: OperatorDef, workspace: Workspace) -> Array:
 
 
 @operator(
+    roles={"iteration": "state"},
     outputs="next_iteration",
     types=ITERATION,
     without_inputs=Operator("Iter", lambda: Spec((1,), np.int64), host=_count_in_output, pure=False),
@@ -73,6 +74,7 @@ def Iter(iteration: Spec) -> Spec:
 
 
 @operator(
+    roles={"iteration": "state"},
     outputs="next_iteration",
     types={"mutex": (OPAQUE,), "iteration": ITERATION},
     lower=_count,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -79,6 +79,33 @@ class Schedule:
         if not value > bound:
             raise OperatorError(f'the policy "{self.policy}" needs {name} above {bound}, but it is {value}')
         return value
+
+    def ignored(self) -> dict[str, str]:
+        """The arguments that are set, but that the policy doesn't read: most often, `policy` was forgotten."""
+        if self.policy not in _POLICIES:
+            return {}
+        seen = _Watched(self)
+        try:
+            _POLICIES[self.policy](cast(Schedule, seen), 1.0)
+        except OperatorError:  # the shape rule says what is missing
+            return {}
+        unread = (each for each in fields(Schedule)[1:] if each.name not in seen.names)
+        reason = f'with the policy "{self.policy}", which has no use for it'
+        return {each.name: reason for each in unread if getattr(self, each.name) != each.default}
+
+
+class _Watched:
+    """Stands for a Schedule, and notes which of its arguments are read."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.names: set[str] = set()
+        self._schedule = schedule
+
+    def __getattr__(self, name: str) -> Any:
+        self.names.add(name)
+        return getattr(self._schedule, name)
+
+    above = Schedule.above
 
 
 @dataclass(frozen=True)

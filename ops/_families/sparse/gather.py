@@ -78,6 +78,7 @@ def _reference(data: Array, indices: Array, axis: int, match_outer: bool) -> Arr
 
 
 @operator(
+    roles={"data": "operand"},
     types={"data": ANY, "indices": INDICES},
     lower=_lower,
     reference=_reference,

@@ -116,6 +116,7 @@ def _define(pooling: str, reduce: Callable[..., Array]) -> None:
     operator(
         f"SparseLengths{pooling}",
         f"Lengths{pooling} of the rows `indices`, with a sparse gradient. A float16 table gives float32.",
+        roles={"data": "weight"},
         types=TYPES,
         lower=lower,
         gradient=gradient,
@@ -151,6 +152,7 @@ def _(g: Backward, data: Ref, weights: Ref, lengths: Ref, dY: Ref, grad_on_weigh
 
 
 @operator(
+    roles={"data": "weight"},
     types=TYPES,
     lower=_lower,
     reference=pool_in_numpy,

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._native.locks import new_lock
 from netbrew.ops._nesting import check_cancellation
 from netbrew.ops.kit import (
     OPAQUE,
@@ -36,7 +37,7 @@ class BlobsQueue:
         self.num_blobs = num_blobs
         self._capacity = capacity
         self._records: deque[list[Any]] = deque()
-        self._changed = threading.Condition()
+        self._changed = threading.Condition(new_lock())
         self._closed = False
 
     def put(self, values: Sequence[Any]) -> bool:

@@ -11,9 +11,9 @@ from netbrew.ops import BlobError, NetError, Spec
 from netbrew.ops._machine import Call, did_you_mean
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
-from netbrew.transforms._execution import is_run
+from netbrew.transforms._execution import runs_alone
 from netbrew.transforms._facts import current_op
-from netbrew.transforms._subject import names_of
+from netbrew.transforms._net_defs import names_of
 from netbrew.transforms.passes._quantize.calibration import Calibration
 from netbrew.transforms.passes._quantize.converting import Conversion
 from netbrew.transforms.passes._quantize.leaving import Wishes
@@ -55,8 +55,7 @@ def quantize(
     example, batches = peek(samples)
     inputs = _input_names(graph, example)
     first = checked(example, inputs)
-    graph._facts.shapes.update({name: Spec(array.shape, array.dtype) for name, array in first.items()})
-    graph._facts.variables.update(first)
+    graph._facts.feed({name: Spec(array.shape, array.dtype) for name, array in first.items()})
     _require_fit(graph, first)
     float_bytes = _weight_bytes(graph.inputs.values())
 
@@ -109,7 +108,7 @@ def _require_fit(graph: Graph, batch: Batch) -> None:
     """Samples of the wrong shape or type are refused while the net still has the user's names and layout."""
     for node in graph:
         specs = [value.spec for value in node.inputs if value.spec]
-        if is_run(node.op) and len(specs) == len(node.inputs):
+        if runs_alone(node.op) and len(specs) == len(node.inputs):
             try:
                 Call(current_op(node)).infer(specs)
             except ValuesNeeded:
@@ -123,7 +122,9 @@ def _require_fit(graph: Graph, batch: Batch) -> None:
 
 def _input_names(graph: Graph, example: Any) -> list[str]:
     read = [name for name in dict.fromkeys([*graph.net_def.external_input, *graph.inputs]) if name in graph.inputs]
-    fed = [name for name in read if graph._facts._initial(name) is None]
+    roles = graph._facts.roles
+    fed = [name for name in read if roles.get(name) == "input" and not roles.is_doubtful(name)]
+    fed += [name for name in read if roles.is_doubtful(name)][: 0 if fed else 1]
     if not isinstance(example, Mapping):
         return fed
     for name in map(str, example):

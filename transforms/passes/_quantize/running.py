@@ -8,7 +8,7 @@ from typing import Any
 from netbrew import ops
 from netbrew.ops.kit import Array
 from netbrew.transforms import Graph, Node, TransformError, Value
-from netbrew.transforms._execution import is_run
+from netbrew.transforms._execution import runs_alone
 from netbrew.transforms._facts import current_op
 from netbrew.transforms.passes._quantize.samples import Batch
 
@@ -52,7 +52,7 @@ class Runner:
         }
         last_reader = {value: node for node in graph for value in node.reads}
         for node in graph:
-            if is_run(node.op) and all(value in live for value in node.inputs):
+            if runs_alone(node.op) and all(value in live for value in node.inputs):
                 results = compute(node, [live[value] for value in node.inputs])
                 live.update(zip(node.outputs, results, strict=False))
             for value in (*node.reads, *node.outputs):

@@ -1,0 +1,54 @@
+"""Running a net for the verifier as users run it, planned and fused, but in a workspace of its own."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from netbrew.net._runtime.program import Program
+from netbrew.net._runtime.runner import Runner
+from netbrew.net._runtime.workspace import Workspace
+from netbrew.ops import DataError
+from netbrew.ops._nesting import Cancelled, cancellation
+from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms._execution import NetPath, Runs
+
+MOST_NESTED_RUNS = 20_000
+
+
+class _Budget(threading.Event):
+    """Cancels a run after so many nested nets, since made-up inputs or a wrong rule can make a loop endless."""
+
+    left = MOST_NESTED_RUNS
+
+    def is_set(self) -> bool:
+        self.left -= 1
+        return self.left < 0
+
+
+def run(net_def: NetDef, feeds: Sequence[Mapping[str, Any]], wanted: Collection[str], keeps_all: bool) -> Runs:
+    """Implements `transforms._execution.Sandbox`."""
+    workspace = Workspace()
+    program = Program(net_def, None if keeps_all else [name for name in wanted if name not in feeds[0]])
+    runner, results = Runner(program, workspace._store, workspace), []
+    token = cancellation.set(_Budget())
+    try:
+        for given in feeds:
+            for name, value in given.items():
+                workspace.create_blob(name).set(value)
+            runner.run()
+            blobs = (workspace.blobs.get(name) for name in wanted)
+            results.append({blob.name: blob.fetch() for blob in blobs if blob and blob.form})
+    except Cancelled:
+        raise DataError(f"its loops don't end within {MOST_NESTED_RUNS:,} runs of their nets") from None
+    finally:
+        cancellation.reset(token)
+    return Runs(results, set(_entered(program)))
+
+
+def _entered(program: Program) -> Iterator[NetPath]:
+    for index, programs in program.nested.items():
+        for argument, inner in programs.items():
+            if inner.is_bound:
+                yield from ((index, argument, *path) for path in [(), *_entered(inner)])

@@ -1,0 +1,50 @@
+"""Which of the blobs in a workspace belong to a model, and which only hold its last batch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from netbrew.net._runtime.given import as_net_def
+from netbrew.net._runtime.workspace import Workspace
+from netbrew.ops import BlobError
+from netbrew.proto import declarations
+from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms import Roles
+from netbrew.transforms._net_defs import as_model
+from netbrew.transforms._placeholders import STORED
+from netbrew.transforms._roles import how_to_declare, model_roles
+
+
+def roles_in_workspace(source: object, workspace: Workspace, weights: Collection[str] = ()) -> Roles:
+    """The roles in a net or a model whose values are in the workspace. `weights` are known to be no inputs.
+
+    The workspace stands in for the init net: a blob that an init net made, and that wasn't fed since, is no input.
+    """
+    net_def, model = as_net_def(source), as_model(source)
+    made = {name for op_def in model.InitProto().op for name in op_def.output} if model else set()
+    initial = [
+        name
+        for name, blob in workspace.blobs.items()
+        if blob.is_initial or (blob.is_initial is None and name in made)  # it has been loaded
+    ]
+    declared = dict.fromkeys(initial, STORED)
+    if model and (model.params or model._frozen):  # it has registered all that it trains
+        written = {name for op_def in net_def.op for name in op_def.output}
+        declared |= {name: "constant" for name in initial if name not in written}
+    recorded = declarations.roles(net_def) | (model_roles(model) if model else {})
+    listed = {name: STORED for name in weights if recorded.get(name, "input") == "input"}
+    return Roles(net_def, declared=declared | recorded | listed)
+
+
+def declare_part(part: NetDef, whole: Roles, inputs: Collection[str]) -> list[str]:
+    """Record the roles in a net that was cut out of another, and return the blobs to store with it.
+
+    Raises if it reads an input besides `inputs`, so that no batch is stored as if it were a weight.
+    """
+    roles = Roles(part, declared=whole.to_record(whole) | dict.fromkeys(inputs, "input"))
+    if unnamed := [name for name in roles.uses.read if roles[name] == "input" and name not in inputs]:
+        others = f", nor are {len(unnamed) - 1} more" * (len(unnamed) > 1)
+        cause = f'the outputs need "{unnamed[0]}", which is not among the inputs or known to be a weight{others}'
+        raise BlobError(cause, f"Name it as an input; or, to store its value, call {how_to_declare(unnamed)} first.")
+    declarations.record_roles(part, roles.to_record(roles))
+    return [name for name in roles.uses.read if name not in inputs]
