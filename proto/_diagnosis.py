@@ -10,6 +10,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from netbrew.proto.caffe2_pb2 import NetDef
 
+BRIDGE_MARK = b"\x07netbrew 2, both nets\n"  # No field of a message starts with that byte.
+
 _HEAD_SIZE = 1 << 16
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _CAFFE_1 = "is a Caffe 1 model, not a Caffe2 NetDef"
@@ -23,6 +25,8 @@ _SIGNATURES = {
     rb"\x1f\x8b\x08": "is compressed with gzip; unpack it first",
     rb"(?s).{257}ustar(\x0000|  \0)": "is a tar archive; unpack it first",
 }
+# The two lengths of a record with a short key. No message or text has such null bytes.
+_MINIDB = re.compile(rb"(?s)(?!\0\0)..\0\0(?!\0{4})...[\0-\x7f]")
 _TEXT_FORMAT = re.compile(rb"(\s|#.*)*+\w+\s*[:{<]")
 _CAFFE_1_TEXT = re.compile(rb'(^|" )[ \t]*+(layers?\s*+:?\s*+\{|base_lr:)', re.MULTILINE)
 _ONNX_TEXT = re.compile(rb"^[ \t]*ir_version\s*:", re.MULTILINE)
@@ -44,6 +48,10 @@ def other_kind_of_file(data: bytes) -> str | None:
     """Recognise data that failed to parse as something other than a NetDef."""
     if cause := stray_file(data):
         return cause
+    if data.startswith(BRIDGE_MARK):
+        return "is from a pair whose save has not finished; pair.load reads its folder"
+    if _MINIDB.match(data):
+        return "is a minidb, not a NetDef"
     if not looks_like_text_format(data):
         return _other_framework(data)
     if _CAFFE_1_TEXT.search(_head(data)):
@@ -57,6 +65,13 @@ def other_kind_of_message(net: NetDef, data: bytes) -> str | None:
     if misfits or (not net.op and unknown_fields(net)):
         return _other_framework(data) or ("is a protobuf message, but not a NetDef" if misfits else None)
     return None
+
+
+def is_minidb_at(path: str) -> bool:
+    if not os.path.isfile(path):  # What is read from a pipe is gone.
+        return False
+    with open(path, "rb") as file:
+        return _MINIDB.match(head := file.read(_HEAD_SIZE)) is not None and not stray_file(head)
 
 
 def looks_like_text_format(data: bytes) -> bool:

@@ -11,7 +11,8 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 
 from netbrew.proto import _diagnosis
 from netbrew.proto._former_names import update_text
-from netbrew.proto.atomic import atomic_write
+from netbrew.proto._pair_files import read_net_file, write_net_file
+from netbrew.proto._seals import net_seal, unsealed_net
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.errors import FormatError
 from netbrew.proto.limits import check_nesting, check_size, too_deep
@@ -25,9 +26,7 @@ _MAX_DETAIL = 200
 def load_net(path: str | os.PathLike[str]) -> NetDef:
     """Read a net: as text if the suffix is .pbtxt, .prototxt or .txt, and otherwise as binary."""
     source = os.fspath(path)
-    with open(source, "rb") as file:
-        check_size(os.fstat(file.fileno()).st_size, source)
-        return parse_net(file.read(), source)
+    return parse_net(read_net_file(source), source)
 
 
 def parse_net(data: bytes, source: str) -> NetDef:
@@ -45,18 +44,21 @@ def save_net(net_def: NetDef, path: str | os.PathLike[str]) -> None:
     target = os.fspath(path)
     if not isinstance(net_def, NetDef):
         raise TypeError(f"save_net takes a NetDef, such as net.Proto(), and then a path; got {type(net_def).__name__}")
-    data = net_bytes(net_def, target)
-    with atomic_write(target) as file:
-        file.write(data)
+    write_net_file(target, net_bytes(net_def, target))
 
 
-def net_bytes(net_def: NetDef, target: str) -> bytes:
-    """What `save_net` writes to a file of that name. A net that couldn't be loaded again is refused."""
+def net_bytes(net_def: NetDef, target: str, *, sealed: bool = False) -> bytes:
+    """What `save_net` writes to a file of that name. A net that couldn't be loaded again is refused.
+
+    A `sealed` binary net starts with its length, so that it is refused wherever it is cut.
+    """
     check_nesting(net_def, f"{target}: the net")
     _check_complete(net_def, target)
     data = _format_text(net_def, target) if _is_text(target) else _format_binary(net_def, target)
     if not data:
         raise FormatError(f"{target} would be an empty file, which can't be loaded; give the net a name")
+    if sealed and not _is_text(target):
+        data = net_seal(len(data)) + data
     check_size(len(data), target)
     return data
 
@@ -73,7 +75,7 @@ def _check_complete(net: NetDef, name: str) -> None:
 
 def _parse_binary(data: bytes, source: str) -> NetDef:
     try:
-        net = NetDef.FromString(data)
+        net = NetDef.FromString(unsealed_net(data, source))  # type: ignore[arg-type]
     except (DecodeError, UnicodeDecodeError) as error:  # The second comes from protobuf's pure-Python form.
         if re.search("MaxDepth|nesting", str(error)):
             raise too_deep(source) from None

@@ -2,36 +2,51 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from netbrew.net._runtime.given import refuse_swapped
-from netbrew.proto import caffe2_pb2, load_net
-from netbrew.proto.atomic import atomic_writes
+from netbrew.proto import caffe2_pb2, parse_net
+from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE, bridged, read_net_file, write_pair_files
+from netbrew.proto.atomic import atomic_read
 from netbrew.proto.nets import TEXT_SUFFIXES, net_bytes
 
-INIT_FILE, PREDICT_FILE = "init_net.pb", "predict_net.pb"
+Nets = tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]
 
 
 def write_pair(folder: str | os.PathLike[str], init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef) -> None:
     """Replace both files or neither."""
-    nets = {os.path.join(folder, INIT_FILE): init, os.path.join(folder, PREDICT_FILE): predict}
-    with _made(Path(folder)), atomic_writes(*nets) as files:
-        for file, (path, net) in zip(files, nets.items(), strict=True):
-            file.write(net_bytes(net, path))
+    nets = {INIT_FILE: init, PREDICT_FILE: predict}
+    contents = {name: net_bytes(net, os.path.join(folder, name), sealed=True) for name, net in nets.items()}
+    with _made(Path(folder)):
+        write_pair_files(os.fspath(folder), contents, lambda: find(folder, PREDICT_FILE))
 
 
-def load(folder: str | os.PathLike[str]) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
+def load(folder: str | os.PathLike[str]) -> Nets:
     """The init net and the predict net, as `workspace.Predictor` and `to_trainable` take them. Either may be text."""
-    init_path, predict_path = (find(folder, name) or os.path.join(folder, name) for name in (INIT_FILE, PREDICT_FILE))
-    init, predict = load_net(init_path), load_net(predict_path)
-    refuse_swapped(init, predict, init_path, predict_path)
+
+    def paths() -> list[str]:
+        return [find(folder, name) or os.path.join(folder, name) for name in (INIT_FILE, PREDICT_FILE)]
+
+    return read_pair(os.path.join(folder, PREDICT_FILE), paths)
+
+
+def read_pair(main: str, paths: Callable[[], Sequence[str | None]]) -> Nets:
+    """An init net and a predict net of one save. `main` is the predict net's file that a writer would replace.
+
+    `paths` finds the two files, again if a writer came between. A net that has no path is empty.
+    """
+    files = atomic_read(main, lambda: [(read_net_file(path), path) if path else (b"", "") for path in paths()])
+    init, predict = (parse_net(data, path) if path else caffe2_pb2.NetDef() for data, path in files)
+    refuse_swapped(init, predict, *(path for _, path in files))
     return init, predict
 
 
 def find(folder: str | os.PathLike[str], name: str) -> str | None:
     """The folder's file of that name, in any letter case, or else its text form."""
     entries = {entry.lower(): entry for entry in sorted(os.listdir(folder))}
+    if entries.get(name) != name and bridged(os.fspath(folder)):
+        return os.path.join(folder, name)
     names = (name.removesuffix(".pb") + suffix for suffix in (".pb", *TEXT_SUFFIXES))
     return next((os.path.join(folder, entries[each]) for each in names if each in entries), None)
 

@@ -222,7 +222,7 @@ def test_convert(netbrew):
     netbrew("convert model/predict_net.pb -o net.pbtxt")
     assert 'type: "FC"' in Path("net.pbtxt").read_text()
     netbrew("convert net.pbtxt --init model/init_net.pb -o a/b")
-    assert all(Path("a/b", path.name).read_bytes() == path.read_bytes() for path in Path("model").iterdir())
+    assert all(load_net(Path("a/b", path.name)) == load_net(path) for path in Path("model").iterdir())
 
     netbrew("convert net.pbtxt -o alone")
     assert load_net("alone/init_net.pb").name

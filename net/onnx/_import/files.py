@@ -11,12 +11,17 @@ from google.protobuf.message import DecodeError
 
 from netbrew.proto import FormatError, parse_net
 from netbrew.proto._diagnosis import stray_file
+from netbrew.proto.atomic import atomic_read
 
 _POINTER_SIZE = 1024  # a Git LFS pointer is shorter
 
 
 def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     """The model, with its external data in it."""
+    return atomic_read(path, lambda: _read_model(path))
+
+
+def _read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     data = Path(path).read_bytes()
     try:
         model = onnx.ModelProto.FromString(data)

@@ -1,0 +1,112 @@
+"""Drafts: hidden files that take another's place once they are complete.
+
+A writer locks its draft. So one that isn't locked was left by a dead writer, and the next in that folder removes it.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from netbrew.proto._locks import locked, remove_unless_locked
+
+_HIDDEN_NAME = re.compile(r"\.netbrew-[0-9a-f]{16}\.tmp")
+
+
+@dataclass
+class Draft:
+    """The future contents of `target`. Write them to `file`, or to `path`."""
+
+    target: str
+    path: str
+    file: BinaryIO
+    descriptor: int
+
+    def sync(self) -> None:
+        """Put all that was written on the disk."""
+        if not self.file.closed:  # A wrapper such as TextIOWrapper closes the file that it is given.
+            self.file.flush()
+        os.fsync(self.descriptor)
+
+    def publish(self) -> None:
+        """Take the target's place."""
+        os.replace(self.path, self.target)
+
+
+@contextlib.contextmanager
+def drafting(path: str | os.PathLike[str], *, folder: str | None = None, like: str | None = None) -> Iterator[Draft]:
+    """A draft for the file that `path` leads to, beside it or in `folder`. Unless published, it ends with the block.
+
+    It has the owner, group and permissions of the old file, or of `like`.
+    """
+    name, target = os.fspath(path), os.path.realpath(path)
+    require_writable(name)
+    folder = folder or os.path.dirname(target)
+    _remove_leftovers(folder)
+    with (
+        _hidden_file(folder, secrets.token_hex(8), name) as hidden,
+        open(hidden, "r+b", buffering=0) as raw,
+        open(raw.fileno(), "wb", closefd=False) as file,
+    ):
+        _copy_access(like or target, raw.fileno())
+        yield Draft(target, hidden, file, raw.fileno())
+
+
+def writers_lock(path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[object]:
+    """A lock on the file's name, which outlasts its being replaced."""
+    folder, name = os.path.split(os.path.realpath(path))
+    return _hidden_file(folder, hashlib.sha256(os.fsencode(name)).hexdigest()[:16], os.fspath(path))
+
+
+def require_writable(path: str) -> None:
+    """Refuse a read-only file, even to root. Renaming over it would need only the right to write to its folder."""
+    with contextlib.suppress(FileNotFoundError):
+        effective = os.access in os.supports_effective_ids
+        if not (os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK, effective_ids=effective)):
+            raise PermissionError(errno.EACCES, "The file is read-only", path)
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Give the path to an OSError that has none, as from a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = os.fspath(path)
+        raise
+
+
+@contextlib.contextmanager
+def _hidden_file(folder: str, token: str, name: str) -> Iterator[str]:
+    path = os.path.join(folder, f".netbrew-{token}.tmp")
+    with naming(name), locked(path, name) as lock:
+        try:
+            yield path
+        finally:
+            if not lock.closed:  # or this is a forked child, and the file is its parent's
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    os.unlink(path)
+
+
+def _remove_leftovers(folder: str) -> None:
+    with contextlib.suppress(OSError):  # A folder may be writable without being readable.
+        for name in filter(_HIDDEN_NAME.fullmatch, os.listdir(folder)):
+            remove_unless_locked(os.path.join(folder, name))
+
+
+def _copy_access(source: str, draft: int) -> None:
+    try:
+        old = os.stat(source)
+    except FileNotFoundError:
+        return
+    for owner, group in (-1, old.st_gid), (old.st_uid, -1):  # A member may keep the group, but only root the owner.
+        with contextlib.suppress(OSError):
+            os.chown(draft, owner, group)
+    os.chmod(draft, stat.S_IMODE(old.st_mode))
