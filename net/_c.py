@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import enum
+import logging
 import os
+import sys
 import weakref
 
+from netbrew.net._endings import Watch, is_dropping_an_error
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import OperatorError
 from netbrew.ops._families.storage import database
 
 __all__ = ["DB", "Cursor", "Mode", "Transaction", "Workspace", "create_db", "registered_dbs"]
+
+_log = logging.getLogger(__name__)
+_writers: weakref.WeakKeyDictionary[DB, None] = weakref.WeakKeyDictionary()  # in the order opened
+_left_for_exit: list[DB] = []  # keeps alive those whose fate depends on how the script ends
 
 
 class Mode(enum.Enum):
@@ -20,7 +29,7 @@ class Mode(enum.Enum):
 
 
 def create_db(db_type: str, path: str | os.PathLike[str], mode: Mode) -> DB:
-    """Open a "minidb" or an "lmdb". With `Mode.new`, the old contents last until the first commit."""
+    """Open a "minidb" or an "lmdb". With `Mode.new`, an old one lasts until the new one is closed or dropped."""
     return DB(database.Database(db_type, path), Mode(mode))
 
 
@@ -29,12 +38,19 @@ def registered_dbs() -> list[str]:
 
 
 class DB:
+    """An open database. Dropping it, or ending the script, closes it; but if an error does that, it is abandoned."""
+
+    _writing_process: int | None = None  # while something is left to finish; a forked child leaves that to its parent
+
     def __init__(self, file: database.Database, mode: Mode) -> None:
         if mode is Mode.read and not file.exists():
             raise OperatorError(f"there is no {file.db_type} at {file.name}")
         self._file = file
         self._mode: Mode | None = mode  # None once it is closed
-        self._transactions: weakref.WeakKeyDictionary[Transaction, None] = weakref.WeakKeyDictionary()
+        self._pending: dict[object, list[database.Record]] = {}  # of each transaction
+        self._replacement: database.Replacement | None = None
+        self._watch: Watch | None = None  # from the first transaction on
+        self._has_failed = False
 
     def new_cursor(self) -> Cursor:
         self._require("read", Mode.read)
@@ -42,16 +58,25 @@ class DB:
 
     def new_transaction(self) -> Transaction:
         self._require("written", Mode.write, Mode.new)
-        transaction = Transaction(self)
-        self._transactions[transaction] = None
-        return transaction
+        if not self._watch:
+            self._watch, self._writing_process, _writers[self] = Watch(), os.getpid(), None
+        return Transaction(self)
 
     def close(self) -> None:
-        """Commit whatever is pending."""
-        for transaction in list(self._transactions):
-            transaction.commit()
-        self._commit([])
-        self._mode = None
+        """Commit whatever is pending, and put a new database in the old one's place."""
+        self._has_failed = False
+        self._commit_all()
+        if not self._is_in_doubt():  # or else it is finished when it is dropped
+            self._finish()
+
+    def __del__(self) -> None:
+        if self._writing_process != os.getpid():
+            return
+        dropper = sys._getframe().f_back  # There is none while the script exits, for good or ill.
+        if dropper is None or self._is_in_doubt():
+            _left_for_exit.append(self)
+        else:
+            self._end(has_failed=is_dropping_an_error(dropper))
 
     def _require(self, action: str, *modes: Mode) -> None:
         if self._mode not in modes:
@@ -60,18 +85,68 @@ class DB:
 
     def _commit(self, pending: list[database.Record]) -> None:
         records, pending[:] = pending.copy(), []
-        if records or self._mode is Mode.new:
+        if self._mode is Mode.new and not self._replacement and self._file.exists():
+            self._replacement = database.Replacement(self._file)
+        if self._mode is Mode.new and self._replacement:
+            self._mode = None  # An error discards the new contents, and then nothing more may follow.
+            self._replacement.add(records)
+            self._mode = Mode.new
+        elif self._mode is Mode.new or (self._mode is Mode.write and records):
             self._file.write(records, append=self._mode is Mode.write)
             self._mode = Mode.write
+
+    def _commit_all(self) -> None:
+        for pending in [*self._pending.values(), []]:
+            self._commit(pending)
+        self._mode = None
+
+    def _is_in_doubt(self) -> bool:
+        """Whether an old database is at stake in a `finally` or `except` block, whose error may yet end the script."""
+        is_replacing = bool(self._replacement) or self._mode is Mode.new
+        return is_replacing and self._watch is not None and self._watch.is_handling_an_error()
+
+    def _finish(self) -> None:
+        self._writing_process = None
+        if self._replacement:
+            self._replacement.finish()
+
+    def _end(self, has_failed: bool) -> None:
+        """Close it unasked, or abandon it."""
+        if not (has_failed or self._has_failed):
+            self._commit_all()
+            self._finish()
+            return
+        self._mode = self._writing_process = None
+        if self._replacement:
+            self._replacement.discard()
+        if self._replacement or any(self._pending.values()) or self._has_failed:
+            _log.warning("%s was left unfinished, since the code that wrote to it failed", self._file.name)
+
+
+@atexit.register
+def _end_at_exit() -> None:
+    with contextlib.ExitStack() as endings:  # An error in one doesn't stop the others.
+        for db in reversed(dict.fromkeys([*_left_for_exit, *_writers])):
+            if db._watch and db._writing_process == os.getpid():
+                endings.callback(db._end, has_failed=not db._watch.ended_well())
 
 
 class Transaction:
     """Holds records in memory until `commit`, until the database is closed, or until nothing refers to it."""
 
     def __init__(self, db: DB) -> None:
-        self._db = db
-        self._pending: list[database.Record] = []
-        weakref.finalize(self, db._commit, self._pending)
+        self._db, self._process, self._key = db, os.getpid(), object()
+        self._pending = db._pending.setdefault(self._key, [])
+
+    def __del__(self) -> None:
+        db = self._db
+        if db._mode is None or self._process != os.getpid() or not (dropper := sys._getframe().f_back):
+            return  # Its records stay with the database.
+        del db._pending[self._key]
+        if is_dropping_an_error(dropper):
+            db._has_failed = db._mode is Mode.new
+        else:
+            db._commit(self._pending)
 
     def put(self, key: str | bytes, value: str | bytes) -> None:
         self._db._require("written", Mode.write, Mode.new)

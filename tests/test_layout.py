@@ -21,6 +21,7 @@ PUBLIC = sorted(module for module in TREES if "._" not in module and not module.
 
 # Attributes with an underscore that may be used outside the package that defines them.
 OF_LIBRARIES = {"_cache", "_exit", "_fields", "_getframe", "_getvalue", "_insert", "_rebuild", "_reduce", "_replace"}
+OF_LIBRARIES |= {"_current_frames"}
 OF_MODELS = {"_devices", "_device_prefix", "_device_type", "_losses", "_parameters_info"}  # for hooks and Parallelize
 OF_NETS = {"_overwrite", "_proto"}  # likewise
 

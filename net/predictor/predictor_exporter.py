@@ -17,7 +17,9 @@ from netbrew.net.predictor import predictor_py_utils as utils
 from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError
+from netbrew.ops._families.storage.database import Database
 from netbrew.proto import FormatError
+from netbrew.proto.atomic import atomic_read
 from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef
 from netbrew.proto.metanet_pb2 import MetaNetDef
 from netbrew.transforms._net_defs import free_inputs
@@ -168,6 +170,15 @@ def prepare_prediction_net(
     filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None = None
 ) -> core.Net:
     """Load the parameters into the workspace, and return the predict net, created and ready for RunNet."""
+    # The nets and the parameters are read one after the other, and must be of the same save.
+    predict = atomic_read(Database(db_type, filename).file, lambda: _load_and_fill(filename, db_type, device_option))
+    net = core.Net(predict)
+    Workspace.current.create_net(net, overwrite=True)
+    return net
+
+
+def _load_and_fill(filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None) -> Any:
+    """Run the two init nets, and return the predict net."""
     meta = load_from_db(filename, db_type, device_option)
     kinds = (keys.GLOBAL_INIT_NET_TYPE, keys.PREDICT_INIT_NET_TYPE, keys.PREDICT_NET_TYPE)
     *init_nets, predict = nets = [utils.GetNet(meta, kind) for kind in kinds]
@@ -176,6 +187,4 @@ def prepare_prediction_net(
         raise FormatError(f"{filename} has the nets {found}; pick from them with load_from_db and GetNet")
     for init_net in init_nets:
         Workspace.current.run(init_net)
-    net = core.Net(predict)
-    Workspace.current.create_net(net, overwrite=True)
-    return net
+    return predict

@@ -1,9 +1,13 @@
+import os
+import resource
+import signal
 import struct
 
 import pytest
+from processes import finished, forked, kill
 
 from netbrew.proto import FormatError
-from netbrew.proto.minidb import read_minidb, write_minidb
+from netbrew.proto.minidb import append_minidb, read_minidb, write_minidb
 
 RECORDS = [("b", b"one"), ("aa", b"\0")]
 FIRST, SECOND = b"\1\0\0\0\3\0\0\0bone", b"\2\0\0\0\1\0\0\0aa\0"
@@ -62,3 +66,72 @@ def test_a_bad_record_leaves_the_old_file(path, record):
     with pytest.raises((TypeError, ValueError), match=r"data\.minidb"):
         write_minidb(path, [RECORDS[1], record])
     assert path.read_bytes() == FIRST
+
+
+def test_appending_gives_a_plain_minidb(path):
+    for record in RECORDS:
+        append_minidb(path, [record])
+    assert path.read_bytes() == FIRST + SECOND
+
+
+def test_a_killed_append_is_not_read_and_the_next_one_removes_it(path):
+    def killed_before_the_commit():
+        os.fsync = kill
+        append_minidb(path, [("lost", bytes(100_000))] * 3)
+
+    path.write_bytes(FIRST)
+    assert finished(forked(killed_before_the_commit)) == -signal.SIGKILL
+    assert path.stat().st_size > 300_000 and list(read_minidb(path)) == RECORDS[:1]
+    append_minidb(path, RECORDS[1:])
+    assert path.read_bytes() == FIRST + SECOND and os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("reaction", [signal.SIG_IGN, signal.SIG_DFL], ids=["error", "kill"])
+def test_an_append_that_runs_out_of_room_adds_all_or_nothing(path, reaction):
+    def append():
+        signal.signal(signal.SIGXFSZ, reaction)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        append_minidb(path, RECORDS)
+
+    for limit in range(10, 110, 9):  # noqa: B007
+        path.write_bytes(FIRST)
+        status = finished(forked(append))
+        assert path.read_bytes() == (FIRST if status else FIRST + FIRST + SECOND)
+    assert status == 0
+
+
+def test_a_reader_sees_whole_appends_of_several_writers(path):
+    def append(key):
+        for _ in range(30):
+            append_minidb(path, [(key, key.encode() * 5000)] * 3)
+
+    path.touch()
+    children = {forked(lambda key=key: append(key)) for key in "ab"}
+    while children:
+        children = {child for child in children if not os.waitpid(child, os.WNOHANG)[0]}
+        records = list(read_minidb(path))
+        assert records == [(key, key.encode() * 5000) for key, _ in records[::3] for _ in range(3)]
+    assert len(records) == 180
+
+
+def test_an_append_does_not_read_the_old_records_again(path, monkeypatch):
+    path.write_bytes(FIRST * 1000)
+    append_minidb(path, RECORDS)
+    reads, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *arguments: reads.append(arguments) or pread(*arguments))
+    append_minidb(path, RECORDS)
+    assert len(reads) < 5
+
+
+def test_nothing_is_appended_to_a_file_that_is_cut_or_read_only(path):
+    write_minidb(path, RECORDS[:1])
+    path.write_bytes(FIRST + SECOND[:-1])
+    with pytest.raises(FormatError, match="byte 12 is cut off"):
+        append_minidb(path, RECORDS)
+    path.write_bytes(SECOND + FIRST)  # Its records end elsewhere than those that this process wrote.
+    append_minidb(path, RECORDS[:1])
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        append_minidb(path, RECORDS)
+    assert path.read_bytes() == SECOND + FIRST + FIRST

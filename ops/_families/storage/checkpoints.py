@@ -53,7 +53,7 @@ class Saving:
 
     def write(self, workspace: Workspace, path: str, names: Sequence[str], values: Sequence[object]) -> None:
         database = Database.within(workspace, self.db_type, path, self.absolute_path)
-        database.write(self._records(self._saved_names(names), values))
+        database.write_checkpoint(self._records(self._saved_names(names), values))
 
     def _saved_names(self, names: Sequence[str]) -> Sequence[str]:
         overrides = self.blob_name_overrides
@@ -155,14 +155,19 @@ class Loading:
             offered.add(renamed(name))
             return self.load_all or renamed(name) in needed
 
+        def records(database: Database) -> Iterator[Record]:
+            record = None
+            for record in database.read():
+                yield record
+            if record is None:  # Save never writes such a one, but a cut can leave it.
+                raise BlobError(f"{database.name} is empty")
+
         found = [
             (renamed(name), value)
             for database in databases
-            for name, value in blobs.records_to_blobs(database.read(), database.name, is_wanted).items()
+            for name, value in blobs.records_to_blobs(records(database), database.name, is_wanted).items()
         ]
         place = " and ".join(database.name for database in databases)
-        if not offered and not self.allow_incomplete:
-            raise BlobError(f"{place} is empty")
         _require_distinct([name for name, _ in found], f"is in {place} more than once")
         if (missing := [name for name in wanted if name not in offered]) and not self.allow_incomplete:
             others = f", nor {len(missing) - 1} more of the outputs" * (len(missing) > 1)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
-import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -13,7 +12,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from netbrew.ops._families.storage import lmdb_files
 from netbrew.ops.kit import DataError, OperatorError, require_fit
-from netbrew.proto.minidb import read_minidb, write_minidb
+from netbrew.proto._seals import sealed_records
+from netbrew.proto.minidb import append_minidb, minidb_writer, read_minidb
 
 Record: TypeAlias = tuple[str, bytes]
 
@@ -33,28 +33,22 @@ class Format(NamedTuple):
     """A `db_type`. Its functions take the database's path, and after an error leave the contents as they were."""
 
     on_disk: str  # what such a path is, for messages
-    exists: Callable[[str], bool]
+    file: Callable[[str], str]  # the one that holds the records
     read: Callable[[str], Iterator[Record]]
-    replace: Callable[[str, Iterable[Record]], None]
-    extend: Callable[[str, Iterable[Record]], None]  # of one that exists
-
-
-def _append_to_minidb(path: str, records: Iterable[Record]) -> None:
-    size = os.path.getsize(path)
-    with tempfile.TemporaryDirectory(prefix=".netbrew-", dir=os.path.dirname(path)) as drafts:
-        write_minidb(draft := os.path.join(drafts, os.path.basename(path)), records)
-        try:
-            with open(draft, "rb") as new, open(path, "ab") as file:
-                shutil.copyfileobj(new, file)
-        except BaseException:
-            os.truncate(path, size)
-            raise
+    writer: Callable[[str], contextlib.AbstractContextManager[Callable[[Iterable[Record]], None]]]  # of new contents
+    extend: Callable[[str, Iterable[Record]], None]  # creates one that is missing
+    seal: Callable[[Iterable[Record]], Iterable[Record]] = iter  # if the format can't tell by itself that it is cut
 
 
 FORMATS = {
-    "minidb": Format("a file", os.path.isfile, read_minidb, write_minidb, _append_to_minidb),
-    "lmdb": Format("a folder with an LMDB", lmdb_files.exists, lmdb_files.read, lmdb_files.replace, lmdb_files.extend),
+    "minidb": Format("a file", str, read_minidb, minidb_writer, append_minidb, sealed_records),
+    "lmdb": Format(
+        "a folder with an LMDB", lmdb_files.data_file, lmdb_files.read, lmdb_files.writer, lmdb_files.extend
+    ),
 }
+
+_replacements: dict[str, Replacement] = {}  # this process's unfinished ones, by the real path of their database
+os.register_at_fork(after_in_child=_replacements.clear)
 
 
 class Database:
@@ -69,6 +63,7 @@ class Database:
             raise OperatorError(f"the database's name {self.name!r} has a null character, which no path can")
         self._format = FORMATS[self.db_type]
         self._path = os.path.abspath(path)  # the process may move to another folder
+        self.file = self._format.file(self._path)
 
     @staticmethod
     def within(workspace: Workspace, db_type: str, name: str, absolute_path: bool) -> Database:
@@ -76,18 +71,68 @@ class Database:
         return Database(db_type, name if absolute_path or not name else os.path.join(workspace.root_folder, name))
 
     def exists(self) -> bool:
-        return self._format.exists(self._path)
+        return os.path.isfile(self.file)
 
     def read(self) -> Generator[Record, None, None]:
+        self._catch_up()
         for db_type, other in FORMATS.items():
-            if other.exists(self._path) and not self.exists():
+            if os.path.isfile(other.file(self._path)) and not self.exists():
                 cause = f"{self.name} is {other.on_disk}, and not {self._format.on_disk}"
                 raise OperatorError(cause, f'Did you mean db_type="{db_type}"?')
         yield from self._format.read(self._path)
 
     def write(self, records: Iterable[Record], append: bool = False) -> None:
         """Replace the contents, or add to them."""
-        (self._format.extend if append and self.exists() else self._format.replace)(self._path, records)
+        self._catch_up()
+        if append:
+            self._format.extend(self._path, records)
+        else:
+            with self._format.writer(self._path) as add:
+                add(records)
+
+    def write_checkpoint(self, records: Iterable[Record]) -> None:
+        """Replace the contents by saved blobs, so that the file is refused wherever it is cut."""
+        self.write(self._format.seal(records))
+
+    def _catch_up(self) -> None:
+        """A process that opens a database sees what it has committed to it."""
+        if replacement := _replacements.get(os.path.realpath(self._path)):
+            replacement.finish()
+
+
+class Replacement:
+    """New contents that are added in steps. The old ones last until `finish`, and later steps append."""
+
+    def __init__(self, database: Database) -> None:
+        database._catch_up()
+        self._database, self._key = database, os.path.realpath(database._path)
+        self._writing = contextlib.ExitStack()
+        self._add = self._writing.enter_context(database._format.writer(database._path))
+        self.is_open = True
+        _replacements[self._key] = self
+
+    def add(self, records: Iterable[Record]) -> None:
+        """After an error in the new contents, they are discarded."""
+        if not self.is_open:
+            self._database.write(records, append=True)
+            return
+        try:
+            self._add(records)
+        except BaseException:
+            self.discard()
+            raise
+
+    def finish(self) -> None:
+        self._end().close()
+
+    def discard(self) -> None:
+        self._end().__exit__(GeneratorExit, GeneratorExit(), None)
+
+    def _end(self) -> contextlib.ExitStack:
+        if _replacements.get(self._key) is self:
+            del _replacements[self._key]
+        self.is_open = False
+        return self._writing
 
 
 class Cursor:

@@ -9,31 +9,32 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import shutil
-import tempfile
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from netbrew.ops.kit import OperatorError
 from netbrew.proto import FormatError
 from netbrew.proto._diagnosis import stray_file_at
+from netbrew.proto._drafts import drafting, require_writable
 
 DATA_FILE = "data.mdb"
 _BLOCK_BYTES = 4 << 20  # read, or written in one transaction, at a time
 _LONGEST_KEY = 511
-_lock = threading.Lock()
+_lock = threading.RLock()
+# A fork waits for the lock, so that the child inherits neither it nor an open database.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 _Block = list[tuple[bytes, bytes]]
 
 
-def exists(folder: str) -> bool:
-    return os.path.isfile(os.path.join(folder, DATA_FILE))
+def data_file(folder: str) -> str:
+    return os.path.join(folder, DATA_FILE)
 
 
 def read(folder: str) -> Generator[tuple[str, bytes], None, None]:
     """The records in the order of their keys."""
-    lmdb, path, start = _package(), os.path.join(folder, DATA_FILE), b""
+    lmdb, path, start = _package(), data_file(folder), b""
     first = os.stat(path)
     if cause := stray_file_at(path):
         raise FormatError(f"{path} {cause}")
@@ -48,23 +49,29 @@ def read(folder: str) -> Generator[tuple[str, bytes], None, None]:
 
 
 def extend(folder: str, records: Iterable[tuple[str, bytes]]) -> None:
+    block = list(_encoded(records, folder))
+    require_writable(data_file(folder))
     with _lock, _naming(folder), _package().open(folder) as environment:
-        _put(environment, list(_encoded(records, folder)))  # one transaction, so all or nothing
+        _put(environment, block)  # one transaction, so all or nothing
 
 
-def replace(folder: str, records: Iterable[tuple[str, bytes]]) -> None:
-    lmdb, path, encoded = _package(), os.path.join(folder, DATA_FILE), _encoded(records, folder)
+@contextlib.contextmanager
+def writer(folder: str) -> Iterator[Callable[[Iterable[tuple[str, bytes]]], None]]:
+    """Give a function that adds records. The database is replaced when the block ends without an error."""
+    lmdb = _package()
     # The folder may be a mounted volume, and a file can't be moved from one of those to another.
-    nearby = folder if os.path.isdir(folder) else os.path.dirname(os.path.realpath(folder))
-    with tempfile.TemporaryDirectory(prefix=".netbrew-", dir=nearby) as drafts:
-        draft = os.path.join(drafts, DATA_FILE)
-        with _naming(folder), lmdb.open(draft, subdir=False, lock=False) as environment:
-            while block := _take_block(encoded):
-                _put(environment, block)
+    nearby = None if os.path.isdir(folder) else os.path.dirname(os.path.realpath(folder))
+    with drafting(data_file(folder), folder=nearby) as draft:
+
+        def add(records: Iterable[tuple[str, bytes]]) -> None:
+            encoded = _encoded(records, folder)
+            with _naming(folder), lmdb.open(draft.path, subdir=False, lock=False) as environment:
+                while block := _take_block(encoded):
+                    _put(environment, block)
+
+        yield add
         os.makedirs(folder, exist_ok=True)
-        if os.path.exists(path):
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
+        draft.publish()
 
 
 def _package() -> Any:
