@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from netbrew.net._cli import values
-from netbrew.net._runtime.given import refuse_swapped
-from netbrew.net.pair._files import INIT_FILE, PREDICT_FILE, find, write_pair
+from netbrew.net._cli import databases, values
+from netbrew.net.pair._files import find, read_pair, write_pair
+from netbrew.ops._families.storage.database import Database
 from netbrew.ops._machine import did_you_mean
-from netbrew.proto import load_net, save_net
+from netbrew.proto import save_net
+from netbrew.proto._diagnosis import is_minidb_at
 from netbrew.proto._names import require_utf8
+from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.nets import TEXT_SUFFIXES
 from netbrew.transforms.show._flow import Flow
@@ -30,17 +32,22 @@ class Model:
     def read(path: str, init_path: str | None, inputs: Sequence[str] = ()) -> Model:
         """An ONNX model is imported, for the shapes in the texts of `--input`."""
         if is_onnx(path):
-            if init_path:
-                raise ValueError(f"{path} holds its own weights, so it takes no --init")
+            _refuse_init(path, init_path)
             return _imported(path, inputs)
-        if os.path.isdir(path):
-            folder, path = path, find(path, PREDICT_FILE) or ""
-            if not path:
-                raise FileNotFoundError(f"{folder} is a folder with no {PREDICT_FILE}; name the net's file")
-            init_path = init_path or find(folder, INIT_FILE)
-        model = Model(load_net(path), load_net(init_path) if init_path else NetDef())
-        refuse_swapped(model.init_net, model.net, init_path or "", path)
-        return model
+        if init_path and (database := _database_at(init_path)):
+            databases.read_predictor(database)  # It says what any other database holds.
+            raise ValueError(f"{init_path} is an exported predictor, and no init net; give it as NET")
+        if database := _database_at(path):
+            init_net, net = databases.read_predictor(database)
+            _refuse_init(path, init_path)
+        elif os.path.isdir(path):
+            if not find(path, PREDICT_FILE):
+                raise FileNotFoundError(f"{path} is a folder with no {PREDICT_FILE}; name the net's file")
+            main = os.path.join(path, PREDICT_FILE)
+            init_net, net = read_pair(main, lambda: (init_path or find(path, INIT_FILE), find(path, PREDICT_FILE)))
+        else:
+            init_net, net = read_pair(path, lambda: (init_path, path))
+        return Model(net, init_net)
 
     def require_utf8(self) -> None:
         require_utf8(self.net)
@@ -76,6 +83,18 @@ def is_folder(target: str) -> bool:
 def read_by(net_def: NetDef) -> list[str]:
     """The blobs that must exist before a run."""
     return list(Flow(net_def).inputs)
+
+
+def _refuse_init(path: str, init_path: str | None) -> None:
+    if init_path:
+        raise ValueError(f"{path} holds its own weights, so it takes no --init")
+
+
+def _database_at(path: str) -> Database | None:
+    """A minidb goes by any name, so it is told by its first bytes."""
+    if not os.path.isdir(path):
+        return Database("minidb", path) if is_minidb_at(path) else None
+    return database if (database := Database("lmdb", path)).exists() and not find(path, PREDICT_FILE) else None
 
 
 def _imported(path: str, inputs: Sequence[str]) -> Model:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+_NET_HELP = "a net's file (.pb, .pbtxt or .onnx), a folder with a pair, or an exported predictor's database"
 _EXAMPLES = """\
 examples:
   netbrew show predict_net.pb --init init_net.pb --input data=1x3x224x224
@@ -61,7 +62,7 @@ def build() -> argparse.ArgumentParser:
     _add_writes(convert)
 
     quantize = command("quantize", "convert a float net to int8, and report each layer's size and error")
-    quantize.add_argument("net", metavar="NET", help="a net's file (.pb, .pbtxt or .onnx), or a folder with a pair")
+    quantize.add_argument("net", metavar="NET", help=_NET_HELP)
     quantize.add_argument("--init", metavar="INIT", help="the net that fills the weights")
     purpose = "typical values of an input, along the first axis, as data=samples.npy"
     quantize.add_argument("--calibrate", action="append", required=True, metavar="NAME=FILE", help=purpose)
@@ -82,7 +83,7 @@ def build() -> argparse.ArgumentParser:
     draw.add_argument("-o", "--output", required=True, metavar="FILE", help=".svg, .png, .pdf or .dot")
 
     diff = command("diff", "compare two nets by data flow; the exit status is 1 if they differ")
-    diff.add_argument("old", metavar="A", help="a net's file or a folder")
+    diff.add_argument("old", metavar="A", help=_NET_HELP)
     diff.add_argument("new", metavar="B", help="another")
     diff.add_argument("--init", nargs=2, default=(None, None), metavar=("A_INIT", "B_INIT"), help="their init nets")
     _add_inputs(diff, ", for the drawing")
@@ -98,7 +99,7 @@ def build() -> argparse.ArgumentParser:
 
 
 def _add_net(parser: argparse.ArgumentParser, remark: str = "") -> None:
-    parser.add_argument("net", metavar="NET", help="a net's file (.pb, .pbtxt or .onnx), or a folder with a pair")
+    parser.add_argument("net", metavar="NET", help=_NET_HELP)
     parser.add_argument("--init", metavar="INIT", help="the net that fills the weights")
     _add_inputs(parser, remark)
 
