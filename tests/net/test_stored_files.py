@@ -8,7 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from netbrew.net import core, pair, workspace
 from netbrew.net.predictor import predictor_exporter
-from netbrew.proto import save_net
+from netbrew.proto import FormatError, parse_net, save_net
+from netbrew.proto.minidb import read_minidb
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -46,6 +47,24 @@ def test_a_pair_predicts_and_is_saved_again_unchanged(tmp_path, folder, toleranc
         assert (tmp_path / name).read_bytes() == (DATA / folder / name).read_bytes()
 
 
+def test_a_sealed_pair_holds_the_same_nets_and_is_refused_when_cut():
+    assert pair.load(DATA / "sealed_pair") == pair.load(DATA / "pair")
+    for path in (DATA / "sealed_pair").iterdir():
+        for length in range(len(data := path.read_bytes())):
+            with pytest.raises(FormatError):
+                parse_net(data[:length], path.name)
+
+
+@pytest.mark.parametrize("name", ["sealed_checkpoint.minidb", "sealed_predictor.minidb"])
+def test_a_sealed_database_has_the_weights_and_is_refused_when_cut(tmp_path, name):
+    load_all(name)
+    assert_blobs(WEIGHTS)
+    for length in range(1, len(data := (DATA / name).read_bytes())):
+        (tmp_path / name).write_bytes(data[:length])
+        with pytest.raises(FormatError, match="cut off"):
+            list(read_minidb(tmp_path / name))
+
+
 def test_a_pair_has_all_its_weights():
     model = pair.to_trainable(*pair.load(DATA / "pair"))
     workspace.RunNetOnce(model.param_init_net)
@@ -53,8 +72,9 @@ def test_a_pair_has_all_its_weights():
     assert_blobs(WEIGHTS)
 
 
-def test_an_exported_predictor():
-    net = predictor_exporter.prepare_prediction_net(DATA / "predictor.minidb", "minidb")
+@pytest.mark.parametrize("name", ["predictor.minidb", "sealed_predictor.minidb"])
+def test_an_exported_predictor(name):
+    net = predictor_exporter.prepare_prediction_net(DATA / name, "minidb")
     workspace.FeedBlob("data", IMAGES)
     workspace.RunNet(net)
     assert_blobs(WEIGHTS)
