@@ -15,12 +15,15 @@ from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import predictor_py_utils as utils
 from netbrew.net.predictor._fills import unscoped_operator
+from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError
-from netbrew.proto import FormatError
+from netbrew.ops._families.storage.database import Database
+from netbrew.proto import FormatError, declarations
+from netbrew.proto.atomic import atomic_read
 from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef
 from netbrew.proto.metanet_pb2 import MetaNetDef
-from netbrew.transforms._net_defs import free_inputs
+from netbrew.transforms._file_access import refuse_writes
 
 __all__ = [
     "PredictorExportMeta",
@@ -33,7 +36,7 @@ __all__ = [
 
 
 class PredictorExportMeta:
-    """What to export. Blobs that the net reads are saved even if `parameters` leaves them out.
+    """What to export. Weights that the net reads are saved even if `parameters` leaves them out.
 
     A loader first runs a net that loads the parameters, followed by `global_init_net`; and then one that fills the
     inputs and outputs with zeros of the given `shapes` or of their present ones, followed by `extra_init_net`.
@@ -90,9 +93,14 @@ def get_meta_net_def(
     after_load, after_fill = (
         [] if net is None else list(as_net_def(net).op) for net in (export.global_init_net, export.extra_init_net)
     )
-    read = free_inputs([*after_load, *after_fill, *export.predict_net.op])
-    given = {*export.inputs, keys.PREDICTOR_DBREADER}
-    parameters = [name for name in dict.fromkeys(export.parameters + read) if name not in given]
+    whole = NetDef(name=export.predict_net.name, op=[*after_load, *after_fill, *export.predict_net.op])
+    whole.arg.extend(export.predict_net.arg)
+    roles = roles_in_workspace(whole, workspace, export.parameters)
+    try:
+        stored = declare_part(whole, roles, [*export.inputs, keys.PREDICTOR_DBREADER])
+    except BlobError as error:
+        raise error.at(f'Cannot export net "{whole.name}"') from None
+    parameters = list(dict.fromkeys(export.parameters + stored))
 
     load = unscoped_operator("Load", [keys.PREDICTOR_DBREADER], parameters)
     global_init = NetDef(
@@ -107,6 +115,7 @@ def get_meta_net_def(
     predict = clone(export.predict_net, export.predict_net.name or "predict", {})
     predict.external_input[:] = export.inputs + parameters
     predict.external_output[:] = export.outputs
+    declarations.copy(whole, predict, predict.external_input)
     predict.MergeFrom(NetDef(type=export.net_type, num_workers=export.num_workers))
 
     meta = MetaNetDef()
@@ -168,14 +177,23 @@ def prepare_prediction_net(
     filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None = None
 ) -> core.Net:
     """Load the parameters into the workspace, and return the predict net, created and ready for RunNet."""
+    # The nets and the parameters are read one after the other, and must be of the same save.
+    predict = atomic_read(Database(db_type, filename).file, lambda: _load_and_fill(filename, db_type, device_option))
+    net = core.Net(predict)
+    Workspace.current.create_net(net, overwrite=True)
+    return net
+
+
+def _load_and_fill(filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None) -> Any:
+    """Run the two init nets, and return the predict net."""
     meta = load_from_db(filename, db_type, device_option)
     kinds = (keys.GLOBAL_INIT_NET_TYPE, keys.PREDICT_INIT_NET_TYPE, keys.PREDICT_NET_TYPE)
     *init_nets, predict = nets = [utils.GetNet(meta, kind) for kind in kinds]
     if None in nets:
         found = ", ".join(entry.key for entry in meta.nets)
         raise FormatError(f"{filename} has the nets {found}; pick from them with load_from_db and GetNet")
+    for kind, net in zip(kinds, nets, strict=True):
+        refuse_writes(net, f"{kind} of {filename}", "If you trust it, run its nets yourself after load_from_db.")
     for init_net in init_nets:
         Workspace.current.run(init_net)
-    net = core.Net(predict)
-    Workspace.current.create_net(net, overwrite=True)
-    return net
+    return predict

@@ -9,11 +9,12 @@ import pytest
 from calls import make
 
 from netbrew import ops
-from netbrew.net import _cli, core, workspace
+from netbrew.net import _cli, core, eager, onnx, pair, workspace
+from netbrew.net.predictor import predictor_exporter
 from netbrew.proto import FormatError, parse_net, save_net
 from netbrew.proto.caffe2_pb2 import BlobProto, NetDef
 from netbrew.proto.minidb import write_minidb
-from netbrew.transforms import Graph
+from netbrew.transforms import Graph, passes
 from netbrew.transforms.shapes import infer_shapes
 
 X = np.linspace(-1, 1, 48, dtype=np.float32).reshape(16, 3)
@@ -132,3 +133,44 @@ def test_a_damaged_reader_in_a_checkpoint(content):
     write_minidb("saved", [("reader", BlobProto(name="reader", type="DBReader", content=content).SerializeToString())])
     with pytest.raises(ops.NetError, match='the reader "reader" is damaged'):
         workspace.RunOperatorOnce(make("Load", "", "reader", db="saved", db_type="minidb"))
+
+
+@pytest.mark.parametrize("where", [0, 1], ids=["init net", "predict net"])
+def test_nothing_that_runs_a_model_lets_it_write_files(where, tmp_path):
+    (notes := tmp_path / "notes").write_bytes(b"precious")
+    weight = core.CreateOperator("GivenTensorFill", [], "w", shape=[2], values=[1, 2])
+    nets = NetDef(name="i", op=[weight]), NetDef(name="n", op=[core.CreateOperator("PRelu", ["x", "w"], "y")])
+    nets[where].op.append(core.CreateOperator("Save", "w", [], db=str(notes), db_type="minidb"))
+    workspace.RunOperatorOnce(weight)
+    export = predictor_exporter.PredictorExportMeta(nets[1], "w", "x", "y", extra_init_net=nets[0])
+    predictor_exporter.save_to_db("minidb", tmp_path / "predictor", export)
+    for use in (
+        lambda: workspace.Predictor(*nets),
+        lambda: eager.NetModule(*nets),
+        lambda: onnx.export_model(*nets, {"x": (1, 2)}),
+        lambda: predictor_exporter.prepare_prediction_net(tmp_path / "predictor", "minidb"),
+        *[lambda: pair.save(tmp_path / "cut", nets, "x", "y")] * (where == 0),
+    ):
+        with pytest.raises(ops.OperatorError, match="has operators that write files: Save"):
+            use()
+    passes.fold_constants.apply(nets[1], {"x": (1, 2)}, init_net=nets[0], verify=True)
+    assert notes.read_bytes() == b"precious"
+    workspace.Predictor(*nets, allow_writes=True).run([np.ones((1, 2), np.float32)])
+    assert notes.read_bytes() != b"precious"
+
+
+@pytest.mark.parametrize("path", ["secret", "model/../secret", "model/link", "model/own"])
+def test_an_export_reads_nothing_outside_the_models_folder(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "link").symlink_to(tmp_path / "secret")
+    workspace.FeedBlob("w", np.float32([1, 2]))
+    for name in "secret", "model/own":
+        workspace.RunOperatorOnce(core.CreateOperator("Save", "w", [], db=name, db_type="minidb"))
+    init = NetDef(op=[core.CreateOperator("Load", [], "w", db=path, db_type="minidb")])
+    nets = init, NetDef(op=[core.CreateOperator("PRelu", ["x", "w"], "y")])
+    if path == "model/own":
+        assert onnx.export_model(*nets, {"x": (1, 2)}, folder="model").graph.initializer
+    else:
+        with pytest.raises(ops.OperatorError, match="outside the model's folder"):
+            onnx.export_model(*nets, {"x": (1, 2)}, folder="model")

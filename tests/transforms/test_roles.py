@@ -8,7 +8,7 @@ from netbrew import ops
 from netbrew.net import brew, core, eager, onnx, optimizer, pair, workspace
 from netbrew.net.core import CreateOperator as op
 from netbrew.net.model_helper import ModelHelper
-from netbrew.net.predictor import mobile_exporter
+from netbrew.net.predictor import mobile_exporter, predictor_exporter
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, Roles, declare_roles, graph_pass, passes, show
 
@@ -171,6 +171,13 @@ def test_the_mobile_exporter_stores_no_batch():
     with pytest.raises(ops.BlobError, match='needs a value for "item"'):
         workspace.Predictor(init, net).run([X])
     assert [each.name for each in onnx.export_model(init, net, {"user": X, "item": X}).graph.input] == ["user", "item"]
+
+
+def test_the_predictor_exporter_stores_no_batch(tmp_path):
+    run_once(model := towers())
+    export = predictor_exporter.PredictorExportMeta(model.net, model.params, ["user"], ["y"])
+    with pytest.raises(ops.BlobError, match='need "item"'):
+        predictor_exporter.save_to_db("minidb", tmp_path / "predictor", export)
 
 
 def test_a_fed_constant_is_saved_once_it_is_declared(tmp_path):
