@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+_NET_HELP = "a net's file (.pb, .pbtxt or .onnx), a folder with a pair, or an exported predictor's database"
 _EXAMPLES = """\
 examples:
   netbrew show predict_net.pb --init init_net.pb --input data=1x3x224x224
@@ -54,6 +55,8 @@ def build() -> argparse.ArgumentParser:
     _add_target(convert, "a .onnx file, ")
     purpose = "for export: this input's axes of any size, as data=0,2,3, or data= for none (default: the first)"
     convert.add_argument("--free-axes", action="append", default=[], metavar="NAME=AXES", help=purpose)
+    purpose = "declare that this blob of the init net is a constant, and no input"
+    convert.add_argument("--constant", dest="constants", action="append", default=[], metavar="BLOB", help=purpose)
     convert.add_argument("--fetch", action="append", metavar="BLOB", help="export this blob and not the net's outputs")
     convert.add_argument("--verify", action="store_true", help="write nothing unless ONNX Runtime and netbrew agree")
     purpose = "for --verify: the share of an output's largest magnitude by which it may differ (default: 0.001)"
@@ -61,7 +64,7 @@ def build() -> argparse.ArgumentParser:
     _add_writes(convert)
 
     quantize = command("quantize", "convert a float net to int8, and report each layer's size and error")
-    quantize.add_argument("net", metavar="NET", help="a net's file (.pb, .pbtxt or .onnx), or a folder with a pair")
+    quantize.add_argument("net", metavar="NET", help=_NET_HELP)
     quantize.add_argument("--init", metavar="INIT", help="the net that fills the weights")
     purpose = "typical values of an input, along the first axis, as data=samples.npy"
     quantize.add_argument("--calibrate", action="append", required=True, metavar="NAME=FILE", help=purpose)
@@ -82,7 +85,7 @@ def build() -> argparse.ArgumentParser:
     draw.add_argument("-o", "--output", required=True, metavar="FILE", help=".svg, .png, .pdf or .dot")
 
     diff = command("diff", "compare two nets by data flow; the exit status is 1 if they differ")
-    diff.add_argument("old", metavar="A", help="a net's file or a folder")
+    diff.add_argument("old", metavar="A", help=_NET_HELP)
     diff.add_argument("new", metavar="B", help="another")
     diff.add_argument("--init", nargs=2, default=(None, None), metavar=("A_INIT", "B_INIT"), help="their init nets")
     _add_inputs(diff, ", for the drawing")
@@ -98,7 +101,7 @@ def build() -> argparse.ArgumentParser:
 
 
 def _add_net(parser: argparse.ArgumentParser, remark: str = "") -> None:
-    parser.add_argument("net", metavar="NET", help="a net's file (.pb, .pbtxt or .onnx), or a folder with a pair")
+    parser.add_argument("net", metavar="NET", help=_NET_HELP)
     parser.add_argument("--init", metavar="INIT", help="the net that fills the weights")
     _add_inputs(parser, remark)
 

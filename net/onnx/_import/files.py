@@ -16,6 +16,7 @@ from netbrew.net.onnx._import.nodes import element_code
 from netbrew.ops.kit import PLAIN, Array
 from netbrew.proto import FormatError, parse_net
 from netbrew.proto._diagnosis import stray_file
+from netbrew.proto.atomic import atomic_read
 
 _POINTER_SIZE = 1024  # a Git LFS pointer is shorter
 
@@ -41,13 +42,13 @@ class _Extent(NamedTuple):
 
 def load_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model with its external data, but for that of the initializers, which comes as arrays to save a copy."""
-    model = parse_model(path)
-    arrays = {}
+    return atomic_read(path, lambda: _read_model(Path(path)))
+
+
+def _read_model(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    model, arrays = parse_model(path), {}
     for tensor in model.graph.initializer:
-        if (
-            tensor.data_location == tensor.EXTERNAL
-            and (array := _locate(tensor, Path(path)).read_as(tensor)) is not None
-        ):
+        if tensor.data_location == tensor.EXTERNAL and (array := _locate(tensor, path).read_as(tensor)) is not None:
             arrays[tensor.name], tensor.data_location = array, tensor.DEFAULT
     for tensor, extent in external_data(model, path):
         tensor.raw_data, tensor.data_location = extent.read().tobytes(), tensor.DEFAULT

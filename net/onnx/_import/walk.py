@@ -141,7 +141,7 @@ class Walk:
         unmade = source.output[RULES[type].most_outputs or len(source.output) :] if type in RULES else []
         reasons = [f'its output "{name}" isn\'t supported' for name in unmade if scope.readers[name]]
         try:
-            if all(value or not name for name, value in zip(source.input, inputs, strict=True)):
+            if _are_known(source, inputs):
                 results = self._known_node(source, Node(source, inputs, scope.opset), scope, inner, place)
             else:
                 _check(type, scope.opset, nodes.attributes_of(source), inputs)
@@ -176,7 +176,8 @@ class Walk:
             return []
         inferred: list[Inferred | None] = [None] * len(source.output)
         with contextlib.suppress(Refusal):
-            inferred = Node(source, inputs, scope.opset).infer() if source.domain in STANDARD else inferred
+            if source.domain in STANDARD and _are_known(source, inputs):
+                inferred = Node(source, inputs, scope.opset).infer()
         declared = (nodes.read_type(scope.declared.get(name, onnx.TypeProto()), {}) for name in source.output)
         return list(map(self._stand_in, source.output, declared, inferred))
 
@@ -248,6 +249,10 @@ def _check(type: str, opset: int, attributes: Mapping[str, Any], inputs: Sequenc
             reasons.append(f"its form in opset {opset} is newer than the rules, which go up to {NEWEST_OPSET}")
         if reasons:
             raise Refusal("; ".join(reasons))
+
+
+def _are_known(node: onnx.NodeProto, inputs: Sequence[Value | None]) -> bool:
+    return all(value or not name for name, value in zip(node.input, inputs, strict=True))
 
 
 def _pin(values: Iterable[Value]) -> None:

@@ -11,11 +11,10 @@ from netbrew.net.onnx._errors import ConversionError, Problem
 from netbrew.net.onnx._import.rewrites import recognize_formulas
 from netbrew.net.onnx._import.values import Step, Value
 from netbrew.net.onnx._import.walk import Walk
-from netbrew.net.onnx._ranks import record_ranks
 from netbrew.net.predictor._fills import fills, unscoped_operator
 from netbrew.ops import BlobError, Spec
 from netbrew.ops.kit import PLAIN, STRING, Array
-from netbrew.proto import caffe2_pb2, data_type_of
+from netbrew.proto import caffe2_pb2, data_type_of, declarations
 
 _SMALL = 64  # elements of a constant that could be a shape
 _MOST, _PIECE = 2**27, 2**24  # elements in one fill, as protobuf can't copy an operator of 2 GB; and in a piece of more
@@ -72,11 +71,17 @@ def write(
         step.op_def.input[:], step.op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
         predict.op.append(step.op_def)
     init.op.extend(map(_placeholder, inputs))
-    record_ranks(predict, {value.name: value.ndim for value in inputs if value.dims is not None})
+    declarations.record_roles(predict, dict.fromkeys((value.name for value in inputs), "input"))
+    declarations.record_shapes(predict, {value.name: _sizes(value) for value in inputs if value.dims is not None})
 
     averaged = (step.inputs[0] for step in steps if step.op_def.type == "ReduceMean")
     recognize_formulas(predict, {names(x): _spec(x) for x in averaged if x.dims is not None} | saved)
     return init, predict
+
+
+def _sizes(value: Value) -> declarations.Sizes:
+    """What an input is held to. Many a model that takes any batch says 1, so the first axis is left free."""
+    return tuple(size if axis and isinstance(size, int) else None for axis, size in enumerate(value.shape))
 
 
 def _spec(value: Value) -> Spec:
@@ -87,7 +92,7 @@ def _spec(value: Value) -> Spec:
 def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
     """Caffe2's Predictor needs an input to exist. It is empty, so that one which is never fed can't pass for zeros.
 
-    Its shape has 0 for the batch and the free sizes, which is how the exporter reads it.
+    Its shape has 0 for the batch and the free sizes.
     """
     shape = [0, *_spec(value).shape[1:]]
     return unscoped_operator("ConstantFill", [], [value.name], shape=shape, dtype=data_type_of(value.dtype))

@@ -110,6 +110,7 @@ def _matrix(X: Spec, axis: int, name: str, transposed: bool) -> _Stack:
 
 
 @operator(
+    roles={"A B": "operand"},
     samples=[
         Sample((7, 19), (19, 21)),
         Sample((4, 3), (4, 9), trans_a=1),
@@ -117,7 +118,7 @@ def _matrix(X: Spec, axis: int, name: str, transposed: bool) -> _Stack:
         Sample((2, 2, 3), (5, 1, 4), trans_a=1, trans_b=1, axis_a=2, axis_b=-1),
         Sample((3, 0), (0, 2)),
         Refused((2, 3), (4, 5), says="gives rows of 3"),
-    ]
+    ],
 )
 def MatMul(
     A: Spec,
@@ -197,6 +198,7 @@ def _stacks(A: Spec, B: Spec, trans_a: bool, trans_b: bool) -> tuple[_Stack, _St
 
 @operator(
     types=NUMBERS,
+    roles={"A B": "operand"},
     samples=[
         Sample((2, 7, 5), (2, 5, 19)),
         Sample((2, 2, 4, 3), (2, 2, 5, 4), trans_a=1, trans_b=1),
