@@ -71,12 +71,18 @@ def write(
         step.op_def.input[:], step.op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
         predict.op.append(step.op_def)
     init.op.extend(map(_placeholder, inputs))
-    declarations.record_roles(predict, dict.fromkeys((value.name for value in inputs), "input"))
+    statistics = {name for op in predict.op if op.type == "SpatialBN" for name in op.input[3:]}
+    roles = {name: _role(spec, name in statistics) for name, spec in saved.items()}
+    declarations.record_roles(predict, roles | {value.name: "input" for value in inputs})
     declarations.record_shapes(predict, {value.name: _sizes(value) for value in inputs if value.dims is not None})
 
     averaged = (step.inputs[0] for step in steps if step.op_def.type == "ReduceMean")
     recognize_formulas(predict, {names(x): _spec(x) for x in averaged if x.dims is not None} | saved)
     return init, predict
+
+
+def _role(stored: Spec, is_statistic: bool) -> str:
+    return "state" if is_statistic else "parameter" if stored.dtype.kind == "f" else "constant"
 
 
 def _sizes(value: Value) -> declarations.Sizes:
