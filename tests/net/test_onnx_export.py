@@ -341,6 +341,8 @@ def test_verify_refuses_made_up_inputs_that_leave_nothing_to_compare():
         (op("Reshape", ["x", "a"], "y"), [normal(2, 3), np.array([0, -1, 1])]),
         (op("Reshape", "x", "y", shape=[0, -1]), [normal(0, 3)]),
         (op("ReduceSum", "x", "y", axes=[1]), [np.array([[2**60, 1, 2]])]),
+        (op("ReduceMean", "x", "y", axes=[1]), [np.int32([[2**30, 2**30, 2**30 + 4]])]),
+        (op("Pow", ["x", "a"], "y"), [np.array([3, 7, -1, 2]), np.array([39, 0, -3, -1])]),
         (op("ReduceMax", "x", "y", axes=[1]), [normal(2, 0)]),
         (op("Cbrt", "x", "y"), [np.float32([0, -27, 1000, 343e6, np.inf])]),
         (op("LpPool", "x", "y", kernels=[3]), [np.float32([[[41, 82, 82]]])]),

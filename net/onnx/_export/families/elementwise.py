@@ -85,7 +85,19 @@ def weighted_sum(g: Builder, pairs: list[Value]) -> Value:
 
 @rule("Pow", ignores=_ALIGNMENT)
 def power(g: Builder, A: Value, B: Value | None, exponent: float | None, rule: Broadcasting) -> Value:
-    return g.Pow(A, _lined_up(g, A, B or g.constant(exponent, A.dtype), rule))
+    B = _lined_up(g, A, B or g.constant(exponent, A.dtype), rule)
+    return g.Pow(A, B) if A.dtype.kind == "f" else _integer_power(g, A, B)
+
+
+def _integer_power(g: Builder, A: Value, B: Value) -> Value:
+    """By squaring, as ONNX Runtime's Pow goes through doubles. A negative power is 0, but for those of 1 and -1."""
+
+    def square(_: Value, result: Value, base: Value, bits: Value) -> list[Value]:
+        return [g.Where(g.Equal(g.Mod(bits, 2), 1), result * base, result), base * base, bits // 2]
+
+    first = g.cast((B >= 0) | g.Equal(g.Abs(A), 1), A.dtype)
+    turns = 8 * A.dtype.itemsize - 1 if B.array is None else int(B.array.max(initial=1)).bit_length()
+    return g.loop(turns, [first, A, g.Where(B < 0, g.Mod(B, 2), B)], square)[0]
 
 
 @rule("Cbrt")

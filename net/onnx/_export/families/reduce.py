@@ -20,6 +20,8 @@ def _over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool =
     chosen = sorted({X.axis(axis) for axis in axes})
     count = math.prod(X.size(axis) for axis in chosen)
     may_be_none = not (isinstance(count, int) and count)
+    if kind == "Mean" and X.dtype == np.int32:  # their sum may not fit
+        return g.cast(_over(g, kind, g.cast(X, np.int64), chosen, keepdims), X.dtype)
     if kind == "Mean" and (may_be_none or X.dtype == np.int64):
         return _over(g, "Sum", X, chosen, keepdims) / g.Max(g.cast(count, X.dtype), 1)
     if not chosen:
