@@ -19,6 +19,7 @@ class Buffer:
     nbytes: int
     steady: bool = False  # the net never writes them, so what is derived from them can be kept between runs
     wanted: bool = True  # somebody will read them
+    sometimes_steady: bool = False  # it depends on earlier runs whether they are, so no bit of a result may
 
     def __post_init__(self) -> None:
         self.nbytes = greatest(self.nbytes)

@@ -18,7 +18,7 @@ from netbrew.transforms._facts import Facts, Shapes, upstream
 from netbrew.transforms._flow import Flow
 from netbrew.transforms._interface import Interface
 from netbrew.transforms._nested import nested_nets, rename_nested
-from netbrew.transforms._net_defs import unread_outputs
+from netbrew.transforms._net_defs import is_check, unread_outputs
 from netbrew.transforms._values import Found, GradientSlice, Node, Value, parts_of
 
 UNREAD = "no operator reads it"
@@ -65,13 +65,11 @@ class Graph(Flow):
         """The names that must hold their values after a run, each with the reason."""
         lasting = initialised.union(self.inputs, net_def.external_input)
         has_nested = any(node.effects for node in self)
-        nested_results = set(unread_outputs(net_def) if has_nested else ())  # their other blobs may vanish
+        results = set(unread_outputs(net_def) if has_nested else ())  # their other blobs may vanish
         for name, value in self.final.items():
             if value.producer and name in lasting:
                 self.kept[name] = _STATE
-            elif (
-                value.producer and not value._readers and (name not in value.producer.effects or name in nested_results)
-            ):
+            elif value.producer and _is_unread(value) and (name not in value.producer.effects or name in results):
                 self.kept[name] = UNREAD
         self.state = [name for name, reason in self.kept.items() if reason == _STATE]
         """The blobs that the net updates in place: parameters, running statistics, counters."""
@@ -411,3 +409,7 @@ class Graph(Flow):
         if site is None:
             site = sites.current()
         return f"{site.partition(', by ')[0]}, by {self._author}" if self._author else site
+
+
+def _is_unread(value: Value) -> bool:
+    return all(is_check(reader.op) for reader in value._readers)

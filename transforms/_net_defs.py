@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeAlias, cast
 
@@ -67,6 +68,11 @@ def is_gradient(op_def: OperatorDef) -> bool:
     return op_def.is_gradient_op or (str(op_def.type).endswith("Gradient") and op_def.type != "StopGradient")
 
 
+def is_check(op_def: OperatorDef) -> bool:
+    """Whether it only watches a blob, as those of `find_nans` do, and so doesn't count as a use of it."""
+    return op_def.type == "EnforceFinite"
+
+
 def free_inputs(operators: Iterable[OperatorDef], nested: bool = False) -> list[str]:
     """The blobs that these operators, and with `nested` their nets, read before writing them, in order of first use."""
     written: set[str] = set()
@@ -94,7 +100,7 @@ def results_of(net_def: NetDef) -> list[str]:
 def unread_outputs(net_def: NetDef) -> list[str]:
     """Each operator's first output, if it is left as it is. Others are by-products, like Dropout's mask."""
     unread: dict[str, None] = {}
-    for op_def in net_def.op:
+    for op_def in itertools.filterfalse(is_check, net_def.op):
         reads, writes = nested_names(op_def)
         for name in (*op_def.input, *op_def.output, *reads, *writes):
             unread.pop(name, None)

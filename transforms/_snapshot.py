@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,10 +64,11 @@ class Snapshot:
             self._weights = weights
         return weights
 
-    def run(self, trial: Trial) -> Outcome:
+    def run(self, trial: Trial, also: Iterable[str] = ()) -> Outcome:
+        """It fetches the kept blobs, and `also` those that an earlier version kept."""
         runnable, given = self._runnable(self.net_def, trial)
         again = [{name: given[name] for name in self._inputs if name in given}] * self._has_state
-        runs, entered = runnable.run([given, *again], [*self.kept, *runnable.handed_over], trial.keeps_all)
+        runs, entered = runnable.run([given, *again], [*self.kept, *also, *runnable.handed_over], trial.keeps_all)
         return Outcome(runs, self._gradients(trial) if self._losses else {}, entered, runnable.left_out)
 
     def all_blobs(self, trial: Trial) -> dict[str, Any]:

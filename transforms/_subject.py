@@ -91,7 +91,7 @@ class Subject:
         """A view for a rule or a pass, which is then written back and checked."""
         graph = self.view()
         graph._author = culprit
-        existing, gradients = set(graph.final), set(graph.param_to_grad)
+        existing, parameters, gradients = set(graph.final), set(graph.parameters), set(graph.param_to_grad)
         with _blaming(culprit):
             yield graph
             graph.write()
@@ -100,7 +100,8 @@ class Subject:
         self.keep = [name for name, reason in graph.kept.items() if name in wanted or reason == BY_A_PASS]
         self.losses, self.shapes = graph.losses, graph._facts.shapes
         if self.model:
-            self._store_training(graph, self.model, gradients)
+            _store_parameters(graph, self.model, parameters)
+            _store_gradients(graph, self.model, gradients)
         self._outline.inputs.update(dict.fromkeys(graph.inputs, 0))  # a Graph gains an input only on purpose
         self._audit(culprit)
 
@@ -133,27 +134,34 @@ class Subject:
             _refill(model.grad_map, lasting)
         return audit.lost
 
-    def _store_training(self, graph: Graph, model: Model, shown: set[str]) -> None:
-        """A frozen parameter becomes a computed one, so that checkpoints still have it."""
-        for old, new in graph._renames.items():
-            model._rename_parameter(old, new)
-        frozen = [blob for blob in model.params if blob not in graph.parameters and blob in graph]
-        thawed = [blob for blob in model._computed_params if blob in graph.parameters]
-        model._computed_params[:] = [blob for blob in model._computed_params if blob not in graph.parameters] + frozen
-        model.params[:] = [blob for blob in model.params if blob in graph.parameters] + thawed
-        model._frozen.update(map(str, frozen))
-        model._frozen.difference_update(map(str, thawed))
-        for name in sorted(graph.parameters.difference(model.params)):
-            model.AddParameter(name)
-        blobs = {str(blob): blob for blob in (*model.grad_map, *model.params)}
-        others = {name: found for name, found in _by_name(model.param_to_grad).items() if name not in shown}
-        for mapping, named in ((model.param_to_grad, others | graph.param_to_grad), (model.grad_map, graph.grad_map)):
-            unchanged = _by_name(mapping).items() & named.items()
-            entries = {
-                blobs.get(name, name): mapping[name] if (name, found) in unchanged else _refer(model, found)
-                for name, found in named.items()
-            }
-            _refill(mapping, entries)
+
+def _store_parameters(graph: Graph, model: Model, shown: set[str]) -> None:
+    """Only what the graph changed is stored, since a pass may also call the model's own methods."""
+    for old, new in graph._renames.items():
+        model._rename_parameter(old, new)
+    shown = {graph._renames.get(name, name) for name in shown}
+    dropped, added = shown - graph.parameters, graph.parameters - shown
+    # A frozen parameter becomes a computed one, so that checkpoints still have it.
+    frozen = [blob for blob in model.params if blob in dropped and blob in graph]
+    thawed = [blob for blob in model._computed_params if blob in added]
+    model._computed_params[:] = [blob for blob in model._computed_params if blob not in added] + frozen
+    model.params[:] = [blob for blob in model.params if blob not in dropped] + thawed
+    model._frozen.update(map(str, frozen))
+    model._frozen.difference_update(added)
+    for name in sorted(added.difference(model.params)):
+        model.AddParameter(name)
+
+
+def _store_gradients(graph: Graph, model: Model, shown: set[str]) -> None:
+    blobs = {str(blob): blob for blob in (*model.grad_map, *model.params)}
+    others = {name: found for name, found in _by_name(model.param_to_grad).items() if name not in shown}
+    for mapping, named in ((model.param_to_grad, others | graph.param_to_grad), (model.grad_map, graph.grad_map)):
+        unchanged = _by_name(mapping).items() & named.items()
+        entries = {
+            blobs.get(name, name): mapping[name] if (name, found) in unchanged else _refer(model, found)
+            for name, found in named.items()
+        }
+        _refill(mapping, entries)
 
 
 @contextmanager

@@ -61,16 +61,15 @@ class Verifier:
 
     def compare(self, culprit: str, before: Baseline, subject: Subject) -> tuple[list[str], list[str]]:
         """What agrees, and what couldn't be checked. Raises if anything differs."""
-        after = before
+        after, kept = before, [name for name in before.net.kept if name not in subject.expendable]
         if before.net.version != version_of(subject):
             net = Snapshot(subject, *self._seeds)
             try:
-                after = Baseline(net, [(trial, net.run(trial)) for trial, _ in before.outcomes], before.obstacle)
+                after = Baseline(net, [(trial, net.run(trial, kept)) for trial, _ in before.outcomes], before.obstacle)
             except ops.NetError as error:
                 raise VerificationError(f"{culprit} left a net that fails: {error}") from error
-        kept = [name for name in before.net.kept if name not in subject.expendable]
         for (trial, old), (_, new) in zip(before.outcomes, after.outcomes, strict=True):
-            self._require_same(culprit, subject, (before.net, old), (after.net, new), trial)
+            self._require_same(culprit, set(kept), (before.net, old), (after.net, new), trial)
         _require_same_interface(culprit, before.net, after.net, subject)
 
         told = {name for _, outcome in before.outcomes for run in outcome.runs for name in run if tells(run[name])}
@@ -108,10 +107,11 @@ class Verifier:
         return trial, net.run(trial)
 
     def _require_same(
-        self, culprit: str, subject: Subject, old: tuple[Snapshot, Outcome], new: tuple[Snapshot, Outcome], trial: Trial
+        self, culprit: str, kept: set[str], old: tuple[Snapshot, Outcome], new: tuple[Snapshot, Outcome], trial: Trial
     ) -> None:
+        written = set(old[0].written)  # the other names stand for what goes into operators that aren't run
         for number, (blobs, others) in enumerate(zip(old[1].runs, new[1].runs, strict=False)):
-            for name in (name for name in blobs if name not in subject.expendable):
+            for name in (name for name in blobs if name in kept or name not in written):
                 if how := difference(blobs[name], others.get(name), self._tolerance):
                     when = " of a second run" * number
                     origin = "" if number else self._origin(name, old[0], new[0], trial)

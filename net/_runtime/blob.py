@@ -22,6 +22,7 @@ class Form(NamedTuple):
     channels_last: bool = False
     steady: bool = False
     contents: bytes | None = None  # of a small tensor that follows from shapes and constants alone
+    sometimes_steady: bool = False  # the net doesn't write it, though something else may
 
     def spec(self) -> Spec:
         value = None if self.contents is None else np.frombuffer(self.contents, self.dtype).reshape(self.shape)

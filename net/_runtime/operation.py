@@ -100,7 +100,12 @@ class Operation:
             raise ValuesNeeded
         last_in, last_out = self.call.layouts(given, results, [form.channels_last for form in forms])
         inputs = [
-            Tensor(spec, Buffer(spec.nbytes, steady=form.steady and not needs_relayout(form, last)), 0, last)
+            Tensor(
+                spec,
+                Buffer(spec.nbytes, form.steady and not needs_relayout(form, last), True, form.sometimes_steady),
+                0,
+                last,
+            )
             for spec, form, last in zip(given, forms, last_in, strict=True)
         ]
         wanted = itertools.chain(self.wanted, itertools.repeat(False))

@@ -119,7 +119,7 @@ class Planner:
             form = self._read(name).require()
             shape = (Size(counts[name]), *form.shape[1:]) if name in counts else form.shape
             steady = not program.once and name not in program.written and name not in self._restless
-            form = form._replace(shape=shape, steady=steady)  # type: ignore[arg-type]
+            form = form._replace(shape=shape, steady=steady, sometimes_steady=name not in program.written)  # type: ignore[arg-type]
             return self._constants.with_contents(name, form)
 
         plan, stop = self._gather(counts, form_of)

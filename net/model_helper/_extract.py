@@ -8,7 +8,7 @@ from netbrew.net import core
 from netbrew.net.core._blob import Blob, Blobs, as_list, name_of, renames_by_name
 from netbrew.net.core._cloning import clone
 from netbrew.ops import BlobError
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms import Graph, sites
 from netbrew.transforms._net_defs import NetLike, free_inputs, proto_of
 from netbrew.transforms.passes._inference import cut_down
@@ -38,6 +38,7 @@ def ExtractPredictorNet(
 
     parameters = [name for name in free_inputs(operators) if name not in inputs]
     cut = caffe2_pb2.NetDef(op=operators, external_input=inputs + parameters, external_output=outputs)
+    declarations.copy(source, cut, cut.external_input)
     if device is not None:
         for op in cut.op:
             op.device_option.device_type, op.device_option.device_id = device.device_type, device.device_id

@@ -33,7 +33,13 @@ def roles_in_workspace(source: object, workspace: Workspace, weights: Collection
         declared |= {name: "constant" for name in initial if name not in written}
     recorded = declarations.roles(net_def) | (model_roles(model) if model else {})
     listed = {name: STORED for name in weights if recorded.get(name, "input") == "input"}
-    return Roles(net_def, declared=declared | recorded | listed)
+    roles = Roles(net_def, declared=declared | recorded | listed)
+    # ExtractPredictorNet lists as parameters all the blobs that it wasn't told are inputs.
+    for name in (name for name in listed if name in roles.assumed and name in roles.uses.layer_data):
+        if name in workspace.blobs and workspace.blobs[name].is_initial is False:
+            cause = f'"{name}" is listed as a parameter, but it was fed, and a layer takes it as its data'
+            raise BlobError(cause, f"Leave it out; or, to store it, call {how_to_declare([name], 'parameters')} first.")
+    return roles
 
 
 def declare_part(part: NetDef, whole: Roles, inputs: Collection[str]) -> list[str]:

@@ -26,9 +26,9 @@ from netbrew.ops.vector._tile import PANEL, SHORT_ROWS, TILE_ROWS
 from netbrew.ops.vector.moves import Strided
 from netbrew.ops.vector.simd import LANES, Vec, load, maximum, minimum, store
 
-__all__ = ["Finish", "Loop", "Product", "cut", "finished"]
+__all__ = ["DEPTH_BLOCK", "Finish", "Loop", "Product", "cut", "finished"]
 
-_DEPTH_BLOCK = 1024
+DEPTH_BLOCK = 1024
 _CACHED = 48 * 1024  # elements of one operand that stay in the second-level cache beside the others
 _WIDEST_UNPACKED = 128  # a longer stride of B wastes cache sets
 _MOST_UNPACKED = 512  # rows of A that are quicker to multiply by B as it lies than to pack B for
@@ -83,18 +83,18 @@ class Product:
     batch: Sequence[Loop] = ()
     start: Loop = Loop(1)  # noqa: RUF009  (where the first elements lie)
 
-    def lower(self, steps: Steps, finish: Finish = _NOTHING) -> None:
-        """With a `finish`, the columns must be neighbours in C."""
+    def lower(self, steps: Steps, finish: Finish = _NOTHING, in_one_go: bool = False) -> None:
+        """With a `finish`, the columns must be neighbours in C. With that or `in_one_go`, no threads share a sum."""
         rows, depth, columns, batch = self._sizes
         if not rows * columns * batch:
             return
         if self._crowds_the_cache:
-            self._with_transposed_a(steps).lower(steps, finish)
+            self._with_transposed_a(steps).lower(steps, finish, in_one_go)
             return
         # A lanewise product loads for each multiplication, and a short depth is dwarfed by writing C.
         cost = batch * rows * max(columns, LANES) * (depth * (1 + self.columns.a) + 8) // 8
         panel, panels = _panels(rows, columns)
-        slices = self._slices(steps.parts(cost), panels, may_split_depth=finish == _NOTHING)
+        slices = self._slices(steps.parts(cost), panels, may_split_depth=finish == _NOTHING and not in_one_go)
         if slices[2] == 1 and (self.columns.c == 1 or columns == 1):
             self._run(steps, finish, (panel, panels), slices, cost)
             return
@@ -166,7 +166,7 @@ class Product:
 
         # If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
         few = self.columns.a or depth * columns // (slices[1] * slices[2]) <= _CACHED
-        row_block = ROW_MULTIPLE * (2 if few else max(2, min(10, _CACHED // (min(depth, _DEPTH_BLOCK) * ROW_MULTIPLE))))
+        row_block = ROW_MULTIPLE * (2 if few else max(2, min(10, _CACHED // (min(depth, DEPTH_BLOCK) * ROW_MULTIPLE))))
         by_rows, by_panels, by_depth = slices
         if len(b_starts) < steps.parts(cost) * (split := steps.split(cost)):
             if rows >= by_rows * split * (ROW_MULTIPLE if few else row_block):
@@ -237,7 +237,7 @@ def _panels(rows: int, columns: int) -> tuple[int, int]:
 
 def _depth_blocks(runs: int, length: int, slices: int) -> list[tuple[int, int, int, int]]:
     """(first run, runs, first element, elements) for each block: several short runs, or a part of a long one."""
-    count = slices * max(1, -(-runs * length // (slices * _DEPTH_BLOCK)))
+    count = slices * max(1, -(-runs * length // (slices * DEPTH_BLOCK)))
     if count <= runs:
         return [(first, end - first, 0, length) for first, end in cut(runs, count)]
     return [(run, 1, first, end - first) for run in range(runs) for first, end in cut(length, -(-count // runs))]

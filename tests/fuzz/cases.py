@@ -78,7 +78,8 @@ class Bench:
         rng, (_, make, check) = random.Random(number), KINDS[kind]
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             announce(case := make(rng, operators))
-            self._turns, self._is_shared = itertools.count(), rng.random() < (0.02 if kind == "operator" else 0.2)
+            self._turns = itertools.count(-10_000 if kind == "training" else 0)  # whose branches run in many steps
+            self._is_shared = rng.random() < (0.02 if kind == "operator" else 0.2)
             guards.Mode.at_end, guards.Mode.apart = number % 2, None
             ops.set_num_threads(rng.choice([1, 1, 3]))
             ops.set_seed(number)

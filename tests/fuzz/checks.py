@@ -8,12 +8,12 @@ from fuzz import guards, mutations, seeds
 
 from netbrew import ops
 from netbrew.net import eager
-from netbrew.net._cli import writers
 from netbrew.net.gradient_checker._directions import GradientCase, differentiable_outputs, widened
 from netbrew.net.gradient_checker._runs import is_float
 from netbrew.net.workspace import Workspace
 from netbrew.ops._machine import Call, spec_of
 from netbrew.proto import FormatError, argument_value, quantization_of
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms._net_defs import every_operator
 from netbrew.transforms.autodiff import add_gradients
 from netbrew.transforms.shapes import infer_shapes
@@ -138,7 +138,7 @@ def _has_pure_operators(net):
 
 def require_harmless(net):
     """As on the command line, a net from anywhere writes no files."""
-    writers.refuse(net, "net")
+    refuse_writes(net, "net")
     if not all(seeds.is_alone(op.type) for op in every_operator(net)):
         raise Skipped("has a collective operator")
 

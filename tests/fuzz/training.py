@@ -150,7 +150,9 @@ def _forward(model, case):
         elif layer == "twice":
             x = model.Add([model.Tanh(x, next(names)), model.Tanh(x, next(names))], out)
         elif layer == "masked":
-            mask = model.param_init_net.GivenTensorFill([], next(names), shape=[width], values=np.linspace(0, 1, width))
+            mask = model.param_init_net.GivenTensorFill(
+                [], next(names), shape=[width], values=np.linspace(0.1, 1, width)
+            )
             x = model.Mul([x, model.Sqrt(mask, next(names))], out, broadcast=1, axis=1)
         else:
             shapes["flag"], branches = ops.Spec((), bool), [ModelHelper(name, param_model=model) for _ in range(2)]

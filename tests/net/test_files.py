@@ -72,7 +72,7 @@ def test_a_named_predictor_with_init_nets_of_its_own():
     net, after_load, after_fill = core.Net("adding"), core.Net("after_load"), core.Net("after_fill")
     net.Sum(["x", after_load.Negative("w", "minus_w"), after_fill.Const(X, "offset")], "y")
     workspace.FeedBlob("w", 3 * X)
-    export = exporter.PredictorExportMeta(net, [], "x", "y", None, "part", after_fill, after_load, "dag", 2)
+    export = exporter.PredictorExportMeta(net, ["w"], "x", "y", None, "part", after_fill, after_load, "dag", 2)
     exporter.save_to_db("minidb", "predictor", export)
     workspace.ResetWorkspace()
 
@@ -94,7 +94,7 @@ def test_a_missing_parameter_and_a_wrong_file_are_named():
     net = core.Net("adding")
     net.Add(["x", "w"], "y")
     with pytest.raises(ops.BlobError, match='no blob "w"'):
-        exporter.save_to_db("minidb", "predictor", exporter.PredictorExportMeta(net, [], "x", "y"))
+        exporter.save_to_db("minidb", "predictor", exporter.PredictorExportMeta(net, ["w"], "x", "y"))
     write_minidb("examples", [("0", b"record")])
     with pytest.raises(FormatError, match="examples is not an exported predictor"):
         exporter.load_from_db("examples", "minidb")

@@ -204,3 +204,22 @@ def test_a_steps_setters_write_its_proto():
     assert (outer.Proto().substep[0].num_iter, outer.Proto().substep[0].run_every_ms) == (3, 20)
     with pytest.raises(RuntimeError, match="already has a copy"):
         inner.SetIter(4)
+
+
+@pytest.mark.parametrize("features", [512, 2000])
+def test_the_bits_do_not_depend_on_how_often_a_weight_has_changed(features, eager_threads):
+    rng, net = np.random.default_rng(0), core.Net("refed")
+    net.Relu(net.AffineChannel([net.FC(["x", "w", "b"]), "b", "b"]), "y")
+    feeds = {
+        name: rng.standard_normal(shape, np.float32)
+        for name, shape in dict(x=(32, features), w=(160, features), b=160).items()
+    }
+    results = []
+    for run in range(8):
+        for name in feeds if run == 0 else ["w"]:
+            workspace.FeedBlob(name, feeds[name])
+        if run == 0:
+            workspace.CreateNet(net, keep=["y"])
+        workspace.RunNet(net)
+        results.append(workspace.FetchBlob("y").tobytes())
+    assert len(set(results)) == 1

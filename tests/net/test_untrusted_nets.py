@@ -162,7 +162,6 @@ def test_nothing_that_runs_a_model_lets_it_write_files(where, tmp_path):
 @pytest.mark.parametrize("path", ["secret", "model/../secret", "model/link", "model/own"])
 def test_an_export_reads_nothing_outside_the_models_folder(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "model").mkdir()
     (tmp_path / "model" / "link").symlink_to(tmp_path / "secret")
     workspace.FeedBlob("w", np.float32([1, 2]))
     for name in "secret", "model/own":

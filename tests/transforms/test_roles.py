@@ -7,7 +7,7 @@ from onnxruntime import InferenceSession
 from netbrew import ops
 from netbrew.net import brew, core, eager, onnx, optimizer, pair, workspace
 from netbrew.net.core import CreateOperator as op
-from netbrew.net.model_helper import ModelHelper
+from netbrew.net.model_helper import ExtractPredictorNet, ModelHelper
 from netbrew.net.predictor import mobile_exporter, predictor_exporter
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, Roles, declare_roles, graph_pass, passes, show
@@ -173,6 +173,14 @@ def test_the_mobile_exporter_stores_no_batch():
     assert [each.name for each in onnx.export_model(init, net, {"user": X, "item": X}).graph.input] == ["user", "item"]
 
 
+def test_an_extracted_nets_other_input_is_not_exported_as_a_parameter():
+    model = ModelHelper("two")
+    model.Mul([brew.fc(model, "user", "u", 4, 4), brew.fc(model, "item", "i", 4, 4)], "y")
+    run_once(model)
+    with pytest.raises(ops.BlobError, match='"item" is listed as a parameter, but it was fed'):
+        mobile_exporter.Export(workspace, *ExtractPredictorNet(model, ["user"], ["y"]))
+
+
 def test_the_predictor_exporter_stores_no_batch(tmp_path):
     run_once(model := towers())
     export = predictor_exporter.PredictorExportMeta(model.net, model.params, ["user"], ["y"])
@@ -262,6 +270,20 @@ def test_freezing_holds_through_edits_and_cuts_off_no_new_parameter(make, tmp_pa
 
     pair.save(tmp_path, model, "x", "loss")
     assert len(pair.to_trainable(*pair.load(tmp_path)).params) == 5
+
+
+def test_a_pass_may_add_its_parameter_through_the_model(tmp_path):
+    model = loaded_frozen(tmp_path)
+
+    @graph_pass
+    def adapter(graph):
+        add_shift.function(graph)
+        graph.parameters.remove("shift")
+        model.AddParameter("shift")
+
+    adapter.apply(model)
+    model.AddGradientOperators(["loss"])
+    assert names(model.param_to_grad) == ["fc2_b", "fc2_w", "shift"]
 
 
 def test_a_pass_can_thaw_a_parameter(tmp_path):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from netbrew.transforms import Graph, Value, graph_pass
-from netbrew.transforms._net_defs import names_of
+from netbrew.transforms._net_defs import is_check, names_of
 
 
 @graph_pass
@@ -20,7 +20,7 @@ def find_nans(graph: Graph, ignore: Iterable[Any] = ()) -> int:
 
     def needs_check(value: Value) -> bool:
         is_ignored = any(fnmatch.fnmatchcase(value.name, pattern) for pattern in patterns)
-        return not is_ignored and all(reader.type != "EnforceFinite" for reader in value.readers)
+        return not is_ignored and not any(is_check(reader.op) for reader in value.readers)
 
     for level in graph.walk():
         for node in level:

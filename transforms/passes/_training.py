@@ -10,7 +10,7 @@ from typing import Any, Literal
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean
 from netbrew.transforms import Builder, GradientSlice, Graph, TransformError, Value, graph_pass
-from netbrew.transforms._net_defs import names_of
+from netbrew.transforms._net_defs import is_check, names_of
 
 _DEVICE = re.compile(r"^[cg]pu_\d+/")
 
@@ -38,7 +38,11 @@ def freeze(graph: Graph, names: Iterable[Any]) -> int:
         if name in graph.inputs and (update := graph[name].producer):
             graph.release(*update.writes)
             graph.replace(graph[name], graph.inputs[name])  # for readers such as a Checkpoint
-    graph.prune(*graph)
+    for node in reversed(graph):
+        if not any(value.is_kept or not all(is_check(each.op) for each in value.readers) for value in node.writes):
+            for check in {each for value in node.writes for each in value.readers} if node.is_pure else ():
+                graph.remove(check)
+            graph.prune(node)
     for name in frozen:
         if name in graph and (update := graph[name].producer):
             raise TransformError(f'"{name}" can\'t be frozen, since {update} writes it and is still needed')

@@ -22,7 +22,7 @@ from netbrew.ops.kit import (
     Tensor,
     operator,
 )
-from netbrew.ops.vector.product import Finish, Loop, Product
+from netbrew.ops.vector.product import DEPTH_BLOCK, Finish, Loop, Product
 from netbrew.ops.vector.simd import LANES
 
 
@@ -49,10 +49,13 @@ class Layer(NamedTuple):
         return Layer(rows, features, units, *((units, 1) if transposed else (1, features)), (*X.shape[:axis], units))
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
-        if not W.steady and self.feature_step == 1 and 2 * LANES <= self.rows <= min(self.units, self.features) // 4:
+        is_small = self.feature_step == 1 and 2 * LANES <= self.rows <= min(self.units, self.features) // 4
+        # The two ways below round alike only while all of a sum is added up in one go.
+        rounds_alike = self.features <= DEPTH_BLOCK
+        if is_small and not W.steady and (rounds_alike or not W.buffer.sometimes_steady):
             # Weights that change would be transposed on every run. A small batch is cheaper to transpose, and back.
             units, batch = Loop(self.units, a=self.features, c=1), Loop(self.rows, b=self.features, c=self.units)
-            Product(W, X, Y, [units], [Loop(self.features, a=1, b=1)], batch).lower(steps)
+            Product(W, X, Y, [units], [Loop(self.features, a=1, b=1)], batch).lower(steps, in_one_go=rounds_alike)
             finish.apply(steps, Y.reshape(self.rows, self.units))
             return
         rows = Loop(self.rows, a=self.features, c=self.units)
