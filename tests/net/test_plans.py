@@ -206,13 +206,14 @@ def test_a_steps_setters_write_its_proto():
         inner.SetIter(4)
 
 
-@pytest.mark.parametrize("features", [512, 2000])
-def test_the_bits_do_not_depend_on_how_often_a_weight_has_changed(features, eager_threads):
+@pytest.mark.parametrize(("features", "is_scaled"), [(512, False), (512, True), (2000, False)])
+def test_the_bits_do_not_depend_on_how_often_a_weight_has_changed(features, is_scaled, eager_threads):
     rng, net = np.random.default_rng(0), core.Net("refed")
-    net.Relu(net.AffineChannel([net.FC(["x", "w", "b"]), "b", "b"]), "y")
+    product = net.FC(["x", "w", "b"])
+    net.Relu(net.AffineChannel([product, "b", "b"]) if is_scaled else product, "y")
     feeds = {
         name: rng.standard_normal(shape, np.float32)
-        for name, shape in dict(x=(32, features), w=(160, features), b=160).items()
+        for name, shape in {"x": (32, features), "w": (160, features), "b": 160}.items()
     }
     results = []
     for run in range(8):

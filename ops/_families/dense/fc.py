@@ -50,8 +50,8 @@ class Layer(NamedTuple):
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Finish) -> None:
         is_small = self.feature_step == 1 and 2 * LANES <= self.rows <= min(self.units, self.features) // 4
-        # The two ways below round alike only while all of a sum is added up in one go.
-        rounds_alike = self.features <= DEPTH_BLOCK
+        # The two ways below round alike only if each sum is added up in one go, and gets no more than a bias.
+        rounds_alike = self.features <= DEPTH_BLOCK and finish.scale is None and finish.addend is None
         if is_small and not W.steady and (rounds_alike or not W.buffer.sometimes_steady):
             # Weights that change would be transposed on every run. A small batch is cheaper to transpose, and back.
             units, batch = Loop(self.units, a=self.features, c=1), Loop(self.rows, b=self.features, c=self.units)
