@@ -121,7 +121,7 @@ def test_extremes_keep_nan_and_share_ties(type):
     net = core.Net("tie")
     gradients = net.AddGradientOperators([getattr(net, type)(["a", "b"], "c")])
     fetch = run(net, a=np.float32([2]), b=np.float32([2]))
-    assert fetch(gradients["a"]) == fetch(gradients["b"]) == 1
+    assert fetch(gradients["a"]) == fetch(gradients["b"]) == 0.5
 
 
 def test_a_sum_may_overwrite_an_input_that_it_reads_again():

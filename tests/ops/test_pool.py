@@ -110,7 +110,8 @@ def test_random_windows_shared_among_threads(eager_threads, pooling):
         pixel, axes = (slice(None), *(slice(i, i + 1) for i in index)), tuple(range(1, len(index) + 1))
         np.testing.assert_array_equal(largest[pixel], X[box].max(axes, keepdims=True))
         np.testing.assert_allclose(mean[pixel], X[box].mean(axes, keepdims=True), atol=1e-5)
-        of_largest[box] += (X[box] == largest[pixel]) * dY[pixel]
+        ties = X[box] == largest[pixel]
+        of_largest[box] += ties / ties.sum(axes, keepdims=True) * dY[pixel]
         of_mean[box] += dY[pixel] * dY[pixel].size / X[box].size
     for type, Y, expected in ("MaxPoolGradient", largest, of_largest), ("AveragePoolGradient", mean, of_mean):
         np.testing.assert_allclose(run(type, X, Y, dY, order="NHWC", **arguments), expected, atol=1e-4)

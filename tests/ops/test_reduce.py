@@ -42,7 +42,8 @@ def test_any_axes_of_any_shape(eager_threads, shape, data):
     np.testing.assert_array_equal(call("ReduceSum", X, axes=axes), X.sum(axes, keepdims=True))
     np.testing.assert_array_equal(call("ReduceL1", X, axes=axes), abs(X).sum(axes, keepdims=True))
     np.testing.assert_array_equal(call("ReduceMax", X, axes=axes), top)
-    np.testing.assert_array_equal(call("ReduceMaxGradient", dY, X, top, axes=axes), np.where(top == X, dY, 0))
+    shares = (top == X) / (top == X).sum(axes, keepdims=True)
+    np.testing.assert_allclose(call("ReduceMaxGradient", dY, X, top, axes=axes), shares * dY, rtol=1e-6)
 
 
 @settings(max_examples=40)

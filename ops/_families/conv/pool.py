@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from netbrew.ops._families.conv.max_pool_gradient import average_at_largest, spread_to_largest
 from netbrew.ops._families.conv.pool_kernels import MAX, NORM, SUM, average_weights
 from netbrew.ops._families.conv.window import Geometry, Window
 from netbrew.ops.kit import (
@@ -70,7 +71,7 @@ def _each_window(X: Array, window: Window, reduce: Callable[[Array, Geometry], A
     samples=_SAMPLES,
 )
 def MaxPool(X: Spec, *, window: Window) -> Spec:
-    """The largest element of each window, over 1 to 3 spatial axes. Elements that tie each get the whole gradient."""
+    """The largest element of each window, over 1 to 3 spatial axes. Elements that tie share the gradient."""
     return _pooled(X, window)
 
 
@@ -84,9 +85,9 @@ MaxPoolGradient = gradient_operator(MaxPool, "X Y dY", "dX", images="X Y dY dX")
 
 
 @MaxPoolGradient.lowering
-def _(steps: Steps, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor, window: Window) -> None:
+def _(steps: Steps, X: Tensor, dY: Tensor, dX: Tensor, window: Window) -> None:
     if dX.size and dX.wanted:
-        MAX.backward(steps, window.over(X), X, Y, dY, dX)
+        spread_to_largest(steps, window.over(X), X, dY, dX)
 
 
 @MaxPoolGradient.differentiate
@@ -102,14 +103,14 @@ def _tangent(X: Spec, Y: Spec, U: Spec, window: Window) -> Spec:
 
 @operator(outputs="V", images="X Y U V")
 def MaxPoolGradientGradient(X: Spec, Y: Spec, U: Spec, *, window: Window) -> Spec:
-    """The sum of U over the elements that are largest in each window of X: the transpose of MaxPoolGradient."""
+    """The mean of U over the elements that are largest in each window of X: the transpose of MaxPoolGradient."""
     return _tangent(X, Y, U, window)
 
 
 @MaxPoolGradientGradient.lowering
-def _(steps: Steps, X: Tensor, Y: Tensor, U: Tensor, V: Tensor, window: Window) -> None:
+def _(steps: Steps, X: Tensor, U: Tensor, V: Tensor, window: Window) -> None:
     if V.size:
-        MAX.tangent(steps, window.over(X), X, Y, U, V)
+        average_at_largest(steps, window.over(X), X, U, V)
 
 
 @MaxPoolGradientGradient.differentiate

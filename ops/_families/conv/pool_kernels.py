@@ -15,13 +15,16 @@ from numpy.typing import DTypeLike
 
 from netbrew.ops._families.conv.window import Geometry
 from netbrew.ops.kit import Array, Double, Flat, Kernel, Rows, Steps, Tensor, inline, kernel
-from netbrew.ops.vector.simd import LANES, Vec, convert, load, maximum, splat, store, where, zeros
+from netbrew.ops.vector.extremes import larger
+from netbrew.ops.vector.simd import LANES, Vec, convert, load, splat, store, where, zeros
 from netbrew.ops.vector.vmath import copysign, power
 
 Function = Callable[..., Any]
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
+    """The sizes of the input, the output and the window along one axis."""
+
     input: int
     output: int
     kernel: int
@@ -32,25 +35,30 @@ class _Axis(NamedTuple):
 class Pooling:
     """A window's result is `finish(r, p)`, where `r` is the `combine` of each element's `term(x, p)`.
 
-    `share(x, y, v, p)` is `v` times the derivative of a result `y` by an element `x`. `running` is the type in which
-    terms are combined, if it isn't the input's. `weights`, where given, has a factor for each window of an image.
+    `running` is the type in which terms are combined, if it isn't the input's. `weights`, where given, has a factor for
+    each window of an image.
     """
 
-    def __init__(
-        self, term: Function, combine: Function, finish: Function, share: Function, running: DTypeLike | None = None
-    ) -> None:
+    def __init__(self, term: Function, combine: Function, finish: Function, running: DTypeLike | None = None) -> None:
         self._forward = _forward_kernel(term, combine, finish)
-        self._backward = _backward_kernel(share)
-        self._tangent = _tangent_kernel(share)
         self._running = running
 
     def forward(
         self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, weights: Array | None = None, p: float = 0
     ) -> None:
-        D, H, W = _axes(place)
+        D, H, W = axes_of(place)
         columns = _lines(steps, place, 1, self._running or X.dtype)
         lines, cost = place.batch * D.output * H.output, X.size + Y.size * sum(place.kernel)
         steps.run(self._forward, X, Y, columns, weights, p, D, H, W, place.channels, lines, cost=cost)
+
+
+class SummedPooling(Pooling):
+    """A pooling that adds its terms up. `share(x, y, v, p)` is `v` times the derivative of a result by an element."""
+
+    def __init__(self, term: Function, finish: Function, share: Function) -> None:
+        super().__init__(term, _add, finish, running=np.float64)
+        self._backward = _backward_kernel(share)
+        self._tangent = _tangent_kernel(share)
 
     def backward(
         self,
@@ -64,7 +72,7 @@ class Pooling:
         p: float = 0,
     ) -> None:
         """Y can be left out if `share` has no use for it."""
-        D, H, W = _axes(place)
+        D, H, W = axes_of(place)
         covers, stretched = _covering_windows(W), _lines(steps, place, 2, X.dtype)
         layers = np.diff(covers).max()
         lines, cost = place.batch * D.input * H.input, X.size + 2 * dY.size * math.prod(place.kernel)
@@ -73,7 +81,7 @@ class Pooling:
 
     def tangent(self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, U: Tensor, V: Tensor, p: float = 0) -> None:
         """The transpose of `backward`: V is the rate at which Y changes as X moves along U."""
-        D, H, W = _axes(place)
+        D, H, W = axes_of(place)
         lines, cost = place.batch * D.output * H.output, 2 * Y.size * math.prod(place.kernel)
         steps.run(self._tangent, X, Y, U, V, p, D, H, W, place.channels, lines, cost=cost)
 
@@ -83,15 +91,15 @@ def average_weights(place: Geometry, count_include_pad: bool) -> Array:
     if count_include_pad:
         return np.full(math.prod(place.output), 1 / math.prod(place.kernel))
     counts: Array = np.ones(1)
-    for axis in _axes(place):
+    for axis in axes_of(place):
         first = np.arange(axis.output) * axis.stride - axis.before
         counts = np.outer(counts, np.minimum(first + axis.kernel, axis.input) - np.maximum(first, 0))
     return 1 / counts.ravel()
 
 
-def _axes(place: Geometry) -> list[_Axis]:
-    axes = list(map(_Axis, place.input, place.output, place.kernel, place.stride, place.before))
-    return [_Axis(1, 1, 1, 1, 0)] * (3 - len(axes)) + axes
+def axes_of(place: Geometry) -> list[Axis]:
+    axes = list(map(Axis, place.input, place.output, place.kernel, place.stride, place.before))
+    return [Axis(1, 1, 1, 1, 0)] * (3 - len(axes)) + axes
 
 
 def _lines(steps: Steps, place: Geometry, count: int, dtype: DTypeLike) -> Tensor:
@@ -99,7 +107,7 @@ def _lines(steps: Steps, place: Geometry, count: int, dtype: DTypeLike) -> Tenso
     return steps.scratch((steps.threads * count, (place.input[-1] * place.channels // 16 + 3) * 16), dtype)
 
 
-def _covering_windows(axis: _Axis) -> Array:
+def _covering_windows(axis: Axis) -> Array:
     """For each input position, the range of the windows that hold it."""
     padded = np.arange(axis.before, axis.before + axis.input)[:, None]
     windows: Array = ((padded - (axis.kernel, 0)) // axis.stride + 1).clip(0, axis.output)
@@ -107,7 +115,7 @@ def _covering_windows(axis: _Axis) -> Array:
 
 
 @inline
-def _taps(axis: _Axis, window: int) -> tuple[int, int]:
+def taps_of(axis: Axis, window: int) -> tuple[int, int]:
     """The range of input positions in a window. No window is empty."""
     first = window * axis.stride - axis.before
     return max(first, 0), min(first + axis.kernel, axis.input)
@@ -119,14 +127,14 @@ def _weight(weights: Flat, window: int) -> float:
 
 
 @inline
-def _locate(line: int, depths: int, rows: int) -> tuple[int, int, int]:
+def locate(line: int, depths: int, rows: int) -> tuple[int, int, int]:
     """A line's image, depth and row."""
     return line // (depths * rows), line // rows % depths, line % rows
 
 
 @inline
-def _advance(image: int, depth: int, row: int, depths: int, rows: int) -> tuple[int, int, int]:
-    """`_locate` for the next line, without dividing."""
+def advance(image: int, depth: int, row: int, depths: int, rows: int) -> tuple[int, int, int]:
+    """`locate` for the next line, without dividing."""
     if row + 1 < rows:
         return image, depth, row + 1
     return (image, depth + 1, 0) if depth + 1 < depths else (image + 1, 0, 0)
@@ -158,9 +166,9 @@ def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kern
         columns: Rows,
         weights: Flat,
         p: Double,
-        D: _Axis,
-        H: _Axis,
-        W: _Axis,
+        D: Axis,
+        H: Axis,
+        W: Axis,
         channels: int,
         lines: int,
         start: int,
@@ -168,9 +176,9 @@ def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kern
         thread: int,
     ) -> None:
         width, own, end = W.input * channels, thread * columns.shape[1], stop * W.output * channels
-        image, depth, row = _locate(start, D.output, H.output)
+        image, depth, row = locate(start, D.output, H.output)
         for line in range(start, stop):
-            (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)
+            (front, back), (top, bottom) = taps_of(D, depth), taps_of(H, row)
             for d in range(front, back):
                 source = ((image * D.input + d) * H.input + top) * width
                 for i in range(0, width, LANES):
@@ -179,13 +187,13 @@ def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kern
                         result = combine(result, load(columns, own + i, LANES))
                     store(columns, own + i, result, LANES)
             for column in range(W.output):
-                (left, right), target = _taps(W, column), (line * W.output + column) * channels
+                (left, right), target = taps_of(W, column), (line * W.output + column) * channels
                 weight = _weight(weights, (depth * H.output + row) * W.output + column)
                 for c in range(0, channels, LANES):
                     result = across(columns, own + left * channels + c, channels, right - left, LANES, columns, p)
                     # Lanes past the last channel land on later pixels of this thread's, which are yet to be written.
                     store(Y, target + c, finish(convert(result, Y) * weight, p), end - target - c)
-            image, depth, row = _advance(image, depth, row, D.output, H.output)
+            image, depth, row = advance(image, depth, row, D.output, H.output)
 
     return pool
 
@@ -207,7 +215,7 @@ def _stretch(
 
 
 @inline
-def _clear(dX: Flat, begin: int, end: int) -> None:
+def clear(dX: Flat, begin: int, end: int) -> None:
     for i in range(begin, end, LANES):
         store(dX, i, zeros(dX), end - i)
 
@@ -229,9 +237,9 @@ def _backward_kernel(share: Function) -> Kernel:
         p: Double,
         covers: Rows,
         layers: int,
-        D: _Axis,
-        H: _Axis,
-        W: _Axis,
+        D: Axis,
+        H: Axis,
+        W: Axis,
         channels: int,
         lines: int,
         start: int,
@@ -242,10 +250,10 @@ def _backward_kernel(share: Function) -> Kernel:
         ys, dys = 2 * thread * stretched.shape[1], (2 * thread + 1) * stretched.shape[1]
         image, depth, row = start // per_image, 0, 0
         while image * per_image < stop:
-            (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)
+            (front, back), (top, bottom) = taps_of(D, depth), taps_of(H, row)
             begin = max(image * per_image + front * H.input + top, start)
             end = min(image * per_image + (back - 1) * H.input + bottom, stop)
-            _clear(dX, cleared * width, end * width)  # only now, so that the lines are still in the cache below
+            clear(dX, cleared * width, end * width)  # only now, so that the lines are still in the cache below
             cleared, first = max(cleared, end), (depth * H.output + row) * W.output
             windows = (image * D.output * H.output * W.output + first) * channels
             for layer in range(layers if begin < end else 0):
@@ -259,8 +267,8 @@ def _backward_kernel(share: Function) -> Kernel:
                             at, count = line * width + i, width - i
                             y, dy = load(stretched, ys + i, LANES), load(stretched, dys + i, LANES)
                             store(dX, at, load(dX, at, count) + share(load(X, at, count), y, dy, p), count)
-            image, depth, row = _advance(image, depth, row, D.output, H.output)
-        _clear(dX, cleared * width, stop * width)
+            image, depth, row = advance(image, depth, row, D.output, H.output)
+        clear(dX, cleared * width, stop * width)
 
     return pool_gradient
 
@@ -273,19 +281,19 @@ def _tangent_kernel(share: Function) -> Kernel:
         U: Flat,
         V: Flat,
         p: Double,
-        D: _Axis,
-        H: _Axis,
-        W: _Axis,
+        D: Axis,
+        H: Axis,
+        W: Axis,
         channels: int,
         lines: int,
         start: int,
         stop: int,
     ) -> None:
         for line in range(start, stop):
-            image, depth, row = _locate(line, D.output, H.output)
-            (front, back), (top, bottom) = _taps(D, depth), _taps(H, row)
+            image, depth, row = locate(line, D.output, H.output)
+            (front, back), (top, bottom) = taps_of(D, depth), taps_of(H, row)
             for column in range(W.output):
-                left, right = _taps(W, column)
+                left, right = taps_of(W, column)
                 for c in range(0, channels, LANES):
                     there, count = (line * W.output + column) * channels + c, channels - c
                     y, result = load(Y, there, count), zeros(V)
@@ -314,17 +322,8 @@ def _norm_share(x: Vec, y: Vec, v: Vec, p: float) -> Vec:
 _itself = inline(lambda x, p: x)
 _add = inline(lambda a, b: a + b)
 
-MAX = Pooling(
-    _itself,
-    combine=inline(lambda a, b: where(b != b, b, maximum(a, b))),
-    finish=_itself,
-    share=inline(lambda x, y, v, p: where(x == y, v, 0)),
-)
-SUM = Pooling(_itself, _add, finish=_itself, share=inline(lambda x, y, v, p: v), running=np.float64)
-NORM = Pooling(
-    inline(lambda x, p: _raised(abs(x), p)),
-    _add,
-    finish=inline(lambda result, p: _raised(result, 1 / p)),
-    share=_norm_share,
-    running=np.float64,
+MAX = Pooling(_itself, larger, finish=_itself)
+SUM = SummedPooling(_itself, finish=_itself, share=inline(lambda x, y, v, p: v))
+NORM = SummedPooling(
+    inline(lambda x, p: _raised(abs(x), p)), finish=inline(lambda result, p: _raised(result, 1 / p)), share=_norm_share
 )

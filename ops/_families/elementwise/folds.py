@@ -27,7 +27,8 @@ from netbrew.ops.kit import (
     uniform,
 )
 from netbrew.ops.vector import moves
-from netbrew.ops.vector.simd import maximum, minimum, where
+from netbrew.ops.vector.extremes import attains, larger, smaller
+from netbrew.ops.vector.simd import Vec, convert, where
 
 # For two tensors, three, and so on.
 _ADD = (
@@ -37,7 +38,8 @@ _ADD = (
 )
 _OR = (Lanewise("Sum", lambda a, b: a | b),)
 _DIVIDE = Lanewise("Mean", lambda x, count: x / count, scalars=1)
-_WHERE_EQUAL = Lanewise("ExtremeGradient", lambda x, y, dy: where(x == y, dy, 0))
+_COUNT_TIES = Lanewise("count_ties", lambda x, extreme, ties: ties + convert(attains(x, extreme), ties))
+_SHARE = Lanewise("ExtremeGradient", lambda x, extreme, ties, dy: where(attains(x, extreme), dy / ties, 0))
 
 _folding = functools.partial(operator, inplace={"Y": "X more"}, any_layout=True)
 _SAMPLES = [
@@ -116,12 +118,16 @@ def _(steps: Steps, dY: Tensor, dXs: list[Tensor]) -> None:
 
 
 def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) -> None:
-    loop = Lanewise(name, lambda a, b: where(b != b, b, choose(a, b)))
+    def share_of_two(x: Vec, other: Vec, dy: Vec) -> Vec:
+        extreme = choose(x, other)
+        return where(attains(x, extreme), where(attains(other, extreme), 0.5 * dy, dy), 0)
+
     gradient = f"{name}Gradient"
+    loop, of_two = Lanewise(name, choose), Lanewise(gradient, share_of_two)
 
     @_folding(
         name,
-        f"The {adjective} of tensors of one shape, element by element. Tied elements all get the whole gradient.",
+        f"The {adjective} of tensors of one shape, element by element. Elements that tie share the gradient.",
         types=NUMBERS,
         lower=lambda steps, X, more, Y: _fold(steps, [loop], [X, *more], Y),
         gradient=GradientOp("Y dY X more", "dX dmore"),
@@ -131,20 +137,31 @@ def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) ->
     def forward(X: Spec, *more: Spec) -> Spec:
         return carrying(same_shape(X, *more), lambda *values: in_numpy(values, axis=0), X, *more)
 
-    @operator(gradient, f"The gradient of {name}.", outputs="*dXs", types=NUMBERS, any_layout=True)
-    def backward(Y: Spec, dY: Spec, *Xs: Spec) -> list[Spec]:
-        return [same_shape(Y, dY, *Xs)] * len(Xs)
+    @operator(gradient, f"The gradient of {name}.", outputs="dX *dmore", any_layout=True)
+    def backward(Y: Spec, dY: Spec, X: Spec, *more: Spec) -> list[Spec]:
+        return [same_shape(Y, dY, X, *more)] * (1 + len(more))
 
     @backward.lowering
-    def _(steps: Steps, Y: Tensor, dY: Tensor, Xs: list[Tensor], dXs: list[Tensor]) -> None:
-        for X, dX in zip(Xs, dXs, strict=True):
-            if dX.wanted:
-                _WHERE_EQUAL.run(steps, [X, Y, dY], dX)
+    def _(steps: Steps, dY: Tensor, X: Tensor, more: list[Tensor], dX: Tensor, dmore: list[Tensor]) -> None:
+        Xs = [X, *more]
+        wanted = [(index, each) for index, each in enumerate((dX, *dmore)) if each.wanted]
+        if len(Xs) == 2:  # the usual case needs no passes to find the extreme and to count
+            for index, each in wanted:
+                of_two.run(steps, [Xs[index], Xs[1 - index], dY], each)
+            return
+        extreme, ties = (steps.scratch((dY.size,), dY.dtype) for _ in range(2))
+        _fold(steps, [loop], Xs, extreme)
+        moves.fill(steps, ties, 0)
+        for each in Xs:
+            _COUNT_TIES.run(steps, [each, extreme, ties], ties)
+        for index, each in wanted:
+            _SHARE.run(steps, [Xs[index], extreme, ties, dY], each)
 
     @backward.differentiate
-    def _(g: Backward, Y: Ref, Xs: list[Ref], ddXs: list[Ref]) -> list[Ref | None]:
-        return [None, g.Sum(*(g.emit(gradient, Y, ddX, X) for X, ddX in zip(Xs, ddXs, strict=False)))]
+    def _(g: Backward, Y: Ref, dY: Ref, X: Ref, more: list[Ref], ddX: Ref, ddmore: list[Ref]) -> list[Ref | None]:
+        shares = g.emit(gradient, Y, g.filled(dY, 1), X, *more, outputs=1 + len(ddmore))
+        return [None, g.Sum(*map(g.Mul, shares if ddmore else [shares], (ddX, *ddmore)))]
 
 
-_extreme("Max", "largest", maximum, np.max)
-_extreme("Min", "smallest", minimum, np.min)
+_extreme("Max", "largest", larger, np.max)
+_extreme("Min", "smallest", smaller, np.min)

@@ -101,8 +101,8 @@ def _matrix_max(name: str, axis: int, what: str) -> None:
         X.require_rank(3, 3)
         return X.like(X.shape[:axis] + X.shape[axis + 1 :])
 
-    def lower(steps: Steps, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor) -> None:
-        MAX.lower_gradient(steps, X, Y, dY, dX, kept_shape(X, [axis]))
+    def lower(steps: Steps, X: Tensor, dY: Tensor, dX: Tensor) -> None:
+        MAX.lower_gradient(steps, X, None, dY, dX, kept_shape(X, [axis]))
 
     def second_order(g: Backward, X: Ref, Y: Ref, dY: Ref, ddX: Ref) -> list[Ref]:
         return [None, None, g.ReduceSum(g.Mul(ddX, again(g, X, Y, g.filled(dY, 1))), axes=[axis], keepdims=0)]

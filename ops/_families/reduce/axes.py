@@ -13,20 +13,8 @@ from typing import Any
 
 from netbrew.ops.kit import Cube, Flat, Kernel, Rows, Shape, Steps, Tensor, inline, kernel
 from netbrew.ops.vector import moves
-from netbrew.ops.vector.simd import (
-    LANES,
-    Vec,
-    iota,
-    largest,
-    load,
-    maximum,
-    minimum,
-    smallest,
-    splat,
-    store,
-    total,
-    where,
-)
+from netbrew.ops.vector.extremes import larger, smaller
+from netbrew.ops.vector.simd import LANES, Vec, iota, largest, load, smallest, splat, store, total, where
 
 ROW_CHUNK = 256 * LANES
 COLUMN_CHUNK = 256
@@ -142,14 +130,10 @@ def _extreme(choose: Function, across: Function) -> Reducer:
     """A NaN anywhere makes the result NaN."""
 
     @inline
-    def combine(a: Vec, b: Vec) -> Vec:
-        return where(b != b, b, choose(a, b))
-
-    @inline
     def across_lanes(lanes: Vec) -> Any:
         return across(lanes) + total(where(lanes != lanes, lanes, 0))
 
-    return Reducer(_itself, combine, across_lanes, neutral=_itself)
+    return Reducer(_itself, choose, across_lanes, neutral=_itself)
 
 
 _itself = inline(lambda x: x)
@@ -159,5 +143,5 @@ _add = inline(lambda a, b: a + b)
 SUM = Reducer(_itself, _add, total, _zero)
 SUM_OF_MAGNITUDES = Reducer(inline(lambda x: abs(x)), _add, total, _zero, then=SUM)
 SUM_OF_SQUARES = Reducer(inline(lambda x: x * x), _add, total, _zero, then=SUM)
-MAX = _extreme(maximum, largest)
-MIN = _extreme(minimum, smallest)
+MAX = _extreme(larger, largest)
+MIN = _extreme(smaller, smallest)

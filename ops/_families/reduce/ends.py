@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from netbrew.ops._families.reduce.statistics import MAX, MEAN, SUM, Statistic, again
+from netbrew.ops._families.shape.known import integers_of
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
@@ -15,6 +16,7 @@ from netbrew.ops.kit import (
     Backward,
     Fault,
     Flat,
+    GradientOp,
     Ref,
     Refused,
     Rows,
@@ -103,25 +105,49 @@ def _reduce_end(end: str, name: str, statistic: Statistic, in_numpy: Callable[..
             mask(steps, whole, lengths, X, -np.inf if statistic is MAX else 0)
         statistic.lower(steps, X, Y, kept, lengths)
 
-    def lower(
-        steps: Steps,
-        dY: Tensor,
-        X: Tensor,
-        lengths: Tensor | None,
-        dX: Tensor,
-        num_reduce_dim: int,
-        Y: Tensor | None = None,
+    def lower_to_ties(
+        steps: Steps, dY: Tensor, X: Tensor, lengths: Tensor | None, dX: Tensor, num_reduce_dim: int
     ) -> None:
-        X, kept = as_matrix(X, num_reduce_dim)
-        statistic.lower_gradient(steps, X, Y, dY, dX, kept, lengths)
+        (X, kept), (dX, _) = as_matrix(X, num_reduce_dim), as_matrix(dX, num_reduce_dim)
         if lengths:
-            mask(steps, dX.reshape(*X.shape), lengths, dX.reshape(*X.shape), 0)
+            mask(steps, X, lengths, dX, -np.inf)
+        if X.size:
+            MAX.mark(steps, dX if lengths else X, dX, kept)
+            if lengths:  # or the blanks would tie with a largest element of -inf
+                mask(steps, dX, lengths, dX, 0)
+            MAX.share(steps, dX, dY, kept)
+
+    def lower_to_all(steps: Steps, dY: Tensor, lengths: Tensor | None, dX: Tensor, num_reduce_dim: int) -> None:
+        dX, kept = as_matrix(dX, num_reduce_dim)
+        statistic.lower_gradient(steps, dX, None, dY, dX, kept, lengths)
+        if lengths:
+            mask(steps, dX, lengths, dX, 0)
 
     def second_order(g: Backward, dY: Ref, X: Ref, lengths: Ref, ddX: Ref, Y: Ref = None) -> Ref:
         return g.emit(f"Reduce{end}Sum", g.Mul(ddX, again(g, g.filled(dY, 1), X, Y, lengths)), inherit=True)
 
-    reads = "dY X Y lengths?" if statistic is MAX else "dY X lengths?"
-    gradient_operator(forward, reads, "dX", types={"X": FLOATS, "lengths": INDICES}, lower=lower, gradient=second_order)
+    if statistic is MAX:
+        types = {"X": FLOATS, "lengths": INDICES}
+        gradient_operator(forward, "dY X Y lengths?", "dX", types=types, lower=lower_to_ties, gradient=second_order)
+        return
+    forward.gradient = GradientOp(reads="dY X lengths", writes="dX")
+
+    @operator(
+        f"{forward.name}Gradient",
+        f"The gradient of {forward.name}. Older nets pass the shape of X, as an int64 vector, in its place.",
+        outputs="dX",
+        types={"dY": FLOATS, "X": NUMBERS, "lengths": INDICES},
+        lower=lower_to_all,
+        gradient=second_order,
+    )
+    def backward(
+        dY: Spec, X: Spec, lengths: Spec | None = None, *, num_reduce_dim: int = 1, zero_for_integers: bool = False
+    ) -> Spec:
+        is_shape = X.dtype == np.int64 and X.ndim == 1 and not zero_for_integers  # with that, it is the data
+        dX = dY.like(integers_of(X) if is_shape else X.shape)
+        Y = forward.rule(dX, lengths, num_reduce_dim=num_reduce_dim)
+        dY.require_shape(Y.shape, f"to match the output of {forward.name}")
+        return dX
 
 
 for _end in "Front", "Back":

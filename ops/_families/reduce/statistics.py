@@ -10,6 +10,7 @@ import numpy as np
 from netbrew.ops._families.reduce import axes
 from netbrew.ops.kit import Backward, Flat, Kernel, Ref, Rows, Shape, Steps, Tensor, inline, kernel
 from netbrew.ops.vector import moves
+from netbrew.ops.vector.extremes import attains
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, maximum, splat, sqrt, store, where
 
 
@@ -23,10 +24,6 @@ class Statistic:
     root: bool = False
 
     def lower(self, steps: Steps, X: Tensor, Y: Tensor, kept: Shape, counts: Tensor | None = None) -> None:
-        if not X.size and self.reducer in (axes.MAX, axes.MIN):
-            limits = np.finfo(X.dtype) if X.dtype.kind == "f" else np.iinfo(X.dtype)
-            moves.fill(steps, Y, limits.min if self.reducer is axes.MAX else limits.max)
-            return
         axes.reduce_to(steps, self.reducer, X, Y, kept)
         if self.mean and X.size:
             steps.run(_divide if X.dtype.kind == "f" else _divide_ints, Y, counts or (X.size // Y.size,), Y)
@@ -43,18 +40,53 @@ class Statistic:
         kept: Shape,
         counts: Tensor | None = None,
     ) -> None:
-        """Only the extremes and the root need `Y`."""
+        """Only the root needs `Y`."""
         if not X.size:
             return
         if self.mean:
             whole, dY = dY, steps.scratch(dY.shape, dY.dtype)
             steps.run(_divide, whole, counts or (X.size // dY.size,), dY)
-        *outer, (width, constant) = axes.merged_axes(X.shape, kept) or [(1, True)]
-        table, stride = [], 1 if constant else width
-        for size, reduced in reversed(outer):
-            table.append((size, 0 if reduced else stride))
-            stride *= 1 if reduced else size
-        steps.run(self.spread, X, Y or dY, dY, dX, np.array(table, np.int64).reshape(-1, 2), width, constant)
+        _spread(steps, self.spread, X, Y or dY, dY, dX, kept)
+
+
+class Extreme(Statistic):
+    """The largest or the smallest element. Its `spread` marks the elements that tie with it."""
+
+    def lower(self, steps: Steps, X: Tensor, Y: Tensor, kept: Shape, counts: Tensor | None = None) -> None:
+        if X.size:
+            super().lower(steps, X, Y, kept)
+        else:
+            limits = np.finfo(X.dtype) if X.dtype.kind == "f" else np.iinfo(X.dtype)
+            moves.fill(steps, Y, limits.min if self.reducer is axes.MAX else limits.max)
+
+    def lower_gradient(
+        self, steps: Steps, X: Tensor, Y: Tensor | None, dY: Tensor, dX: Tensor, kept: Shape,
+        counts: Tensor | None = None,
+    ) -> None:  # fmt: skip
+        if X.size:
+            self.mark(steps, X, dX, kept)
+            self.share(steps, dX.reshape(*X.shape), dY, kept)
+
+    def mark(self, steps: Steps, X: Tensor, marks: Tensor, kept: Shape) -> None:
+        """1 for the elements that tie with their extreme, and 0 for the others."""
+        extremes = steps.scratch(kept, X.dtype)
+        self.lower(steps, X, extremes, kept)
+        _spread(steps, self.spread, X, extremes, extremes, marks, kept)
+
+    def share(self, steps: Steps, marks: Tensor, dY: Tensor, kept: Shape) -> None:
+        """Turn the marks into equal shares of dY."""
+        ties = steps.scratch(kept, marks.dtype)
+        axes.sum_to(steps, marks, ties, kept)
+        _spread(steps, _to_marked, marks, ties, dY, marks, kept)
+
+
+def _spread(steps: Steps, spread: Kernel, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor, kept: Shape) -> None:
+    *outer, (width, constant) = axes.merged_axes(X.shape, kept) or [(1, True)]
+    table, stride = [], 1 if constant else width
+    for size, reduced in reversed(outer):
+        table.append((size, 0 if reduced else stride))
+        stride *= 1 if reduced else size
+    steps.run(spread, X, Y, dY, dX, np.array(table, np.int64).reshape(-1, 2), width, constant)
 
 
 def again(g: Backward, *inputs: Ref) -> Ref:
@@ -109,12 +141,13 @@ def _root(Y: Flat, start: int, stop: int) -> None:
 
 
 _to_all = _spreader(inline(lambda x, y, dy: dy))
-_to_ties = _spreader(inline(lambda x, y, dy: where(x == y, dy, 0)))
+_mark = _spreader(inline(lambda x, y, dy: attains(x, y)))
+_to_marked = _spreader(inline(lambda mark, ties, dy: where(mark == 0, 0, dy / ties)))
 
 SUM = Statistic(axes.SUM, _to_all)
 MEAN = Statistic(axes.SUM, _to_all, mean=True)
-MAX = Statistic(axes.MAX, _to_ties)
-MIN = Statistic(axes.MIN, _to_ties)
+MAX = Extreme(axes.MAX, _mark)
+MIN = Extreme(axes.MIN, _mark)
 L1 = Statistic(axes.SUM_OF_MAGNITUDES, _spreader(inline(lambda x, y, dy: where(x > 0, dy, where(x < 0, -dy, 0)))))
 L2 = Statistic(axes.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: where(y == 0, 0, x / y * dy))), root=True)
 SQUARES = Statistic(axes.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: (x + x) * dy)))

@@ -19,7 +19,8 @@ from netbrew.ops._families.sparse._spans import (
     zero_span,
 )
 from netbrew.ops.kit import Flat, Rows, Steps, Tensor, check_indices, check_lengths, inline, kernel
-from netbrew.ops.vector.simd import LANES, load, maximum, splat, store, total, where, zeros
+from netbrew.ops.vector.extremes import attains, larger
+from netbrew.ops.vector.simd import LANES, Vec, convert, load, splat, store, total, where, zeros
 
 _IN_ORDER = np.empty(0, np.int64)  # in place of indices
 _BLOCK = 256  # rows that are summed apart, so that a long segment stays accurate
@@ -125,25 +126,33 @@ def _dot_rows(dY: Rows, data: Rows, indices: Flat, offsets: Flat, dweights: Flat
             dweights[i] = total(sums)
 
 
+@inline
+def _largest(data: Flat, first: int, end: int, width: int, count: int) -> Vec:
+    """Of the vectors from the element `first` on, a row apart."""
+    best = splat(-np.inf if end > first else 0.0, data)
+    for at in range(first, end, width):
+        best = larger(best, load(data, at, count))
+    return best
+
+
 @kernel(split="Y")
 def pool_largest(Y: Rows, data: Flat, offsets: Flat, start: int, stop: int) -> None:
     width = Y.shape[1]
     for segment in range(start, stop):
-        first, last = offsets[segment], offsets[segment + 1]
         for column in range(0, width, LANES):
-            best = splat(-np.inf if last > first else 0.0, Y)
-            for i in range(first, last):
-                x = load(data, i * width + column, width - column)
-                best = where(x != x, x, maximum(best, x))
-            store(Y, segment * width + column, best, width - column)
+            first, end, left = offsets[segment] * width + column, offsets[segment + 1] * width, width - column
+            store(Y, segment * width + column, _largest(data, first, end, width, left), left)
 
 
-@kernel(split="Y")
-def spread_to_largest(Y: Rows, dY: Flat, data: Flat, offsets: Flat, dX: Flat, start: int, stop: int) -> None:
-    width = Y.shape[1]
+@kernel(split="dY")
+def spread_to_largest(dY: Rows, data: Flat, offsets: Flat, dX: Flat, start: int, stop: int) -> None:
+    width = dY.shape[1]
     for segment in range(start, stop):
-        for i in range(offsets[segment], offsets[segment + 1]):
-            for column in range(0, width, LANES):
-                here, there, left = i * width + column, segment * width + column, width - column
-                chosen = load(data, here, left) == load(Y, there, left)
-                store(dX, here, where(chosen, load(dY, there, left), 0), left)
+        for column in range(0, width, LANES):
+            first, end, left = offsets[segment] * width + column, offsets[segment + 1] * width, width - column
+            best, ties = _largest(data, first, end, width, left), zeros(np.int32)
+            for at in range(first, end, width):
+                ties += convert(attains(load(data, at, left), best), ties)
+            share = load(dY, segment * width + column, left) / convert(ties, dY)
+            for at in range(first, end, width):
+                store(dX, at, where(attains(load(data, at, left), best), share, 0), left)

@@ -151,12 +151,12 @@ for _forward in "SparseLengthsIndicesInGradientWeightedSum", "SparseLengthsWeigh
 
 @operator(outputs="dX", types={"Y dY data": FLOATS, "lengths": INDICES})
 def LengthsMaxWithMainInputAndForwardOutputGradient(Y: Spec, dY: Spec, lengths: Spec, data: Spec) -> Spec:
-    """The gradient of LengthsMax. Every row that holds the largest value gets all of it."""
+    """The gradient of LengthsMax. The rows that hold the largest value share it."""
     Y.require_shape(pooled(data, None, lengths).shape, f"to match {lengths} and {data}")
     same_shape(Y, dY)
     return data.like()
 
 
 @LengthsMaxWithMainInputAndForwardOutputGradient.lowering
-def _(steps: Steps, Y: Tensor, dY: Tensor, lengths: Tensor, data: Tensor, dX: Tensor) -> None:
-    steps.run(_pooling.spread_to_largest, Y, dY, data, _pooling.checked_offsets(steps, data, None, lengths), dX)
+def _(steps: Steps, dY: Tensor, lengths: Tensor, data: Tensor, dX: Tensor) -> None:
+    steps.run(_pooling.spread_to_largest, dY, data, _pooling.checked_offsets(steps, data, None, lengths), dX)
