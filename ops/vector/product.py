@@ -29,6 +29,7 @@ from netbrew.ops.vector.simd import LANES, Vec, load, maximum, minimum, store
 __all__ = ["Finish", "Loop", "Product", "cut", "finished"]
 
 _DEPTH_BLOCK = 1024
+_DEEPEST = 256 * _DEPTH_BLOCK  # a longer sum is cut into slices, or adding up its blocks would lose digits
 _CACHED = 48 * 1024  # elements of one operand that stay in the second-level cache beside the others
 _WIDEST_UNPACKED = 128  # a longer stride of B wastes cache sets
 _MOST_UNPACKED = 512  # rows of A that are quicker to multiply by B as it lies than to pack B for
@@ -95,6 +96,7 @@ class Product:
         cost = batch * rows * max(columns, LANES) * (depth * (1 + self.columns.a) + 8) // 8
         panel, panels = _panels(rows, columns)
         slices = self._slices(steps.parts(cost), panels, may_split_depth=finish == _NOTHING)
+        slices = *slices[:2], slices[2] * max(1, -(-depth // (slices[2] * _DEEPEST)))
         if slices[2] == 1 and (self.columns.c == 1 or columns == 1):
             self._run(steps, finish, (panel, panels), slices, cost)
             return
@@ -105,11 +107,22 @@ class Product:
         partial = steps.scratch((slices[2], math.prod(shape)), self.C.dtype)
         outer, inner = dense[: len(self.batch)], dense[len(self.batch) : -1]
         direct = replace(self, C=partial, batch=outer, rows=inner, columns=dense[-1], start=self.start._replace(c=0))
-        direct._run(steps, finish, (panel, panels), slices, cost)
+        direct._run(steps, _NOTHING, (panel, panels), slices, cost)
         if slices[2] > 1:
             steps.run(_add_to_first, partial, partial.shape[1])
+        if finish != _NOTHING:
+            self._finish_from(steps, partial, [loop.c for loop in dense], finish)
+            return
         target = Strided(self.C, [loop.c for loop in loops], self.start.c)
         moves.copy_strided(steps, shape, Strided(partial, [loop.c for loop in dense]), target)
+
+    def _finish_from(self, steps: Steps, sums: Tensor, strides: Sequence[int], finish: Finish) -> None:
+        """Write C from sums that are complete, as their product with ones. `strides` are by batch, rows and columns."""
+        ones = steps.scratch((self.columns.size,), sums.dtype)
+        moves.fill(steps, ones, 1)
+        loops = [Loop(loop.size, a, 0, loop.c) for loop, a in zip((*self.batch, *self.rows), strides, strict=False)]
+        batch, rows, columns = loops[: len(self.batch)], loops[len(self.batch) :], Loop(self.columns.size, 1, 1, 1)
+        Product(sums, ones, self.C, rows, [Loop(1)], columns, batch, Loop(1, c=self.start.c)).lower(steps, finish)
 
     @property
     def _sizes(self) -> tuple[int, int, int, int]:

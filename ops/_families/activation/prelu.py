@@ -23,11 +23,11 @@ from netbrew.ops.kit import (
     gradient_operator,
     operator,
 )
-from netbrew.ops.vector.simd import minimum, where
+from netbrew.ops.vector.simd import where
 
 _RECTIFY = Pairwise("PRelu", lambda x, slope: where(x > 0, x, slope * x))
 _SLOPES = Pairwise("PReluGradient", lambda x, slope: where(x > 0, 1, slope))
-_BY_SLOPE = Pairwise("PReluGradient", lambda dy, x: dy * minimum(x, 0))
+_BY_SLOPE = Pairwise("PReluGradient", lambda dy, x: where(x > 0, 0, dy * x))
 
 
 def _slope_shape(X: Spec, slope: Spec, order: str) -> Shape:

@@ -21,13 +21,16 @@ def blend_row(X: Rank4, image: int, Y: Rank4, target: int, row: int, counts: Fla
             left = channels - channel
             a = b = c = d = zeros(Y)
             for i in range(counts[row]):
+                e = f = g = h = zeros(Y)  # a row is summed apart, which keeps a large bin accurate
                 for j in range(counts[line]):
                     read = ((image * height + pixels[row, i]) * width + pixels[line, j]) * channels + channel
-                    weight = weights[row, i] * weights[line, j]
-                    a += weight * load(X, read, left)
-                    b += weight * load(X, read + LANES, left - LANES)
-                    c += weight * load(X, read + 2 * LANES, left - 2 * LANES)
-                    d += weight * load(X, read + 3 * LANES, left - 3 * LANES)
+                    weight = weights[line, j]
+                    e += weight * load(X, read, left)
+                    f += weight * load(X, read + LANES, left - LANES)
+                    g += weight * load(X, read + 2 * LANES, left - 2 * LANES)
+                    h += weight * load(X, read + 3 * LANES, left - 3 * LANES)
+                weight = weights[row, i]
+                a, b, c, d = a + weight * e, b + weight * f, c + weight * g, d + weight * h
             store(Y, write + channel, a, left)
             store(Y, write + channel + LANES, b, left - LANES)
             store(Y, write + channel + 2 * LANES, c, left - 2 * LANES)

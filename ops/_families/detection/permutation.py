@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from netbrew.ops._families.sparse._rows import add_rows, deal, take_rows
+from netbrew.ops._families.sparse._adding import add_rows
+from netbrew.ops._families.sparse._rows import deal, take_rows
 from netbrew.ops.kit import (
     ANY,
     FLOATS,

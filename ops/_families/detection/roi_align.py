@@ -116,7 +116,8 @@ def _bin_taps(begin: Any, length: Any, size: int, sampling_ratio: int, pixels: F
             pixel = min(int(place), size - 1)
             share = place - np.float32(pixel) if pixel < size - 1 else _ZERO
             count = _add_tap(pixels, weights, count, pixel, (_ONE - share) / samples)
-            count = _add_tap(pixels, weights, count, min(pixel + 1, size - 1), share / samples)
+            if share:  # or an infinity would reach, as NaN, a bin that doesn't depend on it
+                count = _add_tap(pixels, weights, count, pixel + 1, share / samples)
     return count
 
 

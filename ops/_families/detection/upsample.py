@@ -32,12 +32,14 @@ def _resample(X: Rank4, Y: Rank4, counts: Flat, pixels: Rows, weights: Rows, wor
 
 
 def _links(size: int, resized: int) -> tuple[Array, Array, Array]:
-    """Along one axis, two entries for each output pixel: its number, an input pixel's, and that one's weight."""
+    """Along one axis, up to two entries for each output pixel: its number, an input pixel's, and that one's weight."""
     places = np.arange(resized, dtype=np.float32) * np.float32((size - 1) / max(resized - 1, 1))
     low = places.astype(np.int64).clip(max=size - 1)
     share = places - low
     neighbours = np.stack([low, (low + 1).clip(max=size - 1)], axis=1)
-    return np.arange(resized).repeat(2), neighbours.ravel(), np.stack([1 - share, share], axis=1).ravel()
+    weights = np.stack([1 - share, share], axis=1)
+    used = weights != 0  # or an infinity would reach, as NaN, outputs that don't depend on it
+    return used.nonzero()[0], neighbours[used], weights[used]
 
 
 def _lower_resample(steps: Steps, source: Tensor, target: Tensor, backward: bool) -> None:

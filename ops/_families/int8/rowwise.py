@@ -9,7 +9,17 @@ import numpy as np
 
 from netbrew.ops._families.sparse._pooling import checked_offsets, indexed_row
 from netbrew.ops._families.sparse._rows import AHEAD, ROW_COST
-from netbrew.ops._families.sparse._spans import SPAN, Span, added, load_span, scaled, store_span, zero_span
+from netbrew.ops._families.sparse._spans import (
+    SPAN,
+    Span,
+    added,
+    converted,
+    in_blocks,
+    load_span,
+    scaled,
+    store_span,
+    zero_span,
+)
 from netbrew.ops._families.sparse.pooled import pool_in_numpy, pooled
 from netbrew.ops.kit import (
     INDICES,
@@ -184,9 +194,11 @@ def _(steps: Steps, data: Tensor, indices: Tensor, Y: Tensor) -> None:
 
 
 @inline
-def _sum_rows(data: Rows, indices: Flat, weights: Flat, first: int, last: int, column: int, count: int) -> Span:
+def _sum_rows(
+    Y: Rows, first: int, last: int, data: Rows, indices: Flat, weights: Flat, column: int, count: int
+) -> Span:
     """The weighted sum of some rows, for a span that has `count` bytes to read."""
-    pitch, sums, biases = data.shape[1], zero_span(weights), np.float32(0)
+    pitch, sums, biases = data.shape[1], zero_span(Y), np.float32(0)
     for i in range(first, last):
         if column == 0 and i + AHEAD < len(indices):
             for place in 0, min(pitch, 256) // 2, min(pitch, 256) - 1:
@@ -194,10 +206,12 @@ def _sum_rows(data: Rows, indices: Flat, weights: Flat, first: int, last: int, c
         scale, bias = _trailer(data, indexed_row(indices, i))
         if len(weights):
             scale, bias = scale * weights[np.uint64(i)], bias * weights[np.uint64(i)]
-        a, b, c, d = load_span(data, indexed_row(indices, i) * pitch + column, count)
-        values = convert(a, weights), convert(b, weights), convert(c, weights), convert(d, weights)
+        values = converted(load_span(data, indexed_row(indices, i) * pitch + column, count), Y)
         sums, biases = added(sums, scaled(values, scale)), biases + bias
     return sums[0] + biases, sums[1] + biases, sums[2] + biases, sums[3] + biases
+
+
+_sum_segment = in_blocks(_sum_rows)
 
 
 @kernel(split="Y")
@@ -208,9 +222,9 @@ def _pool(Y: Rows, data: Rows, indices: Flat, offsets: Flat, weights: Flat, mean
         for column in range(0, width, SPAN):
             # Reading on into the trailer spares masks, and a constant count takes the tests out of the loop.
             if width + _TRAILER - column >= SPAN:
-                sums = _sum_rows(data, indices, weights, first, last, column, SPAN)
+                sums = _sum_segment(Y, first, last, (data, indices, weights, column, SPAN))
             else:
-                sums = _sum_rows(data, indices, weights, first, last, column, (width - column + 7) // 8 * 8)
+                sums = _sum_segment(Y, first, last, (data, indices, weights, column, (width - column + 7) // 8 * 8))
             share = 1 / max(last - first, 1) if mean else 1.0
             store_span(Y, segment * width + column, scaled(sums, share), width - column)
 

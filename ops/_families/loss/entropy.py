@@ -30,7 +30,7 @@ from netbrew.ops.kit import (
     positive,
 )
 from netbrew.ops.vector import moves
-from netbrew.ops.vector.simd import LANES, load, maximum, store, total, zeros
+from netbrew.ops.vector.simd import LANES, convert, load, maximum, store, total, zeros
 from netbrew.ops.vector.vmath import log
 
 TINY = 1e-20  # smaller probabilities count as this one
@@ -105,9 +105,9 @@ def _(steps: Steps, X: Tensor, label: Tensor, dY: Tensor, dX: Tensor) -> None:
 @kernel(split="X")
 def _entropy(X: Rows, label: Flat, Y: Flat, start: int, stop: int) -> None:
     for row in range(start, stop):
-        sums, end = zeros(X), (row + 1) * X.shape[1]
+        sums, end = zeros(np.float64), (row + 1) * X.shape[1]
         for i in range(row * X.shape[1], end, LANES):
-            sums -= load(label, i, end - i) * log(maximum(load(X, i, end - i), TINY))
+            sums -= convert(load(label, i, end - i) * log(maximum(load(X, i, end - i), TINY)), sums)
         Y[row] = total(sums)
 
 

@@ -23,6 +23,7 @@ from netbrew.ops.kit import (
 )
 from netbrew.ops.vector.simd import (
     LANES,
+    convert,
     load,
     minimum,
     smallest,
@@ -75,9 +76,10 @@ def _against_probabilities(X: Rows, label: Rows, softmax: Rows, shares: Flat, st
     classes = X.shape[1]
     for row in range(start, stop):
         peak, divisor = softmax_row(X, softmax, row)
-        sums, end, log_divisor = zeros(X), (row + 1) * classes, math.log(divisor)
+        sums, end, log_divisor = zeros(np.float64), (row + 1) * classes, math.log(divisor)
         for i in range(row * classes, end, LANES):
-            sums += load(label, i, end - i) * minimum(peak - load(X, i, end - i) + log_divisor, CEILING)
+            surprise = minimum(peak - load(X, i, end - i) + log_divisor, CEILING)
+            sums += convert(load(label, i, end - i) * surprise, sums)
         shares[row] *= total(sums)
 
 
@@ -89,10 +91,11 @@ def _differences(
     classes = softmax.shape[1]
     for row in range(start, stop):
         share, end = shares[row] * dloss[0], (row + 1) * classes
+        counts = not len(label) or label[row] != IGNORED
         for i in range(row * classes, end, LANES):
-            p = load(softmax, i, end - i)
+            p = load(softmax, i, end - i) if counts else zeros(softmax)  # even a NaN is ignored
             store(dX, i, (p - load(targets, i, end - i) if len(targets) else p) * share, end - i)
-        if len(label) and label[row] != IGNORED:
+        if len(label) and counts:
             dX[row, label[row]] = (softmax[row, label[row]] - 1) * share
 
 

@@ -6,20 +6,26 @@ import math
 
 import numpy as np
 
-from netbrew.ops.kit import NUMBERS, Array, Cube, Refused, Sample, Spec, Steps, Tensor, integers, kernel, operator
+from netbrew.ops.kit import NUMBERS, Array, Cube, Refused, Rows, Sample, Spec, Steps, Tensor, integers, kernel, operator
 
 
 @kernel(split="Y")
-def _running_sums(X: Cube, Y: Cube, exclusive: bool, reverse: bool, start: int, stop: int) -> None:
+def _running_sums(
+    X: Cube, Y: Cube, totals: Rows, exclusive: bool, reverse: bool, start: int, stop: int, thread: int
+) -> None:
+    """`totals` has a wide type, so that only the results are rounded."""
     _, height, width = X.shape
     first, end, step = (height - 1, -1, -1) if reverse else (0, height, 1)
+    running = totals[thread]
     for plane in range(start, stop):
         for column in range(width):
-            Y[plane, first, column] = 0 if exclusive else X[plane, first, column]
+            running[column] = 0 if exclusive else X[plane, first, column]
+            Y[plane, first, column] = running[column]
         for row in range(first + step, end, step):
             added = row - step if exclusive else row
             for column in range(width):
-                Y[plane, row, column] = Y[plane, row - step, column] + X[plane, added, column]
+                running[column] += X[plane, added, column]
+                Y[plane, row, column] = running[column]
 
 
 @operator(
@@ -47,7 +53,8 @@ def _(steps: Steps, X: Tensor, Y: Tensor, axis: int, exclusive: bool, reverse: b
     if X.size:
         axis = X.axis(axis)
         shape = math.prod(X.shape[:axis]), X.shape[axis], math.prod(X.shape[axis + 1 :])
-        steps.run(_running_sums, X.reshape(*shape), Y.reshape(*shape), exclusive, reverse)
+        totals = steps.scratch((steps.threads, shape[2] + 8), f"{X.dtype.kind}8")  # a cache line parts the threads
+        steps.run(_running_sums, X.reshape(*shape), Y.reshape(*shape), totals, exclusive, reverse)
 
 
 @CumSum.in_numpy

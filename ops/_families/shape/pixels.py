@@ -27,7 +27,7 @@ from netbrew.ops.kit import (
     operator,
 )
 from netbrew.ops.vector import moves
-from netbrew.ops.vector.simd import LANES, load, splat, store
+from netbrew.ops.vector.simd import LANES, convert, load, splat, store, zeros
 
 Order: TypeAlias = Literal["NCHW", "NHWC"]
 _OUTSIDE = -1  # in place of a row or a column: the constant is taken
@@ -47,21 +47,21 @@ def _pick(X: Rank4, Y: Rank4, rows: Flat, columns: Flat, constant: float, work: 
 
 @kernel(split="work")
 def _add_back(
-    dY: Rank4, dX: Rank4, takers: Flat, bounds: Flat, columns: Flat, work: int, start: int, stop: int
-) -> None:
-    """Row r of the input went to the rows `takers[bounds[r] : bounds[r + 1]]` of the output."""
+    dY: Rank4, dX: Rank4, rows: Flat, row_bounds: Flat, columns: Flat, column_bounds: Flat, work: int,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """Row r of the input went to the output's `rows[row_bounds[r] : row_bounds[r + 1]]`, and the columns likewise."""
     _, height, width, channels = dX.shape
     for item in range(start, stop):
         image, row = divmod(item, height)
-        for i in range(0, width * channels, LANES):
-            store(dX, item * width * channels + i, 0, width * channels - i)
-        for taker in range(bounds[row], bounds[row + 1]):
-            for x in range(len(columns)):
-                read = ((image * dY.shape[1] + takers[taker]) * len(columns) + x) * channels
-                write = (item * width + columns[x]) * channels
-                for c in range(0, 0 if columns[x] == _OUTSIDE else channels, LANES):
-                    left = channels - c
-                    store(dX, write + c, load(dX, write + c, left) + load(dY, read + c, left), left)
+        for column in range(width):
+            for c in range(0, channels, LANES):
+                sums = zeros(np.float64)
+                for i in range(row_bounds[row], row_bounds[row + 1]):
+                    line = (image * dY.shape[1] + rows[i]) * dY.shape[2]
+                    for j in range(column_bounds[column], column_bounds[column + 1]):
+                        sums += convert(load(dY, (line + columns[j]) * channels + c, channels - c), sums)
+                store(dX, (item * width + column) * channels + c, sums, channels - c)
 
 
 def _forward(steps: Steps, X: Tensor, Y: Tensor, mapping: Padding | Scales, constant: float = 0) -> None:
@@ -76,8 +76,13 @@ def _backward(steps: Steps, dY: Tensor, dX: Tensor, mapping: Padding | Scales) -
         return
     images, height, width, _ = dX.stored.shape
     rows, columns = mapping.sources((height, width), dY.stored.shape[1:3])
-    takers = np.argsort(rows, kind="stable")
-    steps.run(_add_back, dY, dX, takers, np.searchsorted(rows[takers], np.arange(height + 1)), columns, images * height)
+    steps.run(_add_back, dY, dX, *_takers(rows, height), *_takers(columns, width), images * height)
+
+
+def _takers(sources: Array, size: int) -> tuple[Array, Array]:
+    """The output's positions along an axis, ordered by their sources, and where each source's start among them."""
+    takers = np.argsort(sources, kind="stable")
+    return takers, np.searchsorted(sources[takers], np.arange(size + 1))
 
 
 def _plane(X: Spec, order: Order) -> tuple[int, int]:

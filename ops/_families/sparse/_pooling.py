@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._families.reduce.axes import ROW_CHUNK
 from netbrew.ops._families.sparse._rows import AHEAD, ROW_COST, prefetch_row, row_width
 from netbrew.ops._families.sparse._spans import (
     SPAN,
     Span,
     added,
+    in_blocks,
     load_span,
     load_widened,
     prefetch_span,
@@ -23,7 +25,6 @@ from netbrew.ops.vector.extremes import attains, larger
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, splat, store, total, where, zeros
 
 _IN_ORDER = np.empty(0, np.int64)  # in place of indices
-_BLOCK = 256  # rows that are summed apart, so that a long segment stays accurate
 
 
 def offsets_of(steps: Steps, lengths: Tensor, rows: int, of: str) -> Tensor:
@@ -70,7 +71,7 @@ def _accumulate(lengths: Flat, offsets: Flat) -> None:
 
 @inline
 def _sum_rows(
-    Y: Rows, data: Rows, indices: Flat, weights: Flat, first: int, last: int, column: int, count: int
+    Y: Rows, first: int, last: int, data: Rows, indices: Flat, weights: Flat, column: int, count: int
 ) -> Span:
     width, sums = data.shape[1], zero_span(Y)
     for i in range(first, last):
@@ -81,19 +82,25 @@ def _sum_rows(
     return sums
 
 
+_sum_blocks = in_blocks(_sum_rows)
+
+
+@inline
+def sum_segment(Y: Rows, first: int, last: int, data: Rows, indices: Flat, weights: Flat, column: int) -> Span:
+    """The weighted sum of some rows, in Y's type, for the span that starts at `column`."""
+    left = data.shape[1] - column
+    if left >= SPAN:  # a constant count takes the tests out of the loop
+        return _sum_blocks(Y, first, last, (data, indices, weights, column, SPAN))
+    return _sum_blocks(Y, first, last, (data, indices, weights, column, left))
+
+
 @kernel(split="Y")
 def _pool(Y: Rows, data: Rows, indices: Flat, offsets: Flat, weights: Flat, mean: bool, start: int, stop: int) -> None:
     width = Y.shape[1]
     for segment in range(start, stop):
         first, last = offsets[segment], offsets[segment + 1]
         for column in range(0, width, SPAN):
-            left, sums = width - column, zero_span(Y)
-            for block in range(first, last, _BLOCK):
-                end = min(block + _BLOCK, last)
-                if left >= SPAN:  # a constant count takes the tests out of the loop
-                    sums = added(sums, _sum_rows(Y, data, indices, weights, block, end, column, SPAN))
-                else:
-                    sums = added(sums, _sum_rows(Y, data, indices, weights, block, end, column, left))
+            left, sums = width - column, sum_segment(Y, first, last, data, indices, weights, column)
             store_span(Y, segment * width + column, scaled(sums, 1 / max(last - first, 1)) if mean else sums, left)
 
 
@@ -119,11 +126,14 @@ def _dot_rows(dY: Rows, data: Rows, indices: Flat, offsets: Flat, dweights: Flat
         for i in range(offsets[segment], offsets[segment + 1]):
             if i + AHEAD < len(indices):
                 prefetch_row(data, indexed_row(indices, i + AHEAD) * width, width)
-            at, sums = indexed_row(indices, i) * width, zeros(dY)
-            for column in range(0, width, LANES):
-                left = width - column
-                sums += load(dY, segment * width + column, left) * load_widened(data, at + column, left)
-            dweights[i] = total(sums)
+            at, dot = indexed_row(indices, i) * width, 0.0
+            for chunk in range(0, width, ROW_CHUNK):
+                sums = zeros(dY)
+                for column in range(chunk, min(chunk + ROW_CHUNK, width), LANES):
+                    left = width - column
+                    sums += load(dY, segment * width + column, left) * load_widened(data, at + column, left)
+                dot += total(sums)
+            dweights[i] = dot
 
 
 @inline

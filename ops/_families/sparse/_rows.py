@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from netbrew.ops._families.sparse._spans import SPAN, added, load_span, prefetch_span, scaled, store_span
-from netbrew.ops.kit import Array, Cube, Fault, Flat, Rows, Spec, Steps, Tensor, inline, kernel
+from netbrew.ops.kit import Cube, Fault, Flat, Rows, Spec, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, load, prefetch, store
 
 AHEAD = 16  # how many rows in advance to ask memory for
 ROW_COST = 32  # of reaching a random row, beyond that of its elements
+BUCKETS = 2**14  # that rows are hashed into
 ONE = np.ones(1, np.float32)
 
 
@@ -45,18 +45,6 @@ def deal(steps: Steps, indices: Tensor, table: Tensor) -> Shares:
     return Shares(counts, pairs, cost)
 
 
-def add_rows(
-    steps: Steps,
-    shares: Shares,
-    table: Tensor,
-    values: Tensor,
-    weight: Tensor | Array = ONE,
-    keep: Tensor | Array = ONE,
-) -> None:
-    """Multiply the rows by `keep`, once for each time that they come up, and then add `weight * values`."""
-    steps.run(_add_rows, shares.counts, shares.pairs, table, values, weight, keep, cost=shares.cost)
-
-
 def put_rows(steps: Steps, shares: Shares, table: Tensor, values: Tensor) -> None:
     steps.run(_put_rows, shares.counts, shares.pairs, table.bits, values.bits, cost=shares.cost)
 
@@ -64,6 +52,12 @@ def put_rows(steps: Steps, shares: Shares, table: Tensor, values: Tensor) -> Non
 def take_rows(steps: Steps, table: Tensor, rows: Tensor, target: Tensor) -> None:
     """Copy these rows of the table, which must all exist."""
     steps.run(_take_rows, table.bits, rows, target.bits, cost=2 * target.size + 4 * rows.size)
+
+
+@inline
+def bucket_of(row: int) -> Any:
+    """A hash that spreads ids which are sorted by frequency, or share a stride. A bucket's rows are in one share."""
+    return np.uint64(row * 40503 >> 2 & BUCKETS - 1)
 
 
 @inline
@@ -89,32 +83,9 @@ def _deal(counts: Flat, pairs: Cube, indices: Flat, limit: int, start: int, stop
                 return int(row), position
             # Written for every index and kept for ours, because a branch here would be mispredicted half the time.
             pairs[share, count, 0], pairs[share, count, 1] = position, row
-            # A hash spreads ids that are sorted by frequency, or that share a stride.
-            count += np.uint64((row * 40503 & 0xFFFF) * len(counts) >> 16 == share)
+            count += np.uint64(bucket_of(row) * np.uint64(len(counts)) // np.uint64(BUCKETS) == np.uint64(share))
         counts[share] = count
     return None
-
-
-@kernel(split="counts")
-def _add_rows(
-    counts: Flat, pairs: Cube, table: Rows, values: Flat, weight: Flat, keep: Flat, start: int, stop: int
-) -> None:
-    width, factor, kept = table.shape[1], weight[0], keep[0]
-    for share in range(start, stop):
-        count = counts[share]
-        for item in range(count if kept != 1 else 0):
-            write = pairs[share, item, 1] * width
-            for column in range(0, width, LANES):
-                store(table, write + column, load(table, write + column, width - column) * kept, width - column)
-        for item in range(np.uint64(count)):
-            later = min(item + np.uint64(AHEAD), np.uint64(count - 1))
-            read, write = pairs[share, item, 0] * width, pairs[share, item, 1] * width
-            for column in range(0, width, SPAN):
-                left = width - column
-                prefetch_span(values, pairs[share, later, 0] * width + column, left)
-                prefetch_span(table, pairs[share, later, 1] * width + column, left)
-                change = scaled(load_span(values, read + column, left), factor)
-                store_span(table, write + column, added(load_span(table, write + column, left), change), left)
 
 
 @kernel(split="counts")

@@ -8,12 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from numba import types
 
 from netbrew.ops.kit import Flat, generic, inline
-from netbrew.ops.vector.simd import LANES, Vec, from_half, load, prefetch, store, zeros
+from netbrew.ops.vector.simd import LANES, Vec, convert, from_half, load, prefetch, store, zeros
 
 SPAN = min(4 * LANES, 32)  # where two vectors hold that, the compiler drops the others
+_BLOCK = 256  # rows that are summed in their own type
 Span: TypeAlias = tuple[Vec, Vec, Vec, Vec]
 
 
@@ -78,3 +80,24 @@ def scaled(span: Span, factor: Vec) -> Span:
 @inline
 def added(a: Span, b: Span) -> Span:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+@inline
+def converted(span: Span, like: Any) -> Span:
+    return convert(span[0], like), convert(span[1], like), convert(span[2], like), convert(span[3], like)
+
+
+def in_blocks(sum_rows: Callable[..., Span]) -> Callable[..., Span]:
+    """`sum_rows(like, first, last, *given)` for any number of rows. Its sums of blocks add up in float64."""
+
+    @inline
+    def sum_blocks(like: Flat, first: int, last: int, given: tuple[Any, ...]) -> Span:
+        sums, so_far = zero_span(like), converted(zero_span(like), np.float64)
+        for block in range(first, last, _BLOCK):
+            sums = sum_rows(like, block, min(block + _BLOCK, last), *given)
+            if last - first > _BLOCK:
+                so_far = added(so_far, converted(sums, np.float64))
+                sums = converted(so_far, like)
+        return sums
+
+    return sum_blocks

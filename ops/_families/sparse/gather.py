@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from netbrew.ops._families.sparse._rows import add_rows, deal, take_rows
+from netbrew.ops._families.sparse._adding import add_rows
+from netbrew.ops._families.sparse._rows import deal, take_rows
 from netbrew.ops.kit import (
     ANY,
     FLOATS,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from netbrew.ops._families.sparse._rows import ONE, add_rows, copy_row, deal, put_rows, require_rows
+from netbrew.ops._families.sparse._adding import add_rows
+from netbrew.ops._families.sparse._rows import ONE, copy_row, deal, put_rows, require_rows
 from netbrew.ops._families.sparse.gather import wrap
 from netbrew.ops.kit import (
     ANY,
