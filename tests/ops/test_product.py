@@ -117,7 +117,7 @@ def test_a_nan_stays_in_its_row():
     ("x_shape", "w_shape", "arguments"),
     [
         ((5, 17, 22, 19), (35, 17, 3, 3), {"pad": 1}),  # Winograd, with ragged patches and channels
-        ((1, 96, 14, 15), (80, 96, 3, 3), {"pads": [0, 2, 3, 0]}),  # Winograd, with too few patches to share
+        ((1, 96, 14, 15), (80, 96, 3, 3), {"pads": [0, 2, 2, 0]}),  # Winograd, with too few patches to share
         ((2, 35, 9, 61), (35, 1, 3, 3), {"group": 35, "pad": 1}),  # depthwise, over several strips
         ((2, 35, 8, 61), (35, 1, 3, 3), {"group": 35, "pads": [2, 0, 1, 2], "stride": 2}),
         ((2, 35, 8, 30), (35, 1, 3, 3), {"group": 35, "pads": [4, 0, 1, 1], "stride": 2}),

@@ -13,7 +13,8 @@ import numpy as np
 from netbrew.ops._families.conv import depthwise
 from netbrew.ops._families.conv.taps import Axis, sum_taps
 from netbrew.ops._families.conv.window import Geometry
-from netbrew.ops._families.conv.winograd import Taps, Winograd
+from netbrew.ops._families.conv.winograd import Winograd
+from netbrew.ops._families.conv.winograd_patches import Taps
 from netbrew.ops.kit import Flat, Rank4, Shape, Steps, Tensor, inline, kernel
 from netbrew.ops.vector import moves
 from netbrew.ops.vector.moves import Strided
@@ -174,6 +175,7 @@ class Convolution:
     def _winograd(self) -> Winograd | None:
         g = self.geometry
         fits = (g.kernel, g.stride, g.dilation, self.groups) == ((3, 3), (1, 1), (1, 1), 1)
+        fits = fits and max(g.before + g.after) < 3  # its test for outliers needs a pixel in every window
         return Winograd(g.batch, g.channels, self.units, *g.output, *g.before) if fits else None
 
     def _by_tap(self, steps: Steps, W: Tensor) -> Tensor:

@@ -6,42 +6,37 @@ A thread takes a few patches at a time into that basis, multiplies and comes bac
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
 
 import numpy as np
 
 from netbrew.ops._families.conv import winograd_transforms as basis
-from netbrew.ops._families.conv.winograd_transforms import SPARE, Patch
-from netbrew.ops.kit import Array, Flat, Rank4, Rows, Steps, Tensor, inline, kernel
-from netbrew.ops.vector._loops import ROW_MULTIPLE
+from netbrew.ops._families.conv.winograd_direct import correlate_uneven, redo_outputs
+from netbrew.ops._families.conv.winograd_patches import (
+    FLOOR,
+    Patch,
+    Taps,
+    Tiling,
+    back,
+    from_channel,
+    is_even,
+    patch_of,
+    row_table,
+    whole,
+)
+from netbrew.ops._families.conv.winograd_transforms import SPARE
+from netbrew.ops.kit import Flat, Rank4, Rows, Steps, Tensor, inline, kernel
 from netbrew.ops.vector._tile import PANEL, Sweep, sweep
 from netbrew.ops.vector.product import Finish, cut
-from netbrew.ops.vector.simd import LANES, load, store
+from netbrew.ops.vector.simd import LANES, Vec, load, splat, store, total
 
 _SKEW = 16  # elements between the 36 matrices, or they would all fall in one set of the cache
 _TRANSFORM_COST = 28 * LANES  # for one channel of one patch, in multiplications
+_MODEST = 64  # times the energy of an even patch
+_MOST_PATCHES = 2**14  # in one sum for the filter's gradient, or adding up its blocks would lose digits
 
 
-class Taps(NamedTuple):
-    """Where a filter's elements lie, by the channel read, the channel written, the row and the column."""
-
-    start: int
-    channel: int
-    unit: int
-    row: int
-    column: int
-
-
-class Winograd(NamedTuple):
-    """A convolution from `channels` to `units`, whose output is cut into patches of 4x4 pixels."""
-
-    batch: int
-    channels: int
-    units: int
-    height: int  # of the output
-    width: int
-    top: int  # the padding
-    left: int
+class Winograd(Tiling):
+    """The lowerings of a convolution that is cut into patches."""
 
     @property
     def patches(self) -> int:
@@ -50,12 +45,12 @@ class Winograd(NamedTuple):
     def pays(self, least_patches: int) -> bool:
         """The filter is four times as large in the basis, so with fewer patches than that its traffic sets the pace."""
         direct = self.batch * self.height * self.width * 9 * self.channels * self.units
-        products = max(self.patches, least_patches) * 42 * self.channels * _whole(self.units)
-        transforms = self.patches * _TRANSFORM_COST * (_whole(self.channels) + _whole(self.units))
+        products = max(self.patches, least_patches) * 42 * self.channels * whole(self.units)
+        transforms = self.patches * _TRANSFORM_COST * (whole(self.channels) + whole(self.units))
         return min(self.channels, self.units) >= LANES and direct > 2_000_000 and products + transforms < 0.85 * direct
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, taps: Taps, Y: Tensor, finish: Finish) -> None:
-        channels, units = _whole(self.channels), _whole(self.units)
+        channels, units = whole(self.channels), whole(self.units)
         with steps.derived_from(W):
             U = steps.scratch((36, self.channels, units), W.dtype)
             spare = steps.scratch((steps.threads, SPARE), W.dtype)
@@ -73,67 +68,50 @@ class Winograd(NamedTuple):
         longest = max(job[1] - job[0] for job in jobs)
         block = min(longest, 24 if longest > 60 or self.channels <= 32 else 30)
         V, M = (steps.scratch((steps.threads, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, PANEL))
-        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), _row_table(block, channels, PANEL)
-        arrays = X, U, Y, np.array(jobs), rows, (0,), V, M, spare
+        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(block, channels, PANEL)
+        uneven = steps.scratch((self.patches,), np.uint8)
+        arrays = X, U, Y, np.array(jobs), rows, (0,), V, M, spare, uneven
         steps.run(_convolve, *arrays, self, block, *finish.arguments, cost=self._cost)
+        redo_outputs(steps, self, uneven, X, W, taps, Y, finish, self._cost)
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor, taps: Taps) -> None:
-        channels, units = _whole(self.channels), _whole(self.units)
-        jobs = cut(self.patches, min(steps.parts(self._cost), max(1, self.patches // 32)))
-        block = 32 if channels + units <= 64 else 64
+        channels, units = whole(self.channels), whole(self.units)
+        parts = min(steps.parts(self._cost), max(1, self.patches // 32))
+        jobs = cut(self.patches, parts * -(-self.patches // (parts * _MOST_PATCHES)))
+        block = 48 if channels + units <= 64 else 64
         V, Z = (steps.scratch((len(jobs), 36 * (block * size + _SKEW)), X.dtype) for size in (channels, units))
         sums = steps.scratch((len(jobs), 36 * (self.channels * units + _SKEW)), X.dtype)
-        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), _row_table(self.channels, 1, units)
-        steps.run(_correlate, X, dY, np.array(jobs), rows, (0,), V, Z, sums, spare, self, block, cost=self._cost)
-        steps.run(_gather_filter, sums, taps, self, spare, dW, units // LANES * self.channels)
+        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(self.channels, 1, units)
+        uneven = steps.scratch((self.patches,), np.uint8)
+        arrays = X, dY, np.array(jobs), rows, (0,), V, Z, sums, spare, uneven
+        steps.run(_correlate, *arrays, self, block, cost=self._cost)
+        direct = correlate_uneven(steps, self, uneven, X, dY, jobs, self._cost)
+        work = units // LANES * self.channels
+        steps.run(_gather_filter, sums, *direct, taps, self, spare, dW, work, cost=sums.size + dW.size)
 
     @property
     def _cost(self) -> int:
         return self.patches * 36 * self.channels * self.units // 8
 
 
-def _row_table(rows: int, a_step: int, c_step: int) -> Array:
-    """The last row comes again, to fill any tile."""
-    return np.outer(np.minimum(np.arange(rows + ROW_MULTIPLE), rows - 1), [a_step, c_step])
+@inline
+def _input_to_basis(X: Rank4, patch: Patch, spare: Flat, V: Flat, slot: int) -> Vec:
+    """Returns the patch's energy."""
+    channels, energy = whole(X.shape[3]), splat(FLOOR, X)
+    for next_c in range(0, channels, LANES):
+        c = back(next_c, X.shape[3])
+        energy = basis.input_to_basis(X, from_channel(patch, c), spare, V, slot * channels + c, len(V) // 36, energy)
+    return energy
 
 
 @inline
-def _whole(channels: int) -> int:
-    """Rounded up to whole vectors."""
-    return -(-channels // LANES) * LANES
-
-
-@inline
-def _back(channel: int, channels: int) -> int:
-    """Where a vector really starts: the last one steps back to be whole, as masks are slow."""
-    return min(channel, channels - LANES)
-
-
-@inline
-def _patch(image: Rank4, shape: Winograd, number: int, top: int, left: int) -> Patch:
-    """The pixels of the patch with this number, moved up and left by the padding."""
-    _, height, width, channels = image.shape
-    rest, column = divmod(number, -(-shape.width // 4))
-    n, row = divmod(rest, -(-shape.height // 4))
-    y, x = 4 * row - top, 4 * column - left
-    at = ((n * height + y) * width + x) * channels
-    return Patch(at, width * channels, channels, -y, height - y, -x, width - x)
-
-
-@inline
-def _from_channel(patch: Patch, channel: int) -> Patch:
-    at, row_step, column_step, top, bottom, left, right = patch
-    return Patch(at + channel, row_step, column_step, top, bottom, left, right)
-
-
-@inline
-def _inputs_to_basis(X: Rank4, shape: Winograd, first: int, count: int, spare: Flat, V: Flat) -> None:
-    channels = _whole(shape.channels)
-    for i in range(count):
-        patch = _patch(X, shape, first + i, shape.top, shape.left)
-        for next_c in range(0, channels, LANES):
-            c = _back(next_c, shape.channels)
-            basis.input_to_basis(X, _from_channel(patch, c), spare, V, i * channels + c, len(V) // 36)
+def _output_to_basis(dY: Rank4, patch: Patch, spare: Flat, Z: Flat, slot: int) -> Vec:
+    """Returns the patch's energy."""
+    units, energy = whole(dY.shape[3]), splat(FLOOR, dY)
+    for c in range(0, units, LANES):
+        moved = from_channel(patch, back(c, dY.shape[3]))
+        energy = basis.output_to_basis(dY, moved, spare, Z, slot * units + c, len(Z) // 36, energy)
+    return energy
 
 
 @kernel(split="jobs")
@@ -147,7 +125,8 @@ def _convolve(
     inputs: Rows,
     products: Rows,
     spares: Rows,
-    shape: Winograd,
+    uneven: Flat,
+    shape: Tiling,
     block: int,
     scale: Flat,
     bias: Flat,
@@ -159,11 +138,13 @@ def _convolve(
     thread: int,
 ) -> None:
     V, M, spare, finish = inputs[thread], products[thread], spares[thread], (scale, bias, addend, low, high)
-    depth, units, v_step, m_step = shape.channels, _whole(shape.units), len(V) // 36, len(M) // 36
+    depth, units, v_step, m_step = shape.channels, whole(shape.units), len(V) // 36, len(M) // 36
     for job in range(start, stop):
         for first in range(jobs[job, 0], jobs[job, 1], block):
             count = min(block, jobs[job, 1] - first)
-            _inputs_to_basis(X, shape, first, count, spare, V)
+            for i in range(count):
+                patch = patch_of(X, shape, first + i, shape.top, shape.left)
+                uneven[first + i] = not is_even(X, patch, 6, _input_to_basis(X, patch, spare, V, i))
             for column in range(jobs[job, 2] * PANEL, jobs[job, 3] * PANEL, PANEL):
                 width = min(PANEL, units - column)
                 for point in range(36):
@@ -172,10 +153,10 @@ def _convolve(
                     piece = Sweep(point * v_step, 1, b, width, point * m_step, width, 0, count, 0, 1, depth, ahead)
                     sweep(V, U, M, rows, runs, piece, None)
                 for i in range(count):
-                    patch = _patch(Y, shape, first + i, 0, 0)
+                    patch = patch_of(Y, shape, first + i, 0, 0)
                     for c in range(column, column + width, LANES):
-                        at, unit = i * PANEL + c - column, _back(c, shape.units)
-                        basis.output_from_basis(M, at, m_step, spare, Y, _from_channel(patch, unit), unit, finish)
+                        at, unit = i * PANEL + c - column, back(c, shape.units)
+                        basis.output_from_basis(M, at, m_step, spare, Y, from_channel(patch, unit), unit, finish)
 
 
 @kernel(split="jobs")
@@ -189,35 +170,48 @@ def _correlate(
     outputs: Rows,
     sums: Rows,
     spares: Rows,
-    shape: Winograd,
+    uneven: Flat,
+    shape: Tiling,
     block: int,
     start: int,
     stop: int,
     thread: int,
 ) -> None:
-    """Each job sums the filter's gradient, in the basis, over its patches."""
-    channels, units = _whole(shape.channels), _whole(shape.units)
+    """Each job sums the filter's gradient, in the basis, over its patches, but for the uneven ones.
+
+    A patch with little more energy than an even one before it needs no test, as every tap has terms of its size.
+    """
+    channels, units = whole(shape.channels), whole(shape.units)
     for job in range(start, stop):
         V, Z, S, spare = inputs[job], outputs[job], sums[job], spares[thread]
         v_step, z_step, s_step = len(V) // 36, len(Z) // 36, len(S) // 36
-        for first in range(jobs[job, 0], jobs[job, 1], block):
-            count = min(block, jobs[job, 1] - first)
-            _inputs_to_basis(X, shape, first, count, spare, V)
-            for i in range(count):
-                patch = _patch(dY, shape, first + i, 0, 0)
-                for c in range(0, units, LANES):
-                    moved = _from_channel(patch, _back(c, shape.units))
-                    basis.output_to_basis(dY, moved, spare, Z, i * units + c, z_step)
+        number, end, adds = jobs[job, 0], jobs[job, 1], 0
+        most_of_x = most_of_dy = 0.0
+        while number < end:
+            count = 0
+            while count < block and number < end:
+                source, target = patch_of(X, shape, number, shape.top, shape.left), patch_of(dY, shape, number, 0, 0)
+                of_x, of_dy = _input_to_basis(X, source, spare, V, count), _output_to_basis(dY, target, spare, Z, count)
+                is_fit = total(of_x) < most_of_x and total(of_dy) < most_of_dy
+                # A single row or column may miss a tap altogether, however even it is.
+                if not is_fit and min(target.bottom, target.right) > 1:
+                    is_fit = is_even(X, source, 6, of_x) and is_even(dY, target, 4, of_dy)
+                    if is_fit:
+                        most_of_x = max(most_of_x, _MODEST * total(of_x))
+                        most_of_dy = max(most_of_dy, _MODEST * total(of_dy))
+                uneven[number] = not is_fit
+                number, count = number + 1, count + is_fit
             for point in range(36):
                 for column in range(0, units, PANEL):
                     b, c, width = point * z_step + column, point * s_step + column, min(PANEL, units - column)
                     piece = Sweep(point * v_step, channels, b, units, c, width, 0, shape.channels, 0, 1, count, b)
-                    sweep(V, Z, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, first - jobs[job, 0], False))
+                    sweep(V, Z, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, adds, False))
+            adds = 1
 
 
 @kernel(split="work")
 def _transform_filter(
-    W: Flat, taps: Taps, shape: Winograd, spares: Rows, U: Flat, work: int, start: int, stop: int, thread: int
+    W: Flat, taps: Taps, shape: Tiling, spares: Rows, U: Flat, work: int, start: int, stop: int, thread: int
 ) -> None:
     """U has, for each panel of units, 36 matrices of the channels by the panel's width."""
     spare, depth = spares[thread], shape.channels
@@ -225,31 +219,37 @@ def _transform_filter(
         vector, channel = divmod(item, depth)
         unit = vector * LANES
         for lane in range(LANES):
-            at = taps.start + channel * taps.channel + (_back(unit, shape.units) + lane) * taps.unit
+            at = taps.start + channel * taps.channel + (back(unit, shape.units) + lane) * taps.unit
             for row in range(3):
                 for column in range(3):
                     spare[(6 * row + column) * LANES + lane] = W[np.uint64(at + row * taps.row + column * taps.column)]
         first = unit - unit % PANEL
-        width = min(PANEL, _whole(shape.units) - first)
+        width = min(PANEL, whole(shape.units) - first)
         basis.filter_to_basis(spare, U, 36 * first * depth + channel * width + unit - first, depth * width)
 
 
 @kernel(split="work")
 def _gather_filter(
-    sums: Rows, taps: Taps, shape: Winograd, spares: Rows, dW: Flat, work: int, start: int, stop: int, thread: int
-) -> None:
+    sums: Rows, direct: Rows, counts: Flat, taps: Taps, shape: Tiling, spares: Rows, dW: Flat, work: int,
+    start: int, stop: int, thread: int,
+) -> None:  # fmt: skip
+    """Add the jobs up: their sums in the basis, and those of their uneven patches."""
     spare, size = spares[thread], sums.shape[1]
     for item in range(start, stop):
         for point in range(36):
             at = point * (size // 36) + item * LANES
-            total = load(sums, at, LANES)
+            summed = load(sums, at, LANES)
             for job in range(1, len(sums)):
-                total += load(sums, job * size + at, LANES)
-            store(spare, point * LANES, total, LANES)
+                summed += load(sums, job * size + at, LANES)
+            store(spare, point * LANES, summed, LANES)
         basis.filter_from_basis(spare)
-        channel, unit = divmod(item * LANES, _whole(shape.units))
+        for job in range(len(direct)):
+            for tap in range(9 if counts[job] else 0):
+                at, read = (tap // 3 * 6 + tap % 3) * LANES, ((9 * job + tap) * work + item) * LANES
+                store(spare, at, load(spare, at, LANES) + load(direct, read, LANES), LANES)
+        channel, unit = divmod(item * LANES, whole(shape.units))
         for lane in range(LANES):
-            at = taps.start + channel * taps.channel + (_back(unit, shape.units) + lane) * taps.unit
+            at = taps.start + channel * taps.channel + (back(unit, shape.units) + lane) * taps.unit
             for row in range(3):
                 for column in range(3):
                     dW[np.uint64(at + row * taps.row + column * taps.column)] = spare[(6 * row + column) * LANES + lane]

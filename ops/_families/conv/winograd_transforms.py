@@ -6,8 +6,7 @@ Each two-dimensional transform does one vector of channels, down the columns int
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from netbrew.ops._families.conv.winograd_patches import Patch, exists, place
 from netbrew.ops.kit import Flat, inline
 from netbrew.ops.vector.product import finished
 from netbrew.ops.vector.simd import LANES, Vec, fma, load, store, zeros
@@ -19,18 +18,6 @@ AT_0, AT_P, AT_Q = 1 / (PP * QQ), 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - 
 SPARE = 36 * LANES
 
 Six = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
-
-
-class Patch(NamedTuple):
-    """Some pixels of an image, from the element `at` on. Those outside the given ranges don't exist."""
-
-    at: int
-    row_step: int
-    column_step: int
-    top: int
-    bottom: int
-    left: int
-    right: int
 
 
 @inline
@@ -81,13 +68,15 @@ def _put(target: Flat, at: int, step: int, values: tuple[Vec, ...]) -> None:
 
 @inline
 def _pixel(image: Flat, patch: Patch, row: int, column: int) -> Vec:
-    if patch.top <= row < patch.bottom and patch.left <= column < patch.right:
-        return load(image, patch.at + row * patch.row_step + column * patch.column_step, LANES)
-    return zeros(image)
+    return load(image, place(patch, row, column), LANES) if exists(patch, row, column) else zeros(image)
 
 
 @inline
-def input_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int, step: int) -> None:
+def input_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int, step: int, energy: Vec) -> Vec:
+    """Returns `energy` plus the squares of four results, which between them draw on every pixel but the corners.
+
+    A corner reaches only the one output that it belongs to.
+    """
     is_whole = patch.top <= 0 and patch.bottom >= 6
     for j in range(6):
         if is_whole and patch.left <= j < patch.right:
@@ -97,17 +86,35 @@ def input_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int
             column = a, b, c, _pixel(image, patch, 3, j), _pixel(image, patch, 4, j), _pixel(image, patch, 5, j)
         _put(spare, j * LANES, 6 * LANES, _widen_input(column))
     for i in range(6):
-        _put(target, at + 6 * i * step, step, _widen_input(_get(spare, 6 * i * LANES, LANES)))
+        row = _widen_input(_get(spare, 6 * i * LANES, LANES))
+        _put(target, at + 6 * i * step, step, row)
+        if i == 0 or i == 5:
+            energy = fma(row[1], row[1], energy)
+        elif i == 1:
+            energy = fma(row[0], row[0], fma(row[5], row[5], energy))
+    return energy
 
 
 @inline
-def output_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int, step: int) -> None:
-    for j in range(4):
-        a, b = _pixel(image, patch, 0, j), _pixel(image, patch, 1, j)
-        _put(spare, j * LANES, 6 * LANES, _widen_output(a, b, _pixel(image, patch, 2, j), _pixel(image, patch, 3, j)))
+def output_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int, step: int, energy: Vec) -> Vec:
+    """Returns `energy` plus the squares of two results, each of which draws on every pixel."""
+    if patch.bottom >= 4 and patch.right >= 4:
+        for j in range(4):
+            a, b = load(image, place(patch, 0, j), LANES), load(image, place(patch, 1, j), LANES)
+            c, d = load(image, place(patch, 2, j), LANES), load(image, place(patch, 3, j), LANES)
+            _put(spare, j * LANES, 6 * LANES, _widen_output(a, b, c, d))
+    else:
+        for j in range(4):
+            a, b = _pixel(image, patch, 0, j), _pixel(image, patch, 1, j)
+            c, d = _pixel(image, patch, 2, j), _pixel(image, patch, 3, j)
+            _put(spare, j * LANES, 6 * LANES, _widen_output(a, b, c, d))
     for i in range(6):
         row = _get(spare, 6 * i * LANES, LANES)
-        _put(target, at + 6 * i * step, step, _widen_output(row[0], row[1], row[2], row[3]))
+        wide = _widen_output(row[0], row[1], row[2], row[3])
+        _put(target, at + 6 * i * step, step, wide)
+        if i == 3:
+            energy = fma(wide[3], wide[3], fma(wide[4], wide[4], energy))
+    return energy
 
 
 @inline
@@ -120,7 +127,7 @@ def output_from_basis(
         row = _shrink_output(_get(spare, 6 * i * LANES, LANES))
         for j in range(4):
             if j < patch.right:
-                here = patch.at + i * patch.row_step + j * patch.column_step
+                here = place(patch, i, j)
                 store(image, here, finished(row[j], finish, channel, here, LANES), LANES)
 
 
