@@ -122,14 +122,19 @@ def test_a_batch_in_which_no_pixel_counts():
     assert not dX.any()
 
 
-def test_spatial_scale_changes_neither_the_loss_nor_its_gradient():
-    """Caffe2 scales the gradient alone. The gradient operators in nets that it saved keep doing so."""
+def test_spatial_scale_scales_the_loss_and_its_gradient():
+    """Caffe2 scales the gradient alone."""
     inputs = {"X": np.zeros((1, 2, 1, 1), np.float32), "label": np.zeros((1, 1, 1), np.int32)}
-    with pytest.warns(ops.ArgumentWarning, match="scale"):
-        softmax, loss, dX = run("SpatialSoftmaxWithLoss", inputs, ["softmax", "loss"], {"loss": floats(1)}, scale=4.0)
-    assert (loss, dX.ravel().tolist()) == (pytest.approx(np.log(2)), [-0.5, 0.5])
+    softmax, loss, dX = run("SpatialSoftmaxWithLoss", inputs, ["softmax", "loss"], {"loss": floats(1)}, scale=4.0)
+    assert (loss, dX.ravel().tolist()) == (pytest.approx(4 * np.log(2)), [-2, 2])
     (dX,) = run("SpatialSoftmaxWithLossGradient", inputs | {"softmax": softmax, "dloss": floats(1)}, ["dX"], scale=4.0)
     assert dX.ravel().tolist() == [-2, 2]
+
+
+def test_an_ignored_pixel_may_hold_anything():
+    inputs = {"X": np.float32([[[[0, np.nan]], [[0, np.inf]]]]), "label": np.int32([[[0, -1]]])}
+    _, loss, dX = run("SpatialSoftmaxWithLoss", inputs, ["softmax", "loss"], {"loss": floats(1)})
+    assert (loss, dX.ravel().tolist()) == (pytest.approx(np.log(2)), [-0.5, 0, 0.5, 0])
 
 
 def test_a_net_that_has_diverged_is_not_accurate():

@@ -36,6 +36,11 @@ def _unpack(rest: Any) -> tuple[Any, Any, Any]:
     return rest[0] if len(rest) == 3 else None, rest[-2], rest[-1]
 
 
+def _check_scale(scale: float) -> None:
+    if scale < 0:
+        raise OperatorError(f"scale must not be negative, but is {scale}")
+
+
 def _second_order(g: Backward, X: Ref, label: Ref, rest: list[Ref], ddX: Ref) -> list[Ref]:
     weights, softmax, dloss = _unpack(rest)
     of_softmax = g.emit(g.forward.type, X, label, weights, ddX, dloss, inherit=True, without_label=1)
@@ -79,8 +84,7 @@ def SoftmaxWithLoss(
     sum is divided by the number of rows, and not by the sum of the weights.
     """
     rows, classes = X.fold(X.axis(axis))
-    if scale < 0:
-        raise OperatorError(f"scale must not be negative, but is {scale}")
+    _check_scale(scale)
     if label_prob:
         if label.dtype != X.dtype:
             cause = f"{label} is {label.dtype}, but with label_prob it must be {X.dtype}"
@@ -178,20 +182,21 @@ def _pixels(X: Tensor) -> Tensor:
     images="X softmax",
     samples=[
         Sample((2, 19, 1, 2), integers((2, 1, 2), 0, 19)),
-        Sample((2, 3, 2, 3), integers((2, 2, 3), -1, 3, np.int64), positive((2, 2, 3))),
+        Sample((2, 3, 2, 3), integers((2, 2, 3), -1, 3, np.int64), positive((2, 2, 3)), scale=2.5),
         Sample((0, 3, 2, 2), integers((0, 2, 2), 0, 3)),
         Refused((1, 2, 1, 1), np.full((1, 1, 1), -2, np.int32), says="holds -2"),
         Refused((1, 2, 2, 3), integers((1, 3, 2), 0, 2), says="must have shape (1, 2, 3)"),
     ],
 )
 def SpatialSoftmaxWithLoss(
-    X: Spec, label: Spec, weights: Spec | None = None, *, order: Literal["NCHW"] = "NCHW"
+    X: Spec, label: Spec, weights: Spec | None = None, *, scale: float = 1.0, order: Literal["NCHW"] = "NCHW"
 ) -> list[Spec]:
-    """The softmax over the channels of each pixel, and its weighted mean cross-entropy against the classes in `label`.
+    """The softmax over the channels of each pixel, and `scale` times its weighted mean cross-entropy against `label`.
 
     Pixels with the label -1 don't count.
     """
     X.require_rank(4, 4)
+    _check_scale(scale)
     label.require_shape((X.shape[0], *X.shape[2:]), f"to give one label for each pixel of {X}")
     if weights:
         weights.require_size(label.size, f"to give one weight for each pixel of {X}")
@@ -199,21 +204,23 @@ def SpatialSoftmaxWithLoss(
 
 
 @SpatialSoftmaxWithLoss.lowering
-def _(steps: Steps, X: Tensor, label: Tensor, weights: Tensor | None, softmax: Tensor, loss: Tensor) -> None:
-    shares = row_shares(steps, _pixels(X), label, weights, scale=1, by_count=False, lowest=IGNORED)
+def _(
+    steps: Steps, X: Tensor, label: Tensor, weights: Tensor | None, softmax: Tensor, loss: Tensor, scale: float
+) -> None:
+    shares = row_shares(steps, _pixels(X), label, weights, scale, by_count=False, lowest=IGNORED)
     lower_loss(steps, _pixels(X), label, shares, softmax, loss, CEILING)
 
 
 @SpatialSoftmaxWithLoss.in_numpy
-def _(X: Array, label: Array, weights: Array | None) -> tuple[Array, Array]:
+def _(X: Array, label: Array, weights: Array | None, scale: float) -> tuple[Array, Array]:
     label = label.reshape(len(X), *X.shape[2:])
     counted = (label != IGNORED) * (1 if weights is None else weights.reshape(label.shape))
-    return _in_numpy(X, np.moveaxis(np.eye(X.shape[1])[label], -1, 1), counted, counted.sum(), 1)
+    return _in_numpy(X, np.moveaxis(np.eye(X.shape[1])[label], -1, 1), scale * counted, counted.sum(), 1)
 
 
 @SpatialSoftmaxWithLoss.differentiate
 def _(g: Backward, X: Ref, label: Ref, weights: Ref, softmax: Ref, dsoftmax: Ref = None, dloss: Ref = None) -> Ref:
-    parts = [] if dloss is None else [g.SpatialSoftmaxWithLossGradient(X, label, weights, softmax, dloss)]
+    parts = [] if dloss is None else [g.SpatialSoftmaxWithLossGradient(X, label, weights, softmax, dloss, inherit=True)]
     if dsoftmax is not None:
         parts.append(g.Mul(softmax, g.Sub(dsoftmax, g.ReduceSum(g.Mul(softmax, dsoftmax), axes=[1]))))
     return g.Sum(*parts) if len(parts) > 1 else parts[0]
@@ -223,9 +230,9 @@ def _(g: Backward, X: Ref, label: Ref, weights: Ref, softmax: Ref, dsoftmax: Ref
 def SpatialSoftmaxWithLossGradient(
     X: Spec, label: Spec, *rest: Spec, scale: float = 1.0, order: Literal["NCHW"] = "NCHW", without_label: bool = False
 ) -> Spec:
-    """`scale` times the gradient of SpatialSoftmaxWithLoss's loss. All else is as in SoftmaxWithLossGradient."""
+    """The gradient of SpatialSoftmaxWithLoss's loss. All else is as in SoftmaxWithLossGradient."""
     weights, softmax, dloss = _unpack(rest)
-    SpatialSoftmaxWithLoss.rule(X, label, weights)
+    SpatialSoftmaxWithLoss.rule(X, label, weights, scale=scale)
     dloss.require_size(1)
     return same_shape(X, softmax)
 
