@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from netbrew.ops._families.detection._host import best, check_shapes, limited, run_now
+from netbrew.ops._families.detection._rois import require_rois
 from netbrew.ops.kit import (
     Array,
     Draw,
@@ -17,7 +18,6 @@ from netbrew.ops.kit import (
     Refused,
     Rows,
     Sample,
-    ShapeError,
     Spec,
     ValuesNeeded,
     kernel,
@@ -41,7 +41,7 @@ class Collecting:
             span = f"levels {self.rpn_min_level} to {self.rpn_max_level}"
             raise OperatorError(f"takes the boxes and then the scores of {span}, but has {len(inputs)} inputs")
         for rois, scores in zip(inputs[:levels], inputs[levels:], strict=True):
-            _require_indexed(rois)
+            require_rois(rois)
             scores.require_size(rois.shape[0], f"to match {rois}")
         return inputs[0].like((limited(sum(rois.shape[0] for rois in inputs[:levels]), self.rpn_post_nms_topN), 5))
 
@@ -89,14 +89,14 @@ class Distributing:
         return [*(rois[levels == level] for level in range(self.levels)), levels.argsort(kind="stable").argsort()]
 
 
-def _require_indexed(rois: Spec) -> None:
-    if rois.shape[1:] != (5,):
-        raise ShapeError(f"{rois} must have rows of (image, x1, y1, x2, y2); rotated boxes aren't supported")
+def _indexed(rois: Array) -> Array:
+    """Boxes with no column for the image lie in the first."""
+    return np.pad(rois, [(0, 0), (1, 0)]) if rois.shape[1] == 4 else rois
 
 
 def _joined(inputs: Sequence[Array]) -> tuple[Array, Array]:
     levels = len(inputs) // 2
-    return np.concatenate(inputs[:levels]), np.concatenate(inputs[levels:], axis=None)
+    return np.concatenate(list(map(_indexed, inputs[:levels]))), np.concatenate(inputs[levels:], axis=None)
 
 
 @kernel
@@ -120,10 +120,10 @@ def _deal_by_size(
             dealt[restore[row], column] = rois[row, column]
 
 
-def _rois(count: int) -> Draw:
+def _rois(count: int, columns: int = 5) -> Draw:
     def draw(rng: np.random.Generator) -> Array:
         corners = (2 ** rng.uniform(5, 10, (count, 2, 2))).cumsum(axis=1).reshape(count, 4)
-        return np.column_stack([rng.integers(2, size=count), corners]).astype(np.float32)
+        return np.column_stack([rng.integers(2, size=count), corners])[:, -columns:].astype(np.float32)
 
     return draw
 
@@ -137,6 +137,7 @@ _TWO_LEVELS = _rois(9), _rois(5), (9,), (5,)
     reference=lambda *inputs, collecting: collecting.in_numpy(inputs),
     samples=[
         Sample(*_TWO_LEVELS, rpn_max_level=3, rpn_post_nms_topN=6),
+        Sample(_rois(4, columns=4), _rois(2), (4,), (2,), rpn_max_level=3),
         Sample(_rois(0), (0,), rpn_max_level=2),
         Refused(*_TWO_LEVELS, says="levels 2 to 6"),
     ],
@@ -155,9 +156,10 @@ def _(op: caffe2_pb2.OperatorDef, inputs: list[Array], collecting: Collecting) -
 @operator(
     outputs="*levels_and_order",
     gradient=no_gradient,
-    reference=lambda rois, distributing: distributing.in_numpy(rois),
+    reference=lambda rois, distributing: distributing.in_numpy(_indexed(rois)),
     samples=[
         Sample(_rois(20), outputs=5),
+        Sample(_rois(9, columns=4), outputs=5),
         Sample(_rois(0), roi_min_level=5, outputs=2),
         Refused(_rois(3), outputs=3, says="each level from 2 to 5"),
     ],
@@ -166,15 +168,16 @@ def DistributeFpnProposals(rois: Spec, *, distributing: Distributing, num_output
     """Each level's boxes, and the indices with which BatchPermutation puts all those back in their first order.
 
     A box of `roi_canonical_scale` pixels squared goes to `roi_canonical_level`, and each doubling goes one level up.
+    Boxes with no column for the image get one of zeros.
     """
-    _require_indexed(rois)
+    require_rois(rois)
     distributing.check_outputs(num_outputs)
 
 
 @DistributeFpnProposals.on_host
 def _(op: caffe2_pb2.OperatorDef, rois: Array, distributing: Distributing) -> list[Array]:
     check_shapes(op, rois)
-    return distributing.apply(rois)
+    return distributing.apply(_indexed(rois))
 
 
 @operator(

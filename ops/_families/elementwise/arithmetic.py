@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,7 +23,9 @@ from netbrew.ops.kit import (
     Backward,
     Fault,
     Flat,
+    GradientOp,
     Operator,
+    OperatorError,
     Options,
     Ref,
     Refused,
@@ -38,6 +40,8 @@ from netbrew.ops.kit import (
     positive,
 )
 from netbrew.ops.vector.simd import quotient
+
+T = TypeVar("T")
 
 BROADCASTS = (
     "A and B broadcast as in NumPy. With `broadcast=1` the result is like A, and B lines up with it from `axis` on, or "
@@ -108,11 +112,16 @@ Div = binary(
 @Div.lowering
 def _(steps: Steps, A: Tensor, B: Tensor, C: Tensor, rule: Broadcasting) -> None:
     if B.dtype.kind == "i" and C.size:
-        steps.run(_no_zeros, B)
+        require_divisors(steps, B, str(B))
     _DIVIDE.broadcast(steps, A, B, C, rule)
 
 
-@kernel(split="B", fault="{B} holds 0, and integers can't be divided by zero")
+def require_divisors(steps: Steps, B: Tensor, name: str) -> None:
+    """Fail the run if one of these integers is 0."""
+    steps.run(_no_zeros, B, note=name)
+
+
+@kernel(split="B", fault="{note} holds 0, and integers can't be divided by zero")
 def _no_zeros(B: Flat, start: int, stop: int) -> Fault:
     for i in range(start, stop):
         if B[i] == 0:
@@ -120,19 +129,38 @@ def _no_zeros(B: Flat, start: int, stop: int) -> Fault:
     return None
 
 
-def _gradient(forward: Operator, by_A: Function, by_B: Function, reads: str = "dC A B") -> Operator:
+def _lowering(by_A: Function, by_B: Function) -> Function:
     """`by_A` and `by_B` get dC, then A, B and C lined up with it, and last the sums that they are to write."""
 
-    def lower(steps: Steps, dC: Tensor, A: Tensor, B: Tensor, rule: Broadcasting, **named: Any) -> None:
+    def lower(
+        steps: Steps,
+        dC: Tensor,
+        A: Tensor,
+        B: Tensor,
+        dA: Tensor,
+        dB: Tensor,
+        rule: Broadcasting,
+        C: Tensor | None = None,
+    ) -> None:
         a, b, _ = rule.shapes(A, B)
-        operands = lined_up(steps, A, a, dC), lined_up(steps, B, b, dC), named.get("C")
-        for target, shape, write in (named["dB"], b, by_B), (named["dA"], a, by_A):  # dA may overwrite dC
+        operands = lined_up(steps, A, a, dC), lined_up(steps, B, b, dC), C
+        for target, shape, write in (dB, b, by_B), (dA, a, by_A):  # dA may overwrite dC
             if target.wanted:
                 with written_in_frame(steps, target, shape, dC) as sums:
                     write(steps, dC, *operands, sums)
 
+    return lower
+
+
+def _gradient(forward: Operator, by_A: Function, by_B: Function) -> Operator:
     return gradient_operator(
-        forward, reads, "dA dB", lower=lower, inplace={"dA": "dC"}, any_layout=True, ignores=FAST_PATH
+        forward,
+        "dC A B",
+        "dA dB",
+        lower=_lowering(by_A, by_B),
+        inplace={"dA": "dC"},
+        any_layout=True,
+        ignores=FAST_PATH,
     )
 
 
@@ -147,10 +175,7 @@ def _negated(steps: Steps, dC: Tensor, A: Tensor, B: Tensor, C: Tensor | None, s
     _NEGATE.run(steps, [dC], sums)
 
 
-def _by_divisor(steps: Steps, dC: Tensor, A: Tensor, B: Tensor, C: Tensor | None, sums: Tensor) -> None:
-    if C is None:
-        C = steps.scratch(dC.stored.shape, dC.dtype)
-        _DIVIDE.run(steps, A, B, C)
+def _by_divisor(steps: Steps, dC: Tensor, A: Tensor, B: Tensor, C: Tensor, sums: Tensor) -> None:
     MULTIPLY.summed(steps, dC, C.stored, sums)
     _NEGATED_QUOTIENT.run(steps, [sums, B], sums)
 
@@ -162,9 +187,52 @@ MulGradient = _gradient(
     lambda steps, dC, A, B, C, sums: MULTIPLY.summed(steps, dC, B, sums),
     lambda steps, dC, A, B, C, sums: MULTIPLY.summed(steps, dC, A, sums),
 )
-DivGradient = _gradient(
-    Div, lambda steps, dC, A, B, C, sums: _DIVIDE.summed(steps, dC, B, sums), _by_divisor, reads="dC A B C?"
+_lower_quotient = _lowering(lambda steps, dC, A, B, C, sums: _DIVIDE.summed(steps, dC, B, sums), _by_divisor)
+Div.gradient = GradientOp(reads="dC A B C", writes="dA dB")
+
+
+def _in_order(inputs: Sequence[T]) -> Sequence[T]:
+    """DivGradient's dC, A, B and C. The older form lacks A, which had C's shape, and only that is of use."""
+    if len(inputs) not in (3, 4):
+        raise OperatorError(f"takes 4 inputs (dC, A, B, C), or 3 (B, C, dC), but has {len(inputs)}")
+    return inputs if len(inputs) == 4 else [inputs[2], inputs[1], inputs[0], inputs[1]]
+
+
+@operator(
+    outputs="dA dB",
+    types=NUMBERS,
+    inplace={"dA": "inputs[0]"},
+    any_layout=True,
+    ignores=FAST_PATH,
+    samples=[
+        Sample(positive((3,)), (2, 3), (2, 3)),
+        Sample(positive((2, 3, 2, 2)), (2, 3, 2, 2), (2, 3, 2, 2)),
+        Sample(positive((2,)), (2, 3), (2, 3), broadcast=1, axis=0),
+        Refused((3,), (3,), says="or 3 (B, C, dC)"),
+    ],
 )
+def DivGradient(*inputs: Spec, rule: Broadcasting) -> list[Spec]:
+    """The gradient of Div, from dC, A, B and C. Older nets give B, C and dC."""
+    dC, A, B, C = _in_order(inputs)
+    for given in dC, C:
+        given.require_shape(rule.shapes(A, B)[2], "to match the output of Div")
+    return [A.like(), B.like()]
+
+
+@DivGradient.lowering
+def _(steps: Steps, inputs: list[Tensor], dA: Tensor, dB: Tensor, rule: Broadcasting) -> None:
+    dC, A, B, C = _in_order(inputs)
+    _lower_quotient(steps, dC, A, B, dA, dB, rule, C)
+
+
+@DivGradient.in_numpy
+def _(inputs: list[Array], rule: Broadcasting) -> list[Array]:
+    dC, A, B, C = _in_order(inputs)
+    shapes, slopes = rule.shapes(Spec.of(A), Spec.of(B)), (dC, -dC * C)
+    return [
+        np.sum(slope / B.reshape(shapes[1]), tuple(np.flatnonzero(np.equal(shape, 1)))).reshape(like.shape)
+        for slope, shape, like in zip(slopes, shapes, (A, B), strict=False)
+    ]
 
 
 @AddGradient.differentiate
@@ -184,10 +252,10 @@ def _(g: Backward, dC: Ref, A: Ref, B: Ref, ddA: Ref, ddB: Ref) -> list[Ref]:
 
 
 @DivGradient.differentiate
-def _(g: Backward, dC: Ref, A: Ref, B: Ref, ddA: Ref, ddB: Ref) -> list[Ref]:
-    # C only saves a division, so what would flow to it goes straight on to A and B.
-    C, change = g.Div(A, B, inherit=True), g.Negative(g.Div(ddB, B))
+def _(g: Backward, inputs: list[Ref], ddA: Ref, ddB: Ref) -> list[Ref]:
+    dC, A, B, C = _in_order(inputs)
+    change = g.Negative(g.Div(ddB, B))
     by_dC = g.Sum(g.Div(ddA, B, inherit=True), g.Mul(C, change, inherit=True))
-    by_A, through_C = g.DivGradient(g.Mul(dC, change, inherit=True), A, B, C, outputs=2, inherit=True)
-    _, direct = g.DivGradient(dC, A, B, by_dC, outputs=2, inherit=True)
-    return [by_dC, by_A, g.Sum(direct, through_C)]
+    _, by_B = g.DivGradient(dC, A, B, by_dC, outputs=2, inherit=True)
+    by_C = g.Mul(dC, change, inherit=True)
+    return [by_dC, None, by_B, by_C] if len(inputs) == 4 else [by_B, by_C, by_dC]

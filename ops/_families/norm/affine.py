@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 import numpy as np
 
 from netbrew.ops._families._bilinear import second_order
@@ -20,6 +23,8 @@ from netbrew.ops.kit import (
     same_shape,
 )
 from netbrew.ops.vector import moves
+
+S = TypeVar("S", bound=Spec)
 
 
 @operator(
@@ -52,16 +57,24 @@ def _(g: Backward, X: Ref, scale: Ref, dY: Ref, is_learnable: bool) -> Ref:
     return g.AffineChannelGradient(dY, scale, inherit=True)
 
 
+def _in_order(first: S, others: Sequence[S]) -> list[S]:
+    """The gradient's inputs with dY first. Only a scale can be a vector."""
+    return [*others, first] if first.ndim == 1 and len(others) == 1 else [first, *others]
+
+
 @operator(
     outputs=lambda is_learnable: "dX dscale dbias" if is_learnable else "dX",
     images="dY others dX",
     inplace={"dX": "dY"},
 )
 def AffineChannelGradient(dY: Spec, *others: Spec, order: Order = "NCHW", is_learnable: bool = False) -> list[Spec]:
-    """The gradient of AffineChannel. The other inputs are X, only if `is_learnable`, and the scale."""
+    """The gradient of AffineChannel. The other inputs are X, only if `is_learnable`, and the scale.
+
+    Detectron's nets give the scale first, and then dY.
+    """
     if len(others) != 1 + is_learnable:
         raise OperatorError("takes dY, X and the scale if is_learnable, and else dY and the scale")
-    *X, scale = others
+    dY, *X, scale = _in_order(dY, others)
     scale.require_rank(0, 2)  # or it would be stored as an image
     channel_count(dY, order, scale)
     return [same_shape(dY, *X), *[scale.like()] * (2 * is_learnable)]
@@ -76,6 +89,7 @@ def _(
     dscale: Tensor | None = None,
     dbias: Tensor | None = None,
 ) -> None:
+    dY, *others = _in_order(dY, others)
     if not dY.size:
         for gradient in filter(None, (dscale, dbias)):
             moves.fill(steps, gradient, 0)
