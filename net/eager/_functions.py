@@ -135,7 +135,8 @@ def power(a: Any, b: Any) -> Term:
         return result if b else run("ConstantFill", base, value=1, dtype=data_type_of(base.dtype))
     if isinstance(a, Holder) and _fits_an_argument(b, a._term):
         return run("Pow", a._term, exponent=float(b))
-    return run("Pow", *map(_as_float, operands(a, b)))
+    x, y = operands(a, b)
+    return run("Pow", x, y) if x.dtype in INDICES and type(b) is not int else run("Pow", _as_float(x), _as_float(y))
 
 
 def bitwise(name: str, a: Any, b: Any) -> Term:

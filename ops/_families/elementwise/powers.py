@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._families.elementwise.arithmetic import BROADCASTS
+from netbrew.ops._families.elementwise.arithmetic import BROADCASTS, require_divisors
 from netbrew.ops._families.elementwise.broadcast import Broadcasting, Pairwise
 from netbrew.ops._families.elementwise.formula import terms
 from netbrew.ops._families.elementwise.lanewise import Lanewise
 from netbrew.ops.kit import (
     INDICES,
+    NUMBERS,
     Array,
     Backward,
     Flat,
@@ -28,8 +29,8 @@ from netbrew.ops.kit import (
     operator,
     positive,
 )
-from netbrew.ops.vector import vmath
-from netbrew.ops.vector.simd import Vec, splat, sqrt, where
+from netbrew.ops.vector import moves, vmath
+from netbrew.ops.vector.simd import Vec, largest, splat, sqrt, where
 
 
 def _simple_power(x: Vec, exponent: float) -> Vec:
@@ -43,18 +44,29 @@ def _simple_power(x: Vec, exponent: float) -> Vec:
     return 1 / x if exponent < 0 else x
 
 
+def _integer_power(a: Vec, b: Vec) -> Vec:
+    """By squaring. It wraps around as Mul does, and for a negative power it rounds towards zero as Div does."""
+    result, bits = where((b < 0) & (a != 1) & (a != -1), 0, splat(1, a)), where(b < 0, b & 1, b)
+    while largest(bits) > 0:
+        result, a, bits = where((bits & 1) != 0, result * a, result), a * a, bits >> 1
+    return result
+
+
 _SIMPLE = (-1, -0.5, 0.5, 1, 2, 3)
 _SIMPLE_POWER = Lanewise("Pow", _simple_power, scalars=1)
 _FIXED_POWER = Lanewise("Pow", lambda x, exponent: vmath.power(x, splat(exponent, x)), scalars=1, cost=20)
 _POWER = Pairwise("Pow", vmath.power, cost=20)
+_INTEGER_POWER = Pairwise("Pow", _integer_power, cost=20)
+_DIVISORS = Pairwise("Pow", lambda a, b: where(b < 0, a, 1))
 
 
 @operator(
-    doc=f"A to the power B, or to the power `exponent` if there is no B. {BROADCASTS}",
+    doc="A to the power B, or to the power `exponent` if there is no B. Integers are exact, and their negative powers "
+    f"round towards zero. {BROADCASTS}",
     outputs="C",
+    types=NUMBERS,
     inplace={"C": "A B"},
     any_layout=True,
-    reference=lambda A, B, exponent, rule: A ** (exponent if B is None else rule.stretched(A, B)),
     samples=[
         Sample((2, 19), exponent=2),
         Sample((5,), exponent=0),
@@ -62,21 +74,46 @@ _POWER = Pairwise("Pow", vmath.power, cost=20)
         Sample(positive((2, 3, 2, 2)), exponent=1.75),
         Sample(positive((2, 3, 2, 2)), (3,), broadcast=1, axis=1),
         Sample(positive((3,)), (2, 1)),
+        Sample(integers((2, 19), -5, 5), integers((19,), 0, 9)),
+        Sample(integers((5,), -9, 9, np.int64), exponent=3),
         Refused((3,), says="exponent"),
+        Refused(np.array([4]), exponent=0.5, says="whole"),
+        Refused(np.array([1, 0]), np.array([-1]), says="by zero"),
     ],
 )
 def Pow(A: Spec, B: Spec | None = None, *, exponent: float | None = None, rule: Broadcasting) -> Spec:
     if (B is None) == (exponent is None):
         raise OperatorError("needs either a second input or the argument exponent")
+    if A.dtype.kind == "i" and exponent is not None and not (exponent.is_integer() and abs(exponent) < 2**31):
+        raise OperatorError(
+            f"{A} holds integers, so exponent must be whole and fit int32, not {exponent}", "Add a Cast."
+        )
     return A.like(None if B is None else rule.shapes(A, B)[2])
 
 
 @Pow.lowering
 def _(steps: Steps, A: Tensor, B: Tensor | None, C: Tensor, exponent: float, rule: Broadcasting) -> None:
-    if B is None:
+    if A.dtype.kind == "i":
+        if B is None:
+            B = steps.scratch((), A.dtype)
+            moves.fill(steps, B, exponent)
+        divisors = steps.scratch(C.shape, C.dtype)
+        _DIVISORS.broadcast(steps, A, B, divisors, rule)
+        require_divisors(steps, divisors, f"{A}, under a negative power,")
+        _INTEGER_POWER.broadcast(steps, A, B, C, rule)
+    elif B is None:
         (_SIMPLE_POWER if exponent in _SIMPLE else _FIXED_POWER).run(steps, [A], C, exponent)
     else:
         _POWER.broadcast(steps, A, B, C, rule)
+
+
+@Pow.in_numpy
+def _(A: Array, B: Array | None, exponent: float, rule: Broadcasting) -> Any:
+    power = exponent if B is None else rule.stretched(A, B)
+    if A.dtype.kind == "f":
+        return A**power
+    whole = np.asarray(power, A.dtype)
+    return A ** abs(whole) * ((whole >= 0) | (abs(A) == 1))
 
 
 @Pow.differentiate

@@ -83,7 +83,7 @@ def _reduce(name: str, statistic: Statistic, types: Types, in_numpy: Callable[..
 
 
 _reduce("ReduceSum", SUM, NUMBERS, np.sum, "The sum")
-_reduce("ReduceMean", MEAN, FLOATS, np.mean, "The mean")
+_reduce("ReduceMean", MEAN, NUMBERS, np.mean, "The mean, which for integers rounds towards zero,")
 _reduce("ReduceMax", MAX, NUMBERS, np.max, "The largest element")
 _reduce("ReduceMin", MIN, NUMBERS, np.min, "The smallest element")
 _reduce("ReduceL1", L1, FLOATS, lambda X, **over: np.sum(abs(X), **over), "The sum of magnitudes")

@@ -24,9 +24,12 @@ class Statistic:
     root: bool = False
 
     def lower(self, steps: Steps, X: Tensor, Y: Tensor, kept: Shape, counts: Tensor | None = None) -> None:
+        if self.mean and X.size and X.dtype.kind == "i":
+            _mean_of_integers(steps, X, Y, kept, counts)
+            return
         axes.reduce_to(steps, self.reducer, X, Y, kept)
         if self.mean and X.size:
-            steps.run(_divide if X.dtype.kind == "f" else _divide_ints, Y, counts or (X.size // Y.size,), Y)
+            steps.run(_divide, Y, counts or (X.size // Y.size,), Y)
         if self.root:
             steps.run(_root, Y)
 
@@ -126,12 +129,28 @@ def _divide(source: Flat, counts: Flat, target: Flat, start: int, stop: int) -> 
         store(target, i, load(source, i, stop - i) / convert(maximum(count, 1), source), stop - i)
 
 
-@kernel(split="target")
-def _divide_ints(source: Flat, counts: Flat, target: Flat, start: int, stop: int) -> None:
-    """The same, rounded towards zero."""
+def _mean_of_integers(steps: Steps, X: Tensor, Y: Tensor, kept: Shape, counts: Tensor | None) -> None:
+    """Their sum may not fit their type, so their upper and lower 32 bits are summed apart."""
+    halves, sums = steps.scratch((2, *X.stored.shape), np.int64), steps.scratch((2, Y.size), np.int64)
+    steps.run(_halve, X, halves)
+    axes.sum_to(steps, halves, sums, (2, *kept))
+    steps.run(_divide_halves, sums, counts or (X.size // Y.size,), Y)
+
+
+@kernel(split="X")
+def _halve(X: Flat, halves: Rows, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        halves[0, i], halves[1, i] = np.int64(X[i]) >> 32, np.int64(X[i]) & 0xFFFFFFFF
+
+
+@kernel(split="Y")
+def _divide_halves(sums: Rows, counts: Flat, Y: Flat, start: int, stop: int) -> None:
+    """A long division of two digits, rounded towards zero."""
     for i in range(start, stop):
         count = max(counts[min(i, len(counts) - 1)], 1)
-        target[i] = (source[i] + (count - 1) * (source[i] < 0)) // count
+        upper, carried = divmod(sums[0, i] + (sums[1, i] >> 32), count)
+        lower, rest = divmod(carried << 32 | sums[1, i] & 0xFFFFFFFF, count)
+        Y[i] = (upper << 32) + lower + (upper < 0 and rest != 0)
 
 
 @kernel(split="Y")

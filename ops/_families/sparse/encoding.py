@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def _(steps: Steps, indices: Tensor, Y: Tensor) -> None:
 
 
 @kernel(split="Y")
-def _find_buckets(X: Flat, boundaries: Flat, Y: Flat, start: int, stop: int) -> None:
+def _find_buckets(X: Flat, boundaries: Flat, lowest: int, Y: Flat, start: int, stop: int) -> None:
     for i in range(start, stop):
         # A binary search whose only branch is the same for every element.
         below, size = 0, len(boundaries)
@@ -70,7 +71,7 @@ def _find_buckets(X: Flat, boundaries: Flat, Y: Flat, start: int, stop: int) -> 
             half = (size + 1) >> 1
             below += half * (boundaries[below + half - 1] < X[i])
             size -= half
-        Y[i] = below
+        Y[i] = lowest + below
 
 
 @operator(
@@ -83,7 +84,7 @@ def _find_buckets(X: Flat, boundaries: Flat, Y: Flat, start: int, stop: int) -> 
         Refused((3,), boundaries=[1.0, 0.0], says="ascending"),
     ],
 )
-def Bucketize(X: Spec, *, boundaries: tuple[float, ...] = ()) -> Spec:
+def Bucketize(X: Spec, *, boundaries: tuple[int, ...] | tuple[float, ...] = ()) -> Spec:
     """For each element, how many of the ascending `boundaries` are below it."""
     if not all(low <= high for low, high in itertools.pairwise(boundaries)):
         raise OperatorError("boundaries must be in ascending order")
@@ -92,9 +93,15 @@ def Bucketize(X: Spec, *, boundaries: tuple[float, ...] = ()) -> Spec:
 
 @Bucketize.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, boundaries: tuple[float, ...]) -> None:
-    steps.run(_find_buckets, X, np.array(boundaries, np.float32), Y, cost=16 * X.size)
+    if X.dtype.kind == "f":
+        edges, lowest = np.array(boundaries, np.float32), 0
+    else:  # an integer is above a boundary if it is above its floor, and that comparison is exact
+        lowest = sum(edge < -(2**63) for edge in boundaries)
+        edges = np.array([math.floor(edge) for edge in boundaries[lowest:] if edge < 2**63], np.int64)
+    steps.run(_find_buckets, X, edges, lowest, Y, cost=16 * X.size)
 
 
 @Bucketize.in_numpy
 def _(X: Array, boundaries: tuple[float, ...]) -> Array:
-    return np.asarray(np.sum(X[..., None] > np.array(boundaries, np.float32), axis=-1), np.int32)
+    edges = np.array(boundaries, np.float32 if X.dtype.kind == "f" else object)
+    return np.asarray(np.sum(X[..., None] > edges, axis=-1), np.int32)
