@@ -41,6 +41,7 @@ def test_external_data(path, tmp_path):
     for name in "model.onnx", "weights.bin":  # as in Hugging Face's cache
         os.symlink(path.with_name(name), tmp_path / name)
     check_file(tmp_path / "model.onnx")
+    assert verify(tmp_path / "model.onnx", *import_model(path))
     assert "give the model's path" in problems(onnx.load(path, load_external_data=False))[0]
 
 

@@ -18,7 +18,7 @@ from netbrew.net import workspace
 from netbrew.net.onnx import ConversionError, import_model
 from netbrew.net.onnx._import.table import RULES
 
-COUNTED_WITH, PASSING, TOTAL = "1.24", 935, 1575
+COUNTED_WITH, PASSING, TOTAL = "1.24", 937, 1575
 
 
 @functools.cache
