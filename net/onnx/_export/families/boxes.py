@@ -8,7 +8,7 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
-from netbrew.net.onnx._export.families.regions import indexed
+from netbrew.net.onnx._export.families.regions import split_rois
 from netbrew.net.onnx._export.families.sparse import counts_by_id
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Size, Value
@@ -142,8 +142,7 @@ def bbox_transform(
 ) -> list[Value]:
     if rotation.rotated:
         raise Refusal("there is no rule for rotated boxes (rotated=1)")
-    rois = indexed(g, rois)
-    images, corners = g.cast(g.pick(rois, 1, 0), np.int64), g.slice(rois, 1, 1)
+    images, corners = split_rois(g, rois)
     sizes, scales = _frames(g, g.Gather(im_info, images))
     changes = g.reshape(deltas, [deltas.size(0), deltas.size(1) // 4, 4]) / np.array(weights, deltas.dtype)
     old = g.unsqueeze(corners, [1]) / scales
@@ -199,13 +198,11 @@ def _detections(g: Builder, scores: Value, boxes: Value, selecting: Selecting) -
 def collect(g: Builder, inputs: list[Value], collecting: Collecting) -> Value:
     levels = len(inputs) // 2
     scores = g.Concat(*map(g.flat, inputs[levels:]), axis=0)
-    rois = g.Concat(*(indexed(g, each) for each in inputs[:levels]), axis=0)
-    return g.Gather(rois, _best(g, scores, collecting.rpn_post_nms_topN)[1])
+    return g.Gather(g.Concat(*inputs[:levels], axis=0), _best(g, scores, collecting.rpn_post_nms_topN)[1])
 
 
 @rule("DistributeFpnProposals")
 def distribute(g: Builder, rois: Value, distributing: Distributing) -> list[Value]:
-    rois = indexed(g, rois)
     low, high = _halves(g, g.slice(rois, 1, 1))
     sides = high - low + int(distributing.legacy_plus_one)
     size = g.Sqrt(g.pick(sides, 1, 0) * g.pick(sides, 1, 1)) / distributing.roi_canonical_scale + float(LEVEL_SLACK)

@@ -16,19 +16,22 @@ from netbrew.ops._families.shape.pixels import Scales
 rule("BatchPermutation")(lambda g, X, indices: g.Gather(X, indices))
 
 
-def indexed(g: Builder, rois: Value) -> Value:
-    """The boxes with a column for their image. Without one, that is the first."""
+def split_rois(g: Builder, rois: Value) -> tuple[Value, Value]:
+    """Each box's image and its corners. Without a column for it, the image is the first."""
     rois.require_rank(2)
-    return rois if rois.dims[1] == 5 else g.Pad(rois, [5 - rois.size(1), 0], None, [1], dims=[rois.dims[0], 5])
+    if rois.dims[1] == 5:
+        return g.cast(g.pick(rois, 1, 0), np.int64), g.slice(rois, 1, 1)
+    images = g.pick(g.Pad(rois, [5 - rois.size(1), 0], None, [1], dims=[rois.dims[0], 5]), 1, 0)
+    return g.cast(images, np.int64), g.reshape(g.slice(rois, 1, -4), [rois.size(0), 4])
 
 
 @rule("RoIAlign", ignores="allow_inverted")  # without it, such a box is only an error
 def roi_align(g: Builder, X: Value, RoIs: Value, sampling: Sampling, order: str) -> Value:
-    rois = indexed(g, RoIs)
+    images, corners = split_rois(g, RoIs)
     Y = g.RoiAlign(
         g.to_nchw(X, order),
-        g.slice(rois, 1, 1),
-        g.cast(g.pick(rois, 1, 0), np.int64),
+        corners,
+        images,
         output_height=sampling.pooled_h,
         output_width=sampling.pooled_w,
         sampling_ratio=max(sampling.sampling_ratio, 0),
@@ -40,7 +43,8 @@ def roi_align(g: Builder, X: Value, RoIs: Value, sampling: Sampling, order: str)
 
 @rule("RoIPool")
 def roi_pool(g: Builder, X: Value, RoIs: Value, bins: Bins, order: str) -> Value:
-    rois = indexed(g, RoIs)
+    images, corners = split_rois(g, RoIs)
+    rois = g.Concat(g.widen(g.cast(images, RoIs.dtype), 2), corners, axis=1)
     Y = g.MaxRoiPool(
         g.to_nchw(X, order), rois, pooled_shape=[bins.pooled_h, bins.pooled_w], spatial_scale=bins.spatial_scale
     )
