@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from netbrew.ops import GradientError, NetError
 from netbrew.ops._gradient import ZERO_FOR_INTEGERS
@@ -24,6 +24,7 @@ __all__ = ["GradientSlice", "add_gradients"]
 
 
 _Gradient: TypeAlias = Value | Slices
+_BIASES = ("b", "bias", "beta")  # inputs that Caffe2's gradient operators don't read, and so know only the size of
 
 
 @growing()
@@ -78,6 +79,21 @@ def _takes_any_number(call: Call) -> bool:
     return any({"f", "i"} <= {dtype.kind for dtype in allowed} for _, allowed in call.type_groups)
 
 
+def _joined(g: Backward, table: Value, parts: Sequence[Slices]) -> Slices:
+    """The sum of sparse gradients. Their ids may differ in shape and type, so all become vectors of int64."""
+    row = g.Slice(g.Shape(table), starts=[1], ends=[-1])
+    rows, _ = g.Concat(g.GivenTensorInt64Fill(shape=[1], values=[-1]), row, outputs=2, axis=0)
+    indices = [g.FlattenToVec(g.Cast(part.indices, to=caffe2_pb2.TensorProto.INT64)) for part in parts]
+    values = [g.Reshape(part.values, rows, outputs=2)[0] for part in parts]
+    return Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in (indices, values)))
+
+
+def _needs_its_shape(bias: Value, layer: Node) -> bool:
+    """Whether other operators meet the bias's gradient. If only an update does, the net stays as Caffe2 builds it."""
+    others = (reader for reader in bias.readers if reader.type != layer.type and not reader.op.is_gradient_op)
+    return bias.producer is not None or any(others)
+
+
 class _BackwardPass:
     """New values start with no name, and get one when it is known whose gradient they are."""
 
@@ -117,10 +133,13 @@ class _BackwardPass:
         for name in {value.name for value in node.inputs} & {value.name for value in node.outputs}:
             self._found.pop(name, None)  # written in place: the name's gradient is the input's, or none
         is_doubtful = self._floats.isdisjoint(node.outputs) and _takes_any_number(call)
-        results = call.differentiate(self._builder(node, is_doubtful), node.inputs, node.outputs, gradients)
-        for value, gradient in zip(node.inputs, results, strict=True):
+        g = self._builder(node, is_doubtful)
+        results = call.differentiate(g, node.inputs, node.outputs, gradients)
+        for index, (value, gradient) in enumerate(zip(node.inputs, results, strict=True)):
             if gradient is not None:
-                self._parts[value].append(gradient)
+                is_bias = isinstance(gradient, Value) and call.operator.inputs.label(index) in _BIASES
+                reshapes = is_bias and _needs_its_shape(value, node)
+                self._parts[value].append(g.ResizeLike(gradient, value) if reshapes else gradient)
         if not is_doubtful and node.type != "Cast":
             self._floats.update(node.inputs)
 
@@ -165,7 +184,7 @@ class _BackwardPass:
         neighbour = value.producer or next((node for node in value.readers if node.outputs), None)
         g = self._builder(neighbour, is_doubtful=value not in self._floats)
         if all(isinstance(part, Slices) for part in parts):
-            return Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in zip(*parts, strict=True)))
+            return _joined(g, value, cast("list[Slices]", parts))
         total: Value = g.Sum(*(g.dense(part, value) for part in parts))
         return total
 

@@ -160,6 +160,8 @@ def _leading_to(edges: Collection[Edge], ends: Sequence[Term]) -> set[Node]:
 
 def _collect(parts: list[Gradient], gradient: Gradient, term: Term) -> None:
     """Keep one dense sum, or else sparse parts only."""
+    if isinstance(gradient, Term) and gradient.shape != term.shape:  # a bias's gradient operator knows only its size
+        gradient = run("ResizeLike", gradient, term)
     if not parts or (type(gradient) is Slices and type(parts[0]) is Slices):
         parts.append(gradient)
     else:

@@ -145,3 +145,9 @@ def test_shared_values_match_finite_differences(program):
     x = Tensor(np.array(0.7), requires_grad=True)
     compute(x, ops.Tanh).backward()
     close(x.grad, (compute(0.7 + 1e-6, np.tanh) - compute(0.7 - 1e-6, np.tanh)) / 2e-6)
+
+
+def test_a_bias_gets_a_gradient_of_its_own_shape():
+    b = eager.Tensor(np.zeros((1, 2), np.float32), requires_grad=True)
+    eager.ops.FC(np.ones((3, 4), np.float32), np.ones((2, 4), np.float32), b).sum().backward()
+    assert b.grad.tolist() == [[3, 3]]

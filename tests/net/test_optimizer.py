@@ -391,3 +391,24 @@ def test_a_scaled_learning_rate_is_the_one_that_is_applied():
     rule(model.net, model.param_init_net, *model.GetOptimizationParamInfo())
     train(model)
     assert_close(workspace.FetchBlob("w"), expected(sgd))
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "adagrad", "adadelta", "rms_prop", "ftrl"])
+def test_a_bias_that_is_no_vector_trains_like_one(name):
+    """Nets that were translated from Caffe have such biases."""
+
+    def trained(shape):
+        workspace.ResetWorkspace()
+        model = ModelHelper("translated")
+        for blob, sizes in ("w", [2, 2]), ("b", shape):
+            model.AddParameter(model.param_init_net.ConstantFill([], blob, shape=sizes, value=1.0))
+        model.AddGradientOperators([model.SumSqrElements(model.FC(["x", "w", "b"], "y"), "loss")])
+        options = {"alpha": 0.1} if name == "ftrl" else {"base_learning_rate": 0.1}
+        getattr(optimizer, f"build_{name}")(model, **options, **({"momentum": 0.9} if name == "sgd" else {}))
+        workspace.FeedBlob("x", np.float32([[1, 2]]))
+        workspace.RunNetOnce(model.param_init_net)
+        workspace.CreateNet(model.net)
+        workspace.RunNet(model.net, 3)
+        return workspace.FetchBlob("b")
+
+    assert trained([1, 1, 1, 2]).tolist() == [[[trained([2]).tolist()]]] != [[[[1, 1]]]]

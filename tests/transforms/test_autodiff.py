@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from calls import run
 from random_nets import interpret, random_net
 
 from netbrew import ops
@@ -174,3 +175,21 @@ def test_a_shared_weight_is_summed_on_its_readers_device():
         net.Mul([net.Sqr("w", "square"), "w"], "loss")
     net.AddGradientOperators(["loss"])
     assert [op.device_option for op in net.Proto().op if op.type == "Sum"] == [gpu]
+
+
+@pytest.mark.parametrize("row", [(), (2,), (2, 3)])
+def test_a_table_may_be_gathered_with_ids_of_any_shapes_and_types(row):
+    ids = {"a": np.zeros((3, 4), np.int64), "b": np.ones((3, 11), np.int32), "c": np.array(1), "d": np.int32([])}
+    net = core.Net("lookups")
+    losses = [net.SumElements(net.Gather(["table", name])) for name in ids]
+    net.SparseToDense([*net.AddGradientOperators(losses)["table"], "table"], "dense")
+    found = run(net, table=np.ones((3, *row), np.float32), **ids).fetch_blob("dense")
+    assert found.tolist() == [np.full(row, count).tolist() for count in (12, 34, 0)]
+
+
+def test_a_bias_that_other_operators_meet_gets_a_gradient_of_its_own_shape():
+    x, w, b = np.ones((3, 2), np.float32), np.ones((2, 2), np.float32), np.float32([[1, 2]])
+    net = core.Net("decayed")
+    assert gradients(net, [net.FC(["x", "w", "b"]), net.Sqr("b")], x=x, w=w, b=b)["b"] == [[5, 7]]
+    net = core.Net("computed")
+    assert gradients(net, [net.FC(["x", "w", net.Transpose("b")])], x=x, w=w, b=b)["b"] == [[3, 3]]

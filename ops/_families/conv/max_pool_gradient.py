@@ -34,10 +34,10 @@ def average_at_largest(steps: Steps, place: Geometry, X: Tensor, U: Tensor, V: T
 
 
 class _Box(NamedTuple):
-    """A window, for `count` channels from the element `first` on: its sizes, and the steps between its elements."""
+    """A window, for some `channels` from the element `first` on: its sizes, and the steps between its elements."""
 
     first: int
-    count: int
+    channels: int
     planes: int
     rows: int
     columns: int
@@ -58,7 +58,7 @@ def _folding(visit: Function, side: int) -> Function:
             for h in range(box.rows):
                 for w in range(box.columns):
                     at = box.first + d * box.plane_step + h * box.row_step + w * box.column_step
-                    state = visit(state, at, box.count, *given)
+                    state = visit(state, at, box.channels, *given)
         return state
 
     @inline
@@ -91,7 +91,7 @@ def _tie_finder(side: int) -> Function:
     @inline
     def find_ties(X: Flat, box: _Box) -> tuple[Vec, Vec]:
         """The window's largest element, and how many tie with it."""
-        peak = find_peak(load(X, box.first, box.count), box, (X,))
+        peak = find_peak(load(X, box.first, box.channels), box, (X,))
         return peak, convert(count_ties(zeros(np.int32), box, (X, peak)), X)
 
     return find_ties
@@ -158,7 +158,7 @@ def _spreader(side: int, adds: bool) -> Kernel:
                 shape = back - front, bottom - top, right - left, H.input * width, width, channels
                 for c in range(0, channels, LANES):
                     box = _Box(begin * width + left * channels + c, channels - c, *shape)
-                    dy = load(dY, (windows + column) * channels + c, box.count)
+                    dy = load(dY, (windows + column) * channels + c, box.channels)
                     share_any(X, dX, box, dy, start * width, stop * width)
                 column = done[1] if done[0] == column + 1 < done[1] else column + 1
             image, depth, row = advance(image, depth, row, D.output, H.output)

@@ -140,10 +140,15 @@ class Update:
             steps.run(self._sparse, *arguments, counts, pairs, row_width(table), cost=cost)
 
 
-def stepped(lr: Spec | None, *tensors: Spec) -> Spec:
-    """The spec that these tensors share, once `lr` is known to be one number."""
+def stepped(lr: Spec | None, *tensors: Spec, grad: Spec | None = None) -> Spec:
+    """The spec that these tensors share, once `lr` is known to be one number.
+
+    A dense `grad` has that shape too, or is a vector of that size, as the gradient of a bias is.
+    """
     if lr:
         lr.require_size(1)
+    if grad and grad.shape != (tensors[0].size,):
+        same_shape(tensors[0], grad)
     return same_shape(*tensors)
 
 

@@ -50,6 +50,7 @@ def _reference(
     if indices is not None:
         dense = partial(_reference, lr=lr, epsilon=epsilon, decay=decay)
         return row_by_row(dense, indices, grad, param=param, moment=moment, moment_delta=moment_delta)
+    grad = grad.reshape(param.shape)
     moment = decay * moment + (1 - decay) * grad**2
     step = np.sqrt(moment_delta + epsilon) / np.sqrt(moment + epsilon) * grad
     return [param + lr.item() * step, moment, decay * moment_delta + (1 - decay) * step**2]
@@ -73,7 +74,7 @@ def Adadelta(
 
     `moment` is the running mean square of the gradients, and `moment_delta` that of the steps before `lr`.
     """
-    return [stepped(lr, param, moment, moment_delta, grad)] * 3
+    return [stepped(lr, param, moment, moment_delta, grad=grad)] * 3
 
 
 @operator(

@@ -52,7 +52,7 @@ def _adagrad(param: Vec, moment: Vec, unused: Vec, grad: Vec, lr: float, setting
 def _adagrad_reference(
     param: Array, moment: Array, grad: Array, lr: Array, epsilon: float, decay: float, weight_decay: float
 ) -> list[Array]:
-    grad = grad + weight_decay * param
+    grad = grad.reshape(param.shape) + weight_decay * param
     moment = decay * moment + grad**2
     effective_lr = lr.item() / (np.sqrt(moment) + epsilon)
     return [param + effective_lr * grad, moment, effective_lr, effective_lr * grad]
@@ -83,7 +83,7 @@ def Adagrad(
 
     `lr` is negative for descent. `weight_decay * param` is added to the gradient first.
     """
-    return [stepped(lr, param, moment, grad)] * 4
+    return [stepped(lr, param, moment, grad=grad)] * 4
 
 
 @Adagrad.lowering

@@ -93,7 +93,7 @@ def _reference(
         fixed = partial(_reference, lr=lr, iteration=iteration, beta1=beta1, beta2=beta2, epsilon=epsilon)
         dense = partial(fixed, enableRAdam=enableRAdam)
         return row_by_row(dense, indices, grad, param=param, moment_1=moment_1, moment_2=moment_2)
-    t = iteration.item() + 1
+    t, grad = iteration.item() + 1, grad.reshape(param.shape)
     moment_1, moment_2 = beta1 * moment_1 + (1 - beta1) * grad, beta2 * moment_2 + (1 - beta2) * grad**2
     step = math.sqrt(1 - beta2**t) / (1 - beta1**t) * moment_1 / (np.sqrt(moment_2) + epsilon)
     if enableRAdam:
@@ -133,7 +133,7 @@ def Adam(
     `lr` is negative for descent, and `iteration` counts the steps before this one.
     """
     iteration.require_size(1)
-    return [stepped(lr, param, moment_1, moment_2, grad)] * 4
+    return [stepped(lr, param, moment_1, moment_2, grad=grad)] * 4
 
 
 @operator(

@@ -117,6 +117,7 @@ def _reference(
         return row_by_row(partial(_reference, alpha_now=alpha_now, rates=rates), indices, grad, param=param, n_z=n_z)
     alpha = rates.fixed_alpha if alpha_now is None else alpha_now.item()
     old_n, old_z = np.moveaxis(n_z.reshape(*param.shape, 2), -1, 0)
+    grad = grad.reshape(param.shape)
     n = old_n + grad**2
     z = old_z + grad - (np.sqrt(n) - np.sqrt(old_n)) / alpha * param
     shrunk = np.sign(z) * np.maximum(np.abs(z) - rates.lambda1, 0)
@@ -148,7 +149,7 @@ def Ftrl(param: Spec, n_z: Spec, grad: Spec, alpha_now: Spec | None = None, *, r
 
     `n_z` has a pair for each element of `param`: the sum of its squared gradients, and its adjusted sum of gradients.
     """
-    return _results(stepped(alpha_now, param, grad), n_z, alpha_now, rates)
+    return _results(stepped(alpha_now, param, grad=grad), n_z, alpha_now, rates)
 
 
 @operator(

@@ -42,6 +42,7 @@ def _momentum(param: Vec, moment: Vec, unused: Vec, grad: Vec, lr: float, settin
 
 
 def _reference(grad: Array, moment: Array, lr: Array, momentum: float, nesterov: bool) -> tuple[Array, Array]:
+    grad = grad.reshape(moment.shape)
     new_moment = momentum * moment + lr.item() * grad
     return momentum * new_moment + lr.item() * grad if nesterov else new_moment, new_moment
 
@@ -62,7 +63,7 @@ def _update_reference(
 )
 def MomentumSGD(grad: Spec, moment: Spec, lr: Spec, *, momentum: float = 0.0, nesterov: bool = False) -> list[Spec]:
     """The step to subtract, and the new moment `momentum * moment + lr * grad`. A `nesterov` step looks ahead."""
-    return [stepped(lr, grad, moment)] * 2
+    return [stepped(lr, moment, grad=grad)] * 2
 
 
 @operator(
@@ -81,7 +82,7 @@ def MomentumSGDUpdate(
     grad: Spec, moment: Spec, lr: Spec, param: Spec, *, momentum: float = 0.0, nesterov: bool = False
 ) -> list[Spec]:
     """MomentumSGD that also subtracts the step from `param`."""
-    return [stepped(lr, grad, moment, param)] * 3
+    return [stepped(lr, moment, param, grad=grad)] * 3
 
 
 @MomentumSGD.lowering
@@ -157,7 +158,7 @@ def RmsProp(
     epsilon: float = 1e-5,
 ) -> list[Spec]:
     """A step with momentum, from the gradient divided by the root of its running mean square."""
-    return [stepped(lr, grad, mean_square, moment)] * 3
+    return [stepped(lr, mean_square, moment, grad=grad)] * 3
 
 
 @RmsProp.lowering
@@ -173,6 +174,7 @@ def _(
 def _(
     grad: Array, mean_square: Array, moment: Array, lr: Array, decay: float, momentum: float, epsilon: float
 ) -> list[Array]:
+    grad = grad.reshape(moment.shape)
     mean_square = decay * mean_square + (1 - decay) * grad**2
     moment = momentum * moment + lr.item() * grad / np.sqrt(mean_square + epsilon)
     return [moment, mean_square, moment]

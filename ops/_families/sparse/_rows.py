@@ -55,7 +55,7 @@ def take_rows(steps: Steps, table: Tensor, rows: Tensor, target: Tensor) -> None
 
 
 @inline
-def bucket_of(row: int) -> Any:
+def bucket_of(row: Any) -> Any:
     """A hash that spreads ids which are sorted by frequency, or share a stride. A bucket's rows are in one share."""
     return np.uint64(row * 40503 >> 2 & BUCKETS - 1)
 
