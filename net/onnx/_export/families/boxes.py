@@ -194,15 +194,22 @@ def _detections(g: Builder, scores: Value, boxes: Value, selecting: Selecting) -
     ]
 
 
+def _indexed(g: Builder, rois: Value) -> Value:
+    """Boxes with no column for the image lie in the first."""
+    return rois if rois.dims[1] == 5 else g.Pad(rois, [5 - rois.size(1), 0], None, [1], dims=[rois.dims[0], 5])
+
+
 @rule("CollectRpnProposals", ignores="rpn_min_level rpn_max_level")  # the number of inputs says how many levels
 def collect(g: Builder, inputs: list[Value], collecting: Collecting) -> Value:
     levels = len(inputs) // 2
     scores = g.Concat(*map(g.flat, inputs[levels:]), axis=0)
-    return g.Gather(g.Concat(*inputs[:levels], axis=0), _best(g, scores, collecting.rpn_post_nms_topN)[1])
+    rois = g.Concat(*(_indexed(g, each) for each in inputs[:levels]), axis=0)
+    return g.Gather(rois, _best(g, scores, collecting.rpn_post_nms_topN)[1])
 
 
 @rule("DistributeFpnProposals")
 def distribute(g: Builder, rois: Value, distributing: Distributing) -> list[Value]:
+    rois = _indexed(g, rois)
     low, high = _halves(g, g.slice(rois, 1, 1))
     sides = high - low + int(distributing.legacy_plus_one)
     size = g.Sqrt(g.pick(sides, 1, 0) * g.pick(sides, 1, 1)) / distributing.roi_canonical_scale + float(LEVEL_SLACK)
