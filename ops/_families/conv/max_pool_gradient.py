@@ -34,10 +34,10 @@ def average_at_largest(steps: Steps, place: Geometry, X: Tensor, U: Tensor, V: T
 
 
 class _Box(NamedTuple):
-    """A window, for `count` channels from the element `first` on: its sizes, and the steps between its elements."""
+    """A window, for some `channels` from the element `first` on: its sizes, and the steps between its elements."""
 
     first: int
-    count: int
+    channels: int
     planes: int
     rows: int
     columns: int
