@@ -46,15 +46,13 @@ def _export(model: Model, inputs: Inputs, options: Namespace) -> None:
         refuse_writes(model.init_net, "init net", ALLOW_WRITES)
         refuse_writes(model.net, "net", ALLOW_WRITES)
     free_axes = dict(map(_axes, options.free_axes))
-    home = options.init or options.net
-    folder = home if os.path.isdir(home) else os.path.dirname(home) or "."
     exported = onnx.export_model(
         model.init_net,
         model.net,
         inputs.given,
         outputs=options.fetch,
         free_axes=free_axes,
-        folder=folder,
+        folder=_folder(options),
         allow_writes=True,
     )
     _verify(exported, model, inputs, options)
@@ -84,9 +82,22 @@ def _verify(counterpart: ModelProto | str, model: Model, inputs: Inputs, options
     if options.verify:
         from netbrew.net import onnx
 
-        found = onnx.verify(counterpart, model.init_net, model.net, inputs.given, tolerance=options.tolerance)
+        found = onnx.verify(
+            counterpart,
+            model.init_net,
+            model.net,
+            inputs.given,
+            tolerance=options.tolerance,
+            folder=_folder(options),
+            allow_writes=options.allow_writes,
+        )
         for name, difference in found.items():
             print(f"{name_text(name)}: ONNX Runtime agrees, to {difference:.1e} of the largest magnitude")
+
+
+def _folder(options: Namespace) -> str:
+    home = options.init or options.net
+    return home if os.path.isdir(home) else os.path.dirname(home) or "."
 
 
 def _axes(text: str) -> tuple[str, list[int]]:

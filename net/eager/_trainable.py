@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from netbrew.net import _hooks, core, scope
 from netbrew.net import optimizer as builders
@@ -23,9 +20,7 @@ from netbrew.net.modeling.initializers import ExternalInitializer
 from netbrew.net.modeling.parameter_info import ParameterTags
 from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError, GradientError
-from netbrew.ops._machine import Call
-from netbrew.proto import data_type_of, declarations
-from netbrew.transforms import Graph
+from netbrew.proto import declarations
 
 _LOSS = "loss"
 
@@ -125,9 +120,6 @@ def to_trainable(
     written = record(forward, [module, loss], [*examples, *targets], names, [_LOSS])
     with scope.EmptyNameScope():  # the traced names are full names
         model = TrainableModel(name or f"{title_of(module)}_train", written)
-        graph = Graph(model.Proto(), keep=[_LOSS])
-        _flatten_unlike_ids(graph, written)
-        graph.write()
         model.AddGradientOperators(
             [_LOSS], pre_grad_net_transformer_fun=pre_grad_net_transformer_fun, net_transformer_fun=net_transformer_fun
         )
@@ -136,23 +128,6 @@ def to_trainable(
         elif optimizer:
             optimizer(model)
     return model
-
-
-def _flatten_unlike_ids(graph: Graph, written: Written) -> None:
-    """A net joins a table's sparse gradients end to end, for which its lookups must have ids of one shape and type."""
-    forms = defaultdict(set)
-    for step in written.steps:
-        if step.operation.type == "Gather" and step.inputs[0].is_smooth:
-            picks = step.inputs[1].term
-            forms[step.inputs[0]].add((picks.ndim, picks.shape[1:], picks.dtype))
-    for node in list(graph):
-        table = written.weights.get(node.inputs[0].name) if node.type == "Gather" else None
-        if table and len(forms[table]) > 1 and not Call(node.op).arguments["axis"]:
-            op, (data, ids) = graph.after(node.outputs[0]), node.inputs
-            (rows,) = op.like(node, [data, op.Cast(op.FlattenToVec(ids), to=data_type_of(np.dtype(np.int64)))])
-            shape = op.Concat(op.Shape(ids), op.constant(np.array(table.term.shape[1:], np.int64)), axis=0, outputs=2)
-            graph.replace(node.outputs[0], op.Reshape(rows, shape[0], outputs=2)[0])
-            graph.remove(node)
 
 
 def _has_fixed_layers(written: Written) -> bool:

@@ -23,6 +23,7 @@ from netbrew.ops.kit import STRING, Array
 from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, VerificationError
+from netbrew.transforms._file_access import confine
 from netbrew.transforms._made_up import STYLES, make_up
 from netbrew.transforms._nested import nested_names
 from netbrew.transforms.show._text import names_text
@@ -38,16 +39,19 @@ def verify(
     inputs: Mapping[Any, Any] | None = None,
     *,
     tolerance: float = 1e-3,
+    folder: str | os.PathLike[str] = ".",
+    allow_writes: bool = False,
 ) -> dict[str, float]:
     """Each output's largest difference, as a share of its largest magnitude. The model may be a file.
 
     `inputs` gives arrays, or shapes to fill with made-up values. An input that it leaves out has the model's shape,
-    with sizes that work for its free axes.
+    with sizes that work for its free axes. `folder` and `allow_writes` are as for `export_model`.
 
     Raises a VerificationError if a difference is above `tolerance`, or integers differ at all; or if no
     made-up values give an output anything to compare.
     """
     init, net = as_net_def(init_net), as_net_def(predict_net)
+    confine(init, net, folder, allow_writes)
     session = _session(model)
     given = {blob_name(name): value for name, value in (inputs or {}).items()}
     arrays, results = _run(session, given, init, net)

@@ -8,8 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from netbrew.net import core, pair, workspace
 from netbrew.net.predictor import predictor_exporter
+from netbrew.ops import ShapeError
 from netbrew.proto import FormatError, parse_net, save_net
 from netbrew.proto.minidb import read_minidb
+from netbrew.transforms import Roles
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -53,6 +55,22 @@ def test_a_sealed_pair_holds_the_same_nets_and_is_refused_when_cut():
         for length in range(len(data := path.read_bytes())):
             with pytest.raises(FormatError):
                 parse_net(data[:length], path.name)
+
+
+def test_a_pair_keeps_its_roles_and_the_shapes_of_its_inputs():
+    init, net = pair.load(DATA / "declared_pair")
+    assert dict(Roles(net, init)) == {
+        "x": "input",
+        "w": "parameter",
+        "b": "parameter",
+        "mask": "constant",
+        "total": "state",
+    }
+    predictor = workspace.Predictor(init, net)
+    for total in [[4.5, 9.5]], [[9, 19]]:
+        np.testing.assert_array_equal(predictor.run([np.ones((1, 3), np.float32)])[0], total)
+    with pytest.raises(ShapeError, match='"x"'):
+        predictor.run([np.ones((1, 1), np.float32)])
 
 
 @pytest.mark.parametrize("name", ["sealed_checkpoint.minidb", "sealed_predictor.minidb"])

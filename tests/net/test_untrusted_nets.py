@@ -173,3 +173,5 @@ def test_an_export_reads_nothing_outside_the_models_folder(path, tmp_path, monke
     else:
         with pytest.raises(ops.OperatorError, match="outside the model's folder"):
             onnx.export_model(*nets, {"x": (1, 2)}, folder="model")
+        with pytest.raises(ops.OperatorError, match="outside the model's folder"):
+            onnx.verify(onnx.export_model(*nets, {"x": (1, 2)}), *nets, folder="model")

@@ -98,8 +98,9 @@ def test_constants_fold_to_plain_fills_and_settle():
 
 def layer(pair, kind, order, has_bias):
     """Write "y", with 6 channels. Returns an input."""
-    if kind == "FC":
-        pair.net.FC(["x", pair.weight(6, 2, 2), pair.weight(6)], "y", axis=1 if order == "NCHW" else 2)
+    if kind.startswith("FC"):
+        w = pair.weight(6, 2, 2) if kind == "FC" else pair.weight(4, 3, 2)
+        getattr(pair.net, kind)(["x", w, pair.weight(6)], "y", axis=1 if order == "NCHW" else 2)
         return draw(3, 4) if order == "NCHW" else draw(2, 3, 4)
     filters, per_group = (6, 2) if kind == "Conv" else (4, 3)
     w = pair.weight(filters, per_group, 2, 2) if order == "NCHW" else pair.weight(filters, 2, 2, per_group)
@@ -109,11 +110,11 @@ def layer(pair, kind, order, has_bias):
 
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("order", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose", "FC"])
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose", "FC", "FCTransposed"])
 def test_a_chain_of_affine_steps_folds_into_two_fills(kind, order, has_bias):
     pair = Pair()
     net, x = pair.net, layer(pair, kind, order, has_bias)
-    lined_up = (6, 1, 1) if order == "NCHW" and kind != "FC" else (6,)
+    lined_up = (6, 1, 1) if order == "NCHW" and "Conv" in kind else (6,)
     net.SpatialBN(["y", *(pair.weight(6) for _ in range(4))], "y", is_test=1, order=order, epsilon=0.1)
     net.AffineChannel(["y", pair.weight(6), pair.weight(6)], "y", order=order)
     net.Mul(["y", pair.weight(6)], "y", broadcast=1, axis=1 if order == "NCHW" else -1)
@@ -132,6 +133,7 @@ def test_a_chain_of_affine_steps_folds_into_two_fills(kind, order, has_bias):
         (lambda p: p.net.Add(["y", p.weight(2, 6, 1, 1)], "y"), "all of a channel alike"),
         (lambda p: p.net.Div([p.weight(6, 1, 1), "y"], "y"), "isn't linear"),
         (lambda p: p.net.Mul(["y", "y"], "y"), "isn't linear"),
+        (lambda p: p.net.Floor(p.net.Div(["y", p.weight(1)], "y"), "y"), "a rounding or a comparison follows"),
         (lambda p: p.net.Sum([p.net.Scale("y", "z"), "y"], "y"), "is needed too"),
         (lambda p: p.net.Add(["y", p.net.SumElements("x")], "y"), "isn't a constant"),
         (lambda p: p.net.SpatialBN(["y", *[p.weight(6)] * 4], ["y", *"mvab"], is_test=0), "training mode"),

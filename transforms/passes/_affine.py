@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from netbrew.transforms import Builder, Graph, Node, Skip, UnknownShape, Value, graph_pass
+from netbrew.transforms.passes._exactness import ROUNDED, is_rounded
 from netbrew.transforms.passes._weights import question_about, tidy_weights
 
-_LAYERS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "FC")
+_LAYERS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "FC", "FCTransposed")
 # The operators that are `y * factor + shift`, each with the positions of the inputs that only shift.
 SHIFTS = {
     "SpatialBN": (2, 3),
@@ -49,6 +50,8 @@ def _obstacle(layer: Node, node: Node) -> str | None:
         return f"{y} is needed too"
     if node.inputs.count(y) > 1 or (y is not node.inputs[0] and node.type not in ("Add", "Sub", "Mul")):
         return f"it isn't linear in {y}"
+    if is_rounded(node.output):
+        return ROUNDED
     weights = (value for value in (*layer.inputs[1:], *node.inputs) if value is not y)
     variables = (value for value in weights if not value.is_constant)
     return next((question_about(value) or f"{value} isn't a constant of the init net" for value in variables), None)
@@ -90,9 +93,10 @@ class _Channels(NamedTuple):
 
 def _channels(layer: Node) -> _Channels:
     (x, w, *_), args = layer.inputs, layer.args
-    if layer.type == "FC":
-        count, leading = math.prod(w.shape[: args["axis_w"]]), args["axis"] + (x.ndim if args["axis"] < 0 else 0)
-        return _Channels((*[1] * leading, count), (1, 1, count, -1))
+    if layer.type in ("FC", "FCTransposed"):
+        rows, columns = math.prod(w.shape[: args["axis_w"]]), math.prod(w.shape[args["axis_w"] :])
+        units = (1, 1, rows, columns) if layer.type == "FC" else (1, rows, columns, 1)
+        return _Channels((*[1] * (args["axis"] + (x.ndim if args["axis"] < 0 else 0)), units[2]), units)
     is_first, groups, spatial = args["order"] == "NCHW", args["group"], [1] * (w.ndim - 2)
     if layer.type != "ConvTranspose":
         in_weights = 1, 1, w.shape[0], -1

@@ -11,37 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._families.elementwise.cast import named_dtype
-from netbrew.transforms import Builder, Node, Pipeline, Rule, Skip, Value, rewrite
+from netbrew.transforms import Builder, Pipeline, Rule, Skip, Value, rewrite
+from netbrew.transforms.passes._exactness import ROUNDED, is_rounded
 
 _Formula = Callable[..., Any]
-
-_ROUNDING = frozenset(
-    """ArgMax ArgMin Bucketize Ceil EQ Floor GE GT LE LT NE Range Sign ThresholdedRelu TopK""".split()  # noqa: SIM905
-)
-# A sum's last bit depends on the order of its terms, which no format lays down.
-_SUMMING = ("BatchMatMul", "Conv", "FC", "MatMul", "ReduceL", "ReduceMean", "ReduceSum")
-_ROUNDED = "a rounding or a comparison follows, and could see that the last bit changes"
-
-
-def is_rounded(value: Value) -> bool:
-    """Whether a rounding or a comparison can see the value's last bit, and make a whole step of it."""
-    pending, found = [value], set[Node]()
-    while pending:
-        for node in pending.pop().readers:
-            if _rounds(node):
-                return True
-            if node not in found and node.type != "Shape" and not node.type.startswith(_SUMMING):
-                found.add(node)
-                pending += node.writes
-    return False
-
-
-def _rounds(node: Node) -> bool:
-    if node.type == "Cast":
-        return named_dtype(node.args["to"]).kind != "f"
-    is_nan_test = len(node.inputs) == 2 and node.inputs[0] is node.inputs[1]
-    return node.type in _ROUNDING and not is_nan_test
 
 
 def number_in(value: Value) -> float | None:
@@ -58,7 +31,7 @@ def _layer_norm(
     if (number := number_in(epsilon)) is None or number < 0:
         return Skip(f"{epsilon} isn't a constant float32 scalar of 0 or more")
     if is_rounded(x):
-        return Skip(_ROUNDED)
+        return Skip(ROUNDED)
     if gamma is None or beta is None:
         return op.LayerNorm(x, axis=-len(axes), epsilon=number)
     if not gamma.shape == beta.shape == x.shape[-len(axes) :]:
@@ -117,7 +90,7 @@ def _gelu_obstacle(x: Value, one: Value, half: float, *roots: tuple[float, float
     """Models write the irrational constants with as few as five digits."""
     if (number_in(one), half) != (1, 0.5) or not all(math.isclose(*pair, rel_tol=2e-5) for pair in roots):
         return Skip("its constants aren't Gelu's")
-    return Skip(_ROUNDED) if is_rounded(x) else None
+    return Skip(ROUNDED) if is_rounded(x) else None
 
 
 def _gelu_rules(name: str, product: _Formula) -> list[Rule]:

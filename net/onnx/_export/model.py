@@ -16,7 +16,7 @@ from netbrew.net.onnx._export.sources import Sources
 from netbrew.net.onnx._export.walk import Scope, Walk
 from netbrew.net.onnx._export.writing import to_model
 from netbrew.ops import BlobError
-from netbrew.transforms._file_access import refuse_reads_outside, refuse_writes
+from netbrew.transforms._file_access import confine
 from netbrew.transforms._net_defs import results_of
 
 
@@ -42,10 +42,7 @@ def export_model(
     Raises a ConversionError that lists all that can't be converted.
     """
     init, net = as_net_def(init_net), as_net_def(predict_net)
-    for each, title in (init, "init net"), (net, "predict net"):
-        refuse_reads_outside(each, title, folder)
-        if not allow_writes:
-            refuse_writes(each, title)
+    confine(init, net, folder, allow_writes)
     if isinstance(outputs, str):
         raise TypeError(f'outputs must be a list of names, as in ["{outputs}"]')
     names = list(dict.fromkeys(results_of(net) if outputs is None else map(blob_name, outputs)))

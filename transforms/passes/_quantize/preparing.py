@@ -97,6 +97,14 @@ def _to_fc(op: Builder, node: Node) -> Value | None:
     return result
 
 
+def _untranspose(op: Builder, node: Node) -> Value | None:
+    x, w, b = node.inputs
+    if not w.is_constant or w.ndim != 2 or node.args["axis_w"] != 1:
+        return None
+    result: Value = op.FC(x, op.init.Transpose(w), b, axis=node.args["axis"])
+    return result
+
+
 def _to_plain_fc(op: Builder, node: Node) -> Value | None:
     """Caffe2's Int8FC has neither `axis` nor `axis_w`. And an FC can read images in any order, if its weights match."""
     x, w, b = node.inputs
@@ -128,6 +136,7 @@ def _images_behind(x: Value) -> Value | None:
 
 
 _BEFORE_FOLDING: dict[str, Callable[[Builder, Node], Value | None]] = {
+    "FCTransposed": _untranspose,
     **dict.fromkeys(("Alias", "Copy", "Dropout", "StopGradient"), _bypass),
     "ConvRelu": _unfuse,
     **dict.fromkeys(("BatchMatMul", "MatMul"), _to_fc),
