@@ -7,13 +7,15 @@ import contextlib
 import enum
 import logging
 import os
+import shutil
 import sys
 import weakref
 
-from netbrew.net._endings import Watch, is_dropping_an_error
+from netbrew.net._endings import Watch, is_dropping_an_error, record_exits
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import OperatorError
 from netbrew.ops._families.storage import database
+from netbrew.proto.atomic import atomic_write
 
 __all__ = ["DB", "Cursor", "Mode", "Transaction", "Workspace", "create_db", "registered_dbs"]
 
@@ -49,7 +51,7 @@ class DB:
         self._mode: Mode | None = mode  # None once it is closed
         self._pending: dict[object, list[database.Record]] = {}  # of each transaction
         self._replacement: database.Replacement | None = None
-        self._watch: Watch | None = None  # from the first transaction on
+        self._watch = Watch()
         self._has_failed = False
 
     def new_cursor(self) -> Cursor:
@@ -58,13 +60,14 @@ class DB:
 
     def new_transaction(self) -> Transaction:
         self._require("written", Mode.write, Mode.new)
-        if not self._watch:
-            self._watch, self._writing_process, _writers[self] = Watch(), os.getpid(), None
+        self._start_writing()
         return Transaction(self)
 
     def close(self) -> None:
         """Commit whatever is pending, and put a new database in the old one's place."""
         self._has_failed = False
+        if self._mode is Mode.new:
+            self._start_writing()
         self._commit_all()
         if not self._is_in_doubt():  # or else it is finished when it is dropped
             self._finish()
@@ -75,8 +78,20 @@ class DB:
         dropper = sys._getframe().f_back  # There is none while the script exits, for good or ill.
         if dropper is None or self._is_in_doubt():
             _left_for_exit.append(self)
+        elif is_dropping_an_error(dropper):
+            self._end(has_failed=True)
+        elif self._is_replacing and not self._watch.is_deliberate(dropper):
+            _left_for_exit.append(self)
         else:
-            self._end(has_failed=is_dropping_an_error(dropper))
+            self._end(has_failed=False)
+
+    @property
+    def _is_replacing(self) -> bool:
+        return bool(self._replacement) or (self._mode is Mode.new and self._file.exists())
+
+    def _start_writing(self) -> None:
+        record_exits()
+        self._writing_process, _writers[self] = os.getpid(), None
 
     def _require(self, action: str, *modes: Mode) -> None:
         if self._mode not in modes:
@@ -86,7 +101,7 @@ class DB:
     def _commit(self, pending: list[database.Record]) -> None:
         records, pending[:] = pending.copy(), []
         if self._mode is Mode.new and not self._replacement and self._file.exists():
-            self._replacement = database.Replacement(self._file)
+            self._replacement = database.Replacement(self._file, self._watch.is_handling_an_error)
         if self._mode is Mode.new and self._replacement:
             self._mode = None  # An error discards the new contents, and then nothing more may follow.
             self._replacement.add(records)
@@ -102,13 +117,26 @@ class DB:
 
     def _is_in_doubt(self) -> bool:
         """Whether an old database is at stake in a `finally` or `except` block, whose error may yet end the script."""
-        is_replacing = bool(self._replacement) or self._mode is Mode.new
-        return is_replacing and self._watch is not None and self._watch.is_handling_an_error()
+        return self._is_replacing and self._watch.is_handling_an_error()
 
     def _finish(self) -> None:
         self._writing_process = None
         if self._replacement:
             self._replacement.finish()
+
+    def _end_with_script(self) -> None:
+        """A script whose status is unknown counts as done if it has committed all, and then both databases stay."""
+        if (ended_well := self._watch.ended_well()) is None:
+            ended_well = not (self._has_failed or any(self._pending.values()))
+            if ended_well and self._is_replacing:
+                kept = self._keep_old()
+                _log.warning("The script may have failed, so the old %s is kept as %s", self._file.name, kept)
+        self._end(has_failed=not ended_well)
+
+    def _keep_old(self) -> str:
+        with open(self._file.file, "rb") as old, atomic_write(path := f"{self._file.file}.old") as copy:
+            shutil.copyfileobj(old, copy)
+        return path
 
     def _end(self, has_failed: bool) -> None:
         """Close it unasked, or abandon it."""
@@ -127,8 +155,8 @@ class DB:
 def _end_at_exit() -> None:
     with contextlib.ExitStack() as endings:  # An error in one doesn't stop the others.
         for db in reversed(dict.fromkeys([*_left_for_exit, *_writers])):
-            if db._watch and db._writing_process == os.getpid():
-                endings.callback(db._end, has_failed=not db._watch.ended_well())
+            if db._writing_process == os.getpid():
+                endings.callback(db._end_with_script)
 
 
 class Transaction:

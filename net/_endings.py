@@ -6,15 +6,17 @@ tells neither a finalizer nor an exit handler which it is. What it leaves to go 
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import re
 import sys
 import threading
+import traceback
+from collections.abc import Callable
 from types import FrameType
-from typing import NoReturn
 
-_exit_status: list[object] = []  # what sys.exit was last given
+_exit_status: list[object] = []  # what an exit function was last given
 
 
 class Watch:
@@ -24,19 +26,30 @@ class Watch:
         self._handled = id(sys.exception())  # The exception itself would keep its frames' variables alive.
         self._uncaught = getattr(sys, "last_value", None)
         self._script = _script_frame()
-        _record_exits()
+        self._calls = {(id(frame), frame.f_lasti) for frame, _ in traceback.walk_stack(sys._getframe())}
 
     def is_handling_an_error(self) -> bool:
-        """Whether the caller is in an `except` or `finally` block, for an exception that has come since."""
-        return sys.exception() is not None and id(sys.exception()) != self._handled
+        """Whether the caller is in an `except` or `finally` block, for an error that has come since."""
+        error = sys.exception()
+        return error is not None and id(error) != self._handled and not isinstance(error, StopIteration | EOFError)
 
-    def ended_well(self) -> bool:
-        """At exit: whether the script ran to its end, or called `sys.exit` with no error status."""
+    def is_deliberate(self, dropper: FrameType) -> bool:
+        """Whether the frame drops the object by a statement of the program's, or since a function that had it is done.
+
+        Otherwise it may be freeing what is left of a failure, as a pool of workers or the garbage collector does.
+        """
+        if (id(dropper), dropper.f_lasti) in self._calls:
+            return True
+        is_own = dropper.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
+        return is_own and _instruction(dropper).startswith(("DELETE_", "STORE_", "POP_TOP"))
+
+    def ended_well(self) -> bool | None:
+        """At exit: whether the script ran to its end, or gave no error status. None if the status can't be known."""
         if getattr(sys, "last_value", None) is not self._uncaught:
             return False
         if self._script is None or _instruction(self._script).startswith("RETURN_"):
             return True
-        return _exit_status in ([None], [0])
+        return _exit_status[0] in (None, 0) if _exit_status else None
 
 
 def is_dropping_an_error(frame: FrameType) -> bool:
@@ -63,13 +76,16 @@ def _script_frame() -> FrameType | None:
 
 
 @functools.cache
-def _record_exits() -> None:
+def record_exits() -> None:
     """By the time of the exit handlers, the SystemExit is gone. Only a wrapper can see its status."""
-    plain_exit = sys.exit
+    for module, name in (sys, "exit"), (builtins, "exit"), (builtins, "quit"):
+        if plain := getattr(module, name, None):
+            setattr(module, name, _recording(plain))
 
-    @functools.wraps(plain_exit)
-    def recording_exit(status: str | int | None = None, /) -> NoReturn:
-        _exit_status[:] = [status]
-        plain_exit(status)
 
-    sys.exit = recording_exit
+def _recording(plain_exit: Callable[..., object]) -> Callable[..., object]:
+    def exit(*status: object) -> object:
+        _exit_status[:] = status or [None]
+        return plain_exit(*status)
+
+    return exit

@@ -47,18 +47,19 @@ def fresh_seed() -> int:
 
 
 class NetSeeds:
-    """Seeds for one net's operators.
+    """Seeds for the operators of a net and of the nets in it.
 
-    A net that `is_counted` draws by its iteration counter, and can be resumed. So its seeds follow from its operators'
-    names and not from what ran before it, and a script may load, create and run in any order.
+    One that `is_counted` draws by an iteration counter, and can be resumed. So its seed follows from its names and not
+    from what ran before it, and a script may load, create and run in any order.
     """
 
-    def __init__(self, net_def: caffe2_pb2.NetDef, is_counted: bool) -> None:
-        self._is_counted = is_counted
+    def __init__(self, net_def: caffe2_pb2.NetDef) -> None:
         self._name = net_def.name
         self._twins = Counter[Hashable]()
 
-    def seed(self, op_def: caffe2_pb2.OperatorDef, net_def: caffe2_pb2.NetDef, index: int) -> int | None:
+    def seed(
+        self, op_def: caffe2_pb2.OperatorDef, net_def: caffe2_pb2.NetDef, index: int, is_counted: bool
+    ) -> int | None:
         """The operator's own; else one from its net's seed and its position, or from `set_seed`; else None."""
         if op_def.device_option.HasField("random_seed"):
             return op_def.device_option.random_seed
@@ -66,7 +67,7 @@ class NetSeeds:
             return net_def.device_option.random_seed + (index << 32)
         if source.seed is None:
             return None
-        if not self._is_counted:
+        if not is_counted:
             return fresh_seed()
         # Blobs that a net names itself start with its name, whose suffix depends on the nets built before it.
         own = rf"(^|/)({re.escape(self._name)}|{re.escape(net_def.name)})(?=/|_blob)"

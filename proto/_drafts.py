@@ -17,6 +17,8 @@ from typing import BinaryIO
 from netbrew.proto._locks import locked, remove_unless_locked
 
 _HIDDEN_NAME = re.compile(r"\.netbrew-[0-9a-f]{16}\.tmp")
+_CROWDED = 500  # files
+_saves_until_listing: dict[str, int] = {}
 
 
 @dataclass
@@ -96,8 +98,14 @@ def _hidden_file(folder: str, token: str, name: str) -> Iterator[str]:
 
 
 def _remove_leftovers(folder: str) -> None:
+    """A crowded folder is listed only now and then, or filling one with shards would take quadratic time."""
+    if (due := _saves_until_listing.pop(folder, 0)) > 0:
+        _saves_until_listing[folder] = due - 1
+        return
     with contextlib.suppress(OSError):  # A folder may be writable without being readable.
-        for name in filter(_HIDDEN_NAME.fullmatch, os.listdir(folder)):
+        if len(names := os.listdir(folder)) > _CROWDED:
+            _saves_until_listing[folder] = len(names) // _CROWDED
+        for name in filter(_HIDDEN_NAME.fullmatch, names):
             remove_unless_locked(os.path.join(folder, name))
 
 

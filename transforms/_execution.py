@@ -75,6 +75,8 @@ class SeedMap:
         for _, old, old_end, new, new_end in difflib.SequenceMatcher(None, self._keys, keys, False).get_opcodes():
             count = min(old_end - old, new_end - new)
             seeds[new : new + count] = self._seeds[old : old + count]
+        if sorted(keys) == sorted(self._keys) and len(set(keys)) == len(keys):  # they have only changed places
+            seeds = list(map(dict(zip(self._keys, self._seeds, strict=True)).__getitem__, keys))
         self._keys, self._seeds = keys, seeds
         for op_def, seed in zip(random, seeds, strict=True):
             op_def.device_option.random_seed = seed

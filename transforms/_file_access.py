@@ -17,7 +17,7 @@ ALLOW = "Pass allow_writes=True if you trust it."
 def confine(init: NetDef, predict: NetDef, folder: str | os.PathLike[str], allow_writes: bool) -> None:
     """Raise if either net of a model could read outside the folder, or writes a file without leave."""
     for net_def, title in (init, "init net"), (predict, "predict net"):
-        _refuse_reads_outside(net_def, title, folder)
+        refuse_reads_outside(net_def, title, folder)
         if not allow_writes:
             refuse_writes(net_def, title)
 
@@ -28,7 +28,7 @@ def refuse_writes(net_def: NetDef, title: str, hint: str = ALLOW) -> None:
         raise OperatorError(f"the {title} has operators that write files: {', '.join(types)}", hint)
 
 
-def _refuse_reads_outside(net_def: NetDef, title: str, folder: str | os.PathLike[str]) -> None:
+def refuse_reads_outside(net_def: NetDef, title: str, folder: str | os.PathLike[str]) -> None:
     """Raise if any operator could read a file outside the folder, whose contents would then pass for weights."""
     operators, home = list(every_operator(net_def)), Path(os.path.realpath(folder))
     # A reader that is loaded from a database brings a path of its own.

@@ -23,15 +23,18 @@ class Style(NamedTuple):
     positive: bool
     index_limit: float
     draw: int = 0  # another gives other values
+    unrestricted: frozenset[str] = frozenset()  # the inputs that the first two don't apply to
 
 
 STYLES = Style(False, math.inf), Style(True, math.inf), Style(True, 2), Style(True, 1)
 _WIDE = 8  # far enough to reach the limit of a Relu6, and the flat ends of a sigmoid
+_LATE = 100_000  # an iteration by which most schedules have changed the learning rate
 
 
 def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
     """Random contents that suit the value's first reader. They depend on its name and the style alone."""
     rng = _generator(value.name, style.draw)
+    style = STYLES[0]._replace(draw=style.draw) if value.name in style.unrestricted else style
     role, siblings = "", []
     for reader in value.readers[:1]:
         if value in reader.inputs and ops.is_operator(reader.type):
@@ -53,8 +56,10 @@ def make_up(value: Value, spec: ops.Spec, style: Style) -> Any:
         return rng.multinomial(total, [1 / spec.size] * spec.size).reshape(spec.shape).astype(spec.dtype)
     if "segment" in role:
         return (np.arange(spec.size) // 2).reshape(spec.shape).astype(spec.dtype)
-    limit = siblings[0].shape[-1 if "label" in role else 0] if siblings and spec.dtype != bool else 2
-    return np.asarray(rng.integers(max(1, int(min(limit, style.index_limit))), size=spec.shape), spec.dtype)
+    low, limit = (0, 2) if spec.dtype == bool else (-_WIDE * (spec.dtype.kind == "i" and not style.positive), _WIDE)
+    if siblings and spec.dtype != bool and any(word in role for word in ("label", "ind", "ids")):
+        low, limit = 0, siblings[0].shape[-1 if "label" in role else 0]
+    return np.asarray(rng.integers(low, max(1, int(min(limit, style.index_limit))), size=spec.shape), spec.dtype)
 
 
 def make_up_inputs(graph: Graph, weights: Mapping[str, Any], given: Mapping[str, Any], style: Style) -> dict[str, Any]:
@@ -62,9 +67,7 @@ def make_up_inputs(graph: Graph, weights: Mapping[str, Any], given: Mapping[str,
 
     The first draw takes the `given` arrays and the init net's `weights` much as they are. Later ones vary them too.
     """
-    made = {
-        name: _shuffled(array, _generator(name, style.draw)) if style.draw else array for name, array in given.items()
-    }
+    made = {name: _like_given(graph.inputs.get(name), array, style) for name, array in given.items()}
     facts = graph._facts
     unrun = (value for node in graph if not is_run(node.op) for value in node.writes)
     for value in (value for value in (*graph.inputs.values(), *unrun) if value.name not in made):
@@ -81,9 +84,22 @@ def make_up_inputs(graph: Graph, weights: Mapping[str, Any], given: Mapping[str,
     return made
 
 
+def _like_given(value: Value | None, array: Any, style: Style) -> Any:
+    """The array itself; then its values in other places; then, for floats, other values of its size."""
+    if not style.draw or value is None:
+        return array
+    rng = _generator(value.name, style.draw)
+    if style.draw % 2 or array.dtype.kind != "f":
+        return _shuffled(array, rng)
+    is_signed = value.role == "input" and (not style.positive or value.name in style.unrestricted)
+    return np.asarray(array * rng.uniform(-1.5 if is_signed else 0.5, 1.5, array.shape), array.dtype)
+
+
 def _varied(value: Value, array: Any, style: Style) -> Any:
     """Other contents of the same kind, for a blob whose first ones mustn't be taken for granted."""
     rng = _generator(value.name, style.draw)
+    if any(reader.type in ("Iter", "AtomicIter") for reader in value.readers) and array.dtype.kind == "i":
+        return np.asarray(array + (_LATE if style.draw % 2 else 100), array.dtype)
     if array.dtype.kind != "f":
         return _shuffled(array, rng)
     if array.size and (array == array.flat[0]).all():  # a bias of zeros, or a variance of ones, would hide mistakes

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 
+import numpy as np
+
 from netbrew.ops.kit import Array
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -23,6 +25,12 @@ def fills_zeros(op_def: OperatorDef) -> bool:
 def fills_nothing(op_def: OperatorDef) -> bool:
     """Whether it makes a tensor with no elements, as netbrew does for an input."""
     return 0 in filled_shape(op_def) and fills_zeros(op_def)
+
+
+def fills_mask(op_def: OperatorDef) -> bool:
+    """Whether it gives floats that nobody would train."""
+    values = next((argument.floats for argument in op_def.arg if argument.name == "values"), ())
+    return len(set(values[:64])) <= 2 <= len(values) and is_plainly_fixed(np.array(values))
 
 
 def is_plainly_fixed(array: Array) -> bool:

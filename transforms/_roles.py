@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias, cast, get_args
 
 from netbrew import ops
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import declarations
+from netbrew.transforms._nested import nested_names
 from netbrew.transforms._net_defs import Model, NetLike, as_model, names_of, proto_of
-from netbrew.transforms._placeholders import STORED, filled_shape, fills_nothing, fills_zeros, roles_in_file
+from netbrew.transforms._placeholders import STORED, filled_shape, fills_mask, fills_nothing, fills_zeros, roles_in_file
 from netbrew.transforms._uses import Uses
 
 Role: TypeAlias = Literal["input", "parameter", "state", "constant"]
@@ -36,10 +39,12 @@ class Roles(Mapping[str, Role]):
         init = proto_of(init_net, "init_net") if init_net is not None else model.InitProto() if model else None
         self.uses = uses = Uses(net_def)
         self._fills = {name: op_def for op_def in (init.op if init else ()) for name in op_def.output}
-        vectors = {
-            name for name, fill in self._fills.items() if name in uses.per_channel and len(filled_shape(fill)) == 1
-        }
-        self.slots = {name: uses.per_channel[name] for name in vectors} | uses.slots
+        self._net_def = net_def
+        vectors = (
+            name for name in uses.per_channel if name in self._fills and len(filled_shape(self._fills[name])) == 1
+        )
+        likely = {name: uses.per_channel[name] for name in vectors} | uses.slots
+        self.slots = {name: slot for name, slot in likely.items() if not self._is_mask(name)}
         """What the operators that read a blob take it for, such as a "weight" or a "bias"."""
         self._declared = {**roles_in_file(net_def, init), **(model_roles(model) if model else {}), **(declared or {})}
 
@@ -48,6 +53,9 @@ class Roles(Mapping[str, Role]):
         self._are_inputs_named = inputs is not None and (not named or not all(map(self._is_weight, named)))
         self._declared |= dict.fromkeys(named, "input")
         self._has_placeholders = all(name in self._fills or self._is_weight(name) for name in uses.read)
+        # By Caffe2's custom the inputs are listed first, so what comes before the first weight may be one.
+        leading = list(itertools.takewhile(lambda name: not self._is_weight(name), net_def.external_input))
+        self._leading = set(leading if len(leading) < len(net_def.external_input) else ())
 
         self.assumed: set[str] = set()
         """The blobs in doubt, which have the safe role: an input, or a constant if the inputs are all known."""
@@ -98,6 +106,20 @@ class Roles(Mapping[str, Role]):
         if old in self.assumed:
             self.assumed ^= {old, new}
 
+    @functools.cached_property
+    def _from_inputs(self) -> set[str]:
+        """The blobs that depend on one which the init net lacks. State does, and an input that is edited needn't."""
+        found = {name for name in self.uses.read if name not in self._fills}
+        for op_def in self._net_def.op:
+            reads, writes = nested_names(op_def)
+            found.update(() if found.isdisjoint([*op_def.input, *reads]) else [*op_def.output, *writes])
+        return found
+
+    def _is_mask(self, name: str) -> bool:
+        """An operand of a product, or what is added to one, may be either a weight or a mask."""
+        is_open = self.uses.slots.get(name, "operand") == "operand"
+        return is_open and name in self._fills and fills_mask(self._fills[name])
+
     def _is_weight(self, name: str) -> bool:
         if name in self._declared:
             return self._declared[name] != "input"
@@ -110,6 +132,8 @@ class Roles(Mapping[str, Role]):
             return cast(Role, declared), True
         if declared is None and fill and fills_nothing(fill) and name not in uses.written:
             return "input", True
+        if declared is None and fill is None and self._fills and name not in uses.written:
+            return "input", name in uses.layer_data  # even in a weight's place, as in a product of two inputs
         if self._is_weight(name) and self.slots.get(name) in _OF_SLOTS:
             return _OF_SLOTS[self.slots[name]], True
         if name in uses.updated and name in uses.read:
@@ -129,8 +153,11 @@ class Roles(Mapping[str, Role]):
         if fill is None or name in uses.for_updates:
             return fill is not None
         if name in uses.written:
-            return self._are_inputs_named or not self._has_placeholders
-        return self._are_inputs_named and name not in uses.layer_data and not fills_zeros(fill)
+            return self._are_inputs_named or (not self._has_placeholders and name in self._from_inputs)
+        may_be_input = (
+            name in uses.layer_data or fills_zeros(fill) or (name in self._leading and name not in self.slots)
+        )
+        return self._are_inputs_named and not may_be_input
 
 
 def model_roles(model: Model) -> dict[str, str]:

@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 class Outcome(NamedTuple):
     """What a trial gave."""
 
-    runs: list[dict[str, Any]]  # the kept blobs after each run; there are two if the net has state
+    runs: list[dict[str, Any]]  # the kept blobs after each of two runs
     gradients: dict[str, Any]  # by input, if the net has losses and no backward pass of its own
     entered: set[NetPath]
     left_out: list[int]  # the operators that didn't run
@@ -44,10 +44,11 @@ class Snapshot:
         self.net_def, self._init_net = seeds.seeded(subject.net_def), init_seeds.seeded(subject.init_net or NetDef())
         self.written = [value.name for node in graph for value in node.writes if graph.final.get(value.name) is value]
         self.kept = [name for name in self.written if name in graph.kept]
+        self.filled = {name for op_def in self._init_net.op for name in op_def.output}
         self.is_training = bool(graph.losses) or any(node.is_gradient for node in graph)
 
-        self._inputs = [name for name, value in graph.inputs.items() if value.role == "input"]
-        self._has_state = not set(graph.state).issubset(self._inputs)
+        self.inputs = [name for name, value in graph.inputs.items() if value.role == "input"]
+        self.parameters = [name for name, value in graph.inputs.items() if value.role == "parameter"]
         self._unrun = {value.name for node in graph if not is_run(node.op) for value in node.writes}
         self._losses = [] if any(node.is_gradient for node in graph) else list(graph.losses)
         self.differentiates = bool(self._losses)
@@ -58,8 +59,8 @@ class Snapshot:
         """What the init net makes. Counters and other objects change as they are used, so they are made anew."""
         if self._weights is not None:
             return self._weights
-        init, names = Runnable(self._init_net, feeds), {name for op in self._init_net.op for name in op.output}
-        (weights,), _ = init.run([feeds], names)
+        init = Runnable(self._init_net, feeds)
+        (weights,), _ = init.run([feeds], self.filled)
         if not init.left_out and all(isinstance(value, np.ndarray) for value in weights.values()):
             self._weights = weights
         return weights
@@ -67,8 +68,8 @@ class Snapshot:
     def run(self, trial: Trial, also: Iterable[str] = ()) -> Outcome:
         """It fetches the kept blobs, and `also` those that an earlier version kept."""
         runnable, given = self._runnable(self.net_def, trial)
-        again = [{name: given[name] for name in self._inputs if name in given}] * self._has_state
-        runs, entered = runnable.run([given, *again], [*self.kept, *also, *runnable.handed_over], trial.keeps_all)
+        again = {name: given[name] for name in self.inputs if name in given}
+        runs, entered = runnable.run([given, again], [*self.kept, *also, *runnable.handed_over], trial.keeps_all)
         return Outcome(runs, self._gradients(trial) if self._losses else {}, entered, runnable.left_out)
 
     def all_blobs(self, trial: Trial) -> dict[str, Any]:

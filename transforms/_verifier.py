@@ -10,7 +10,7 @@ import numpy as np
 
 from netbrew import ops
 from netbrew.ops._machine import as_tensor, did_you_mean
-from netbrew.transforms._difference import difference, is_finite, tells
+from netbrew.transforms._difference import difference, is_finite, tells, wrong_update
 from netbrew.transforms._errors import VerificationError
 from netbrew.transforms._execution import SeedMap, is_run, nested_paths
 from netbrew.transforms._graph import Graph
@@ -49,6 +49,7 @@ class Verifier:
         if self._latest is None and (unknown := [name for name in self._given if name not in graph]):
             raise VerificationError(f'the net has no input "{unknown[0]}"', did_you_mean(unknown[0], graph.inputs))
         style, first = self._first_trial(graph, net)
+        style = self._loosened(graph, net, style) if _is_finite(first[1]) else style
         outcomes, branches = [first], {path for path, _ in nested_paths(net.net_def)}
         for draw in range(1, _MOST_DRAWS):
             if draw >= _DRAWS and len(outcomes) > 1 and not branches.difference(*(o.entered for _, o in outcomes)):
@@ -56,6 +57,10 @@ class Verifier:
             with contextlib.suppress(ops.NetError):  # other values needn't suit the net
                 trial, outcome = self._try(graph, net, style._replace(draw=draw))
                 outcomes += [(trial, outcome)] * (_is_finite(outcome) or not _is_finite(first[1]))
+        # The draws feed both nets the same parameters, and so can't see what becomes of those in the init net.
+        if own := set(net.parameters).intersection(net.weights(first[0].feeds), first[0].feeds).difference(self._given):
+            trial = Trial({name: value for name, value in first[0].feeds.items() if name not in own}, keeps_all=False)
+            outcomes.append((trial, net.run(trial)))
         self._latest = Baseline(net, outcomes, _obstacle(graph, net.weights(first[0].feeds) | first[0].feeds))
         return self._latest
 
@@ -83,6 +88,7 @@ class Verifier:
         self._latest = after
         gradients = dict.fromkeys(name for _, outcome in before.outcomes for name in outcome.gradients)
         gaps = [*sorted(set(kept).difference(known)), *unseen.values()]
+        gaps += [f"a nested {type}" for type, *_ in _nested_effects(before.net) ^ _nested_effects(after.net)]
         gaps += ["other inputs than the first"] * (len(before.outcomes) == 1)
         return known + [f"the gradient of {name}" for name in gradients], gaps
 
@@ -102,6 +108,15 @@ class Verifier:
             raise VerificationError(f"the net can't be verified, since it fails as it is: {errors[0]}") from errors[0]
         return found[-1]
 
+    def _loosened(self, graph: Graph, net: Snapshot, style: Style) -> Style:
+        """The style, but only for the inputs that need it. A Log of one mustn't keep all the others positive."""
+        inputs = [name for name, value in graph.inputs.items() if value.role == "input"]
+        for name in inputs[:_MOST_DRAWS] if style != STYLES[0] and len(inputs) > 1 else ():
+            looser = style._replace(unrestricted=style.unrestricted | {name})
+            with contextlib.suppress(ops.NetError):
+                style = looser if _is_finite(self._try(graph, net, looser)[1]) else style
+        return style
+
     def _try(self, graph: Graph, net: Snapshot, style: Style) -> tuple[Trial, Outcome]:
         trial = Trial(make_up_inputs(graph, net.weights(self._given), self._given, style), keeps_all=style.draw == 1)
         return trial, net.run(trial)
@@ -110,12 +125,15 @@ class Verifier:
         self, culprit: str, kept: set[str], old: tuple[Snapshot, Outcome], new: tuple[Snapshot, Outcome], trial: Trial
     ) -> None:
         written = set(old[0].written)  # the other names stand for what goes into operators that aren't run
-        for number, (blobs, others) in enumerate(zip(old[1].runs, new[1].runs, strict=False)):
+        for number, (blobs, others) in enumerate(zip(old[1].runs, new[1].runs, strict=True)):
             for name in (name for name in blobs if name in kept or name not in written):
                 if how := difference(blobs[name], others.get(name), self._tolerance):
                     when = " of a second run" * number
                     origin = "" if number else self._origin(name, old[0], new[0], trial)
                     raise VerificationError(f'{culprit} changed the results{when}: "{name}" {how}.{origin}', _MEANT)
+        starts = {name: trial.feeds[name] for name in old[0].parameters if name in trial.feeds}
+        if moved := wrong_update(starts, old[1].runs[0], new[1].runs[0]):
+            raise VerificationError(f'{culprit} changed the step by which a run updates "{moved}".', _MEANT)
         for name, gradient in old[1].gradients.items() if new[0].differentiates else ():
             if how := difference(gradient, new[1].gradients.get(name, np.zeros_like(gradient)), self._tolerance):
                 raise VerificationError(f'{culprit} kept the results, but the gradient of "{name}" {how}.')
@@ -139,13 +157,22 @@ def _require_same_interface(culprit: str, before: Snapshot, after: Snapshot, sub
     old, new = before.interface, after.interface
     if before.is_training and not before.original.external_output:
         return
-    if is_reordered(old.arguments, new.arguments):
+    # What is put in front of an input moves that to another position.
+    last = max((at for at, name in enumerate(new.arguments) if name in before.inputs), default=0)
+    if is_reordered(old.arguments, new.arguments) or any(
+        name not in old.arguments for name in new.arguments[:last] if name not in after.filled
+    ):
         raise VerificationError(
             f"{culprit} changed the order of the inputs from {old.arguments} to {new.arguments}", _MEANT
         )
     results = [name for name in old.results if name not in subject.expendable]
     if [name for name in new.results if name in results or name not in old.results][: len(results)] != results:
         raise VerificationError(f"{culprit} changed the outputs from {old.results} to {new.results}", _MEANT)
+
+
+def _nested_effects(net: Snapshot) -> set[tuple[str, ...]]:
+    """What the nested nets print or save, which no trial does."""
+    return {(op.type, *op.input) for _, inner in nested_paths(net.original) for op in inner.op if not is_run(op)}
 
 
 def _changed(before: Snapshot, after: Snapshot) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,10 +16,14 @@ from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError
 from netbrew.ops._machine import did_you_mean, new_lock
+from netbrew.proto import declarations
 from netbrew.transforms import Roles
 from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms._net_defs import arguments_of, results_of
 from netbrew.transforms._roles import how_to_declare
+
+_REPLAY_SHARE = 8  # calls may take this many times as long as a copy of the state, before there is another
+_CHEAP_COPY = 1 << 16  # bytes
 
 
 class _Memory(NamedTuple):
@@ -26,6 +31,8 @@ class _Memory(NamedTuple):
 
     blobs: Mapping[str, Blob]  # the weights that were given, and the state
     required: frozenset[str]
+    replays: tuple[Mapping[str, Any], ...] = ()  # the inputs of the calls that the state in `blobs` lags behind
+    leeway: float = 0  # for how many more seconds of calls it may lag
 
 
 class _Lane:
@@ -60,17 +67,19 @@ class Predictor:
         roles = Roles(predict, init)
         self._feedable = {*roles, *program.inputs}
         self._inputs = {name for name in self._feedable if roles.get(name, "input") == "input"}
+        self._inputs |= roles.uses.read.keys() - self._weights.blobs.keys() - declarations.roles(predict).keys()
         self._doubtful = {name for name in roles.assumed & self._inputs if self._weights.has_blob(name)}
         required = frozenset(self._inputs.intersection(roles.uses.read) - self._doubtful)
-        self._state = program.state - required
-        self._leftovers = program.maybe_written - program.state
+        self._state = (program.state | {name for name in program.written if roles.get(name) == "state"}) - required
+        self._leftovers = program.maybe_written - program.state - self._state
+        self._can_replay = all(operation.call.operator.pure for operation in program.operations)
         self._memory = _Memory({}, required)
         self._idle: list[_Lane] = []
         self._lock = new_lock()
         self._one_at_a_time = self._lock if self._state else contextlib.nullcontext()
 
     def run(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
-        """Take arrays by name, or in the order of the net's external inputs. A call that raises changes nothing.
+        """Take arrays by name, or in the order of the net's external inputs. A call that raises changes no tensor.
 
         Each call must give every input. A weight or state may be given too, and stays until another is given.
         """
@@ -103,16 +112,29 @@ class Predictor:
                 store.remove(name)  # its blob may be shared with other lanes
             for name, value in named.items():
                 store.create(name).feed(value)
-            lane.runner.run()
-            results = [store.find(name).fetch() for name in self._outputs]
-            if extras or self._state:
+            if not extras and not self._state:
+                return self._results(lane)
+            # A failed call is undone from a copy of the state. Where that is large, it is cheaper to copy it seldom,
+            # and to note the calls since, which give the same bits again.
+            may_lag = memory.leeway > 0 and not extras
+            inputs = {name: store.find(name).fetch() for name in named} if may_lag else {}
+            started = time.perf_counter()
+            results = self._results(lane)
+            if may_lag:
+                leeway = memory.leeway - (time.perf_counter() - started)
+                lane.memory = self._memory = memory._replace(replays=(*memory.replays, inputs), leeway=leeway)
+            else:
                 self._commit(lane, memory, extras)
             return results
         finally:
             self._idle.append(lane)
 
+    def _results(self, lane: _Lane) -> list[Any]:
+        lane.runner.run()
+        return [lane.store.find(name).fetch() for name in self._outputs]
+
     def _catch_up(self, lane: _Lane, memory: _Memory) -> None:
-        store = lane.store
+        store, lane.memory = lane.store, None
         for name in (self._feedable - memory.required).intersection(store.own):
             if store.own[name] is not memory.blobs.get(name):
                 store.remove(name)
@@ -121,19 +143,25 @@ class Predictor:
                 store.create(name).set(blob.peek())
             elif name not in store.own:
                 store.add(blob)
+        for inputs in memory.replays:
+            for name, value in inputs.items():
+                store.create(name).feed(value)
+            lane.runner.run()
         lane.memory = memory
 
     def _commit(self, lane: _Lane, memory: _Memory, extras: Sequence[str]) -> None:
         # A blob in doubt that one caller has fed is an input from then on, so that no other caller gets that value.
         fed = self._doubtful.intersection(extras)
         changed = {name: lane.store.find(name) for name in extras if name not in self._inputs}
-        for name in self._state - memory.required - fed:
-            changed[name] = Blob(name)
-            changed[name].set(lane.store.find(name).peek())
+        started, state = time.perf_counter(), {name: Blob(name) for name in self._state - memory.required - fed}
+        for name, blob in state.items():
+            blob.set(lane.store.find(name).peek())
+        is_dear = self._can_replay and sum(len(blob.memory.bytes) for blob in state.values()) > _CHEAP_COPY
+        leeway, changed = (time.perf_counter() - started) * _REPLAY_SHARE * is_dear, changed | state
         with self._lock:
             latest = self._memory
             blobs = {name: blob for name, blob in (*latest.blobs.items(), *changed.items()) if name not in fed}
-            self._memory = _Memory(blobs, latest.required | fed)
+            self._memory = _Memory(blobs, latest.required | fed, (), leeway)
             lane.memory = self._memory if latest is memory else None
 
     def _check(self, named: Mapping[str, Any], memory: _Memory) -> None:

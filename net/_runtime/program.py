@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from typing import TypeVar
 
 from netbrew.net._runtime.deferral import find_deferrals
@@ -17,16 +17,19 @@ from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
 from netbrew.transforms import sites
 from netbrew.transforms._flow import growing
+from netbrew.transforms._nested import nested_names
 from netbrew.transforms._net_defs import every_operator
 
 E = TypeVar("E", bound=NetError)
+
+_COUNTING = ("Iter", "AtomicIter")
 
 
 class Program:
     """With `keep`, a run promises only those blobs, the external outputs, and what it both reads and writes.
 
-    `once` says that there will be one run, so that nothing is worth preparing for later ones. A nested net gets the
-    `seeds` of the outermost.
+    `once` says that there will be one run, so that nothing is worth preparing for later ones. A nested net knows the
+    `outer` one that holds it.
     """
 
     @growing()
@@ -35,7 +38,7 @@ class Program:
         net_def: caffe2_pb2.NetDef,
         keep: Iterable[str] | None = None,
         once: bool = False,
-        seeds: NetSeeds | None = None,
+        outer: Program | None = None,
     ) -> None:
         require_utf8(net_def)
         self.name = net_def.name
@@ -45,11 +48,12 @@ class Program:
         self._outline = sites.outline(net_def)
         self.nested: dict[int, dict[str, Program]] = {}  # by operator and argument
         calls = [self._check(op_def, index) for index, op_def in enumerate(net_def.op)]
+        self._seeds: NetSeeds = outer._seeds if outer else NetSeeds(net_def)
+        self._counters: set[str] = outer._counters if outer else _lasting_counters(net_def)
         # Random operators follow the net's iteration counter if it has one, so a resumed run repeats their numbers.
-        self.counter = next((call.outputs[0] for call in calls if call.operator.name in ("Iter", "AtomicIter")), None)
-        self._seeds = seeds or NetSeeds(
-            net_def, any(op.type in ("Iter", "AtomicIter") for op in every_operator(net_def))
-        )
+        counted = (op_def.output[0] for op_def in net_def.op if op_def.type in _COUNTING)
+        self.counter = next(filter(self._counters.__contains__, counted), None)
+        self._is_counted: bool = self.counter is not None or (outer is not None and outer._is_counted)
 
         self.inputs: dict[str, int] = {}  # each with its first reader
         self.written: dict[str, None] = {}
@@ -63,9 +67,6 @@ class Program:
         self.state = self.written.keys() & self.inputs.keys()
         inner = [program for programs in self.nested.values() for program in programs.values()]
         self.uses_workspace: bool = any(call.uses_workspace for call in calls) or any(p.uses_workspace for p in inner)
-        for program in () if seeds else self._all_nested():
-            if program.counter not in self.state:  # it starts afresh in each run
-                program.counter = None
         self.shapes = {name: sizes for name, sizes in declarations.shapes(net_def).items() if name in self.inputs}
         self.origins = _origins(calls, self.state)
         self.private = set() if keep is None else self._unpromised([*keep], net_def.external_output)
@@ -90,11 +91,6 @@ class Program:
             operation.reseed(fresh_seed())
         self.forks = random_source.forks
 
-    def _all_nested(self) -> Iterator[Program]:
-        for program in (program for programs in self.nested.values() for program in programs.values()):
-            yield program
-            yield from program._all_nested()
-
     def _check(self, op_def: caffe2_pb2.OperatorDef, index: int) -> Call:
         try:
             return Call(op_def)
@@ -114,8 +110,7 @@ class Program:
             nesting = call.operator.nesting(op_def) if call.operator.nesting else None
             nets = named_nets(op_def).items()
             programs = {
-                name: Program(_seeded(net, net_def, index, at), seeds=self._seeds)
-                for at, (name, net) in enumerate(nets)
+                name: Program(_seeded(net, net_def, index, at), outer=self) for at, (name, net) in enumerate(nets)
             }
         except NetError as error:
             raise self.explain(error, index) from None
@@ -139,7 +134,10 @@ class Program:
 
     def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
-        seeds = [self._seeds.seed(net_def.op[at], net_def, at) if _draws(call) else 0 for at, call in enumerate(calls)]
+        seeds = [
+            self._seeds.seed(net_def.op[at], net_def, at, self._is_counted) if _draws(call) else 0
+            for at, call in enumerate(calls)
+        ]
         places = {call: (at, fresh_seed() if (seed := seeds[at]) is None else seed) for at, call in enumerate(calls)}
         visible = self.written.keys() - self.private
         live, hidden = set(visible), set[str]()  # `hidden` has the visible names that are written again further on
@@ -156,6 +154,17 @@ class Program:
                     hidden.clear()
         self._unseeded = [operation for operation in operations if seeds[operation.index] is None]
         return operations[::-1]
+
+
+def _lasting_counters(net_def: caffe2_pb2.NetDef) -> set[str]:
+    """The iteration counters, at any depth, that go on from run to run. A loop's own starts afresh."""
+    operators = list(every_operator(net_def))
+    if not (counted := {name for op_def in operators if op_def.type in _COUNTING for name in op_def.output}):
+        return counted
+    holders = (op_def for op_def in operators if op_def.type not in _COUNTING and not named_nets(op_def))
+    reset = {name for op_def in holders for name in op_def.output}
+    outermost = (name for op_def in net_def.op for name in (*op_def.output, *nested_names(op_def)[1]))
+    return counted.intersection(outermost) - reset
 
 
 def _draws(call: Call) -> bool:

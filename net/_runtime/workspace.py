@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from netbrew.net._runtime.blob import Blob
 from netbrew.net._runtime.given import as_net_def, blob_name, net_name
 from netbrew.net._runtime.net_names import net_names
@@ -26,17 +28,24 @@ class Workspace:
         self.nets: dict[str, Runner] = {}
         self._store: Store = Store(parent._store if parent else None)
 
-    def __getstate__(self) -> tuple[str, dict[str, Any]]:
+    def __getstate__(self) -> tuple[str, dict[str, tuple[Any, bool | None]]]:
         """A copy has the values of all the blobs that this one can read, in memory of its own."""
         if self.nets:
             cause = f"a workspace with created nets ({', '.join(self.nets)}) can't be copied or pickled"
             raise TypeError(f"{cause}. Feed its blobs to a new one, and create the nets there.")
-        return self.root_folder, {name: blob.peek() if blob.form else None for name, blob in self.blobs.items()}
+        values = {name: blob.peek() if blob.form else None for name, blob in self.blobs.items()}
+        for name in (name for name, value in values.items() if not isinstance(value, np.ndarray | bytes | None)):
+            cause = (
+                f'a workspace can\'t be copied or pickled while "{name}" holds an object, such as a mutex or a reader'
+            )
+            raise TypeError(f"{cause}. Remove that blob, or use Save and Load.")
+        return self.root_folder, {name: (value, self.blobs[name].is_initial) for name, value in values.items()}
 
-    def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[str, dict[str, tuple[Any, bool | None]]]) -> None:
         self.root_folder, self.nets, self._store = state[0], {}, Store()
-        for name, value in state[1].items():
+        for name, (value, is_initial) in state[1].items():
             blob = self.create_blob(name)
+            blob.is_initial = is_initial
             if value is not None:
                 blob.set(value)
 

@@ -209,7 +209,7 @@ def reshape(term: Term, shape: Sequence[Any]) -> Term:
         return move("Squeeze", term, dims=list(range(term.ndim))) if term.ndim else term
     if not any_traced(shape):
         return run("Reshape", term, shape=example)
-    own = dict(enumerate(shape_of(term)))
+    own = dict(enumerate(tuple.__iter__(shape_of(term))))  # unnoted, since no plain size is taken from it
     is_kept = [isinstance(size, Size) and size.is_same(own.get(axis)) for axis, size in enumerate(shape)]
     sizes = [0 if kept else size for kept, size in zip(is_kept, shape, strict=True)]
     free = [axis for axis, size in enumerate(sizes) if isinstance(size, Size) or size == -1]

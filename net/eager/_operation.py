@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from netbrew.net._runtime.workspace import Workspace
-from netbrew.net.eager._state import current
+from netbrew.net.eager._state import current, traces
 from netbrew.net.eager._terms import Node, Term
 from netbrew.ops import NetError, OperatorError, find_operator, is_operator
 from netbrew.ops._arguments import by_name
@@ -94,6 +94,9 @@ def apply(operation: Operation, inputs: list[Term]) -> list[Term]:
                 break
     if mode.trace:
         mode.trace.add(operation, inputs, outputs, mode.grad)
+    elif traces:
+        for trace in traces.copy():
+            trace.refuse_elsewhere(inputs)
     return outputs
 
 
@@ -150,7 +153,7 @@ def _frozen(value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     """An argument with any size from a trace, or tensor of one integer, as an int."""
-    if type(value) in (list, tuple):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     is_numpy = isinstance(value, np.ndarray | np.generic | type)
     return operator.index(value) if hasattr(value, "__index__") and not is_numpy else value

@@ -47,6 +47,8 @@ class Optimizer:
             raise ValueError(f"{kind} got no parameters")
         if not all(isinstance(each, Tensor) and each._leaf for each in self.parameters):
             raise TypeError(f"{kind}: each parameter must be a tensor that was made with requires_grad=True")
+        if not any(each.requires_grad for each in self.parameters):
+            raise ValueError(f"{kind} would train nothing, since all its parameters are frozen")
         for name in (field.name for field in fields(self)[1:]):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{kind}: {name} must be 0 or more, not {getattr(self, name)}")

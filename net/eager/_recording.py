@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,7 +48,7 @@ class Step:
     site: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Recording:
     """Tensors and modules are listed by id, and held so that their ids stay theirs."""
 
@@ -60,6 +61,7 @@ class Recording:
     changed: dict[int, tuple[Holder, Term]] = field(default_factory=dict)  # by set_data, with their earlier terms
     symbols: dict[Term, Symbol] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)  # of the modules that are running
+    thread: int = field(default_factory=threading.get_ident)
     reads_sizes: bool = False  # the function has seen a size past the batch, so the net may hold it as a constant
     reads_batch: bool = False  # and likewise one that depends on the batch
 
@@ -124,6 +126,14 @@ class Recording:
             made.append(Symbol(term, probed, wish, is_live, smooth, smooth and not grad, operation.is_named))
             self.symbols[term] = made[-1]
         self.steps.append(Step(operation, read, made, sites.current()))
+
+    def refuse_elsewhere(self, inputs: Sequence[Term]) -> None:
+        """Raise if a thread that isn't traced works on what follows from the inputs. Its results would be constants."""
+        for symbol in filter(None, map(self.symbols.get, inputs)):
+            if symbol.is_live and symbol not in self.constants and self.thread != threading.get_ident():
+                raise refuse(
+                    "a traced value is used in another thread, which the trace can't follow", "Use one thread."
+                )
 
     def name_result(self, term: Term, start: int) -> None:
         """Name what the running module returns after it, if one of the steps from `start` on made that."""

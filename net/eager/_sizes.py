@@ -157,9 +157,31 @@ def shape_of(term: Term) -> tuple[Any, ...]:
             return size
         return Size(lambda: run("Shape", term, axes=[axis]), size, others, True, probed.is_guessed, (term, axis))
 
-    sizes = tuple(itertools.starmap(size_along, enumerate(term.shape)))
-    trace.reads_sizes |= bool(probed.others) and int in map(type, sizes)
+    sizes = itertools.starmap(size_along, enumerate(term.shape))
+    return _WatchedShape(sizes) if probed.others else tuple(sizes)
+
+
+def _noting(sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+    if trace := current.mode.trace:
+        trace.reads_sizes |= int in map(type, sizes)
     return sizes
+
+
+def _revealing(method: Any) -> Callable[..., Any]:
+    return lambda self, *others: method(_noting(tuple.__getitem__(self, slice(None))), *others)
+
+
+class _WatchedShape(tuple[Any, ...]):
+    """A traced tensor's shape. The net is held to the sizes that are plain ints only once one is looked at."""
+
+    def __getitem__(self, index: Any) -> Any:
+        found = tuple.__getitem__(self, index)
+        return _WatchedShape(found) if isinstance(index, slice) else _noting((found,))[0]
+
+    __iter__, __contains__, __hash__ = map(_revealing, (iter, operator.contains, hash))
+    __eq__, __ne__, __add__, __mul__ = map(_revealing, (operator.eq, operator.ne, operator.add, operator.mul))
+    __lt__, __le__, __gt__, __ge__ = map(_revealing, (operator.lt, operator.le, operator.gt, operator.ge))
+    __radd__, index, count = map(_revealing, (lambda own, other: other + own, tuple.index, tuple.count))
 
 
 def hold_fixed(term: Term, axes: Sequence[int]) -> None:

@@ -31,6 +31,7 @@ class _Thread(threading.local):
 
 
 current = _Thread()
+traces: list[Recording] = []  # that are under way, in any thread
 
 
 @contextlib.contextmanager

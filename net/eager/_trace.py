@@ -13,7 +13,7 @@ from typing import Any
 from netbrew.net.eager._module import Module, introduce
 from netbrew.net.eager._probes import Probes
 from netbrew.net.eager._recording import Recording
-from netbrew.net.eager._state import switched
+from netbrew.net.eager._state import switched, traces
 from netbrew.net.eager._tensor import wrap
 from netbrew.net.eager._terms import Holder, Term, term_of
 from netbrew.net.eager._writing import Written
@@ -50,12 +50,14 @@ def record(
         recording.add_input(term, name)
     for owner in owners:
         introduce(recording, within_reach(owner))
+    traces.append(recording)
     try:
         with switched(grad=True, trace=recording):
             result = function(*map(wrap, terms))
             results = [recording.read(term) for term in terms_in(result)]
         updates = {recording.symbol(old): recording.symbol(tensor._term) for tensor, old in recording.changed.values()}
     finally:
+        traces.remove(recording)
         for tensor, old in recording.changed.values():
             tensor._term = old
     if isinstance(result, Mapping) and not outputs:

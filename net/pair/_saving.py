@@ -11,11 +11,13 @@ from netbrew.net.pair._files import write_pair
 from netbrew.net.predictor import _fills
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.ops import BlobError
+from netbrew.ops._machine import spec_of
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto.limits import check_size
 from netbrew.transforms import Graph, Roles
-from netbrew.transforms._file_access import refuse_writes
+from netbrew.transforms._file_access import refuse_reads_outside, refuse_writes
 from netbrew.transforms.passes import to_inference
+from netbrew.transforms.shapes import infer_shapes
 
 
 def save(
@@ -47,6 +49,7 @@ def save(
             write_pair(folder, init, net)
             return
         refuse_writes(init, "init net", "Save the two nets as they are, or remove those operators.")
+        refuse_reads_outside(init, "init net", ".")
         workspace = Workspace()
         workspace.run(init)
         roles = Roles(net, init, as_list(inputs))
@@ -55,6 +58,7 @@ def save(
         roles = roles_in_workspace(model_or_net, workspace)
     input_names, output_names = ([name_of(blob) for blob in as_list(blobs)] for blobs in (inputs, outputs))
     predict, saved = _inference_net(net, roles, input_names, output_names)
+    declarations.record_shapes(predict, _fixed_shapes(net, input_names, workspace))
     init = _fills.init_net(f"{predict.name}_init", saved, input_names, workspace.fetch_blob)
     check_size(sum(op.ByteSize() + 6 for op in init.op) + len(init.name), os.fspath(folder), _fills.WAY_ROUND)
     write_pair(folder, init, predict)
@@ -77,3 +81,19 @@ def _inference_net(
         return predict, declare_part(predict, roles, inputs)
     except BlobError as error:
         raise error.at(refusal) from None
+
+
+def _fixed_shapes(source: caffe2_pb2.NetDef, inputs: list[str], workspace: Workspace) -> dict[str, declarations.Sizes]:
+    """A net that was made for certain sizes still is when it is cut. Its new inputs' follow from the old ones'."""
+    recorded = declarations.shapes(source)
+    inner = [name for name in inputs if name not in recorded]
+    if not inner or not any(size is not None for sizes in recorded.values() for size in sizes):
+        return {}
+    stored = {name: spec_of(blob.peek()) for name, blob in workspace.blobs.items() if blob.form}
+    shapes = ({name: [size or free for size in sizes] for name, sizes in recorded.items()} for free in (2, 3))
+    first, second = (infer_shapes(source, stored | each) for each in shapes)
+    return {
+        name: tuple(a if a == b else None for a, b in zip(first[name].shape, second[name].shape, strict=True))
+        for name in inner
+        if name in first and name in second and first[name].ndim == second[name].ndim
+    }

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+import numpy as np
+
+from netbrew import ops
+from netbrew.net._runtime.blob import Blob
 from netbrew.net._runtime.given import as_net_def
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError
 from netbrew.proto import declarations
-from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms import Roles
 from netbrew.transforms._net_defs import as_model
 from netbrew.transforms._placeholders import STORED
 from netbrew.transforms._roles import how_to_declare, model_roles
+from netbrew.transforms._uses import Uses
 
 
 def roles_in_workspace(source: object, workspace: Workspace, weights: Collection[str] = ()) -> Roles:
@@ -21,17 +26,19 @@ def roles_in_workspace(source: object, workspace: Workspace, weights: Collection
     The workspace stands in for the init net: a blob that an init net made, and that wasn't fed since, is no input.
     """
     net_def, model = as_net_def(source), as_model(source)
-    made = {name for op_def in model.InitProto().op for name in op_def.output} if model else set()
-    initial = [
-        name
-        for name, blob in workspace.blobs.items()
-        if blob.is_initial or (blob.is_initial is None and name in made)  # it has been loaded
-    ]
-    declared = dict.fromkeys(initial, STORED)
-    if model and (model.params or model._frozen):  # it has registered all that it trains
-        written = {name for op_def in net_def.op for name in op_def.output}
-        declared |= {name: "constant" for name in initial if name not in written}
+    uses, blobs = Uses(net_def), workspace.blobs
+    fills = {name: op_def for op_def in model.InitProto().op for name in op_def.output} if model else {}
     recorded = declarations.roles(net_def) | (model_roles(model) if model else {})
+    is_registered = bool(model and (model.params or model._frozen))  # all that it trains, that is
+    declared = {}
+    for name in (name for name in uses.read if name in blobs and name not in recorded):
+        is_written, blob = name in uses.written, blobs[name]
+        if name in uses.layer_data and not is_written:  # an init net may make stand-ins for inputs, as in benchmarks
+            continue
+        if blob.is_initial or (blob.is_initial is None and name in fills and (is_written or _holds(blob, fills[name]))):
+            declared[name] = "constant" if is_registered and not is_written else STORED
+        elif blob.is_initial is False and (is_registered or weights) and uses.slots.get(name) in ("weight", "bias"):
+            declared[name] = "input"  # as in a product of two inputs
     listed = {name: STORED for name in weights if recorded.get(name, "input") == "input"}
     roles = Roles(net_def, declared=declared | recorded | listed)
     # ExtractPredictorNet lists as parameters all the blobs that it wasn't told are inputs.
@@ -40,6 +47,13 @@ def roles_in_workspace(source: object, workspace: Workspace, weights: Collection
             cause = f'"{name}" is listed as a parameter, but it was fed, and a layer takes it as its data'
             raise BlobError(cause, f"Leave it out; or, to store it, call {how_to_declare([name], 'parameters')} first.")
     return roles
+
+
+def _holds(blob: Blob, fill: OperatorDef) -> bool:
+    """Whether a blob that came back from a checkpoint is still what the init net made, and so is no batch."""
+    if fill.input or not ops.find_operator(fill.type).pure or not blob.form:
+        return False
+    return bool(np.array_equal(ops.evaluate(fill, [])[0], blob.peek()))
 
 
 def declare_part(part: NetDef, whole: Roles, inputs: Collection[str]) -> list[str]:

@@ -10,7 +10,7 @@ from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import _fills, _layers
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.proto import caffe2_pb2, quantized_type
-from netbrew.transforms import Roles
+from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms._net_defs import results_of
 
 __all__ = ["Export", "add_tensor"]
@@ -31,6 +31,7 @@ def Export(workspace: _Blobs, net: object, params: Blobs) -> tuple[caffe2_pb2.Ne
     rest are inputs, whose values are never saved. `netbrew.net.pair.save` takes a training net, and is told the inputs.
     """
     source = as_net_def(net)
+    refuse_writes(source, "net", "Remove them before exporting it.")
     predict = clone(source, source.name or "predict", {})
     used = {*predict.external_output, *(name for op in predict.op for name in op.input)}
     for op in predict.op:
@@ -41,18 +42,13 @@ def Export(workspace: _Blobs, net: object, params: Blobs) -> tuple[caffe2_pb2.Ne
     listed = [name_of(blob) for blob in as_list(params)]
     roles = roles_in_workspace(net, Workspace.current, listed)
     unlisted = [name for name in roles if name in roles.uses.read and name not in listed]
-    # An init net may have made stand-ins for the inputs too, as benchmarks do.
-    inputs = [name for name in unlisted if roles[name] == "input" or _is_layer_data(name, roles)] or unlisted[:1]
+    inputs = [name for name in unlisted if roles[name] == "input"] or unlisted[:1]
     parameters = list(dict.fromkeys([*listed, *declare_part(predict, roles, inputs)]))
     init = _fills.init_net(f"{predict.name}_init", parameters, inputs, partial(_fetch, workspace))
 
     predict.external_input[:] = inputs + parameters
     predict.external_output[:] = results_of(predict)
     return init, predict
-
-
-def _is_layer_data(name: str, roles: Roles) -> bool:
-    return name in roles.assumed and name in roles.uses.layer_data
 
 
 def _fetch(workspace: _Blobs, name: str) -> Any:

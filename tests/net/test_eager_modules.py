@@ -67,14 +67,15 @@ def test_a_frozen_parameter_is_still_one():
     for parameter in layer.parameters():
         parameter.requires_grad = False
     layer = copy.deepcopy(layer)
-    sgd = eager.SGD(layer, 1)
+    with pytest.raises(ValueError, match="would train nothing"):
+        eager.SGD(layer, 1)
     with eager.no_grad():
         for parameter in layer.parameters():
             parameter *= 0
     assert not layer(X).requires_grad and not layer(X).numpy().any()
     layer.parameters()[1].requires_grad = True
     layer(X).backward()
-    sgd.step()
+    eager.SGD(layer, 1).step()
     assert layer.bias.tolist() == [-18, -18] and not layer.weight.numpy().any()
 
 

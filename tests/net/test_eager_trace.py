@@ -5,6 +5,7 @@ import copy
 import functools
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -422,3 +423,22 @@ def test_a_branch_may_use_blobs_that_its_operator_does_not_list():
     net.Scale("y", "z", scale=2.0)
     module = eager.NetModule(core.Net("nothing"), net, inputs=["x", "flip", "shift"])
     assert [module([1.0], [flip], [4.0]).item() for flip in (False, True)] == [-2, 10]
+
+
+def test_reading_the_batch_size_leaves_the_other_axes_free():
+    predictor = workspace.Predictor(*eager.trace(lambda x: x.reshape(x.shape[0], -1, 2), IMAGES))
+    close(predictor.run([IMAGES[:3, :, :3]])[0], IMAGES[:3, :, :3].reshape(3, -1, 2))
+
+
+def test_work_in_another_thread_is_refused():
+    with ThreadPoolExecutor() as threads, pytest.raises(eager.TraceError, match="another thread"):
+        eager.trace(lambda x: x + threads.submit(lambda: x * 2).result(), IMAGES)
+
+
+def test_a_trace_that_is_cut_is_still_held_to_its_sizes(tmp_path):
+    nets = eager.trace(lambda x: ops.Tanh(x).sum(1) / x.shape[1], IMAGES)
+    pair.save(tmp_path, nets, nets[1].op[0].output, nets[1].external_output)
+    predictor = workspace.Predictor(*pair.load(tmp_path))
+    close(predictor.run([IMAGES[:3]])[0], IMAGES[:3].mean(1))
+    with pytest.raises(ShapeError, match="would be wrong"):
+        predictor.run([IMAGES[:, :1]])

@@ -34,6 +34,9 @@ ENDINGS = {
     "all in a handler": (f"try: 1 / 0\nexcept ArithmeticError:\n{INDENTED}    db.close(); os._exit(0)", NEW),
     "an error after close": (FILL + "db.close(); 1 / 0", NEW),
     "a child's exit": (FILL + "os.fork() or sys.exit(1)\nos.wait()", NEW),
+    "close at the end of the data": (FILL + "try: next(iter([]))\nexcept StopIteration: db.close()\n1 / 0", NEW),
+    "exit": (FILL + "exit(0)", NEW),
+    "an unknown status, with all committed": (FILL + "transaction.commit(); raise SystemExit", NEW),
     "an error": (FILL + "1 / 0", OLD),
     "an error after a child's end": (FILL + "os.fork() or sys.exit(0)\nos.wait(); 1 / 0", OLD),
     "an error in a function": (f"def main():\n{INDENTED}    1 / 0\nmain()", OLD),
@@ -44,6 +47,17 @@ ENDINGS = {
     "del in finally": (FILL + "try: 1 / 0\nfinally: del transaction, db", OLD),
     "caught": (f"def main():\n{INDENTED}    1 / 0\ntry: main()\nexcept Exception: pass", OLD),
     "caught by name": (f"def main():\n{INDENTED}    1 / 0\ntry: main()\nexcept Exception as error: pass", OLD),
+    "an error before the first transaction": (FILL.splitlines()[0] + "\ntry: 1 / 0\nfinally: db.close()", OLD),
+    "an error in a generator's reader": (f"def rows():\n{INDENTED}    yield\nfor _ in rows(): 1 / 0", OLD),
+    "an error that is kept": (
+        f"def main():\n{INDENTED}    1 / 0\nerrors = []\ntry: main()\nexcept Exception as error: errors.append(error)\n"
+        "errors.clear(); sys.exit(1)",
+        OLD,
+    ),
+    "reading in a handler": (
+        FILL + "try: 1 / 0\nfinally: core.C.create_db(DB_TYPE, PATH, core.C.Mode.read).new_cursor()",
+        OLD,
+    ),
     "an error in a thread": (f"def main():\n{INDENTED}    1 / 0\nthreading.Thread(target=main).start()", OLD),
 }
 
@@ -83,6 +97,7 @@ def test_how_a_script_ends_decides_what_is_kept(tmp_path):
         Database(db_type, path).write(OLD)
     done = subprocess.run([sys.executable, "-c", SCRIPTS.format(cases=cases)], capture_output=True, text=True)
     assert {path: records(db_type, path) for db_type, path, *_ in cases} == expected, done.stderr
+    assert records("minidb", "an unknown status, with all committed.old") == OLD
     assert "status 1 was left unfinished" in done.stderr and "Exception ignored" not in done.stderr
     assert not list(tmp_path.rglob(".netbrew*"))
 

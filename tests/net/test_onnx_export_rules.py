@@ -59,7 +59,7 @@ MORE = {
     ],
     "ConvTranspose": [Sample((1, 2, 3, 3), (2, 3, 3, 3), stride=2, pad=1, adj=2)],
     "DiagonalFill": [Sample((7, 2), value=2.5), Sample((3, 3, 3), value=4)],
-    "Div": [Sample((3, 2), (1, 1, 1), broadcast=1), Sample((3, 3), (3,), axis=0)],
+    "Div": [Sample((3, 2), (1, 1, 1), broadcast=1)],
     "GivenTensorFill": [Sample((1, 3), values=[1.0, 2.0, 3.0])],
     "LRN": [Sample((2, 6, 3, 2), size=3, alpha=0.5, beta=0.75, bias=2.0)],
     "MaxPool": [Sample((1, 2, 5, 5), kernel=0, global_pooling=1), Sample((1, 2, 5, 6), kernel=2, legacy_pad=3)],

@@ -5,6 +5,7 @@ import pytest
 
 from netbrew import ops
 from netbrew.net import core, workspace
+from netbrew.transforms import declare_roles
 
 X = np.float32([[1, -2], [3, 4]])
 
@@ -150,3 +151,29 @@ def test_no_update_of_the_state_is_lost_between_threads():
     with ThreadPoolExecutor(4) as threads:
         totals = threads.map(lambda _: predictor.run({"x": np.float32([1]), "index": [0]})[0].item(), range(400))
     assert sorted(totals) == list(range(1, 401))
+
+
+def test_state_that_only_a_branch_writes_lasts():
+    init, predict, branch = core.Net("init"), core.Net("predict"), core.Net("branch")
+    init.ConstantFill([], "last", shape=[2, 2])
+    branch.Copy("x", "last")
+    predict.If(predict.AddExternalInput("go", "x", "last")[0], [], then_net=branch.Proto())
+    predict.AddExternalOutput(predict.Copy("last", "y"))
+    declare_roles(predict, state=["last"])
+    predictor = workspace.Predictor(init, predict)
+    for go, x in (True, X), (False, -X):
+        np.testing.assert_array_equal(predictor.run([np.array(go), x])[0], X)
+
+
+def test_a_failed_call_is_undone_though_large_state_is_seldom_copied():
+    init, predict = core.Net("init"), core.Net("predict")
+    init.ConstantFill([], "table", shape=[100_000, 2])
+    one = predict.ConstantFill([], "one", shape=[1], value=1.0)
+    predict.ScatterWeightedSum(["table", one, "written", "x", one], "table")
+    predict.AddExternalOutput(predict.Gather(["table", "read"], "y"))
+    predictor, rows = workspace.Predictor(init, predict), np.int32([3, 5])
+    for count in range(1, 30):
+        np.testing.assert_array_equal(predictor.run({"written": rows, "x": X, "read": rows})[0], count * X)
+        if count % 7 == 0:
+            with pytest.raises(ops.DataError):
+                predictor.run({"written": rows, "x": X, "read": rows + 100_000})

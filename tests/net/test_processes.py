@@ -168,3 +168,20 @@ def test_a_net_that_is_built_again_after_a_reset_runs_by_its_name():
             workspace.CreateNet(net)
         workspace.RunNet("notebook cell")
         assert workspace.FetchBlob("y") == value
+
+
+def test_a_workspace_that_holds_an_object_is_not_copied():
+    space = workspace.Workspace()
+    space.run(op("CreateCounter", [], "count"))
+    with pytest.raises(TypeError, match='"count" holds an object'):
+        copy.copy(space)
+
+
+def test_a_loops_own_counter_does_not_make_a_net_repeat_its_numbers():
+    test = op("LT", ["i", "n"], "go")
+    loop = op("While", "go", [], loop_net=NetDef(op=[op("Iter", "i", "i")]), cond_net=NetDef(op=[test]))
+    start = op("GivenTensorInt64Fill", [], "i", shape=[1], values=[0])
+    net = NetDef(op=[op("UniformFill", [], "noise", shape=[]), start, test, loop])
+    ops.set_seed(0)
+    workspace.FeedBlob("n", np.int64([2]))
+    assert len({workspace.RunNetOnce(net) and float(workspace.FetchBlob("noise")) for _ in range(3)}) == 3

@@ -93,13 +93,17 @@ class Onnx:
         [y] = onnxruntime.InferenceSession("m.onnx").run(None, {"x": X})
         version, mixed = divmod(int(y[0, 0]), 11)
         assert not mixed
-        for model in onnx.load("m.onnx"), onnx_files.load_model("m.onnx"):
-            assert contents(model) == contents(self.models[version])
+        assert (
+            contents(onnx.load("m.onnx"))
+            == contents(*onnx_files.load_model("m.onnx"))
+            == contents(self.models[version])
+        )
         return version
 
 
-def contents(model):
-    return list(model.graph.node), [tensor.raw_data for tensor in model.graph.initializer]
+def contents(model, arrays=None):
+    data = [arrays[t.name].tobytes() if t.name in (arrays or ()) else t.raw_data for t in model.graph.initializer]
+    return list(model.graph.node), data
 
 
 @pytest.fixture(params=[Pair, UnsealedPair, TextPair, Onnx])
@@ -185,8 +189,8 @@ def test_a_pair_that_is_replaced_between_its_two_reads(kind, monkeypatch):
 
 def test_an_onnx_model_that_is_replaced_before_its_data_is_read(monkeypatch):
     (kind := Onnx()).save(1)
-    once_before(monkeypatch, onnx_files, "_external_data", lambda: kind.save(2))
-    assert contents(onnx_files.load_model("m.onnx")) == contents(kind.models[2])
+    once_before(monkeypatch, onnx_files, "_locate", lambda: kind.save(2))
+    assert contents(*onnx_files.load_model("m.onnx")) == contents(kind.models[2])
 
 
 def test_a_predictor_that_is_replaced_between_its_nets_and_its_parameters(monkeypatch):
@@ -207,7 +211,7 @@ def test_a_predictor_that_is_replaced_between_its_nets_and_its_parameters(monkey
 
 def test_two_writers_and_a_reader(kind):
     def read():
-        return contents(onnx_files.load_model("m.onnx")) if isinstance(kind, Onnx) else pair.load(".")
+        return contents(*onnx_files.load_model("m.onnx")) if isinstance(kind, Onnx) else pair.load(".")
 
     whole = [contents(kind.models[version]) if isinstance(kind, Onnx) else nets(version) for version in (1, 2, 3)]
     kind.save_first()

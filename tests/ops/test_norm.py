@@ -137,7 +137,7 @@ def test_gradient_operators_refuse_mismatched_inputs(type, shapes, outputs):
         run(type, *map(np.ones, shapes), outputs=outputs)
 
 
-@pytest.mark.parametrize("arguments", [{"epsilon": 0.0}, {"momentum": 1.5}, {"num_batches": 0}, {"num_batches": 2}])
+@pytest.mark.parametrize("arguments", [{"epsilon": -1.0}, {"momentum": 1.5}, {"num_batches": 0}, {"num_batches": 2}])
 def test_bad_arguments_of_batch_norm_are_named(arguments):
     with pytest.raises(ops.OperatorError, match=next(iter(arguments))):
         run("SpatialBN", [[1]], [1], [1], [1], [1], outputs=5, **arguments)

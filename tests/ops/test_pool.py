@@ -76,7 +76,7 @@ def test_bad_arguments_are_refused(arguments, says):
     [
         ({"stride_h": 2}, "stride_h without stride_w"),
         ({"strid": 2}, 'no argument "strid"'),
-        ({"strides": [1, 1], "stride": 2}, "stride besides strides"),
+        ({"stride": 2, "strides": [1, 1]}, "stride besides strides"),
     ],
 )
 def test_an_argument_with_no_effect_is_refused_in_new_code_and_ignored_in_a_file(arguments, says):
@@ -160,3 +160,11 @@ def test_a_window_of_zeros_has_finite_lp_gradients_of_both_orders():
     first, second = (workspace.fetch_blob(name).ravel() for name in names[1:])
     np.testing.assert_allclose(first, [0, 0, 0.6, 0.8], atol=1e-6)
     np.testing.assert_allclose(second, [0, 0, 0.032, -0.024], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "type", ["Conv", "Conv2D", "ConvTranspose", "Int8Conv", "Int8ConvTranspose", "LpPool", "MaxPool"]
+)
+def test_every_operator_with_a_window_refuses_half_a_setting(type):
+    with pytest.raises(ops.OperatorError, match="stride_h without stride_w"):
+        core.CreateOperator(type, ["x"] if "Pool" in type else ["x", "w", "b"], "y", kernel=3, stride_h=2)

@@ -31,7 +31,7 @@ def names(blobs):
 
 
 def test_the_operators_declare_their_weights():
-    weights = dict.fromkeys(["w", "b", "s", "t", "mean", "var", "shift", "mask"], MASK)
+    weights = dict.fromkeys(["w", "b", "s", "t", "mean", "var", "shift", "mask"], W[0])
     init, net = pair_of(
         weights,
         op("Transpose", "w", "wt"),
@@ -300,3 +300,68 @@ def test_an_optimizer_with_nothing_to_train_is_refused():
     for model, says in (frozen, "all its parameters are frozen"), (stopped, "no loss depends on a parameter"):
         with pytest.raises(ops.GradientError, match=f"would train nothing.*{says}"):
             optimizer.build_sgd(model, 0.1)
+
+
+def two_towers():
+    model = ModelHelper("towers")
+    zero = model.param_init_net.ConstantFill([], "zero", shape=[2])
+    model.net.FC([brew.fc(model, "user", "u", 4, 4), model.net.Normalize("items", "n"), zero], "y")
+    workspace.RunNetOnce(model.param_init_net)
+    return model
+
+
+def test_an_input_in_a_weights_place_is_neither_stored_nor_kept_for_the_next_caller(tmp_path):
+    model = two_towers()
+    predictor = workspace.Predictor(model.param_init_net, model.net)
+    predictor.run({"user": X, "items": OTHER})
+    with pytest.raises(ops.BlobError, match='"items"'):
+        predictor.run({"user": X})
+    workspace.FeedBlob("items", OTHER)
+    with pytest.raises(ops.BlobError, match='"items"'):
+        pair.save(tmp_path, model, ["user"], ["y"])
+    assert mobile_exporter.Export(workspace, model.net, model.params)[1].external_input[:2] == ["user", "items"]
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_what_a_checkpoint_brings_back_is_stored_only_if_the_init_net_made_it(is_fed, tmp_path):
+    model = ModelHelper("m")
+    model.net.Mul([brew.fc(model, "x", "h", 4, 4), "factor"], "y")
+    model.param_init_net.ConstantFill([], "factor", shape=[2, 4], value=2.0)
+    workspace.RunNetOnce(model.param_init_net)
+    if is_fed:
+        workspace.FeedBlob("factor", OTHER)
+    checkpoint = {"db": str(tmp_path / "checkpoint"), "db_type": "minidb", "absolute_path": 1}
+    workspace.RunOperatorOnce(op("Save", workspace.Blobs(), [], **checkpoint))
+    workspace.ResetWorkspace()
+    workspace.RunOperatorOnce(op("Load", [], [], load_all=1, **checkpoint))
+    if is_fed:
+        with pytest.raises(ops.BlobError, match='"factor"'):
+            pair.save(tmp_path / "pair", model, ["x"], ["y"])
+    else:
+        pair.save(tmp_path / "pair", model, ["x"], ["y"])
+        assert Roles(*pair.load(tmp_path / "pair")[::-1])["factor"] == "constant"
+
+
+def test_an_input_that_is_edited_in_place_is_no_state():
+    predictor = workspace.Predictor(*pair_of({"a": X}, op("Relu", "a", "a"), op("Add", ["a", "b"], "y")))
+    predictor.run({"a": OTHER, "b": X})
+    with pytest.raises(ops.BlobError, match='"a"'):
+        predictor.run({"b": X})
+
+
+def test_masks_around_a_product_are_not_trained():
+    init, net = pair_of(
+        {"mask": MASK * -1e4, "lower": np.tril(np.ones((4, 4))), "w": W},
+        op("MatMul", ["q", "k"], "scores", trans_a=1),
+        op("Add", ["scores", "mask"], "scores", broadcast=1),
+        op("MatMul", ["scores", "lower"], "h"),
+        op("MatMul", ["h", "w"], "y"),
+    )
+    assert names(pair.to_trainable(init, net, inputs=["q", "k"]).params) == ["w"]
+
+
+def test_an_example_that_is_listed_among_the_inputs_is_not_folded():
+    operators = op("FC", ["x", "w", "b"], "h"), op("Tanh", "extra", "t"), op("Add", ["h", "t"], "y")
+    init, net = pair_of({"w": W, "b": W[0], "x": X, "extra": OTHER}, *operators, inputs=["x", "extra", "w", "b"])
+    report = passes.fold_constants.apply(net, {"x": X.shape}, init_net=init)
+    assert not report.applied and '"extra"' in str(report)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netbrew.net import brew, core, workspace
+from netbrew.net import brew, core, optimizer, workspace
 from netbrew.net.core import CreateOperator as op
 from netbrew.net.model_helper import ModelHelper
 from netbrew.ops import Spec
@@ -46,7 +46,7 @@ def test_given_inputs_are_used(net):
         wrong.apply(net, inputs={"x": np.float32([1, -1])})
     with pytest.raises(VerificationError, match='no input "X"'):
         wrong.apply(net, inputs={"X": np.float32([1])})
-    assert wrong.apply(net, inputs={"x": np.float32([1, 2])}).applied == 1
+    assert right.apply(net, inputs={"x": np.float32([1, 2])}).verified == ["y"]
 
 
 def test_a_step_may_declare_that_it_changes_the_results(net):
@@ -260,3 +260,61 @@ def test_a_step_that_is_not_checked_is_listed(net):
     meant = rewrite(lambda op, x: op.Sin(x), name="meant", preserves=False)(lambda op, x: op.Tanh(x))
     report = Pipeline([meant, right]).apply(net, X, verify=True)
     assert report.unverified == ["the rule meant (it is meant to change the results)"]
+
+
+@pytest.mark.parametrize(
+    ("operators", "rule", "given"),
+    [
+        ([op("Relu", "x", "h"), op("Add", ["h", "mask"], "y")], wrong, {"shapes": {"x": (2, 4)}}),
+        ([op("Relu", "x", "y")], wrong, {"inputs": {"x": np.ones((2, 4), np.float32)}}),
+        ([op("Log", "p", "l"), op("Relu", "x", "y")], wrong, {"shapes": {"x": (2, 4), "p": (2, 4)}}),
+        (
+            [op("Mul", ["x", "x"], "y")],
+            rewrite(lambda op, x: op.Mul(x, x))(lambda op, x: op.Copy(x)),
+            {"shapes": {"x": Spec((4,), np.int32)}},
+        ),
+    ],
+    ids=["under a mask", "given ones", "beside a logarithm", "integers"],
+)
+def test_inputs_that_would_hide_a_fault_are_not_the_only_ones(operators, rule, given):
+    init = NetDef(op=[op("GivenTensorFill", [], "mask", shape=[4], values=[0, 0, 0, -1e9])])
+    with pytest.raises(VerificationError, match="changed the results"):
+        rule.apply(NetDef(op=operators), init_net=init, verify=True, **given)
+
+
+@pytest.mark.parametrize(("argument", "value"), [("base_lr", 1e-4), ("gamma", 1.0)])
+def test_a_small_step_the_wrong_way_and_a_late_change_of_schedule_are_seen(argument, value):
+    @graph_pass
+    def retune(graph):
+        for node in graph.find("LearningRate"):
+            node.args[argument] = value
+
+    model, shapes = classifier()
+    model.AddGradientOperators(["loss"])
+    optimizer.build_sgd(model, 1e-4, policy="step", stepsize=50, gamma=0.5)
+    with pytest.raises(VerificationError, match="the pass retune changed"):
+        retune.apply(model, shapes, verify=True)
+
+
+def test_a_change_to_the_init_net_is_seen():
+    def blank(model):
+        next(op_def for op_def in model.InitProto().op if op_def.output == ["h_w"]).type = "ConstantFill"
+
+    with pytest.raises(VerificationError, match="changed the results"):
+        Pipeline([blank]).apply(*classifier(), verify=True)
+
+
+def test_a_weight_that_gets_overwritten_is_seen_in_the_second_run():
+    def overwrite(net):
+        net.op[0].output[0] = net.op[1].input[1] = "w"
+
+    init = NetDef(op=[op("GivenTensorFill", [], "w", shape=[6], values=np.arange(6.0))])
+    net = NetDef(op=[op("Tanh", "w", "h"), op("Mul", ["x", "h"], "y")], external_output=["y"])
+    with pytest.raises(VerificationError, match="second run"):
+        Pipeline([overwrite]).apply(net, X, init_net=init, verify=True)
+
+
+def test_an_input_that_is_pushed_back_is_seen():
+    net = NetDef(op=[op("Relu", "x", "y")], external_input=["x"])
+    with pytest.raises(VerificationError, match="order of the inputs"):
+        Pipeline([lambda net: net.external_input.insert(0, "other")]).apply(net, X, verify=True)

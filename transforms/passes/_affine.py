@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.proto.limits import MAX_RANK
 from netbrew.transforms import Builder, Graph, Node, Skip, UnknownShape, Value, graph_pass
 from netbrew.transforms.passes._exactness import ROUNDED, is_rounded
 from netbrew.transforms.passes._weights import question_about, tidy_weights
@@ -46,6 +47,8 @@ def _obstacle(layer: Node, node: Node) -> str | None:
     y = layer.output
     if node.type == "SpatialBN" and not node.args["is_test"]:
         return "it is in training mode"
+    if layer.type.startswith("FC") and layer.args["axis"] >= MAX_RANK:
+        return f"the axis of {layer} is out of range"
     if y.is_kept or y.readers != [node]:
         return f"{y} is needed too"
     if node.inputs.count(y) > 1 or (y is not node.inputs[0] and node.type not in ("Add", "Sub", "Mul")):

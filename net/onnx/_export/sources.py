@@ -86,6 +86,8 @@ class Sources:
             return self._input(name, _as_spec(name, self._given[name], _type(version, filled)))
         if filled is None and (version is None or self._roles[name] != "input"):
             raise Refusal(f'nothing fills "{name}" before it is needed')
+        if filled is None and name in self._roles.assumed and self._roles.slots.get(name, "operand") != "operand":
+            raise Refusal(f'nothing fills "{name}", which is read as a weight; if it is an input, give its shape')
         if filled is not None and not isinstance(filled, np.ndarray):
             raise Refusal(f'"{name}" is not a tensor')
         if filled is not None and filled.size and self._roles.is_doubtful(name):

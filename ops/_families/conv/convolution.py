@@ -11,7 +11,7 @@ import numpy as np
 
 from netbrew.ops._families._bilinear import second_order
 from netbrew.ops._families.conv.sliding import Convolution
-from netbrew.ops._families.conv.window import Geometry, Window
+from netbrew.ops._families.conv.window import Geometry, Window, unused_spellings
 from netbrew.ops._families.reduce.axes import sum_to
 from netbrew.ops.kit import (
     Array,
@@ -43,6 +43,10 @@ class Filtering:
     @property
     def order(self) -> str:
         return self.window.order
+
+    def ignored(self) -> dict[str, str]:
+        """The arguments that have no effect, each with the reason."""
+        return self.window.ignored()
 
     def plan(self, X: Spec, W: Spec) -> tuple[Convolution, Shape]:
         """The convolution, and the operator's output shape."""
@@ -80,9 +84,12 @@ class Spreading(Filtering):
     """ConvTranspose's arguments. Its convolution runs from the output to the input."""
 
     adjs: tuple[int, ...] = ()
-    adj: int = 0
+    adj: int | None = None
     adj_h: int | None = None
     adj_w: int | None = None
+
+    def ignored(self) -> dict[str, str]:
+        return super().ignored() | unused_spellings(("adjs", "adj", ("adj_h", "adj_w")), self)
 
     def plan(self, X: Spec, W: Spec) -> tuple[Convolution, Shape]:
         units, per_group, taps = self._filter(X, W)
@@ -112,7 +119,7 @@ class Spreading(Filtering):
 
     def adjustments(self, stride: Shape) -> Shape:
         by_axis = () if self.adj_h is None or self.adj_w is None else (self.adj_h, self.adj_w)
-        extra = self.adjs or ((self.adj,) * len(stride) if self.adj or not by_axis else by_axis)
+        extra = self.adjs or ((self.adj or 0,) * len(stride) if self.adj or not by_axis else by_axis)
         if len(extra) != len(stride) or not all(0 <= each <= most for each, most in zip(extra, stride, strict=True)):
             raise OperatorError(f"adj must be from 0 to the stride {stride} on each axis, not {extra}")
         return extra

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -77,22 +78,8 @@ class Window:
     global_pooling: bool = False
 
     def ignored(self) -> dict[str, str]:
-        """The arguments that have no effect, each with the reason. Of a setting's spellings, the first counts."""
-        found: dict[str, str] = {}
-        for as_list, as_number, by_axis in _SPELLINGS.values():
-            given = [name for name in by_axis if getattr(self, name) is not None]
-            if missing := [name for name in by_axis if name not in given]:
-                found |= dict.fromkeys(given, f"without {' and '.join(missing)}")
-            spelt = {
-                name: np.ravel(getattr(self, name))
-                for name in (as_list, as_number)
-                if getattr(self, name) not in (None, ())
-            }
-            spelt |= {} if missing else {by_axis[0]: np.array([getattr(self, name) for name in by_axis])}
-            for (first, values), (name, others) in itertools.pairwise(spelt.items()):
-                if (values.size > 1 and others.size not in (1, values.size)) or (values != others).any():
-                    found[name] = f"besides {first}, with another value"
-        return found
+        """The arguments that have no effect, each with the reason."""
+        return {name: why for each in _SPELLINGS.values() for name, why in unused_spellings(each, self).items()}
 
     def image(self, batch: int, channels: int, spatial: Shape) -> Shape:
         """The shape of these sizes in the declared order."""
@@ -162,3 +149,19 @@ class Window:
                     raise OperatorError(f"{spelling} must be from {least} to {_LIMIT}, not {values}")
                 return tuple(values)
         return None
+
+
+def unused_spellings(names: tuple[str, str, Sequence[str]], arguments: object) -> dict[str, str]:
+    """A setting comes as a list, as a number or axis by axis, and the first counts. These don't, each for a reason."""
+    as_list, as_number, by_axis = names
+    given = {
+        name: value for name in (as_list, as_number, *by_axis) if (value := getattr(arguments, name)) not in (None, ())
+    }
+    missing = [name for name in by_axis if name not in given]
+    found = {name: f"without {' and '.join(missing)}" for name in by_axis if missing and name in given}
+    spelt = {name: np.ravel(given[name]) for name in (as_list, as_number) if name in given}
+    spelt |= {} if missing else {by_axis[0]: np.array([given[name] for name in by_axis])}
+    for (first, values), (name, others) in itertools.pairwise(spelt.items()):
+        if (values.size > 1 and others.size not in (1, values.size)) or (values != others).any():
+            found[name] = f"besides {first}, with another value"
+    return found

@@ -31,6 +31,11 @@ class Broadcasting:
     axis_str: str = ""
     order: str = "NCHW"
 
+    def ignored(self) -> dict[str, str]:
+        """The arguments that have no effect, each with the reason."""
+        given = {"axis": self.axis != -1, "axis_str": self.axis_str}
+        return {name: "without broadcast=1" for name, is_given in given.items() if is_given and not self.broadcast}
+
     def shapes(self, A: Spec, B: Spec) -> tuple[Shape, Shape, Shape]:
         """The shapes of A, B and the result, all of one rank."""
         if self.broadcast:
@@ -62,6 +67,13 @@ class Broadcasting:
         if self.axis_str not in list(self.order):
             raise OperatorError(f'axis_str must be a letter of the order "{self.order}", not "{self.axis_str}"')
         return self.order.index(self.axis_str)
+
+
+@dataclass(frozen=True)
+class OlderBroadcasting(Broadcasting):
+    """For an operator that always follows the older rule."""
+
+    broadcast: bool = True
 
 
 def lined_up(steps: Steps, tensor: Tensor, shape: Shape, frame: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from netbrew.ops._families.elementwise.broadcast import Broadcasting
+from netbrew.ops._families.elementwise.broadcast import OlderBroadcasting
 from netbrew.ops._families.reduce.statistics import L1, L2, MAX, MEAN, MIN, SUM, Statistic, again
 from netbrew.ops.kit import (
     FLOATS,
@@ -126,7 +126,7 @@ _matrix_max("ColwiseMax", 1, "column")
         Refused((2, 3), (2,), says="must match"),
     ],
 )
-def SumReduceLike(A: Spec, B: Spec, *, rule: Broadcasting) -> Spec:
+def SumReduceLike(A: Spec, B: Spec, *, rule: OlderBroadcasting) -> Spec:
     """Sums A down to B's shape, which undoes a broadcast.
 
     B lines up with A's last axes, or starts at `axis`, or at the letter `axis_str` of `order`.
@@ -138,18 +138,18 @@ def SumReduceLike(A: Spec, B: Spec, *, rule: Broadcasting) -> Spec:
 
 
 @SumReduceLike.in_numpy
-def _(A: Array, B: Array, rule: Broadcasting) -> Array:
+def _(A: Array, B: Array, rule: OlderBroadcasting) -> Array:
     summed = tuple(index for index, size in enumerate(rule.within(Spec.of(A), Spec.of(B))) if size == 1)
     return np.reshape(A.sum(summed, A.dtype), B.shape)
 
 
 @SumReduceLike.lowering
-def _(steps: Steps, A: Tensor, B: Tensor, Y: Tensor, rule: Broadcasting) -> None:
+def _(steps: Steps, A: Tensor, B: Tensor, Y: Tensor, rule: OlderBroadcasting) -> None:
     SUM.lower(steps, A, Y, rule.within(A, B))
 
 
 @gradient_operator(
     SumReduceLike, "dY A B", "dA", types={"A": FLOATS}, gradient=lambda g, B, ddA: g.SumReduceLike(ddA, B, inherit=True)
 ).lowering
-def _(steps: Steps, dY: Tensor, A: Tensor, dA: Tensor, rule: Broadcasting) -> None:
+def _(steps: Steps, dY: Tensor, A: Tensor, dA: Tensor, rule: OlderBroadcasting) -> None:
     SUM.lower_gradient(steps, A, None, dY, dA, rule.within(A, dY))

@@ -95,16 +95,17 @@ class Database:
         self.write(self._format.seal(records))
 
     def _catch_up(self) -> None:
-        """A process that opens a database sees what it has committed to it."""
-        if replacement := _replacements.get(os.path.realpath(self._path)):
+        """A process that opens a database sees what it has committed to it, unless the writing may have failed."""
+        if (replacement := _replacements.get(os.path.realpath(self._path))) and not replacement.is_in_doubt():
             replacement.finish()
 
 
 class Replacement:
     """New contents that are added in steps. The old ones last until `finish`, and later steps append."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, is_in_doubt: Callable[[], bool]) -> None:
         database._catch_up()
+        self.is_in_doubt = is_in_doubt
         self._database, self._key = database, os.path.realpath(database._path)
         self._writing = contextlib.ExitStack()
         self._add = self._writing.enter_context(database._format.writer(database._path))
