@@ -12,13 +12,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netbrew.ops._native import bands as native
-from netbrew.ops._native.memory import aligned
-from netbrew.ops._native.walker import HEADER, MAX_SPLIT
-from netbrew.ops._native.words import WORD
-from netbrew.ops._spec import Spec
-from netbrew.ops._steps import Code, Step, Steps
-from netbrew.ops._tensor import Buffer, Tensor
+from netbrew.ops._cpu import bands as native
+from netbrew.ops._cpu.memory import aligned
+from netbrew.ops._cpu.executor import HEADER, MAX_SPLIT
+from netbrew.ops._cpu.atomics import WORD
+from netbrew.ops._schema.spec import Spec
+from netbrew.ops._ir.steps import Code, Step, Steps
+from netbrew.ops._ir.tensor import Buffer, Tensor
 
 Band: TypeAlias = tuple[Any, ...]
 
@@ -99,7 +99,7 @@ class _Rows:
             self._same.update(zip(code.scratch, self._hoisted[key].scratch, strict=True))
         else:
             self._hoisted[key] = code
-            with self.outer.derived_from(*sources):
+            with self.outer.hoist(*sources):
                 self.outer.include(code)
 
 
@@ -111,7 +111,7 @@ class _Body(Steps):
         self._rows, self._moving = rows, moving
 
     @contextlib.contextmanager
-    def derived_from(self, *sources: Tensor | None) -> Iterator[None]:
+    def hoist(self, *sources: Tensor | None) -> Iterator[None]:
         """What doesn't follow from the band's own tensors is the same for all bands."""
         given = [source for source in sources if source is not None]
         local = self._moving.union(self.each_run.scratch)

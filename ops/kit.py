@@ -1,9 +1,9 @@
 """All that it takes to define an operator. netbrew's own operators come through this door too."""
 
-from netbrew.ops._arguments import FloatArray
-from netbrew.ops._checks import check_indices, check_lengths
-from netbrew.ops._derived import gradient_operator
-from netbrew.ops._errors import (
+from netbrew.ops._schema.arguments import FloatArray
+from netbrew.ops._ir.checks import check_indices, check_lengths
+from netbrew.ops._schema.derived import gradient_operator
+from netbrew.ops._schema.errors import (
     ArgumentWarning,
     BlobError,
     DataError,
@@ -12,15 +12,15 @@ from netbrew.ops._errors import (
     ShapeError,
     did_you_mean,
 )
-from netbrew.ops._evaluate import as_tensor
-from netbrew.ops._gradient import Backward, GradientOp, Ref, Slices, no_gradient
-from netbrew.ops._native.jit import generic, inline, intrinsic
-from netbrew.ops._native.kernel import Cube, Double, Fault, Flat, Kernel, Rank4, Rank5, Rows, kernel
-from netbrew.ops._native.memory import require_fit
-from netbrew.ops._nesting import Nesting, Scope
-from netbrew.ops._operator import Operator, Options, operator
-from netbrew.ops._samples import Draw, Refused, Sample, integers, positive, uniform
-from netbrew.ops._spec import (
+from netbrew.ops._cpu.evaluate import as_tensor
+from netbrew.ops._schema.gradient import Backward, GradientOp, Ref, Slices, no_gradient
+from netbrew.ops._cpu.jit import generic, inline, intrinsic
+from netbrew.ops._cpu.entry_points import Cube, Double, Fault, Flat, Kernel, Rank4, Rank5, Rows, kernel
+from netbrew.ops._cpu.memory import require_fit
+from netbrew.ops._schema.nesting import Nesting, Scope
+from netbrew.ops._schema.operator import Operator, Options, operator
+from netbrew.ops._schema.samples import Draw, Refused, Sample, integers, positive, uniform
+from netbrew.ops._schema.spec import (
     ANY,
     BOOLS,
     FLOATS,
@@ -43,8 +43,8 @@ from netbrew.ops._spec import (
     same_shape,
     type_name,
 )
-from netbrew.ops._steps import Steps
-from netbrew.ops._tensor import Tensor
+from netbrew.ops._ir.steps import Steps
+from netbrew.ops._ir.tensor import Tensor
 
 __all__ = [
     "ANY",

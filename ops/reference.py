@@ -6,18 +6,18 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from netbrew.ops._arguments import Parameter, describe
-from netbrew.ops._call import Call, default_output_count
-from netbrew.ops._gradient import Backward, Ref
-from netbrew.ops._operator import Operator, find_operator, operator_names
-from netbrew.ops._samples import Refused
-from netbrew.ops._slots import Slots
-from netbrew.ops._spec import ANY, FLOATS, INDICES, NUMBERS, PLAIN, TENSORS, Types, type_name
+from netbrew.ops._schema.arguments import Parameter, describe
+from netbrew.ops._schema.call import Call, default_output_count
+from netbrew.ops._schema.gradient import Backward, Ref
+from netbrew.ops._schema.operator import Operator, find_operator, operator_names
+from netbrew.ops._schema.samples import Refused
+from netbrew.ops._schema.slots import Slots
+from netbrew.ops._schema.spec import ANY, FLOATS, INDICES, NUMBERS, PLAIN, TENSORS, Types, type_name
 from netbrew.proto.caffe2_pb2 import OperatorDef
 
 __all__ = ["families", "page"]
 
-_FAMILIES = "netbrew.ops._families."
+_FAMILIES = "netbrew.ops._library."
 _GROUPS = {FLOATS: "floats", INDICES: "indices", NUMBERS: "numbers", PLAIN: "plain", ANY: "any"}
 _INTRODUCTION = """\
 # Operators

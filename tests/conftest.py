@@ -3,7 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from netbrew import ops
 from netbrew.net import workspace
-from netbrew.ops import _call, _steps
+from netbrew.ops._schema import call as _call
+from netbrew.ops._ir import steps as _steps
 
 # Seeded, and with no deadline: the first example may have to compile kernels.
 settings.register_profile(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 
 from netbrew import ops
-from netbrew.ops._nesting import named_nets
-from netbrew.ops._operator import InputRole, Operator
+from netbrew.ops._schema.nesting import named_nets
+from netbrew.ops._schema.operator import InputRole, Operator
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._nested import nested_names, nesting_of
 from netbrew.transforms._net_defs import is_gradient

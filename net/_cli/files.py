@@ -9,7 +9,7 @@ from pathlib import Path
 
 from netbrew.net._cli import databases, values
 from netbrew.net.pair._files import find, read_pair, write_pair
-from netbrew.ops._families.storage.database import Database
+from netbrew.ops._library.storage.database import Database
 from netbrew.ops._machine import did_you_mean
 from netbrew.proto import save_net
 from netbrew.proto._diagnosis import is_minidb_at

@@ -15,7 +15,7 @@ from netbrew import ops
 from netbrew.net import core
 from netbrew.net.workspace import Workspace
 from netbrew.ops._machine import Call
-from netbrew.ops._native import bands
+from netbrew.ops._cpu import bands
 from netbrew.ops.kit import Refused, Shape
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import add_gradients

@@ -10,7 +10,7 @@ import numpy as np
 
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._machine import Memory, as_tensor, declared_view, stored_shape
-from netbrew.ops._size import Count, Size, resolved
+from netbrew.ops._schema.symbolic import Count, Size, resolved
 from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, DType, Shape, is_among, require_fit
 
 

@@ -9,10 +9,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from netbrew.net._runtime.blob import Blob, Form
-from netbrew.ops._fusion.group import Group
+from netbrew.ops._library.fused.group import Group
 from netbrew.ops._machine import Buffer, Call, Code, Memory, Place, Table, layout_matters, new_lock
 from netbrew.ops.kit import STRING, Spec, Steps, Tensor, ValuesNeeded
-from netbrew.ops.vector import moves
+from netbrew.ops._cpu import copying as moves
 
 CACHED_SHAPES = 64
 _MAX_CONTENTS = 4096  # bytes of a known value that are worth carrying along

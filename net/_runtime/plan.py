@@ -12,7 +12,7 @@ from netbrew.net._runtime.deferral import Deferral
 from netbrew.net._runtime.operation import Lowered, Operation, Prepared, lower_move, needs_relayout
 from netbrew.net._runtime.placement import Span, place
 from netbrew.ops._machine import Buffer, Place, Table
-from netbrew.ops._size import Count
+from netbrew.ops._schema.symbolic import Count
 
 # The table's regions: these two, then the blobs of `Plan.sizes`, then what the pieces of `Plan.preparing` prepare.
 ARENA, TURN, FIRST_BLOB = range(3)

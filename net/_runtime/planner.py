@@ -12,8 +12,8 @@ from netbrew.net._runtime.operation import CACHED_SHAPES, Operation
 from netbrew.net._runtime.plan import Plan
 from netbrew.net._runtime.program import Program
 from netbrew.ops import NetError
-from netbrew.ops._native.pool import pool
-from netbrew.ops._size import Count, Size
+from netbrew.ops._cpu.pool import pool
+from netbrew.ops._schema.symbolic import Count, Size
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.transforms._flow import growing
 

@@ -10,9 +10,9 @@ from netbrew.net._runtime.deferral import find_deferrals
 from netbrew.net._runtime.fusion import fuse
 from netbrew.net._runtime.operation import Operation
 from netbrew.ops import BlobError, NetError
-from netbrew.ops._fusion.group import Group
+from netbrew.ops._library.fused.group import Group
 from netbrew.ops._machine import Call, NetSeeds, did_you_mean, fresh_seed, random_source
-from netbrew.ops._nesting import named_nets
+from netbrew.ops._schema.nesting import named_nets
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
 from netbrew.transforms import sites

@@ -19,7 +19,7 @@ from netbrew.net._runtime.scope import RunScope
 from netbrew.net._runtime.store import Store
 from netbrew.ops import NetError, ShapeError
 from netbrew.ops._machine import Call, LinkedTable, Memory, mixed, new_lock, pool, random_source, run_call
-from netbrew.ops._size import Count
+from netbrew.ops._schema.symbolic import Count
 from netbrew.proto import declarations
 
 

@@ -10,7 +10,7 @@ from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import DataError
-from netbrew.ops._nesting import Cancelled, cancellation
+from netbrew.ops._schema.nesting import Cancelled, cancellation
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms._execution import NetPath, Runs
 

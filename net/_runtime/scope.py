@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from netbrew.net._runtime.store import Store
-from netbrew.ops._nesting import check_cancellation
+from netbrew.ops._schema.nesting import check_cancellation
 
 
 class RunScope:

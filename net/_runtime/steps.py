@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError, OperatorError
-from netbrew.ops._families.control.branches import truth
-from netbrew.ops._nesting import Cancelled, cancellation, check_cancellation
+from netbrew.ops._library.control.branches import truth
+from netbrew.ops._schema.nesting import Cancelled, cancellation, check_cancellation
 from netbrew.proto.caffe2_pb2 import ExecutionStep, PlanDef
 from netbrew.transforms._nested import every_name
 

@@ -14,7 +14,7 @@ from netbrew.net.eager._operation import explained, run
 from netbrew.net.eager._sizes import Size, any_traced, floor_quotient, now, scalar_of, shape_of, vector_of
 from netbrew.net.eager._terms import Holder, Literal, Term, as_array, number, require_no_gradient
 from netbrew.ops import ShapeError
-from netbrew.ops._stored import Stored
+from netbrew.ops._cpu.storage import Storage
 from netbrew.ops.kit import INDICES, DType
 from netbrew.proto import data_type_of, quantization_of
 
@@ -71,7 +71,7 @@ def _beside(item: Any, dtype: DType) -> Term:
             with np.errstate(over="ignore"):
                 narrow = array.astype(dtype)
             array = narrow if dtype.kind == "f" or np.array_equal(narrow, array) else array.astype(np.int64)
-    return (Term if array.ndim else Literal)(Stored.copy_of(as_array(array)))
+    return (Term if array.ndim else Literal)(Storage.copy_of(as_array(array)))
 
 
 def operands(a: Any, b: Any) -> tuple[Term, Term]:

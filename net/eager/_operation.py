@@ -15,11 +15,11 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.eager._state import current, traces
 from netbrew.net.eager._terms import Node, Term
 from netbrew.ops import NetError, OperatorError, find_operator, is_operator
-from netbrew.ops._arguments import by_name
+from netbrew.ops._schema.arguments import by_name
 from netbrew.ops._machine import Call, user_frame
-from netbrew.ops._routine import Routine, remember
-from netbrew.ops._slots import Slots, call_by_name
-from netbrew.ops._stored import Stored
+from netbrew.ops._cpu.routine import Routine, remember
+from netbrew.ops._schema.slots import Slots, call_by_name
+from netbrew.ops._cpu.storage import Storage
 from netbrew.ops.kit import no_gradient
 from netbrew.proto import caffe2_pb2, make_argument, quantization_of
 
@@ -62,7 +62,7 @@ class Operation:
         self.smooth = [] if stops else [index for index in range(self.made) if index not in constants]
         self.recipes: dict[Hashable, Any] = {}  # its gradients, as the backward pass has worked them out
 
-    def _run_nested(self, inputs: Sequence[Stored], workspace: object) -> list[Stored]:
+    def _run_nested(self, inputs: Sequence[Storage], workspace: object) -> list[Storage]:
         """Control flow finds its blobs by name."""
         if not self.is_named:
             raise OperatorError("runs nets on named blobs", "Use Python's own if and while.")
@@ -70,7 +70,7 @@ class Operation:
         for name, value in zip(self.op_def.input, inputs, strict=True):
             scratch.create_blob(name).set(value.peek())
         scratch.run(self.op_def)
-        return [Stored.copy_of(scratch.fetch_blob(name)) for name in self.op_def.output]
+        return [Storage.copy_of(scratch.fetch_blob(name)) for name in self.op_def.output]
 
 
 def apply(operation: Operation, inputs: list[Term]) -> list[Term]:

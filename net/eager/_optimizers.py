@@ -18,7 +18,7 @@ from netbrew.net.eager._tensor import Tensor
 from netbrew.net.eager._terms import Term, literal, number
 from netbrew.ops import GradientError, NetError, find_operator
 from netbrew.ops._machine import new_lock
-from netbrew.ops._stored import Stored
+from netbrew.ops._cpu.storage import Storage
 from netbrew.ops.kit import Slices
 
 
@@ -127,10 +127,10 @@ class _Awaited(Term):
 
     def __init__(self, before: Term) -> None:
         self.origin, self.index = before.origin, 0
-        self.result = Stored(before.value.kind, before.value.memory, before.value.address)
+        self.result = Storage(before.value.kind, before.value.memory, before.value.address)
 
     @property
-    def value(self) -> Stored:  # type: ignore[override]
+    def value(self) -> Storage:  # type: ignore[override]
         with _stepping:
             return self.result
 

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from netbrew.net.eager._state import current
 from netbrew.ops._machine import as_tensor
-from netbrew.ops._stored import Stored
+from netbrew.ops._cpu.storage import Storage
 from netbrew.ops.kit import TENSORS, Array, DType, Shape, is_among
 from netbrew.proto import quantization_of, quantize
 from netbrew.proto._arrays import plain_array
@@ -32,7 +32,7 @@ class Term:
 
     __slots__ = ("index", "origin", "value")
 
-    def __init__(self, value: Stored, origin: Node | Leaf | None = None, index: int = 0) -> None:
+    def __init__(self, value: Storage, origin: Node | Leaf | None = None, index: int = 0) -> None:
         self.value = value
         self.origin = origin
         self.index = index
@@ -79,7 +79,7 @@ class Node:
     __slots__ = ("code", "inputs", "line", "number", "operation", "outputs")
 
     def __init__(
-        self, operation: Operation, inputs: list[Term], outputs: list[Stored], code: CodeType, line: int
+        self, operation: Operation, inputs: list[Term], outputs: list[Storage], code: CodeType, line: int
     ) -> None:
         self.operation = operation
         self.inputs: list[Term] | None = inputs
@@ -108,7 +108,7 @@ def term_of(item: Any, dtype: DTypeLike | None = None) -> Term:
     if isinstance(item, Term):
         return item
     require_no_gradient(item)
-    return (Literal if np.isscalar(item) else Term)(Stored.copy_of(as_array(item, dtype)))
+    return (Literal if np.isscalar(item) else Term)(Storage.copy_of(as_array(item, dtype)))
 
 
 def require_no_gradient(item: Any) -> None:
@@ -133,4 +133,4 @@ def _number(value: float, dtype: Any, sign: str) -> Term:
 
 
 def literal(data: Any, dtype: DTypeLike = np.int64) -> Term:
-    return Literal(Stored.copy_of(np.asarray(data, dtype)))
+    return Literal(Storage.copy_of(np.asarray(data, dtype)))

@@ -18,7 +18,7 @@ from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError
-from netbrew.ops._families.storage.database import Database
+from netbrew.ops._library.storage.database import Database
 from netbrew.proto import FormatError, declarations
 from netbrew.proto.atomic import atomic_read
 from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef

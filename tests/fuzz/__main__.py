@@ -23,7 +23,7 @@ from fuzz import cases, seeds
 from fuzz.checks import Finding, Skipped
 
 from netbrew.ops import NetError
-from netbrew.ops._table import LinkedTable
+from netbrew.ops._cpu.commands import LinkedTable
 from netbrew.ops.kit import Kernel
 
 CPU_SECONDS, WALL_SECONDS, MOST_GROWTH = 5, 120, 2**28

@@ -12,10 +12,10 @@ from fuzz import checks, files, guards, mutations, seeds, tools, training
 
 from netbrew import ops
 from netbrew.net._runtime import scope
-from netbrew.ops import _steps
-from netbrew.ops._families.storage import queues
-from netbrew.ops._fusion import attention, separable
-from netbrew.ops._native.pool import pool
+from netbrew.ops._ir import steps as _steps
+from netbrew.ops._library.storage import queues
+from netbrew.ops._library.fused import attention, separable
+from netbrew.ops._cpu.pool import pool
 
 _MOST_TURNS = 50
 

@@ -13,8 +13,8 @@ from google.protobuf.descriptor import FieldDescriptor
 from netbrew.net import core
 from netbrew.net.predictor._fills import fills
 from netbrew.net.workspace import Workspace
-from netbrew.ops._families.storage import objects
-from netbrew.ops._families.storage.database import Database, DBReader
+from netbrew.ops._library.storage import objects
+from netbrew.ops._library.storage.database import Database, DBReader
 from netbrew.proto import blobs, numpy_to_tensor, parse_net, quantize, quantized_type
 from netbrew.proto.caffe2_pb2 import BlobProto, NetDef, TensorProtos
 from netbrew.proto.minidb import write_minidb

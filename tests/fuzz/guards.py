@@ -10,9 +10,12 @@ import mmap
 import numpy as np
 
 from netbrew.net._runtime import plan
-from netbrew.ops import _evaluate, _routine, _steps, _stored
-from netbrew.ops._native import memory
-from netbrew.ops._table import LinkedTable
+from netbrew.ops._cpu import evaluate as _evaluate
+from netbrew.ops._cpu import routine as _routine
+from netbrew.ops._ir import steps as _steps
+from netbrew.ops._cpu import storage as _stored
+from netbrew.ops._cpu import memory
+from netbrew.ops._cpu.commands import LinkedTable
 
 LARGEST = 2**23  # bytes. The product is told that the machine has no more, so that every case stays quick.
 _GUARD, _NO_ACCESS = 2**20, 0

@@ -7,7 +7,7 @@ import numpy as np
 from fuzz.seeds import OPERATORS
 
 from netbrew import ops
-from netbrew.ops._nesting import named_nets
+from netbrew.ops._schema.nesting import named_nets
 from netbrew.ops.kit import ANY, NUMBERS, STRING
 from netbrew.proto import make_argument, quantized_type
 

@@ -10,7 +10,7 @@ from random_nets import interpret
 
 from netbrew import ops
 from netbrew.net import core, workspace
-from netbrew.ops._fusion import attention, separable
+from netbrew.ops._library.fused import attention, separable
 
 rng = np.random.default_rng(0)
 

@@ -13,7 +13,10 @@ from eager_values import close, draw
 from netbrew import ops as registry
 from netbrew.net import eager
 from netbrew.net.eager import Tensor, _operation, ops
-from netbrew.ops import GradientError, OperatorError, ShapeError, _routine
+from netbrew.ops import GradientError
+from netbrew.ops import OperatorError
+from netbrew.ops import ShapeError
+from netbrew.ops._cpu import routine as _routine
 from netbrew.ops.kit import Spec
 from netbrew.ops.kit import operator as define
 

@@ -8,8 +8,8 @@ import pytest
 
 from netbrew import ops
 from netbrew.net import _cli, core, pair, workspace
-from netbrew.ops._families.storage import lmdb_files
-from netbrew.ops._families.storage.database import Database, DBReader
+from netbrew.ops._library.storage import lmdb_files
+from netbrew.ops._library.storage.database import Database, DBReader
 from netbrew.proto import FormatError, caffe2_pb2, save_net
 
 INIT = caffe2_pb2.NetDef(name="init", op=[core.CreateOperator("GivenTensorFill", [], "w", shape=[2], values=[2, 3])])

@@ -10,7 +10,7 @@ from processes import finished, forked, kill
 
 from netbrew import ops
 from netbrew.net import core
-from netbrew.ops._families.storage.database import Database
+from netbrew.ops._library.storage.database import Database
 
 each_db_type = pytest.mark.parametrize("db_type", core.C.registered_dbs())
 OLD, NEW = [("old", b"0")], [("a", b"1"), ("b", b"2")]

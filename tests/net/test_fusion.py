@@ -9,7 +9,7 @@ from random_nets import interpret
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime import planner
-from netbrew.ops._size import Count, Size
+from netbrew.ops._schema.symbolic import Count, Size
 
 rng = np.random.default_rng(0)
 

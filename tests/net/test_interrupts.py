@@ -10,7 +10,7 @@ import pytest
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime.blob import Blob
-from netbrew.ops._native.pool import pool
+from netbrew.ops._cpu.pool import pool
 
 
 def test_the_next_run_has_the_right_shapes():

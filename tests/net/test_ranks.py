@@ -12,7 +12,7 @@ import numpy as np
 import parallel_job
 import pytest
 
-from netbrew.ops._native.pool import usable_cpus
+from netbrew.ops._cpu.pool import usable_cpus
 
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
 pytestmark = [

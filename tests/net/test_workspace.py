@@ -13,8 +13,8 @@ from random_nets import interpret, random_net
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime.placement import Span, place
-from netbrew.ops import _table
-from netbrew.ops._native import walker
+from netbrew.ops._cpu import commands as _table
+from netbrew.ops._cpu import walker
 
 
 def feed(**arrays):

@@ -11,8 +11,9 @@ from llvmlite import binding, ir
 
 from netbrew import ops
 from netbrew.ops._machine import Call
-from netbrew.ops._native.jit import TRIPLE
-from netbrew.ops.vector import _integer_product, _integer_tile
+from netbrew.ops._cpu.jit import TRIPLE
+from netbrew.ops._cpu import integer_contraction as _integer_product
+from netbrew.ops._cpu import integer_microkernel as _integer_tile
 from netbrew.proto import quantized_type
 
 sizes = st.one_of(st.integers(1, 70), st.sampled_from([1, 4, 16, 49, 64, 65, 129, 257]))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from netbrew import ops
 from netbrew.net import core, eager
 from netbrew.net.workspace import Workspace
-from netbrew.ops._families.conv.window import Window
+from netbrew.ops._library.conv.window import Window
 from netbrew.proto import make_argument
 from netbrew.transforms import graph_pass
 from netbrew.transforms.autodiff import add_gradients

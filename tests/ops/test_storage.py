@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from netbrew import ops
 from netbrew.net import core, workspace
-from netbrew.ops._families.storage import lmdb_files
+from netbrew.ops._library.storage import lmdb_files
 from netbrew.proto import caffe2_pb2, numpy_to_tensor
 from netbrew.proto.blobs import blob_to_records
 from netbrew.proto.minidb import read_minidb, write_minidb

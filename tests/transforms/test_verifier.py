@@ -7,7 +7,7 @@ from netbrew.net import brew, core, optimizer, workspace
 from netbrew.net.core import CreateOperator as op
 from netbrew.net.model_helper import ModelHelper
 from netbrew.ops import Spec
-from netbrew.ops._fusion import chain
+from netbrew.ops._library.fused import chain
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Pipeline, VerificationError, graph_pass, passes, rewrite
 

@@ -12,12 +12,12 @@ from netbrew.net.onnx._export.families.regions import split_rois
 from netbrew.net.onnx._export.families.sparse import counts_by_id
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Size, Value
-from netbrew.ops._families.detection._boxes import MAX_GROWTH
-from netbrew.ops._families.detection._suppression import Suppression
-from netbrew.ops._families.detection.detections import Selecting
-from netbrew.ops._families.detection.proposals import Proposing
-from netbrew.ops._families.detection.pyramid import LEVEL_SLACK, Collecting, Distributing
-from netbrew.ops._families.detection.transform import Rotation
+from netbrew.ops._library.detection._boxes import MAX_GROWTH
+from netbrew.ops._library.detection._suppression import Suppression
+from netbrew.ops._library.detection.detections import Selecting
+from netbrew.ops._library.detection.proposals import ProposalArgs
+from netbrew.ops._library.detection.pyramid import LEVEL_SLACK, Collecting, Distributing
+from netbrew.ops._library.detection.transform import Rotation
 
 _GONE = -np.inf  # the score of a box that is out of the running
 
@@ -105,7 +105,7 @@ def _softly_suppressed(g: Builder, low: Value, high: Value, scores: Value, how: 
 
 @rule("GenerateProposals GenerateProposalsCPP")
 def generate_proposals(
-    g: Builder, scores: Value, bbox_deltas: Value, im_info: Value, anchors: Value, proposing: Proposing
+    g: Builder, scores: Value, bbox_deltas: Value, im_info: Value, anchors: Value, proposing: ProposalArgs
 ) -> list[Value]:
     scores.require_rank(4)
     images, kinds, height, width = scores.sizes

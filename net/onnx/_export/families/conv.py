@@ -10,14 +10,14 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops import OperatorError, ShapeError
-from netbrew.ops._families.conv.convolution import Filtering, Spreading
-from netbrew.ops._families.conv.window import CAFFE, SAME, Window
+from netbrew.ops._library.conv.convolution import ConvArgs, ConvTransposeArgs
+from netbrew.ops._library.conv.window import CAFFE, SAME, Window
 
 TRAINING = "no_bias no_gradient_to_input"  # these say what the gradient operator gives
 
 
 @rule("Conv Conv1D Conv2D Conv3D", ignores=TRAINING)
-def conv(g: Builder, X: Value, W: Value, b: Value | None, how: Filtering) -> Value:
+def conv(g: Builder, X: Value, W: Value, b: Value | None, how: ConvArgs) -> Value:
     X, W = g.to_nchw(X, how.order), g.to_nchw(W, how.order)
     X, attributes = _placed(g, X, how.window, _taps(W))
     return g.from_nchw(g.Conv(X, W, b and g.flat(b), group=how.group, **attributes), how.order)
@@ -27,7 +27,7 @@ rule("ConvRelu", ignores=TRAINING)(lambda g, X, W, b, how: g.Relu(conv(g, X, W, 
 
 
 @rule("ConvTranspose", ignores=TRAINING)
-def conv_transpose(g: Builder, X: Value, W: Value, b: Value | None, how: Spreading) -> Value:
+def conv_transpose(g: Builder, X: Value, W: Value, b: Value | None, how: ConvTransposeArgs) -> Value:
     X, W = g.to_nchw(X, how.order), g.to_nchw(W, how.order)
     X.require_rank(3, 5)
     _, stride, dilation, before, after = how.window.settings(X.ndim - 2)

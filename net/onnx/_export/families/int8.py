@@ -13,13 +13,13 @@ from netbrew.net.onnx._export.families import activation, conv, dense, regions, 
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops import ShapeError, Spec
-from netbrew.ops._families.conv.convolution import Filtering, Spreading
-from netbrew.ops._families.conv.window import Window
-from netbrew.ops._families.detection.roi_align import Sampling
-from netbrew.ops._families.int8._levels import Levels, levels
-from netbrew.ops._families.int8.pointwise import PROBABILITY_SCALE
-from netbrew.ops._families.int8.shape import Enlarging, Int8Cut
-from netbrew.ops._families.shape.slice import Cut
+from netbrew.ops._library.conv.convolution import ConvArgs, ConvTransposeArgs
+from netbrew.ops._library.conv.window import Window
+from netbrew.ops._library.detection.roi_align import Sampling
+from netbrew.ops._library.int8._levels import Levels, levels
+from netbrew.ops._library.int8.pointwise import PROBABILITY_SCALE
+from netbrew.ops._library.int8.shape import Enlarging, Int8Cut
+from netbrew.ops._library.shape.slice import Cut
 from netbrew.ops.kit import DType
 from netbrew.proto import Quantization, quantization_of
 
@@ -62,7 +62,7 @@ def _bias(g: Builder, X: Value, W: Value, B: Value, scales: Value | None) -> Val
 
 
 def _conv(
-    g: Builder, X: Value, W: Value, B: Value | None, scales: Value | None, how: Filtering, out: Levels, relu: bool
+    g: Builder, X: Value, W: Value, B: Value | None, scales: Value | None, how: ConvArgs, out: Levels, relu: bool
 ) -> Value:
     Y = conv.conv(g, _real(g, X, how.order), _real(g, W, how.order, scales), B and _bias(g, X, W, B, scales), how)
     return _quantized(g, Y, out.dtype(), relu)
@@ -112,7 +112,7 @@ def fc(
 
 
 @rule("Int8ConvTranspose", ignores=conv.TRAINING)
-def conv_transpose(g: Builder, X: Value, W: Value, B: Value | None, how: Spreading, out: Levels) -> Value:
+def conv_transpose(g: Builder, X: Value, W: Value, B: Value | None, how: ConvTransposeArgs, out: Levels) -> Value:
     Y = conv.conv_transpose(g, _real(g, X, how.order), _real(g, W, how.order), B and _bias(g, X, W, B, None), how)
     return _quantized(g, Y, out.dtype())
 

@@ -14,10 +14,10 @@ from netbrew.net.onnx._export.builder import END, Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Size, Value
 from netbrew.ops import ShapeError, Spec
-from netbrew.ops._families.shape.concat import Seam
-from netbrew.ops._families.shape.pixels import Padding, Scales
-from netbrew.ops._families.shape.repeat import Tiling
-from netbrew.ops._families.shape.slice import Cut
+from netbrew.ops._library.shape.concat import ConcatArgs
+from netbrew.ops._library.shape.pixels import Padding, Scales
+from netbrew.ops._library.shape.repeat import Tiling
+from netbrew.ops._library.shape.slice import Cut
 
 _COPIES = """Alias AliasWithName Copy CopyCPUToGPU CopyFromCPUInput CopyGPUToCPU CopyOnDeviceLike EnsureCPUOutput
     EnsureDense StopGradient"""
@@ -86,7 +86,7 @@ def _spelt_out(g: Builder, X: Value, wanted: list[Size]) -> list[Size]:
 @rule(
     "Concat DepthConcat", ignores="order add_axis"
 )  # as in Caffe2, the first counts only without axis, the other with
-def concat(g: Builder, X: Value, more: list[Value], seam: Seam) -> list[Value]:
+def concat(g: Builder, X: Value, more: list[Value], seam: ConcatArgs) -> list[Value]:
     pieces = [g.unsqueeze(piece, [seam.position]) if seam.stacks else piece for piece in (X, *more)]
     order = "NHWC" if X.ndim == 4 and not seam.stacks and X.axis(seam.position) == 3 and X.transposes else "NCHW"
     axis = 1 if order == "NHWC" else seam.position  # transposes around it then cancel
@@ -95,7 +95,7 @@ def concat(g: Builder, X: Value, more: list[Value], seam: Seam) -> list[Value]:
 
 
 @rule("Split DepthSplit", ignores="order add_axis")
-def split(g: Builder, X: Value, sizes: Value | None, seam: Seam, split: Sequence[int], num_outputs: int) -> list[Value]:
+def split(g: Builder, X: Value, sizes: Value | None, seam: ConcatArgs, split: Sequence[int], num_outputs: int) -> list[Value]:
     axis = X.axis(seam.position)
     if seam.stacks:
         return [g.pick(X, axis, index) for index in range(num_outputs)]

@@ -1,0 +1,85 @@
+"""Raw access to the int64 words that hold step tables and the thread pool's state."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from netbrew.ops._cpu.jit import TRIPLE, intrinsic
+
+WORD = 8
+I64 = ir.IntType(64)
+
+
+def word_pointer(builder: Any, address: Any, index: Any) -> Any:
+    return builder.gep(builder.inttoptr(address, I64.as_pointer()), [index])
+
+
+@intrinsic
+def peek(typing: Any, address: Any, index: Any) -> Any:
+    """Read a word, and see all that its writer wrote before it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(word_pointer(builder, *args), "acquire", WORD)
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def store_release(typing: Any, address: Any, index: Any, value: Any) -> Any:
+    """Write a word, after all earlier writes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store_atomic(args[2], word_pointer(builder, *args[:2]), "release", WORD)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def compare_exchange(typing: Any, address: Any, index: Any, old: Any, new: Any) -> Any:
+    """Replace `old` by `new` in one step, and say whether `old` was still there."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = builder.cmpxchg(word_pointer(builder, *args[:2]), args[2], args[3], "acq_rel", "acquire")
+        return builder.extract_value(result, 1)
+
+    return types.boolean(*[types.int64] * 4), emit
+
+
+@intrinsic
+def call_entry(typing: Any, entry: Any, words: Any, start: Any, stop: Any, thread: Any, report: Any) -> Any:
+    """Call a kernel's entry point by its address."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(builder.inttoptr(args[0], ir.FunctionType(I64, [I64] * 5).as_pointer()), args[1:])
+
+    return types.int64(*[types.int64] * 6), emit
+
+
+@intrinsic
+def relax(typing: Any) -> Any:
+    """Tell the CPU that this is a spin loop."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        nothing = ir.FunctionType(ir.VoidType(), [])
+        if TRIPLE.startswith("x86"):
+            builder.call(cgutils.get_or_insert_function(builder.module, nothing, "llvm.x86.sse2.pause"), [])
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
+@intrinsic
+def give_way(typing: Any) -> Any:
+    """Let another thread have this core."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
+        return context.get_dummy_value()
+
+    return types.void(), emit

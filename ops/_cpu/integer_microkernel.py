@@ -1,0 +1,196 @@
+"""The register tile under quantized products, as LLVM instructions.
+
+It goes down the depth a word of four bytes at a time. A word of A meets a vector of B's words, and each lane adds the
+products of their items to its int32 sum. A word is four bytes (uint8 in A, int8 in B) or two int16. Both are exact.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from netbrew.ops._cpu.jit import FEATURES, TRIPLE, intrinsic
+from netbrew.ops._cpu.emit import (
+    I32,
+    LANES,
+    ROUNDER,
+    Prefetcher,
+    call,
+    freeze,
+    load_all,
+    multiply_add,
+    rolled_loop,
+    spread,
+)
+from netbrew.ops.vector.simd import REGISTERS
+
+HEIGHT, SHORT_HEIGHT = 6, 2  # the second is for the last rows, or a batch of one
+VECTORS = 4 if REGISTERS == 32 else 2
+PANEL = VECTORS * LANES
+_SUMS, _BYTE = ir.VectorType(I32, LANES), ir.IntType(8)
+
+HAS_VNNI = {16: "+avx512vnni", 8: "+avxvnni"}.get(LANES) in FEATURES
+_HAS_PMADDWD = TRIPLE.startswith("x86") and (LANES < 16 or "+avx512bw" in FEATURES)
+_PMADDWD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[LANES]
+
+
+class Sweep(NamedTuple):
+    """One panel of columns, down the whole depth, for a list of rows. Positions count items."""
+
+    a: int
+    b: int  # the panel has whole vectors for each word of the depth
+    c: int
+    column: int
+    width: int
+    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a tile
+    rows: int
+    words: int  # in a run
+    ahead: int  # where the next sweep's B starts
+    zero_point: int
+    least: int
+
+
+class _Arrays(NamedTuple):
+    A: Any
+    B: Any
+    C: Any
+    rows: Any
+    runs: Any  # the offset in A of each run of the depth
+    row_terms: Any  # a sum starts as its row's term plus its column's
+    column_terms: Any
+    factors: Any  # and ends as `nearest_level(sum * factor + offset)`
+    offsets: Any
+
+
+@intrinsic
+def sweep(typing: Any, arrays: Any, job: Any) -> Any:
+    """`arrays` is a tuple in the order of `_Arrays`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True)
+        fields = _Arrays(*(context.make_array(kind)(context, builder, value) for kind, value in pairs))
+        own: Any = Sweep(*cgutils.unpack_tuple(builder, args[1]))
+        filled = builder.udiv(builder.add(own.width, own.width.type(LANES - 1)), own.width.type(LANES))
+        for vectors in range(1, VECTORS + 1):
+            with builder.if_then(builder.icmp_signed("==", filled, filled.type(vectors))):
+                _emit_tiles(builder, fields, own, vectors)
+        return context.get_dummy_value()
+
+    return types.void(arrays, job), emit
+
+
+def _emit_tiles(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
+    """The last tile has at most one row to spare."""
+    number = job.rows.type
+    tall = b.udiv(b.add(job.rows, number(1)), number(HEIGHT))
+    short = b.udiv(b.sub(b.add(job.rows, number(1)), b.mul(tall, number(HEIGHT))), number(SHORT_HEIGHT))
+    start = b.bitcast(b.gep(arrays.B.data, [job.ahead]), I32.as_pointer())
+    ahead = Prefetcher(b, start, number(vectors * LANES), vectors * LANES * 4, b.add(tall, short))
+    for height, count, done in (HEIGHT, tall, number(0)), (SHORT_HEIGHT, short, tall):
+        with rolled_loop(b, count) as turn:
+            first = b.add(job.first_row, b.add(b.mul(done, number(HEIGHT)), b.mul(turn, number(height))))
+            tile = _Tile(b, arrays, job._replace(first_row=first), height, vectors)
+            tile.store(tile.accumulate(ahead.for_tile(b.add(done, turn))))
+
+
+class _Tile:
+    def __init__(self, builder: Any, arrays: _Arrays, job: Any, height: int, vectors: int) -> None:
+        self.builder, self.arrays, self.job = builder, arrays, job
+        self.rows, self.columns = range(height), range(0, vectors * LANES, LANES)
+        self.int = job.width.type
+
+    def accumulate(self, prefetch: Callable[[Any], None]) -> list[list[Any]]:
+        """The sums, row by row."""
+        b, arrays, job = self.builder, self.arrays, self.job
+        item, starts = arrays.A.data.type.pointee, self._starts(arrays.A, job.a, side=0)
+        row_terms = [spread(b, b.load(self._at(arrays.row_terms, job.first_row, i))) for i in self.rows]
+        column_terms = self._by_column(arrays.column_terms)
+        sums = [[cgutils.alloca_once_value(b, b.add(term, each)) for each in column_terms] for term in row_terms]
+
+        panel = cgutils.alloca_once_value(b, b.bitcast(self._at(arrays.B, job.b), I32.as_pointer()))
+        place = cgutils.alloca_once(b, self.int)
+        with rolled_loop(b, arrays.runs.nitems) as run:
+            b.store(b.load(self._at(arrays.runs, run)), place)
+            with rolled_loop(b, job.words) as turn:
+                prefetch(b.sub(job.words, turn))
+                weights = [load_all(b, b.gep(b.load(panel), [self.int(column)])) for column in self.columns]
+                index = freeze(b, b.load(place))  # or LLVM gives each row a counter of its own
+                for start, row in zip(starts, sums, strict=True):
+                    word = spread(b, b.load(b.bitcast(b.gep(start, [index]), I32.as_pointer()), align=1))
+                    for total, weight in zip(row, weights, strict=True):
+                        b.store(_add_products(b, item, b.load(total), word, weight), total)
+                b.store(b.add(b.load(place), self.int(32 // item.width)), place)
+                b.store(b.gep(b.load(panel), [self.int(self.columns.stop)]), panel)
+        return [list(map(b.load, row)) for row in sums]
+
+    def store(self, sums: list[list[Any]]) -> None:
+        b, job, width = self.builder, self.job, self.columns.stop
+        factors, offsets = self._by_column(self.arrays.factors), self._by_column(self.arrays.offsets)
+        reals = factors[0].type
+        limits = (b.sitofp(b.sub(level, job.zero_point), reals.element) for level in (job.least, self.int(255)))
+        low, high = (spread(b, limit) for limit in limits)
+
+        def nearest(total: Any, factor: Any, offset: Any) -> Any:
+            steps = multiply_add(b, b.sitofp(total, reals), factor, offset)
+            for name, limit in ("maxnum", low), ("minnum", high):
+                steps = call(b, f"llvm.{name}.v{LANES}f32", reals, steps, limit)
+                steps.fastmath.add("nnan")  # the factors are bounded, and so it is one instruction
+            return b.bitcast(b.fadd(steps, reals([ROUNDER] * LANES)), _SUMS)
+
+        # Whole rows are narrowed to bytes in fewer shuffles than their vectors would be.
+        line, zero_point = ir.VectorType(_BYTE, width), spread(b, b.trunc(job.zero_point, _BYTE), width)
+        rows = [b.add(b.trunc(_joined(b, list(map(nearest, row, factors, offsets))), line), zero_point) for row in sums]
+        targets = self._starts(self.arrays.C, b.add(job.c, job.column), side=1)
+        with b.if_else(b.icmp_signed("==", job.width, self.int(width)), likely=True) as (whole, ragged):
+            with whole:
+                for row, target in zip(rows, targets, strict=True):
+                    b.store(row, b.bitcast(target, line.as_pointer()), align=1)
+            with ragged:
+                for row, target in zip(rows, targets, strict=True):
+                    cgutils.raw_memcpy(b, target, cgutils.alloca_once_value(b, row), job.width, 1)
+
+    def _starts(self, array: Any, start: Any, side: int) -> list[Any]:
+        """Of the rows, in A or in C."""
+        first = self.job.first_row
+        offsets = [self.builder.load(self._at(self.arrays.rows, first, first, 2 * i + side)) for i in self.rows]
+        return [self._at(array, start, offset) for offset in offsets]
+
+    def _by_column(self, array: Any) -> list[Any]:
+        return [load_all(self.builder, self._at(array, self.job.column, column)) for column in self.columns]
+
+    def _at(self, array: Any, *offsets: Any) -> Any:
+        pointer = array.data
+        for offset in offsets:
+            pointer = self.builder.gep(pointer, [self.int(offset) if isinstance(offset, int) else offset])
+        return pointer
+
+
+def _joined(b: Any, vectors: list[Any]) -> Any:
+    """One vector with the lanes of them all."""
+    size = len(vectors) * LANES
+    numbers = ir.VectorType(I32, size)
+    result = numbers(None)
+    for first, vector in zip(range(0, size, LANES), vectors, strict=True):
+        repeated = b.shuffle_vector(vector, vector, numbers([lane % LANES for lane in range(size)]))
+        picks = [lane + size * (first <= lane < first + LANES) for lane in range(size)]
+        result = b.shuffle_vector(result, repeated, numbers(picks))
+    return result
+
+
+def _add_products(b: Any, item: Any, total: Any, x: Any, w: Any) -> Any:
+    """Lane by lane, `total` plus the dot product of the items in the words `x` and `w`."""
+    if item.width == 8 and HAS_VNNI:
+        return call(b, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", _SUMS, total, x, w)
+    if item.width == 16 and _HAS_PMADDWD:
+        halves = ir.VectorType(item, 2 * LANES)
+        return b.add(total, call(b, _PMADDWD, _SUMS, b.bitcast(x, halves), b.bitcast(w, halves)))
+    down = _SUMS([32 - item.width] * LANES)
+    for bit in range(0, 32, item.width):
+        up = _SUMS([bit] * LANES)
+        x_item = (b.lshr if item.width == 8 else b.ashr)(b.shl(x, up), down)
+        total = b.add(total, b.mul(x_item, b.ashr(b.shl(w, up), down)))
+    return total

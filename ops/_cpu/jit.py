@@ -1,0 +1,99 @@
+"""The only caller of Numba's compilers: one set of options, and a cache that can't go stale."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import llvmlite
+import numba
+import numpy as np
+from llvmlite import binding
+from numba import extending
+from numba.core import ccallback
+
+from netbrew.ops._cpu import cache
+from netbrew.ops._cpu.digest import digest
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# "contract" allows fused multiply-adds and keeps NaN and infinity. With no NRT, kernels can't allocate.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+
+FEATURES: frozenset[str] = frozenset(
+    (binding.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES)
+    .replace(" ", "")
+    .split(",")
+)
+TRIPLE: str = binding.get_process_triple()
+
+_implicit: list[object] = []
+_compiled: list[str] = []
+
+
+def inline(function: F) -> F:
+    """Let kernels call a plain function. It is compiled into each caller, for whatever types it gets there."""
+    # Inlining also keeps the symbols of two cached kernels' helpers from being taken for each other.
+    extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+    return function
+
+
+def generic(choose: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `inline`, for a function that gets its arguments' Numba types and returns the implementation for them."""
+    extending.overload(choose, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    return choose
+
+
+def intrinsic(define: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`, typed: `define` returns a signature and a function that emits LLVM instructions."""
+    return cast("Callable[..., Any]", extending.intrinsic(define))
+
+
+def implicit(function: F) -> F:
+    """Count a function towards every digest, because kernels reach it through an operator and not by name."""
+    _implicit.append(function)
+    return function
+
+
+def renamed(function: Callable[..., Any], name: str, **bound: object) -> FunctionType:
+    """A copy of the function with another name and some more globals. Unlike closure cells, those aren't pickled."""
+    source = cast("FunctionType", function)
+    space = {**source.__globals__, **bound} if bound else source.__globals__
+    copy = FunctionType(source.__code__, space, name, source.__defaults__, source.__closure__)
+    copy.__qualname__ = name
+    return copy
+
+
+def unique_name(name: str, *sources: object) -> str:
+    """A name that changes with all that shapes the machine code. Cache files and symbols go by it."""
+    readable = "".join(letter for letter in name if letter.isascii() and (letter.isalnum() or letter == "_"))
+    return f"{readable[:40]}_{digest(_setting(), *sources)}"
+
+
+def compile_native(function: FunctionType, words: int) -> Any:
+    """A C function from `words` int64 values to one, out of the cache if it is there. Name it with `unique_name`."""
+    native: Any = ccallback.CFunc(function, ((numba.int64,) * words, numba.int64), {}, _OPTIONS)
+    native._cache = cache.Entry(function.__name__)
+    native.compile()
+    if not native.cache_hits:
+        if not _compiled:
+            logging.getLogger("netbrew").warning("netbrew is compiling kernels for this CPU; later runs reuse them.")
+        _compiled.append(function.__name__)
+    return native
+
+
+def compiled_kernels() -> list[str]:
+    """The kernels that this process had to compile, because the cache lacked them."""
+    return list(_compiled)
+
+
+@functools.cache
+def _setting() -> str:
+    config = numba.config
+    versions = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
+    cpu = config.CPU_NAME or binding.get_host_cpu_name()
+    return digest(_OPTIONS, _implicit, FEATURES, TRIPLE, cpu, config.BOUNDSCHECK, int(config.OPT), versions)

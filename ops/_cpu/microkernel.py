@@ -1,0 +1,205 @@
+"""The register tile under every matrix product and convolution, as LLVM instructions.
+
+A tile keeps some rows by some vectors of C in registers while it runs down the depth. Its rows may lie anywhere, and
+the depth is a list of runs, so a convolution reads its windows straight from the image.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from netbrew.ops._cpu.jit import intrinsic
+from netbrew.ops._cpu.emit import (
+    LANES,
+    LINE_BYTES,
+    Prefetcher,
+    freeze,
+    load_all,
+    load_some,
+    multiply_add,
+    prefetch_line,
+    rolled_loop,
+    spread,
+    store_all,
+    store_some,
+)
+from netbrew.ops.vector.simd import REGISTERS
+
+# The rows of a tile, by its vectors: as many as the registers hold beside one row of B and one element of A.
+TILE_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
+PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the tile that loads least for its work
+SHORT_ROWS = 2  # of the tile that takes the last rows, or a batch of one
+
+
+class Sweep(NamedTuple):
+    """One panel of columns and one block of the depth, for a list of rows. Positions count elements."""
+
+    a: int
+    a_step: int  # along a run
+    b: int
+    b_step: int
+    c: int
+    width: int
+    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a tile
+    rows: int
+    first_run: int  # in the table of runs, which has each one's offset in A
+    runs: int
+    length: int
+    ahead: int  # where the next sweep's B starts; this one fetches it a little at a time
+
+
+def _sweeper(lanewise: bool) -> Callable[..., Any]:
+    """An intrinsic for one Sweep. If `lanewise`, each column has its own A, as in a depthwise convolution.
+
+    Its last argument is None, or says what to do with the sums before they are stored: the arrays of scales, biases
+    and addends, the two limits, the positions of the scales and the biases (or -1), and whether to add and to clamp.
+    """
+
+    def define(typing: Any, A: Any, B: Any, C: Any, rows: Any, runs: Any, sweep: Any, ending: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            def unwrap(kind: Any, value: Any) -> Any:
+                return context.make_array(kind)(context, builder, value).data if hasattr(kind, "ndim") else value
+
+            pointers = list(map(unwrap, signature.args[:5], args))
+            extras = [] if ending == types.none else list(map(unwrap, ending, cgutils.unpack_tuple(builder, args[6])))
+            _Emitter(builder, pointers, Sweep(*cgutils.unpack_tuple(builder, args[5])), extras, lanewise).dispatch()
+            return context.get_dummy_value()
+
+        return types.void(A, B, C, rows, runs, sweep, ending), emit
+
+    return intrinsic(define)
+
+
+sweep, sweep_lanewise = _sweeper(lanewise=False), _sweeper(lanewise=True)
+
+
+class _Emitter:
+    def __init__(self, builder: Any, pointers: list[Any], job: Any, ending: list[Any], lanewise: bool) -> None:
+        self.builder, self.job, self.ending, self.lanewise = builder, job, ending, lanewise
+        self.A, self.B, self.C, self.rows, self.runs = pointers
+        self.vector = ir.VectorType(self.C.type.pointee, LANES)
+        self.vector_bytes = LANES * (4 if self.vector.element == ir.FloatType() else 8)
+        self.int = job.width.type
+
+    def dispatch(self) -> None:
+        """Branch to the tiles for the panel's width. One that is narrower than a vector uses masks."""
+        b, width = self.builder, self.job.width
+        with b.if_then(b.icmp_signed("<", width, self.int(LANES))):
+            self._rows(1, masked=True)
+        for vectors in TILE_ROWS:
+            least = self.int(max(LANES, (vectors - 1) * LANES + 1))
+            with b.if_then(
+                b.and_(b.icmp_signed(">=", width, least), b.icmp_signed("<=", width, self.int(vectors * LANES)))
+            ):
+                self._rows(vectors, masked=False)
+
+    def _rows(self, vectors: int, masked: bool) -> None:
+        """Tiles of full height; then some that are a row lower, if the count then comes out even, or a short one."""
+        b, count, height = self.builder, self.job.rows, TILE_ROWS[vectors]
+        tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
+        spare = b.sub(b.mul(tiles, self.int(height)), count)  # rows, if all the tiles were of full height
+        counts = {height: tiles}
+        if vectors * LANES == PANEL:
+            counts[height - 1] = lower = b.select(b.icmp_signed("<=", spare, tiles), spare, self.int(0))
+            counts[height], spare = b.sub(counts[height], lower), b.sub(spare, lower)
+        if vectors > 1 and height > SHORT_ROWS:
+            counts[SHORT_ROWS] = short = b.zext(b.icmp_signed(">=", spare, self.int(height - SHORT_ROWS)), self.int)
+            counts[height] = b.sub(counts[height], short)
+
+        ahead = Prefetcher(b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * self.vector_bytes, tiles)
+        row = done = self.int(0)
+        for rows, number in counts.items():
+            with rolled_loop(b, number) as turn:
+                first = b.add(row, b.mul(turn, self.int(rows)))
+                self._tile(first, rows, vectors, masked, ahead.for_tile(b.add(done, turn)))
+            row, done = b.add(row, b.mul(number, self.int(rows))), b.add(done, number)
+
+    def _tile(self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None]) -> None:
+        """The last vector overlaps its neighbour: the same sums, twice."""
+        b, job = self.builder, self.job
+        table = self._at(self.rows, job.first_row, job.first_row, first, first)
+        columns = [self.int(j * LANES) for j in range(vectors - 1)]
+        columns.append(self.int(0) if masked else b.sub(job.width, self.int(LANES)))
+
+        def load(pointer: Any, *offsets: Any) -> Any:
+            pointer = self._at(pointer, *offsets)
+            return load_some(b, pointer, job.width) if masked else load_all(b, pointer)
+
+        def offsets(side: int) -> list[Any]:
+            return [b.load(self._at(table, self.int(2 * i + side))) for i in range(height)]
+
+        sums = {(i, j): cgutils.alloca_once(b, self.vector) for i in range(height) for j in range(vectors)}
+        self._accumulate(sums, [self._at(self.A, job.a, row) for row in offsets(0)], columns, load, prefetch)
+
+        # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
+        targets = offsets(1)
+        for target, column in itertools.product(
+            targets, range(0, vectors * LANES, LANES * LINE_BYTES // self.vector_bytes)
+        ):
+            prefetch_line(b, self._at(self.C, job.c, job.width, self.int(column), target), write=True)
+        if self.ending:
+            self._finish(sums, targets, columns, load)
+        for (i, j), total in sums.items():
+            if masked:
+                store_some(b, self._at(self.C, job.c, targets[i]), b.load(total), job.width)
+            else:
+                store_all(b, self._at(self.C, job.c, columns[j], targets[i]), b.load(total))
+
+    def _accumulate(
+        self, sums: dict[tuple[int, int], Any], rows: list[Any], columns: list[Any], load: Any, prefetch: Any
+    ) -> None:
+        b, job = self.builder, self.job
+        for total in sums.values():
+            b.store(self.vector(None), total)
+        panel = cgutils.alloca_once_value(b, self._at(self.B, job.b))
+        at = cgutils.alloca_once(b, self.int)
+        with rolled_loop(b, job.runs) as run:
+            b.store(b.load(self._at(self.runs, job.first_run, run)), at)
+            with rolled_loop(b, job.length) as turn:
+                prefetch(b.sub(job.length, turn))
+                weights = [load(b.load(panel), column) for column in columns]
+                index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
+                for i, row in enumerate(rows):
+                    shared = None if self.lanewise else spread(b, b.load(self._at(row, index)))
+                    for j, column in enumerate(columns):
+                        x = load(row, index, column) if self.lanewise else shared
+                        b.store(multiply_add(b, x, weights[j], b.load(sums[i, j])), sums[i, j])
+                b.store(b.add(b.load(at), job.a_step), at)
+                b.store(self._at(b.load(panel), job.b_step), panel)
+
+    def _finish(self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any) -> None:
+        b, zero = self.builder, self.int(0)
+        scale, bias, addend, low, high, scale_at, bias_at, add, clamp = self.ending
+        with b.if_else(b.icmp_signed(">=", scale_at, zero)) as (scaled, unscaled):
+            with scaled:
+                factors = [load(scale, scale_at, column) for column in columns]
+                offsets = [cgutils.alloca_once_value(b, self.vector(None)) for _ in columns]
+                with b.if_then(b.icmp_signed(">=", bias_at, zero)):
+                    for offset, column in zip(offsets, columns, strict=True):
+                        b.store(load(bias, bias_at, column), offset)
+                self._update(sums, lambda i, j, total: multiply_add(b, total, factors[j], b.load(offsets[j])))
+            with unscaled, b.if_then(b.icmp_signed(">=", bias_at, zero)):
+                values = [load(bias, bias_at, column) for column in columns]
+                self._update(sums, lambda i, j, total: b.fadd(total, values[j]))
+        with b.if_then(b.icmp_signed("!=", add, zero)):
+            self._update(sums, lambda i, j, total: b.fadd(total, load(addend, self.job.c, columns[j], targets[i])))
+        for test, limit, none in (">", low, -math.inf), ("<", high, math.inf):
+            with b.if_then(b.and_(clamp, b.fcmp_unordered("!=", limit, limit.type(none)))):
+                x = spread(b, limit)
+                self._update(sums, lambda i, j, total, t=test, x=x: b.select(b.fcmp_ordered(t, x, total), x, total))
+
+    def _update(self, sums: dict[tuple[int, int], Any], change: Callable[..., Any]) -> None:
+        for (i, j), total in sums.items():
+            self.builder.store(change(i, j, self.builder.load(total)), total)
+
+    def _at(self, pointer: Any, *offsets: Any) -> Any:
+        for offset in offsets:
+            pointer = self.builder.gep(pointer, [offset])
+        return pointer

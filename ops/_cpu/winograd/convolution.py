@@ -1,0 +1,255 @@
+"""3x3 convolutions of stride 1 in Winograd's basis, where they are 36 small matrix products.
+
+A thread takes a few patches at a time into that basis, multiplies and comes back, so that all of it stays in its cache.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from netbrew.ops._cpu.winograd import transforms as basis
+from netbrew.ops._cpu.winograd.direct import correlate_uneven, redo_outputs
+from netbrew.ops._cpu.winograd.patches import (
+    FLOOR,
+    Patch,
+    Taps,
+    Tiling,
+    back,
+    from_channel,
+    is_even,
+    patch_of,
+    row_table,
+    whole,
+)
+from netbrew.ops._cpu.winograd.transforms import SPARE
+from netbrew.ops.kit import Flat, Rank4, Rows, Steps, Tensor, inline, kernel
+from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
+from netbrew.ops._cpu.contraction import Epilogue, cut
+from netbrew.ops.vector.simd import LANES, Vec, load, splat, store, total
+
+_SKEW = 16  # elements between the 36 matrices, or they would all fall in one set of the cache
+_TRANSFORM_COST = 28 * LANES  # for one channel of one patch, in multiplications
+_MODEST = 64  # times the energy of an even patch
+_MOST_PATCHES = 2**14  # in one sum for the filter's gradient, or adding up its blocks would lose digits
+
+
+class Winograd(Tiling):
+    """The lowerings of a convolution that is cut into patches."""
+
+    @property
+    def patches(self) -> int:
+        return self.batch * -(-self.height // 4) * -(-self.width // 4)
+
+    def pays(self, least_patches: int) -> bool:
+        """The filter is four times as large in the basis, so with fewer patches than that its traffic sets the pace."""
+        direct = self.batch * self.height * self.width * 9 * self.channels * self.units
+        products = max(self.patches, least_patches) * 42 * self.channels * whole(self.units)
+        transforms = self.patches * _TRANSFORM_COST * (whole(self.channels) + whole(self.units))
+        return min(self.channels, self.units) >= LANES and direct > 2_000_000 and products + transforms < 0.85 * direct
+
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, taps: Taps, Y: Tensor, finish: Epilogue) -> None:
+        channels, units = whole(self.channels), whole(self.units)
+        with steps.hoist(W):
+            U = steps.scratch((36, self.channels, units), W.dtype)
+            spare = steps.scratch((steps.threads, SPARE), W.dtype)
+            sizes = Winograd(0, self.channels, self.units, 0, 0, 0, 0)  # so that images of all sizes share the result
+            steps.run(_transform_filter, W, taps, sizes, spare, U, units // LANES * self.channels, cost=2 * U.size)
+        # Threads share the patches while each gets enough to pay for reading the filter, and then the panels.
+        parts, panels = steps.parts(self._cost), -(-units // PANEL)
+        by_panels = min(
+            n for n in range(1, parts + 1) if parts % n == 0 and (n == parts or self.patches * n >= 24 * parts)
+        )
+        by_panels = min(by_panels, panels)
+        by_patches = parts // by_panels
+        by_patches *= max(1, min(steps.split(self._cost), self.patches // (24 * by_patches)))
+        jobs = [(*a, *b) for a, b in itertools.product(cut(self.patches, by_patches), cut(panels, by_panels))]
+        longest = max(job[1] - job[0] for job in jobs)
+        block = min(longest, 24 if longest > 60 or self.channels <= 32 else 30)
+        V, M = (steps.scratch((steps.threads, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, PANEL))
+        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(block, channels, PANEL)
+        uneven = steps.scratch((self.patches,), np.uint8)
+        arrays = X, U, Y, np.array(jobs), rows, (0,), V, M, spare, uneven
+        steps.run(_convolve, *arrays, self, block, *finish.arguments, cost=self._cost)
+        redo_outputs(steps, self, uneven, X, W, taps, Y, finish, self._cost)
+
+    def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor, taps: Taps) -> None:
+        channels, units = whole(self.channels), whole(self.units)
+        parts = min(steps.parts(self._cost), max(1, self.patches // 32))
+        jobs = cut(self.patches, parts * -(-self.patches // (parts * _MOST_PATCHES)))
+        block = 48 if channels + units <= 64 else 64
+        V, Z = (steps.scratch((len(jobs), 36 * (block * size + _SKEW)), X.dtype) for size in (channels, units))
+        sums = steps.scratch((len(jobs), 36 * (self.channels * units + _SKEW)), X.dtype)
+        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(self.channels, 1, units)
+        uneven = steps.scratch((self.patches,), np.uint8)
+        arrays = X, dY, np.array(jobs), rows, (0,), V, Z, sums, spare, uneven
+        steps.run(_correlate, *arrays, self, block, cost=self._cost)
+        direct = correlate_uneven(steps, self, uneven, X, dY, jobs, self._cost)
+        work = units // LANES * self.channels
+        steps.run(_gather_filter, sums, *direct, taps, self, spare, dW, work, cost=sums.size + dW.size)
+
+    @property
+    def _cost(self) -> int:
+        return self.patches * 36 * self.channels * self.units // 8
+
+
+@inline
+def _input_to_basis(X: Rank4, patch: Patch, spare: Flat, V: Flat, slot: int) -> Vec:
+    """Returns the patch's energy."""
+    channels, energy = whole(X.shape[3]), splat(FLOOR, X)
+    for next_c in range(0, channels, LANES):
+        c = back(next_c, X.shape[3])
+        energy = basis.input_to_basis(X, from_channel(patch, c), spare, V, slot * channels + c, len(V) // 36, energy)
+    return energy
+
+
+@inline
+def _output_to_basis(dY: Rank4, patch: Patch, spare: Flat, Z: Flat, slot: int) -> Vec:
+    """Returns the patch's energy."""
+    units, energy = whole(dY.shape[3]), splat(FLOOR, dY)
+    for c in range(0, units, LANES):
+        moved = from_channel(patch, back(c, dY.shape[3]))
+        energy = basis.output_to_basis(dY, moved, spare, Z, slot * units + c, len(Z) // 36, energy)
+    return energy
+
+
+@kernel(split="jobs")
+def _convolve(
+    X: Rank4,
+    U: Flat,
+    Y: Rank4,
+    jobs: Rows,
+    rows: Rows,
+    runs: Flat,
+    inputs: Rows,
+    products: Rows,
+    spares: Rows,
+    uneven: Flat,
+    shape: Tiling,
+    block: int,
+    scale: Flat,
+    bias: Flat,
+    addend: Flat,
+    low: float,
+    high: float,
+    start: int,
+    stop: int,
+    thread: int,
+) -> None:
+    V, M, spare, finish = inputs[thread], products[thread], spares[thread], (scale, bias, addend, low, high)
+    depth, units, v_step, m_step = shape.channels, whole(shape.units), len(V) // 36, len(M) // 36
+    for job in range(start, stop):
+        for first in range(jobs[job, 0], jobs[job, 1], block):
+            count = min(block, jobs[job, 1] - first)
+            for i in range(count):
+                patch = patch_of(X, shape, first + i, shape.top, shape.left)
+                uneven[first + i] = not is_even(X, patch, 6, _input_to_basis(X, patch, spare, V, i))
+            for column in range(jobs[job, 2] * PANEL, jobs[job, 3] * PANEL, PANEL):
+                width = min(PANEL, units - column)
+                for point in range(36):
+                    b = (36 * column + point * width) * depth
+                    ahead = b + width * depth
+                    piece = Sweep(point * v_step, 1, b, width, point * m_step, width, 0, count, 0, 1, depth, ahead)
+                    sweep(V, U, M, rows, runs, piece, None)
+                for i in range(count):
+                    patch = patch_of(Y, shape, first + i, 0, 0)
+                    for c in range(column, column + width, LANES):
+                        at, unit = i * PANEL + c - column, back(c, shape.units)
+                        basis.output_from_basis(M, at, m_step, spare, Y, from_channel(patch, unit), unit, finish)
+
+
+@kernel(split="jobs")
+def _correlate(
+    X: Rank4,
+    dY: Rank4,
+    jobs: Rows,
+    rows: Rows,
+    runs: Flat,
+    inputs: Rows,
+    outputs: Rows,
+    sums: Rows,
+    spares: Rows,
+    uneven: Flat,
+    shape: Tiling,
+    block: int,
+    start: int,
+    stop: int,
+    thread: int,
+) -> None:
+    """Each job sums the filter's gradient, in the basis, over its patches, but for the uneven ones.
+
+    A patch with little more energy than an even one before it needs no test, as every tap has terms of its size.
+    """
+    channels, units = whole(shape.channels), whole(shape.units)
+    for job in range(start, stop):
+        V, Z, S, spare = inputs[job], outputs[job], sums[job], spares[thread]
+        v_step, z_step, s_step = len(V) // 36, len(Z) // 36, len(S) // 36
+        number, end, adds = jobs[job, 0], jobs[job, 1], 0
+        most_of_x = most_of_dy = 0.0
+        while number < end:
+            count = 0
+            while count < block and number < end:
+                source, target = patch_of(X, shape, number, shape.top, shape.left), patch_of(dY, shape, number, 0, 0)
+                of_x, of_dy = _input_to_basis(X, source, spare, V, count), _output_to_basis(dY, target, spare, Z, count)
+                is_fit = total(of_x) < most_of_x and total(of_dy) < most_of_dy
+                # A single row or column may miss a tap altogether, however even it is.
+                if not is_fit and min(target.bottom, target.right) > 1:
+                    is_fit = is_even(X, source, 6, of_x) and is_even(dY, target, 4, of_dy)
+                    if is_fit:
+                        most_of_x = max(most_of_x, _MODEST * total(of_x))
+                        most_of_dy = max(most_of_dy, _MODEST * total(of_dy))
+                uneven[number] = not is_fit
+                number, count = number + 1, count + is_fit
+            for point in range(36):
+                for column in range(0, units, PANEL):
+                    b, c, width = point * z_step + column, point * s_step + column, min(PANEL, units - column)
+                    piece = Sweep(point * v_step, channels, b, units, c, width, 0, shape.channels, 0, 1, count, b)
+                    sweep(V, Z, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, adds, False))
+            adds = 1
+
+
+@kernel(split="work")
+def _transform_filter(
+    W: Flat, taps: Taps, shape: Tiling, spares: Rows, U: Flat, work: int, start: int, stop: int, thread: int
+) -> None:
+    """U has, for each panel of units, 36 matrices of the channels by the panel's width."""
+    spare, depth = spares[thread], shape.channels
+    for item in range(start, stop):
+        vector, channel = divmod(item, depth)
+        unit = vector * LANES
+        for lane in range(LANES):
+            at = taps.start + channel * taps.channel + (back(unit, shape.units) + lane) * taps.unit
+            for row in range(3):
+                for column in range(3):
+                    spare[(6 * row + column) * LANES + lane] = W[np.uint64(at + row * taps.row + column * taps.column)]
+        first = unit - unit % PANEL
+        width = min(PANEL, whole(shape.units) - first)
+        basis.filter_to_basis(spare, U, 36 * first * depth + channel * width + unit - first, depth * width)
+
+
+@kernel(split="work")
+def _gather_filter(
+    sums: Rows, direct: Rows, counts: Flat, taps: Taps, shape: Tiling, spares: Rows, dW: Flat, work: int,
+    start: int, stop: int, thread: int,
+) -> None:  # fmt: skip
+    """Add the jobs up: their sums in the basis, and those of their uneven patches."""
+    spare, size = spares[thread], sums.shape[1]
+    for item in range(start, stop):
+        for point in range(36):
+            at = point * (size // 36) + item * LANES
+            summed = load(sums, at, LANES)
+            for job in range(1, len(sums)):
+                summed += load(sums, job * size + at, LANES)
+            store(spare, point * LANES, summed, LANES)
+        basis.filter_from_basis(spare)
+        for job in range(len(direct)):
+            for tap in range(9 if counts[job] else 0):
+                at, read = (tap // 3 * 6 + tap % 3) * LANES, ((9 * job + tap) * work + item) * LANES
+                store(spare, at, load(spare, at, LANES) + load(direct, read, LANES), LANES)
+        channel, unit = divmod(item * LANES, whole(shape.units))
+        for lane in range(LANES):
+            at = taps.start + channel * taps.channel + (back(unit, shape.units) + lane) * taps.unit
+            for row in range(3):
+                for column in range(3):
+                    dW[np.uint64(at + row * taps.row + column * taps.column)] = spare[(6 * row + column) * LANES + lane]

@@ -1,0 +1,276 @@
+"""A convolution's three products: for its output, its input's gradient and its filter's. Images are channels-last."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from netbrew.ops._library.conv import depthwise
+from netbrew.ops._library.conv.taps import Axis, sum_taps
+from netbrew.ops._library.conv.window import Geometry
+from netbrew.ops._cpu.winograd.convolution import Winograd
+from netbrew.ops._cpu.winograd.patches import Taps
+from netbrew.ops.kit import Flat, Rank4, Shape, Steps, Tensor, inline, kernel
+from netbrew.ops._cpu import copying as moves
+from netbrew.ops._cpu.copying import Strided
+from netbrew.ops._cpu.contraction import Epilogue, Loop, Contraction
+from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
+
+_SPREAD_ELEMENTS = 1 << 19  # of windows that a thread works out at a time
+
+
+class FilterStrides(NamedTuple):
+    """Of a filter: between its output channels, its input channels, and its taps along each axis."""
+
+    units: int
+    channels: int
+    taps: Shape
+
+
+class Phase(NamedTuple):
+    """Along one axis, the inputs `first`, `first + stride`, ... are all reached by the same few taps."""
+
+    first: int
+    size: int
+    taps: range  # descending, so that they meet ascending outputs
+    output: int  # where the first of them meets the first input
+    gap: int  # between the outputs of two of them
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The filter is (units, channels of a group, taps...) in order NCHW, and has those channels last in NHWC."""
+
+    geometry: Geometry
+    units: int
+    groups: int
+    order: str
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.group_sizes == (1, 1)
+
+    @property
+    def group_sizes(self) -> tuple[int, int]:
+        """The input and output channels of one group."""
+        return self.geometry.channels // self.groups, self.units // self.groups
+
+    def filter_strides(self, W: Tensor) -> FilterStrides:
+        units, *rest = W.strides
+        channels, taps = (rest[0], rest[1:]) if self.order == "NCHW" else (rest[-1], rest[:-1])
+        return FilterStrides(units, channels, tuple(taps))
+
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Epilogue) -> None:
+        if self.is_depthwise and depthwise.suits(self.geometry):
+            depthwise.convolve(steps, self.geometry, X, self._by_tap(steps, W), Y, finish)
+        elif self.is_depthwise:
+            sum_taps(steps, X.stored, self._by_tap(steps, W), Y.stored, self._reads(), finish)
+        elif (winograd := self._winograd) and winograd.pays(least_patches=14):
+            w = self.filter_strides(W)
+            winograd.forward(steps, X, W, Taps(0, w.channels, w.units, *w.taps), Y, finish)
+        else:
+            self._slide(steps, X, W, Y, finish)
+
+    def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
+        if (winograd := self._winograd) and winograd.pays(least_patches=64):
+            w = self.filter_strides(dW)
+            winograd.to_filter(steps, X, dY, dW, Taps(0, w.channels, w.units, *w.taps))
+        else:
+            self._slide_to_filter(steps, X, dY, dW)
+
+    def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Epilogue) -> None:
+        """A convolution of dY with the flipped filter; or each output's window worked out, and those added up."""
+        g = self.geometry
+        if not dX.size:
+            return
+        flipped = self._winograd and Winograd(g.batch, self.units, g.channels, *g.input, *(2 - pad for pad in g.before))
+        if self.is_depthwise:
+            axes = self._spreads(dY.stored.strides[1:-1], [0] * len(g.input))
+            sum_taps(steps, dY.stored, self._by_tap(steps, W), dX.stored, axes, finish)
+        elif flipped and flipped.pays(least_patches=14):
+            units, channels, (row, column) = self.filter_strides(W)
+            flipped.forward(steps, dY, W, Taps(2 * (row + column), units, channels, -row, -column), dX, finish)
+        elif self._spreading_pays:
+            self._spread(steps, dY, W, dX, finish)
+        else:
+            self._slide_to_input(steps, dY, W, dX, finish)
+
+    def _slide(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Epilogue) -> None:
+        image, start, pixels, taps = self._windows(steps, X)
+        w, (channels, units) = self.filter_strides(W), self.group_sizes
+        rows = [Loop(loop.size, a=loop.a, c=loop.b) for loop in pixels]
+        depth = [
+            *(loop._replace(b=step) for loop, step in zip(taps, w.taps, strict=True)),
+            Loop(channels, 1, w.channels),
+        ]
+        nest = self._by_group(Loop(self.groups, channels, units * w.units, units), Loop(units, b=w.units, c=1))
+        Contraction(image, W, Y, rows, depth, *nest, Loop(1, a=start)).lower(steps, finish)
+
+    def _slide_to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
+        image, start, pixels, taps = self._windows(steps, X)
+        w, (channels, units) = self.filter_strides(dW), self.group_sizes
+        rows = [
+            *(loop._replace(c=step) for loop, step in zip(taps, w.taps, strict=True)),
+            Loop(channels, 1, 0, w.channels),
+        ]
+        nest = self._by_group(Loop(self.groups, channels, units, units * w.units), Loop(units, b=1, c=w.units))
+        Contraction(image, dY, dW, rows, pixels, *nest, Loop(1, a=start)).lower(steps)
+
+    def _slide_to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Epilogue) -> None:
+        """Under a stride, each phase of the input has a convolution of its own."""
+        g, w, (channels, units) = self.geometry, self.filter_strides(W), self.group_sizes
+        phases = list(map(axis_phases, g.input, g.kernel, g.stride, g.dilation, g.before))
+        lows = [min((p.output for p in axis if p.taps), default=0) for axis in phases]
+        highs = [
+            max((p.output + p.size + (len(p.taps) - 1) * p.gap for p in axis if p.taps), default=0) for axis in phases
+        ]
+        image, origin = _padded(steps, dY.stored, lows, highs)
+        (a_image, *a_steps, _), (c_image, *c_steps, _) = image.strides, dX.stored.strides
+        nest = self._by_group(Loop(self.groups, units, units * w.units, channels), Loop(channels, b=w.channels, c=1))
+        for phase in itertools.product(*phases):
+            rows, depth, start = [Loop(g.batch, a=a_image, c=c_image)], [], Loop(1, a=origin)
+            for p, stride, a, b, c in zip(phase, g.stride, a_steps, w.taps, c_steps, strict=True):
+                rows.append(Loop(p.size, a=a, c=c * stride))
+                depth.append(Loop(len(p.taps), a=a * p.gap, b=b * p.taps.step))
+                start = Loop(1, start.a + a * p.output, start.b + b * p.taps.start, start.c + c * p.first)
+            Contraction(image, W, dX, rows, [*depth, Loop(units, 1, w.units)], *nest, start).lower(steps, finish)
+
+    def _spread(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Epilogue) -> None:
+        g, w = self.geometry, self.filter_strides(W)
+        window, pixels = math.prod(g.kernel) * g.channels, math.prod(g.output)
+        with steps.hoist(W):
+            matrix = steps.scratch((self.units, *g.kernel, g.channels), W.dtype)
+            moves.copy_strided(
+                steps, matrix.shape, Strided(W, (w.units, *w.taps, w.channels)), Strided(matrix, matrix.strides)
+            )
+        at_once = min(g.batch, steps.threads * max(1, _SPREAD_ELEMENTS // (pixels * window)))
+        spread = steps.scratch((at_once, *g.output, *g.kernel, g.channels), W.dtype)
+        axes = self._spreads(spread.strides[1 : 1 + len(g.output)], spread.strides[1 + len(g.output) : -1])
+        for first in range(0, g.batch, at_once):
+            images = slice(first, first + at_once)
+            some = spread[: dX[images].shape[0]]
+            rows = Loop(some.shape[0] * pixels, a=self.units, c=window)
+            Contraction(dY[images], matrix, some, [rows], [Loop(self.units, 1, window)], Loop(window, b=1, c=1)).lower(
+                steps
+            )
+            sum_taps(
+                steps, some, None, dX[images], axes, replace(finish, addend=finish.addend and finish.addend[images])
+            )
+
+    @property
+    def _spreading_pays(self) -> bool:
+        """Sliding wastes work on the padding, and lanes when there are few channels. ConvTransposeArgs costs a pass."""
+        g, taps = self.geometry, math.prod(self.geometry.kernel)
+        lanes = -(-g.channels // LANES) * LANES
+        sliding = math.prod(g.input) / math.prod(g.stride) * taps * self.units * lanes
+        spreading = math.prod(g.output) * ((self.units + 12) * max(taps * g.channels, LANES) + taps * lanes * 4)
+        return self.groups == 1 and g.channels * self.units > 0 and spreading < sliding
+
+    @property
+    def _winograd(self) -> Winograd | None:
+        g = self.geometry
+        fits = (g.kernel, g.stride, g.dilation, self.groups) == ((3, 3), (1, 1), (1, 1), 1)
+        fits = fits and max(g.before + g.after) < 3  # its test for outliers needs a pixel in every window
+        return Winograd(g.batch, g.channels, self.units, *g.output, *g.before) if fits else None
+
+    def _by_tap(self, steps: Steps, W: Tensor) -> Tensor:
+        """A depthwise filter with its channels last."""
+        with steps.hoist(W):
+            weights = steps.scratch((math.prod(self.geometry.kernel), self.units), W.dtype)
+            moves.transpose(steps, W.reshape(*weights.shape[::-1]), weights, (1, 0))
+        return weights
+
+    def _reads(self) -> list[Axis]:
+        """The inputs that each output's taps read."""
+        g, axes = self.geometry, []
+        for i, (size, outputs, taps) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
+            output, tap = np.indices((outputs, taps))
+            at = output * g.stride[i] + tap * g.dilation[i] - g.before[i]
+            steps = [math.prod(sizes[i + 1 :]) * g.channels for sizes in (g.input, g.kernel)]
+            axes.append(((at >= 0) & (at < size), at * steps[0], tap * steps[1]))
+        return axes
+
+    def _spreads(self, output_steps: Sequence[int], tap_steps: Sequence[int]) -> list[Axis]:
+        """The outputs whose taps reach each input, in a tensor with these strides."""
+        g, axes = self.geometry, []
+        for i, (size, outputs, taps) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
+            at, tap = np.indices((size, taps))
+            output, missed = np.divmod(at + g.before[i] - tap * g.dilation[i], g.stride[i])
+            exists = (missed == 0) & (output >= 0) & (output < outputs)
+            weight_step = math.prod(g.kernel[i + 1 :]) * g.channels
+            axes.append((exists, output * output_steps[i] + tap * tap_steps[i], tap * weight_step))
+        return axes
+
+    def _by_group(self, groups: Loop, columns: Loop) -> tuple[Loop, list[Loop]]:
+        """The columns and the batch. Groups of one channel would fill one lane each, so they become the lanes."""
+        return (groups, []) if self.is_depthwise else (columns, [groups])
+
+    def _windows(self, steps: Steps, X: Tensor) -> tuple[Tensor, int, list[Loop], list[Loop]]:
+        """The padded image, its first window, and the loops over the outputs (with Y as B) and over the taps."""
+        g = self.geometry
+        lows = [-before for before in g.before]
+        axes = zip(lows, g.output, g.stride, g.kernel, g.dilation, strict=True)
+        highs = [low + (outputs - 1) * stride + (taps - 1) * gap + 1 for low, outputs, stride, taps, gap in axes]
+        image, origin = _padded(steps, X.stored, lows, highs)
+        per_image, *strides, _ = image.strides
+        sizes = g.batch, *g.output
+        a_steps = per_image, *map(math.prod, zip(strides, g.stride, strict=True))
+        pixels = [Loop(size, a_steps[i], math.prod(sizes[i + 1 :]) * self.units) for i, size in enumerate(sizes)]
+        taps = [Loop(size, a=stride * gap) for size, stride, gap in zip(g.kernel, strides, g.dilation, strict=True)]
+        return image, origin + sum(map(math.prod, zip(lows, strides, strict=True))), pixels, taps
+
+
+def axis_phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> list[Phase]:
+    """Tap `k` of output `o` reads the input `o * stride + k * dilation - before`."""
+    period = stride // math.gcd(stride, dilation)
+    last_taps = {(tap * dilation - before) % stride: tap for tap in range(max(0, kernel - period), kernel)}
+    phases = []
+    for first in range(min(stride, size)):
+        tap = last_taps.get(first, -1)
+        output = (first + before - tap * dilation) // stride
+        phases.append(
+            Phase(first, len(range(first, size, stride)), range(tap, -1, -period), output, period * dilation // stride)
+        )
+    return phases
+
+
+def _padded(steps: Steps, image: Tensor, lows: Sequence[int], highs: Sequence[int]) -> tuple[Tensor, int]:
+    """The image with zeros wherever the ranges from `lows` to `highs` leave it, and where its first pixel now lies."""
+    batch, *sizes, channels = image.shape
+    before = [max(0, -low) for low in lows]
+    wider = [pad + max(size, high) for pad, size, high in zip(before, sizes, highs, strict=True)]
+    if wider == sizes:
+        return image, 0
+    padded = steps.scratch((batch, *wider, channels), image.dtype)
+    unit = [1] * (3 - len(sizes))
+    front, top, left = [0] * len(unit) + before
+    source, target = image.reshape(batch, *unit, *sizes, channels), padded.reshape(batch, *unit, *wider, channels)
+    steps.run(_pad, source, target, front, top, left * channels, math.prod(target.shape[:3]))
+    return padded, sum(map(math.prod, zip(before, padded.strides[1:], strict=False)))
+
+
+@kernel(split="lines")
+def _pad(image: Rank4, padded: Rank4, front: int, top: int, left: int, lines: int, start: int, stop: int) -> None:
+    (_, depth, height, width), (_, planes, rows, columns) = image.shape, padded.shape
+    for line in range(start, stop):
+        n, z, y = line // (planes * rows), line // rows % planes - front, line % rows - top
+        at, end = line * columns, (line + 1) * columns
+        if 0 <= z < depth and 0 <= y < height:
+            _fill(padded, at, at + left, zeros(padded))
+            at += left
+            read = ((n * depth + z) * height + y) * width
+            for i in range(0, width, LANES):
+                store(padded, at + i, load(image, read + i, width - i), width - i)
+            at += width
+        _fill(padded, at, end, zeros(padded))
+
+
+@inline
+def _fill(target: Flat, start: int, stop: int, value: Vec) -> None:
+    for i in range(start, stop, LANES):
+        store(target, i, value, stop - i)
