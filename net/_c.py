@@ -14,7 +14,7 @@ import weakref
 from netbrew.net._endings import Watch, is_dropping_an_error, record_exits
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import OperatorError
-from netbrew.ops._library.storage import database
+from netbrew.ops._library import database
 from netbrew.proto.atomic import atomic_write
 
 __all__ = ["DB", "Cursor", "Mode", "Transaction", "Workspace", "create_db", "registered_dbs"]

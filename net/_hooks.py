@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from netbrew.net.core._net import Gradient
-from netbrew.ops._machine import user_frame
+from netbrew.ops._schema import user_frame
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._subject import Subject
 from netbrew.transforms._transform import as_transform, is_trusted

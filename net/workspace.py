@@ -282,7 +282,7 @@ def InferShapesAndTypes(
     if blob_dimensions is None:
         if blob_types is not None:
             raise ValueError("InferShapesAndTypes needs blob_dimensions to go with blob_types")
-        known = {name: blob.form.spec() for name, blob in Workspace.current.blobs.items() if blob.form}
+        known = {name: blob.type.spec() for name, blob in Workspace.current.blobs.items() if blob.type}
     else:
         known = {blob_name(name): shape for name, shape in blob_dimensions.items()}
         types = {blob_name(name): DTYPES[kind] for name, kind in (blob_types or {}).items()}

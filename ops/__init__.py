@@ -1,8 +1,8 @@
 """What each operator means. `evaluate` runs one alone, and `netbrew.ops.kit` defines new ones."""
 
 from netbrew.ops import _library as _families
-from netbrew.ops._schema.call import check, default_output_count
-from netbrew.ops._schema.errors import (
+from netbrew.ops._cpu import compiled_kernels, evaluate, get_num_threads, set_num_threads
+from netbrew.ops._schema import (
     ArgumentWarning,
     BlobError,
     DataError,
@@ -10,14 +10,16 @@ from netbrew.ops._schema.errors import (
     NetError,
     OperatorError,
     ShapeError,
+    Spec,
+    check,
+    default_output_count,
+    find_operator,
+    is_operator,
+    operator_names,
+    set_seed,
+    unknown_operator,
 )
-from netbrew.ops._cpu.evaluate import evaluate
-from netbrew.ops._cpu.jit import compiled_kernels
-from netbrew.ops._cpu.pool import get_num_threads, set_num_threads
-from netbrew.ops._schema.operator import find_operator, is_operator, operator_names, unknown_operator
-from netbrew.ops._schema.operator import load_families as _load_families
-from netbrew.ops._schema.seeds import set_seed
-from netbrew.ops._schema.spec import Spec
+from netbrew.ops._schema import load_families as _load_families
 
 __all__ = [
     "ArgumentWarning",

@@ -6,13 +6,27 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from netbrew.ops._schema.arguments import Parameter, describe
-from netbrew.ops._schema.call import Call, default_output_count
-from netbrew.ops._schema.gradient import Backward, Ref
-from netbrew.ops._schema.operator import Operator, find_operator, operator_names
-from netbrew.ops._schema.samples import Refused
-from netbrew.ops._schema.slots import Slots
-from netbrew.ops._schema.spec import ANY, FLOATS, INDICES, NUMBERS, PLAIN, TENSORS, Types, type_name
+from netbrew.ops._schema import (
+    ANY,
+    FLOATS,
+    INDICES,
+    NUMBERS,
+    PLAIN,
+    TENSORS,
+    Backward,
+    Call,
+    Operator,
+    Parameter,
+    Ref,
+    Refused,
+    Slots,
+    Types,
+    default_output_count,
+    describe,
+    find_operator,
+    operator_names,
+    type_name,
+)
 from netbrew.proto.caffe2_pb2 import OperatorDef
 
 __all__ = ["families", "page"]

@@ -3,8 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from netbrew import ops
 from netbrew.net import workspace
+from netbrew.ops._ir.steps import Steps
 from netbrew.ops._schema import call as _call
-from netbrew.ops._ir import steps as _steps
 
 # Seeded, and with no deadline: the first example may have to compile kernels.
 settings.register_profile(
@@ -27,5 +27,5 @@ def fresh_state():
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Three threads that share even the smallest step."""
-    monkeypatch.setattr(_steps, "PART_COST", 1)
+    monkeypatch.setattr(Steps, "part_cost", 1)
     ops.set_num_threads(3)

@@ -6,7 +6,7 @@ import pytest
 from netbrew import ops
 from netbrew.net.gradient_checker._directions import GradientCase, differentiable_outputs, widened
 from netbrew.net.gradient_checker._runs import is_float
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.ops.kit import Refused
 from netbrew.ops.reference import families
 from netbrew.proto import caffe2_pb2, quantization_of

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from netbrew import ops
-from netbrew.ops._schema.arguments import Parameter
-from netbrew.ops._schema.operator import Operator
+from netbrew.ops._schema import Operator, Parameter
 from netbrew.proto import argument_value, caffe2_pb2, make_argument
 
 # A window's settings have three spellings each: a list, one number for all axes, and a name for each axis.

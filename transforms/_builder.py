@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netbrew import ops
-from netbrew.ops._library.fill.given import GIVEN_FILLS
-from netbrew.ops._library.int8.conversion import fill_for
+from netbrew.ops._library import GIVEN_FILLS, fill_for
 from netbrew.proto import caffe2_pb2, data_type_of, quantization_of
 from netbrew.transforms._arguments import Arguments
 from netbrew.transforms._errors import TransformError

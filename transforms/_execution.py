@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from netbrew import ops
-from netbrew.ops._schema.nesting import named_nets
+from netbrew.ops._schema import named_nets
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._nested import nested_names, uses_workspace
 from netbrew.transforms._net_defs import every_operator

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from numpy.typing import NDArray
 
 from netbrew import ops
-from netbrew.ops._machine import Call
+from netbrew.ops._schema import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._roles import Role, Roles

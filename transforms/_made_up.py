@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netbrew import ops
-from netbrew.ops._machine import spec_of
+from netbrew.ops._schema import spec_of
 from netbrew.proto import quantization_of
 from netbrew.transforms._execution import is_run
 from netbrew.transforms._graph import Graph

@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from netbrew import ops
-from netbrew.ops._schema.nesting import Nesting
-from netbrew.ops._schema.slots import parameters
+from netbrew.ops._schema import Nesting, parameters
 from netbrew.proto import caffe2_pb2
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from netbrew.ops._library.control.tape import gradient_name
+from netbrew.ops._library import gradient_name
 from netbrew.ops.kit import Backward, Nesting
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.arguments import make_argument

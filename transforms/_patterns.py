@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from netbrew import ops
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._arguments import Arguments, same
 from netbrew.transforms._errors import TransformError

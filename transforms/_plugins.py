@@ -8,7 +8,7 @@ import runpy
 from importlib import metadata
 from pathlib import Path
 
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.transforms._errors import TransformError
 from netbrew.transforms._transform import Transform, as_transform
 

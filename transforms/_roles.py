@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias, cast, get_args
 
 from netbrew import ops
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.proto import declarations
 from netbrew.transforms._nested import nested_names
 from netbrew.transforms._net_defs import Model, NetLike, as_model, names_of, proto_of

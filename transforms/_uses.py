@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 
 from netbrew import ops
-from netbrew.ops._schema.nesting import named_nets
-from netbrew.ops._schema.operator import InputRole, Operator
+from netbrew.ops._schema import InputRole, Operator, named_nets
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._nested import nested_names, nesting_of
 from netbrew.transforms._net_defs import is_gradient

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netbrew import ops
-from netbrew.ops._machine import as_tensor, did_you_mean
+from netbrew.ops._schema import as_tensor, did_you_mean
 from netbrew.transforms._difference import difference, is_finite, tells, wrong_update
 from netbrew.transforms._errors import VerificationError
 from netbrew.transforms._execution import SeedMap, is_run, nested_paths

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias, cast
 
 from netbrew.ops import GradientError, NetError
-from netbrew.ops._schema.gradient import ZERO_FOR_INTEGERS
-from netbrew.ops._machine import Call, did_you_mean
+from netbrew.ops._schema import ZERO_FOR_INTEGERS, Call, did_you_mean
 from netbrew.ops.kit import Backward, Nesting, Slices
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import sites

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from netbrew.ops import NetError, Spec
-from netbrew.ops._machine import Call
+from netbrew.ops._schema import Call
 from netbrew.ops.kit import FLOATS, DType, Nesting, ValuesNeeded
 from netbrew.proto import caffe2_pb2
 from netbrew.proto._names import require_utf8

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from netbrew.ops import NetError
-from netbrew.ops._machine import new_lock, user_frame
+from netbrew.ops._schema import new_lock, user_frame
 from netbrew.proto import caffe2_pb2
 
 __all__ = ["assign", "assign_all", "current", "explain", "find", "inherit", "outline", "record", "site_of"]

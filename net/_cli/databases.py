@@ -12,7 +12,7 @@ from netbrew.net.predictor import predictor_py_utils as entries
 from netbrew.net.predictor._fills import fills
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError, Spec
-from netbrew.ops._library.storage.database import Database, DBReader
+from netbrew.ops._library import Database, DBReader
 from netbrew.proto import FormatError, declarations, tensor_to_numpy
 from netbrew.proto.atomic import atomic_read
 from netbrew.proto.blobs import records_to_blobs

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from netbrew.net._cli import databases, values
 from netbrew.net.pair._files import find, read_pair, write_pair
-from netbrew.ops._library.storage.database import Database
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._library import Database
+from netbrew.ops._schema import did_you_mean
 from netbrew.proto import save_net
 from netbrew.proto._diagnosis import is_minidb_at
 from netbrew.proto._names import require_utf8

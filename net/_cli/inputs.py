@@ -10,7 +10,7 @@ import numpy as np
 from netbrew.net._cli import values
 from netbrew.net._cli.files import Model, read_by
 from netbrew.ops import BlobError, Spec
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import Array, Shape
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Roles, show

@@ -16,7 +16,7 @@ from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError, Spec
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import STRING
 from netbrew.proto import atomic_write, dequantize, quantization_of
 from netbrew.transforms import Roles

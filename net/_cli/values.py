@@ -9,7 +9,7 @@ import numpy as np
 
 from netbrew.net._cli import terminal
 from netbrew.ops import BlobError, Spec
-from netbrew.ops._machine import as_tensor
+from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import ANY, STRING, TENSORS, Array, DType, Shape, is_among
 from netbrew.proto._diagnosis import stray_file_at
 

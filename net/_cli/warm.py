@@ -14,8 +14,8 @@ import numpy as np
 from netbrew import ops
 from netbrew.net import core
 from netbrew.net.workspace import Workspace
-from netbrew.ops._machine import Call
-from netbrew.ops._cpu import bands
+from netbrew.ops._cpu import compile_ahead
+from netbrew.ops._schema import Call
 from netbrew.ops.kit import Refused, Shape
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import add_gradients
@@ -24,7 +24,7 @@ from netbrew.transforms.autodiff import add_gradients
 def main(options: Namespace) -> None:
     chosen = [ops.find_operator(name).name for name in options.operators] or ops.operator_names()
     ops.set_num_threads(max(2, ops.get_num_threads()))  # the pool has kernels too
-    bands.entry()  # which only fused groups use
+    compile_ahead()
     for number, name in enumerate(chosen, 1):
         if sys.stderr.isatty():
             print(f"\r\x1b[K{number}/{len(chosen)} {name}", end="", file=sys.stderr, flush=True)

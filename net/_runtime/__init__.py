@@ -1,14 +1,17 @@
-"""The runtime: plan once for a net and its input shapes, then walk the plan natively.
+"""The runtime: plan once for a net, whatever its inputs' sizes, and execute the plan natively.
 
-blob, store        values by name, and the memory under them
+blob, store        values by name, the memory under them, and who is told when they change
 given              the forms in which callers give names, nets and pairs
 workspace          a store, and the nets created over it
 program            a net's private form: checked operators, and which of their outputs are needed
 fusion             which chains of operators run as one
-operation          one operator's lowerings, and what it derives from steady weights
-plan, placement    a run of operators as a table of steps, with every value given a place
-planner            the plans for the shapes seen lately
-runner             a program bound to a workspace: native stretches, with host steps between them
+operation          one operator's IR and code
+pieces             a segment's code for given types, with the values, views and copies between its pieces
+hoisting           what follows from weights alone
+plan, placement    the pieces as one command buffer, with every value given a place
+planner            a segment's plans, and which sizes in them are symbols
+segment            a plan, bound to blobs
+runner             a program bound to a workspace: native segments, with host steps between them
 scope              what a control-flow operator sees of a run
 steps              a PlanDef's loops and threads
 predictor          a pair of nets that many threads can call

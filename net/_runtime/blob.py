@@ -3,63 +3,44 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn, Protocol
+import weakref
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from netbrew.ops import BlobError, Spec
-from netbrew.ops._machine import Memory, as_tensor, declared_view, stored_shape
-from netbrew.ops._schema.symbolic import Count, Size, resolved
-from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, DType, Shape, is_among, require_fit
+from netbrew.ops import BlobError
+from netbrew.ops._cpu import Memory
+from netbrew.ops._ir import TensorType
+from netbrew.ops._schema import as_tensor, declared_view, new_lock, stored_shape
+from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, is_among, require_fit
 
 
-class Form(NamedTuple):
-    """All that a plan assumes of a value."""
-
-    shape: Shape
-    dtype: DType
-    channels_last: bool = False
-    steady: bool = False
-    contents: bytes | None = None  # of a small tensor that follows from shapes and constants alone
-    sometimes_steady: bool = False  # the net doesn't write it, though something else may
-
-    def spec(self) -> Spec:
-        value = None if self.contents is None else np.frombuffer(self.contents, self.dtype).reshape(self.shape)
-        return Spec(self.shape, self.dtype, value)
-
-    @property
-    def is_elastic(self) -> bool:
-        """Whether its shape has a Size. That belongs to one plan, and so has no place in a cache."""
-        return Size in map(type, self.shape)
-
-    def with_counts(self, counts: Mapping[Count, int]) -> Form:
-        return self._replace(shape=tuple(resolved(size, counts) for size in self.shape))
-
-
-class Pending(Protocol):
+class Thunk(Protocol):
     """Stands for a value that hasn't been computed yet."""
 
     lock: threading.RLock
 
-    def work_out(self, like: Array) -> Array: ...
+    def materialize(self, like: Array) -> Array: ...
 
 
-class _Generation:
-    """Replaced whenever a blob changes in a way that a plan may rely on: its form, its address, or a watched value.
+class Watcher:
+    """Collects the blobs that have changed in a way that a plan may rely on: their type, address or a watched value.
 
-    There is one for the process, so that a run with nothing to recheck costs a single comparison. It is replaced
-    before a change, which may be interrupted, and again after it, for a plan that another thread made meanwhile.
+    So a run with nothing to check again costs one test, and a change costs only those who use that blob. A blob is
+    added before a change, which may be interrupted, and again after it, for a plan that another thread made meanwhile.
     """
 
+    __slots__ = ("__weakref__", "changed")
+
     def __init__(self) -> None:
-        self.now = object()
+        self.changed: set[Blob] = set()
 
-    def advance(self) -> None:
-        self.now = object()
+    def take(self) -> list[Blob]:
+        """The changed blobs, which are then forgotten."""
+        return [self.changed.pop() for _ in range(len(self.changed))]
 
 
-generation = _Generation()
+_lock = new_lock()
 _NO_MEMORY = Memory(0)
 _UNSET = "has no value yet"
 _INTERRUPTED = "has no value, because a write to it was interrupted"
@@ -72,28 +53,30 @@ class Blob:
         "_absence",
         "_array",
         "_object",
-        "_pending",
+        "_thunk",
+        "_watchers",
         "demanded",
-        "form",
         "is_initial",
         "memory",
         "name",
+        "type",
         "version",
         "watched",
     )
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.form: Form | None = None
+        self.type: TensorType | None = None
         self.memory = _NO_MEMORY
         self.version = 0
         self.is_initial: bool | None = None  # it stems from an init net, and not from data; None if that isn't known
         self.watched = False  # something was derived from this version
         self.demanded = False  # a plan has relied on its memory, or a deferred value was read, so it defers no more
-        self._pending: Pending | None = None
+        self._thunk: Thunk | None = None
         self._array: Array | None = None  # the memory, in the declared shape
         self._object: Any = None
         self._absence = _UNSET
+        self._watchers: tuple[weakref.ref[Watcher], ...] = ()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f'the blob "{self.name}" belongs to its workspace. Fetch its value, or copy the workspace.')
@@ -103,7 +86,7 @@ class Blob:
         array, self.is_initial = self._array, False
         if (
             array is not None
-            and type(value) is np.ndarray
+            and value.__class__ is np.ndarray
             and value.shape == array.shape
             and value.dtype == array.dtype
         ):
@@ -118,13 +101,13 @@ class Blob:
 
     def fetch(self) -> Any:
         """A copy that no later run changes."""
-        value = self.peek() if self._array is None or self._pending else self._array
+        value = self.peek() if self._array is None or self._thunk else self._array
         return value.copy() if isinstance(value, np.ndarray) else value
 
     def peek(self) -> Any:
         """The contents, read-only and valid until the next write."""
         self.require()
-        if self._pending:
+        if self._thunk:
             self.demand()
         value = self._object if self._array is None else self._array
         if isinstance(value, np.ndarray):
@@ -132,36 +115,36 @@ class Blob:
             value.flags.writeable = False
         return value
 
-    def require(self) -> Form:
-        if self.form is None:
+    def require(self) -> TensorType:
+        if self.type is None:
             cause, _, hint = self._absence.partition("\n")
             raise BlobError(f'the blob "{self.name}" {cause}', hint)
-        return self.form
+        return self.type
 
     def set(self, value: Any) -> None:
         """Store a copy of a tensor, or any other object as it is."""
         self._outdate()
-        if self._pending:
+        if self._thunk:
             self.clear(_INTERRUPTED)
         if not isinstance(value, np.ndarray):
-            self._hold(Form((), OPAQUE), None, value)
+            self._hold(TensorType.of((), OPAQUE), None, value)
         elif value.dtype == STRING:
-            self._hold(Form(value.shape, STRING), None, value.copy())
-        elif (form := Form(value.shape, value.dtype)) == self.form and self._array is not None:
+            self._hold(TensorType.of(value.shape, STRING), None, value.copy())
+        elif (type := TensorType.of(value.shape, value.dtype)) is self.type and self._array is not None:
             self._array[...] = value
         else:
             memory = self._room_for(value.nbytes)
-            array = memory.array(form.shape, form.dtype)
+            array = memory.array(type.shape, type.dtype)
             if memory is self.memory:
                 self.clear(_INTERRUPTED)
             array[...] = value
-            self._hold(form, array, memory=memory)
+            self._hold(type, array, memory=memory)
         self.touch()
 
     def clear(self, absence: str = _UNSET) -> None:
         """`absence` ends the sentence 'the blob "x" ...' for whoever reads it. A second line is a hint."""
         self._absence = absence
-        if self.form is not None:
+        if self.type is not None:
             self._outdate()
             self._hold(None, None)
             self.touch()
@@ -170,58 +153,72 @@ class Blob:
         """Make room, and keep the contents. Plans that still hold the old memory keep it alive."""
         if (memory := self._room_for(nbytes)) is not self.memory:
             array = self._array
-            if array is not None and self.form is not None:
+            if array is not None and self.type is not None:
                 memory.bytes[: array.nbytes] = self.memory.bytes[: array.nbytes]
-                array = _view(memory, self.form)
-            self._hold(self.form, array, self._object, memory)
+                array = _view(memory, self.type)
+            self._hold(self.type, array, self._object, memory)
 
-    def declare(self, form: Form) -> None:
+    def declare(self, type: TensorType) -> None:
         """Say what the memory holds."""
-        if form != self.form or self._array is None:
-            self._hold(form, _view(self.memory, form))
+        if type is not self.type or self._array is None:
+            self._hold(type, _view(self.memory, type))
 
-    def touch(self, pending: Pending | None = None) -> None:
-        """Follows every write. With `pending`, the memory lacks the value, until somebody demands it."""
+    def touch(self, thunk: Thunk | None = None) -> None:
+        """Follows every write. With `thunk`, the memory lacks the value, until somebody demands it."""
         self.version += 1
-        self._pending = pending
+        self._thunk = thunk
         if self.watched:
             self._outdate()
 
     def demand(self) -> None:
         """From now on the memory must hold the value, as for a plan that has its address."""
         if not self.demanded:
-            generation.advance()
+            self.notify()
             self.demanded = True
-            generation.advance()
-        while (pending := self._pending) and (array := self._array) is not None:
-            with pending.lock:
+            self.notify()
+        while (thunk := self._thunk) and (array := self._array) is not None:
+            with thunk.lock:
                 version = self.version  # a run on another thread may get in between, and then it is done again
-                if self._pending is pending:
-                    value = pending.work_out(array)
+                if self._thunk is thunk:
+                    value = thunk.materialize(array)
                     if self.version == version:
                         array[...] = value
                     if self.version == version:
-                        self._pending = None
+                        self._thunk = None
+
+    def watch(self, watcher: Watcher) -> Blob:
+        """Tell the watcher of changes from now on, for as long as it lives."""
+        if (reference := weakref.ref(watcher)) not in self._watchers:
+            with _lock:
+                self._watchers = (*(each for each in self._watchers if each()), reference)
+        return self
+
+    def notify(self) -> None:
+        for reference in self._watchers:
+            if watcher := reference():
+                watcher.changed.add(self)
 
     def is_tensor(self) -> bool:
-        return self.form is not None and self.form.dtype != OPAQUE
+        return self.type is not None and self.type.dtype != OPAQUE
 
     def _outdate(self) -> None:
         """Have all that was derived from it redone. It goes before a write too, in case the write is interrupted."""
         self.version += 1
         if self.watched:
-            generation.advance()
+            self.notify()
             self.watched = False
-            generation.advance()
+            self.notify()
 
-    def _hold(self, form: Form | None, array: Array | None, held: Any = None, memory: Memory | None = None) -> None:
+    def _hold(
+        self, type: TensorType | None, array: Array | None, held: Any = None, memory: Memory | None = None
+    ) -> None:
         memory = memory or self.memory
-        changes = form != self.form or memory is not self.memory
+        changes = type is not self.type or memory is not self.memory
         if changes:
-            generation.advance()
-        self.form, self._array, self._object, self.memory = form, array, held, memory
+            self.notify()
+        self.type, self._array, self._object, self.memory = type, array, held, memory
         if changes:
-            generation.advance()
+            self.notify()
 
     def _room_for(self, nbytes: int) -> Memory:
         have = len(self.memory.bytes)
@@ -231,7 +228,7 @@ class Blob:
         try:
             array = as_tensor(value)
         except (TypeError, ValueError) as error:
-            raise BlobError(f'can\'t feed this {type(value).__name__} to "{self.name}": {error}') from None
+            raise BlobError(f'can\'t feed this {value.__class__.__name__} to "{self.name}": {error}') from None
         if not is_among(array.dtype, TENSORS):
             wider = {"u": "int64", "c": "float32"}.get(array.dtype.kind, "float64")
             cause = f"can't feed \"{self.name}\": tensors can't hold {array.dtype}"
@@ -240,7 +237,7 @@ class Blob:
         return array
 
 
-def _view(memory: Memory, form: Form) -> Array:
-    if form.channels_last:
-        return declared_view(memory.array(stored_shape(form.shape), form.dtype))
-    return memory.array(form.shape, form.dtype)
+def _view(memory: Memory, type: TensorType) -> Array:
+    if type.channels_last:
+        return declared_view(memory.array(stored_shape(type.shape), type.dtype))
+    return memory.array(type.shape, type.dtype)

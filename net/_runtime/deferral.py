@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from netbrew.net._runtime.blob import Blob, Form
-from netbrew.net._runtime.operation import Operation, lower_move
-from netbrew.ops._machine import Call, new_lock, run_call
+from netbrew.net._runtime.blob import Blob
+from netbrew.net._runtime.operation import Compiler, Operation
+from netbrew.ops._cpu import run_call
+from netbrew.ops._ir import TensorType
+from netbrew.ops._schema import Call, new_lock
 from netbrew.ops.kit import Array
 
 # Their last output, dX, is a product of its own. Of their first input, X, it needs only the shape.
@@ -21,30 +24,28 @@ _SEPARATE = {"FCGradient", "FCTransposedGradient", "ConvGradient", "ConvTranspos
 
 
 class Deferral:
-    """An operator's dX, for which a run may leave just the means."""
+    """An operator's dX, for which a run may leave just what it follows from."""
 
     def __init__(self, call: Call, operation: Operation) -> None:
         self.call, self._whole = call, operation
         self.name = call.outputs[-1]
         self.copies = [f"{self.name}\0{slot}" for slot in range(1, len(call.inputs))]  # the runner's own blobs
-        self.rest = Operation(call, operation.index, operation.seed, [*operation.wanted[:-1], False])
+        self.rest = replace(operation, wanted=[*operation.wanted[:-1], False])
 
-    def pays(self, forms: tuple[Form, ...], threads: int) -> bool:
+    def pays(self, types: Sequence[TensorType], compiler: Compiler) -> bool:
         """For a batch of a few rows, the product is no dearer than a copy of the weights."""
-        moves = [lower_move(form, form.channels_last, threads) for form in forms[1:]]
-        lowerings = self._whole.lower(forms, threads), self.rest.lower(forms, threads), *moves
-        whole, *instead = (sum(step.cost for step in each.steps.each_run.steps) for each in lowerings)
-        return whole > sum(instead)
+        copies = sum(compiler.copy(type, type.channels_last).cost for type in types[1:])
+        return compiler.operation(self._whole, types).cost > compiler.operation(self.rest, types).cost + copies
 
 
-class Means:
-    """What a run leaves in a deferred blob. Implements `blob.Pending`."""
+class DeferredGradient:
+    """What a run leaves in a deferred blob. Implements `blob.Thunk`."""
 
     def __init__(self, deferral: Deferral, copies: Sequence[Blob]) -> None:
         self.lock = new_lock()
         self._call, self._copies = deferral.call, copies
 
-    def work_out(self, like: Array) -> Array:
+    def materialize(self, like: Array) -> Array:
         results = run_call(self._call, [np.zeros_like(like), *(blob.peek() for blob in self._copies)])
         gradient: Array = results[len(self._call.outputs) - 1]
         return gradient

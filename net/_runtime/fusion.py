@@ -7,11 +7,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
-from netbrew.ops._schema.call import Call
-from netbrew.ops._library.fused.attention import Attention
-from netbrew.ops._library.fused.chain import Chain
-from netbrew.ops._library.fused.group import Group
-from netbrew.ops._library.fused.separable import Separable
+from netbrew.ops._library import Attention, Chain, Group, Separable
+from netbrew.ops._schema import Call
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph
 

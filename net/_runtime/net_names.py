@@ -1,6 +1,6 @@
 """The names of this process's nets. A workspace finds nets by name, so no two may share one."""
 
-from netbrew.ops._machine import new_lock
+from netbrew.ops._schema import new_lock
 
 
 class UniqueNames:

@@ -1,216 +1,277 @@
-"""A run of operators, for given input forms, as one table of steps. It has places for buffers but no addresses."""
+"""A segment's pieces as one command buffer, in which every value has a place but no address."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from netbrew.net._runtime.blob import Form
-from netbrew.net._runtime.deferral import Deferral
-from netbrew.net._runtime.operation import Lowered, Operation, Prepared, lower_move, needs_relayout
+from netbrew.net._runtime.hoisting import Hoisted, Kept, Source
+from netbrew.net._runtime.pieces import Piece, Pieces, Value
 from netbrew.net._runtime.placement import Span, place
-from netbrew.ops._machine import Buffer, Place, Table
-from netbrew.ops._schema.symbolic import Count
+from netbrew.net._runtime.program import Program
+from netbrew.ops._cpu import CommandBuffer, Executable, Place, StepFailed
+from netbrew.ops._ir import Buffer, TensorType
+from netbrew.ops._schema import NetError, ShapeEnv, SymInt, greatest, hint_of, is_same, layout_matters
 
-# The table's regions: these two, then the blobs of `Plan.sizes`, then what the pieces of `Plan.preparing` prepare.
-ARENA, TURN, FIRST_BLOB = range(3)
-
-
-@dataclass(eq=False, slots=True)
-class _Value:
-    """One version of a blob, in one layout."""
-
-    name: str | None
-    form: Form
-    span: Span
-    born: int
-    dies: int
-    twin: _Value | None = None  # the same in the other layout
-
-
-@dataclass(slots=True)
-class Piece:
-    """An operator's steps, or a move that the operator needs."""
-
-    operation: Operation
-    lowered: Lowered
-    inputs: list[_Value]
-    outputs: list[_Value]
-    is_move: bool = False
-    scratch: dict[Buffer, Span] = field(default_factory=dict)
+# The command buffer's regions: these two, then the blobs of `Plan.blobs`, then the values of `Plan.hoisted`.
+ARENA, RNG_COUNTER, FIRST_BLOB = range(3)
 
 
 class Plan:
-    """Call `add` for each operator, and then `finish`."""
+    """The last value under each name for which `is_stored` holds goes in that blob. The symbols are those of `env`."""
 
-    def __init__(self, threads: int, counts: dict[str, Count]) -> None:
-        self.threads = threads
-        self.counts = counts  # of the inputs whose length may differ between runs
-        self.prepared: list[Prepared] = []  # for the pieces of `preparing`, as of the last run
-        self.pieces: list[Piece] = []
-        self.deferrals: list[Deferral] = []
-        self.inputs: dict[str, _Value] = {}
-        self.results: dict[str, Form] = {}  # what the run leaves in blobs
-        self._latest: dict[str, _Value] = {}
-
-    def input_forms(self, operation: Operation, form_of: Callable[[str], Form]) -> tuple[Form, ...]:
-        return tuple(self._latest[n].form if n in self._latest else form_of(n) for n in operation.call.inputs)
-
-    def add(self, operation: Operation, form_of: Callable[[str], Form]) -> None:
-        """`form_of` describes a blob from before the plan. If this raises, the plan is as it was."""
-        names, forms = operation.call.inputs, self.input_forms(operation, form_of)
-        lowered = operation.lower(forms, self.threads)
-        inputs = []
-        for name, form, tensor in zip(names, forms, lowered.inputs, strict=True):
-            if name not in self._latest:
-                span = Span(tensor.buffer.nbytes, -1, -1, home=name)
-                self.inputs[name] = self._latest[name] = _Value(name, form, span, -1, -1)
-            value = self._latest[name]
-            if needs_relayout(form, tensor.channels_last):
-                value.twin = value.twin or self._move(operation, value, tensor.channels_last)
-                value = value.twin
-            inputs.append(value)
-        outputs = self._append(operation, lowered, inputs)
-        for name, value in zip(operation.call.outputs, outputs, strict=False):
-            value.name = name
-            self._latest[name] = value
-
-    def add_deferring(self, deferral: Deferral, form_of: Callable[[str], Form]) -> None:
-        """Add an operator but for its last output, which only gets its memory; and then the copies of its inputs."""
-        self.add(deferral.rest, form_of)
-        piece = self.pieces[-1]
-        self._latest[deferral.name].span.nbytes = piece.lowered.outputs[len(deferral.rest.wanted) - 1].buffer.nbytes
-        for name, value in zip(deferral.copies, piece.inputs[1:], strict=True):
-            self._latest[name] = self._move(deferral.rest, value, value.form.channels_last)
-            self._latest[name].name = name
-        self.deferrals.append(deferral)
-
-    def finish(self, is_stored: Callable[[str], bool]) -> None:
-        """Place every value. Those that are last written under a name for which `is_stored` holds go in that blob."""
-        self.counts = {name: count for name, count in self.counts.items() if name in self.inputs}
-        # An output that nobody reads may have been given no memory, though a later stretch writes its name again.
-        made = {n: v for n, v in self._latest.items() if v.born >= 0 and (v.span.nbytes or 0 in v.form.shape)}
-        stored = {name: value for name, value in made.items() if is_stored(name)}
-        for value in (*stored.values(), *(v for name, v in self._latest.items() if name in self.inputs and v.born < 0)):
-            value.dies = value.span.dies = len(self.pieces)
+    def __init__(self, pieces: Pieces, env: ShapeEnv, is_stored: Callable[[str], bool], program: Program) -> None:
+        self._explain = functools.partial(_explain, program, pieces.compiler.threads)
+        self.threads, self.env, self.deferrals = pieces.compiler.threads, env, pieces.deferrals
+        self.is_empty = not pieces.list
+        self.inputs = {name: value.type for name, value in pieces.inputs.items()}
+        self.kept: list[Kept] = []  # for `hoisted`, as of the last run
+        stored = _stored_values(pieces, is_stored)
+        everything = _live(pieces.list, stored.values())
+        self.pieces = [piece for piece in everything if not piece.is_hoisted]
+        self._set_lifetimes([*stored.values(), *(v for name, v in pieces.inputs.items() if pieces.latest[name] is v)])
+        sharing = defaultdict(list)
+        for value in (value for piece in pieces.list for value in piece.outputs):
+            sharing[value.span].append(value)
         for time, piece in enumerate(self.pieces):
-            _work_in_place(piece, time)
-        for name, value in stored.items():
-            self._store(name, value)
+            _work_in_place(piece, time, sharing)
+        self.results = {name: self._store(pieces, name, value) for name, value in stored.items()}
+        self._prepacked = _hoist(everything, self._explain)
 
-        spans = {span: None for piece in self.pieces for span in _spans(piece)}
-        self.arena_bytes = place(span for span in spans if span.home is None)
-        self.sizes = dict.fromkeys([*self.inputs, *stored], 0)
-        for span in spans:
-            if span.home is not None:
-                self.sizes[span.home] = max(self.sizes[span.home], span.nbytes)
-        self.preparing = [piece for piece in self.pieces if piece.lowered.steps.preparation.scratch]
-        self.table = Table(list(zip((p.lowered.steps.each_run for p in self.pieces), self._places(), strict=True)))
+        spans = dict.fromkeys(span for piece in self.pieces for span in _spans(piece))
+        arena_bytes = place(span for span in spans if span.home is None)
+        self.blobs = list(dict.fromkeys([*self.inputs, *stored]))
+        room = dict.fromkeys(stored, 0)
+        for span in (span for span in spans if isinstance(span.home, str) and span.home in room):
+            room[str(span.home)] = greatest(room[str(span.home)], span.nbytes)
+        read = {span.home for span in spans}.union(self._prepacked.get(piece) for piece in self.pieces)
+        read.update(value.span.home for piece in everything if piece.compiled.may_fail for value in piece.outputs)
+        made = (
+            home for piece in everything for home in (self._prepacked.get(piece), *(v.span.home for v in piece.outputs))
+        )
+        self.hoisted = list(dict.fromkeys(home for home in made if isinstance(home, Hoisted) and home in read))
 
-    def counts_for(self, forms: dict[str, Form]) -> dict[Count, int] | None:
-        """The counts' values for these inputs, or None if the plan doesn't allow them."""
-        values: dict[Count, int] = {}
-        for name, count in self.counts.items():
-            length = forms[name].shape[0]
-            if not count.low <= length <= count.high or values.setdefault(count, length) != length:
-                return None
-        return values
+        self._varying = [type for type in dict.fromkeys(self.results.values()) if not type.is_static]
+        sizes = arena_bytes, *room.values(), *(size for type in self._varying for size in type.shape)
+        regions = FIRST_BLOB + len(self.blobs) + len(self.hoisted)
+        code = list(zip((piece.compiled.code for piece in self.pieces), self._places(), strict=True))
+        self.executable = Executable(CommandBuffer(code, regions, self.threads, env, sizes))
+        self._expected = {name: _plain(type) for name, type in self.inputs.items() if type.is_static}
+        self.dynamic = [name for name in self.inputs if name not in self._expected]
+        self._symbols = {symbol.key: at for at, symbol in enumerate(env.symbols)}
+        self._values: list[int] = []
+        self._sizes: list[int] = []
 
-    def left_behind(self, failed: int, has_begun: bool) -> dict[str, Form | None]:
+    def takes(self, name: str, type: TensorType | None) -> bool:
+        """Whether a blob of this type suits it, unless the blob is among the `dynamic` ones, which `bind` checks."""
+        return self._expected.get(name, type) is type
+
+    def bind(self, types: Sequence[TensorType | None]) -> bool:
+        """Work the sizes out for `dynamic` inputs of these types. False if the plan doesn't hold for them."""
+        values = [-1] * len(self._symbols)
+        for name, found in zip(self.dynamic, types, strict=True):
+            planned = self.inputs[name]
+            if found is None or found.dtype != planned.dtype or len(found.shape) != len(planned.shape):
+                return False
+            if found.channels_last != planned.channels_last and layout_matters(found.shape):
+                return False
+            for size, actual in zip(planned.shape, found.shape, strict=True):
+                if not isinstance(size, SymInt):
+                    fits = size == actual
+                else:
+                    fits = values[at := self._symbols[size.key]] in (-1, actual) and actual >= (size.low or 0)
+                    values[at] = actual
+                if not fits:
+                    return False
+        if (sizes := self.executable.bind_sizes([max(value, 0) for value in values])) is None:
+            return False
+        self._values, self._sizes = values, sizes
+        return True
+
+    @property
+    def arena_bytes(self) -> int:
+        """As bound, like the next two."""
+        return self._sizes[0]
+
+    def room(self) -> Iterator[tuple[str, int]]:
+        """The bytes that each blob of `results` needs."""
+        return zip(self.results, self._sizes[1:], strict=False)
+
+    def result_types(self) -> dict[str, TensorType]:
+        """What a run leaves in the blobs."""
+        sizes = iter(self._sizes[1 + len(self.results) :])
+        actual = {
+            type: TensorType.of(tuple(itertools.islice(sizes, len(type.shape))), type.dtype, type.channels_last)
+            for type in self._varying
+        }
+        return {name: actual.get(type, type) for name, type in self.results.items()}
+
+    def error(self, failure: StepFailed) -> NetError:
+        self.env.set_hints(self._values)
+        return self._explain(self.pieces[failure.piece], False, failure)
+
+    def left_behind(self, failed: int, has_begun: bool) -> dict[str, TensorType | None]:
         """What the written blobs hold if the run stops at piece `failed`: None where that is nothing of use."""
-        forms: dict[str, Form | None] = {}
+        self.env.set_hints(self._values)
+        types: dict[str, TensorType | None] = {}
         for time, piece in enumerate(self.pieces[: failed + has_begun]):
-            for value in piece.outputs:
-                if (home := value.span.home) is None:
+            for value in (value for value in piece.outputs if value.has_memory):
+                if not isinstance(home := value.span.home, str):
                     continue
                 if time < failed:
-                    forms[home] = _as_stored(value.form) if value.name == home else None
+                    shape, type = tuple(map(hint_of, value.type.shape)), value.type
+                    types[home] = TensorType.of(shape, type.dtype, type.channels_last) if value.name == home else None
                 elif value.span.born == time:  # an update in place checks its data before it writes
-                    forms[home] = None
+                    types[home] = None
         for deferral in self.deferrals:
-            if deferral.name in forms and not all(map(forms.get, deferral.copies)):
-                forms[deferral.name] = None
-        return forms
+            if deferral.name in types and not all(map(types.get, deferral.copies)):
+                types[deferral.name] = None
+        return types
 
-    def _append(self, operation: Operation, lowered: Lowered, inputs: list[_Value], move: bool = False) -> list[_Value]:
-        time = len(self.pieces)
-        for value in inputs:
-            value.dies = value.span.dies = time
-        code = lowered.steps.each_run
-        linked = {buffer for _, buffer in code.links}
-        outputs = [
-            _Value(
-                None,
-                form,
-                Span(tensor.buffer.nbytes if tensor.wanted or tensor.buffer in linked else 0, time, time),
-                time,
-                time,
-            )
-            for tensor, form in zip(lowered.outputs, lowered.forms, strict=True)
-        ]
-        scratch = {buffer: Span(buffer.nbytes, time, time) for buffer in code.scratch}
-        self.pieces.append(Piece(operation, lowered, inputs, outputs, move, scratch))
-        return outputs
+    def _set_lifetimes(self, lasting: Sequence[Value]) -> None:
+        for time, piece in enumerate(self.pieces):
+            piece.scratch = {buffer: Span(nbytes, time, time) for buffer, nbytes in piece.compiled.code.scratch.items()}
+            for value in (value for value in piece.outputs if value.has_memory):
+                value.span.born = value.span.dies = time
+            for at in piece.compiled.reads:
+                piece.inputs[at].span.dies = time
+        for value in lasting:
+            value.span.dies = len(self.pieces)
 
-    def _move(self, operation: Operation, value: _Value, channels_last: bool) -> _Value:
-        return self._append(operation, lower_move(value.form, channels_last, self.threads), [value], move=True)[0]
-
-    def _store(self, name: str, value: _Value) -> None:
-        old = self.inputs.get(name)
-        if old and old.span is not value.span and old.span.dies >= value.span.born:
+    def _store(self, pieces: Pieces, name: str, value: Value) -> TensorType:
+        old = pieces.inputs.get(name)
+        if old and value.piece and old.span is not value.span and old.span.dies >= value.span.born:
             # The blob's old value is read while the new one is written, so the new one moves in at the end.
-            value = self._move(self.pieces[value.born].operation, value, value.form.channels_last)
-            value.name = name
+            value.span.dies = len(self.pieces)
+            value = pieces.copy(value.piece.operation, value, name)
+            value.span.born = value.span.dies = len(self.pieces)
+            self.pieces.append(pieces.list[-1])
         value.span.home = name
-        self.results[name] = _as_stored(value.form)
+        return _plain(value.type)
 
     def _places(self) -> Iterator[dict[Buffer, Place]]:
-        regions = {name: region for region, name in enumerate(self.sizes, FIRST_BLOB)}
-        prepared_regions = itertools.count(FIRST_BLOB + len(regions))
+        regions: dict[str | Hoisted | None, int] = {None: ARENA}
+        regions.update(zip(self.blobs, itertools.count(FIRST_BLOB)))
+        regions.update(zip(self.hoisted, itertools.count(FIRST_BLOB + len(self.blobs))))
         for piece in self.pieces:
-            lowered = piece.lowered
-            buffers = [*(tensor.buffer for tensor in (*lowered.inputs, *lowered.outputs)), *piece.scratch]
+            lowered, reads = piece.compiled.lowered, piece.compiled.reads
+            tensors = [
+                *(lowered.inputs[at] for at in reads),
+                *itertools.compress(lowered.outputs, piece.compiled.has_memory),
+            ]
+            values = [
+                *(piece.inputs[at] for at in reads),
+                *itertools.compress(piece.outputs, piece.compiled.has_memory),
+            ]
             places = {
-                buffer: (ARENA, span.offset) if span.home is None else (regions[span.home], 0)
-                for buffer, span in zip(buffers, _spans(piece), strict=True)
+                tensor.buffer: (regions[value.span.home], value.span.offset + value.offset)
+                for tensor, value in zip(tensors, values, strict=True)
             }
-            if lowered.steps.preparation.scratch:
-                region = next(prepared_regions)
-                places |= {buffer: (region, offset) for buffer, offset in lowered.prepared_offsets[0].items()}
-            if lowered.steps.turn_buffer:
-                places[lowered.steps.turn_buffer] = TURN, 0
+            places |= {buffer: (ARENA, span.offset) for buffer, span in piece.scratch.items()}
+            if prepacked := self._prepacked.get(piece):
+                places |= {buffer: (regions[prepacked], offset) for buffer, offset in prepacked.offsets.items()}
+            if lowered.counter:
+                places[lowered.counter] = RNG_COUNTER, 0
             yield places
 
 
-def _work_in_place(piece: Piece, time: int) -> None:
-    """Give outputs the memory of inputs that die here, where the kernels allow that."""
-    if piece.is_move:
+def _stored_values(pieces: Pieces, is_stored: Callable[[str], bool]) -> dict[str, Value]:
+    """An output that nobody reads may have been given no memory, though a later segment writes its name again."""
+    stored = {}
+    for name, value in pieces.latest.items():
+        if (piece := value.piece) is None or not is_stored(name):
+            continue
+        is_alias = piece.outputs.index(value) in piece.compiled.lowered.aliases
+        if is_alias or (piece.is_hoisted and value.has_memory):
+            stored[name] = value.stored or pieces.copy(piece.operation, value, name)
+        elif value.has_memory:
+            stored[name] = value
+    return stored
+
+
+def _live(pieces: list[Piece], stored: Iterable[Value]) -> list[Piece]:
+    """Without those whose results nothing reads, such as shape arithmetic, unless they check data or have effects."""
+    needed, live = {value.span for value in stored}, []
+    for piece in reversed(pieces):
+        compiled = piece.compiled
+        matters = compiled.may_fail or not (piece.is_copy or piece.operation.call.operator.pure)
+        if matters or any(value.span in needed for value in piece.outputs if value.has_memory):
+            live.append(piece)
+            needed.update(piece.inputs[at].span for at in (*compiled.reads, *compiled.hoisted_reads))
+    return live[::-1]
+
+
+def _work_in_place(piece: Piece, time: int, sharing: Mapping[Span, list[Value]]) -> None:
+    """Give outputs the memory of inputs that die here, where the kernels allow that. `sharing` has each span's values."""
+    if piece.is_copy:
         return
-    taken: set[_Value] = set()
+    read, taken = piece.compiled.reads, set[Span]()
     for index, output in enumerate(piece.outputs):
-        allowed = piece.operation.call.may_overwrite(index)
-        barred = taken.union(value for slot, value in enumerate(piece.inputs) if slot not in allowed) if allowed else ()
+        allowed = piece.operation.call.may_overwrite(index) if output.has_memory else []
+        whole = [at for at in allowed if at in read and _fills(piece.inputs[at], output)]
+        barred = taken.union(piece.inputs[at].span for at in read if at not in whole) if whole else ()
         free = [
             value
-            for value in (piece.inputs[slot] for slot in allowed)
-            if value.dies == time
-            and value not in barred
-            and (value.span.nbytes, value.form.dtype.itemsize) == (output.span.nbytes, output.form.dtype.itemsize)
-            and math.prod(value.form.shape) == math.prod(output.form.shape)
+            for value in (piece.inputs[at] for at in whole)
+            if value.span.dies == time
+            and value.span not in barred
+            and not value.is_hoistable
             and value.span.home in (None, output.name)  # a blob's memory is only for later versions of that blob
         ]
         if free:
-            value = max(free, key=lambda value: value.name == output.name)
-            taken.add(value)
-            output.span = value.span
-            output.span.dies = output.dies
+            span = max(free, key=lambda value: value.name == output.name).span
+            taken.add(span)
+            span.dies = output.span.dies
+            for value in sharing[output.span]:
+                value.span = span
+
+
+def _fills(value: Value, output: Value) -> bool:
+    """Whether the value takes up its span just as the output would."""
+    sizes = (value.span.nbytes, value.type.nbytes), (value.type.nbytes, output.type.nbytes), (value.offset, 0)
+    is_alike = value.type.dtype.itemsize == output.type.dtype.itemsize and value.type.view is None
+    return is_alike and all(is_same(*pair) for pair in sizes)
+
+
+def _hoist(pieces: list[Piece], explain: Callable[[Piece, bool, StepFailed], NetError]) -> dict[Piece, Hoisted]:
+    """Give the hoisted pieces' outputs their recipes. Returns the recipes for what pieces hoist within themselves."""
+    prepacked = {}
+    for piece in pieces:
+        compiled, lowered = piece.compiled, piece.compiled.lowered
+        if compiled.hoisted.scratch:
+            sources = _sources(piece, compiled.hoisted_reads)
+            prepacked[piece] = Hoisted(
+                compiled.hoisted, sources, compiled.hoisted.scratch, functools.partial(explain, piece, True)
+            )
+        if piece.is_hoisted:
+            sources = _sources(piece, compiled.reads)
+            if own := prepacked.get(piece):
+                sources |= {buffer: (own, offset) for buffer, offset in own.offsets.items()}
+            made = list(itertools.compress(zip(lowered.outputs, piece.outputs, strict=True), compiled.has_memory))
+            results = {tensor.buffer: tensor.nbytes for tensor, _ in made}
+            recipe = Hoisted(compiled.code, sources, results, functools.partial(explain, piece, False))
+            for tensor, value in made:
+                value.span.home, value.span.offset = recipe, recipe.offsets[tensor.buffer]
+    return prepacked
+
+
+def _sources(piece: Piece, slots: Sequence[int]) -> dict[Buffer, Source]:
+    values = ((piece.compiled.lowered.inputs[at].buffer, piece.inputs[at]) for at in slots)
+    return {buffer: (value.span.home or "", value.span.offset + value.offset) for buffer, value in values}
+
+
+def _explain(program: Program, threads: int, piece: Piece, in_hoisted: bool, failure: StepFailed) -> NetError:
+    """The operator is lowered again, since its code may be another's, with other names and sizes in its messages."""
+    compiled = piece.compiled if piece.is_copy else piece.operation.compile(piece.compiled.lowered.input_types, threads)
+    return program.explain(failure.error(compiled.hoisted if in_hoisted else compiled.code), piece.operation.index)
 
 
 def _spans(piece: Piece) -> list[Span]:
-    return [*(value.span for value in (*piece.inputs, *piece.outputs)), *piece.scratch.values()]
+    outputs = (value.span for value in piece.outputs if value.has_memory)
+    return [*(piece.inputs[at].span for at in piece.compiled.reads), *outputs, *piece.scratch.values()]
 
 
-def _as_stored(form: Form) -> Form:
-    return Form(form.shape, form.dtype, form.channels_last)
+def _plain(type: TensorType) -> TensorType:
+    return TensorType.of(type.shape, type.dtype, type.channels_last)

@@ -1,161 +1,178 @@
-"""The plans of one native stretch, for the input shapes that it has seen lately."""
+"""The plans of one native segment. The first is for the inputs' very sizes; sizes that then change become symbols."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Hashable, Iterable
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
-from netbrew.net._runtime.blob import Blob, Form
-from netbrew.net._runtime.constants import Constants
+from netbrew.net._runtime.blob import Blob
 from netbrew.net._runtime.deferral import Deferral
-from netbrew.net._runtime.operation import CACHED_SHAPES, Operation
+from netbrew.net._runtime.known_values import KnownValues
+from netbrew.net._runtime.operation import Compiler, Operation
+from netbrew.net._runtime.pieces import Pieces
 from netbrew.net._runtime.plan import Plan
 from netbrew.net._runtime.program import Program
-from netbrew.ops import NetError
-from netbrew.ops._cpu.pool import pool
-from netbrew.ops._schema.symbolic import Count, Size
-from netbrew.ops.kit import ValuesNeeded
-from netbrew.transforms._flow import growing
+from netbrew.ops._cpu import pool
+from netbrew.ops._ir import TensorType
+from netbrew.ops._schema import (
+    NetError,
+    Shape,
+    ShapeEnv,
+    ShapeError,
+    ValuesNeeded,
+    is_same,
+    is_static,
+    key_of,
+    low_of,
+    symbols_in,
+)
 
-_LEAST_FREE = 8  # shorter inputs get exact plans, as operators treat lengths like 0 and 1 apart
+MOST_PLANS = 64
 _RESTLESS = 3  # a blob that has changed before so many runs in a row is data, not a weight
-_RANGES = 4  # plans that differ only in the lengths that they allow
 
 
 class Planner:
-    """Planning finds out where the stretch stops, and which blobs it reads. It gets shorter if a constant changes.
-
-    An input whose length is seen to change is planned as a Size, unless some operator needs to know it.
-    """
+    """Planning finds out where the segment stops, and which blobs it reads. It gets shorter if a known value changes."""
 
     def __init__(self, program: Program, start: int, read: Callable[[str], Blob], write: Callable[[str], Blob]) -> None:
         self.stop = len(program.operations)
+        self.known_values = KnownValues(read, program.varying)
+        self.plans: list[Plan] = []  # the latest first
         self._program = program
         self._start = start
         self._read, self._write = read, write
         self._deferred: set[str] = set()
-        self._constants = Constants(read, program.varying)
-        self._plans: dict[Hashable, list[Plan]] = {}
-        self._last: dict[str, Form] = {}
-        self._free: set[str] = set()
-        self._pinned: set[str] = set()
+        self._latest: dict[str, TensorType] = {}  # the inputs of the last plan that was made
+        self._specialized: set[tuple[str, int]] = set()  # axes whose sizes some operator has to know
         self._restless: set[str] = set()
         self._changes: dict[str, tuple[int, int, int]] = {}  # a version, the run that first saw it, and the streak
 
     def note_sources(self, blobs: Iterable[Blob], run: int) -> None:
-        """This run has prepared from these blobs. Preparing for every run costs more than doing that work within it."""
+        """This run has hoisted from these blobs. Doing that for every run costs more than doing the work within it."""
         for blob in blobs:
             version, seen, streak = self._changes.get(name := blob.name, (-1, 0, 0))
             if blob.version != version:
                 self._changes[name] = blob.version, run, (streak := streak + 1 if seen == run - 1 else 1)
                 if streak > _RESTLESS:
                     self._restless.add(name)
-                    self._plans = {}
+                    self.plans = []
 
-    def plan(self) -> tuple[Plan, dict[Count, int]]:
-        """A plan for the blobs as they are now, and the values of its counts."""
+    def plan(self) -> Plan:
+        """A plan for the blobs as they are now, with its sizes bound."""
         if any(self._write(name).demanded for name in self._deferred):
-            self._plans, self._deferred = {}, set()
-        if self._constants.drop_changed():
-            self._plans = {}
-        if self._pinned and len(self._plans) == CACHED_SHAPES and self._constants.drop_all():
-            self._plans, self._pinned = {}, set()  # with a host step between them, the parts may take any length
+            self.plans, self._deferred = [], set()
+        if self.known_values.drop_changed():
+            self.plans = []
+        if self._specialized and len(self.plans) == MOST_PLANS and self.known_values.drop_all():
+            self.plans, self._specialized = [], set()  # with a host step between them, the parts may take any size
         try:
-            forms = {name: self._read(name).require() for name in self._last}
+            types = {name: self._read(name).require() for name in self._latest}
         except NetError:  # planning meets the same fault, and knows the operator to blame
-            return self._exact(), {}
-        for plan in self._plans.get(self._key(forms), ()):
-            if (counts := plan.counts_for(forms)) is not None:
-                self._last = forms
-                return plan, counts
-        changed = (name for name, form in forms.items() if form.shape[:1] != self._last[name].shape[:1])
-        self._free.update(name for name in changed if name not in self._pinned)
-        if (elastic := self._elastic(forms)) is None:
-            plan = self._exact()
-            self._pin(self._free_among(forms))
-        else:
-            plan = elastic
-        self._last = {name: self._read(name).require() for name in plan.inputs}
-        key = self._key(self._last)
-        self._plans[key] = [plan, *self._plans.pop(key, ())][:_RANGES]
-        if len(self._plans) > CACHED_SHAPES:
-            del self._plans[next(iter(self._plans))]
-        return plan, {count: count.now for count in plan.counts.values()}
-
-    def _key(self, forms: dict[str, Form]) -> Hashable:
-        masked = {name: (forms[name].shape[1:], forms[name][1:]) for name in self._free_among(forms)}
-        return pool.threads, *(forms | masked).values()
-
-    def _free_among(self, forms: dict[str, Form]) -> list[str]:
-        return [name for name in self._free if name in forms and forms[name].shape[:1] >= (_LEAST_FREE,)]
-
-    def _elastic(self, forms: dict[str, Form]) -> Plan | None:
-        while names := self._free_among(forms):
-            # Inputs of one length share a count, since operators may require that of them.
-            shared = {n: Count(n, 0, 2 * n) for n in {forms[name].shape[0] for name in names}}
-            counts = {name: shared[forms[name].shape[0]] for name in names}
-            try:
-                plan = self._build(counts)
-                pinned = {name for name, count in counts.items() if count.low == count.high}
-            except Exception:  # code that takes nothing but an int; or a real fault, which the exact plan will report
-                return None
-            if not pinned:
-                return plan
-            self._pin(pinned)
-        return None
-
-    def _pin(self, names: Collection[str]) -> None:
-        self._free.difference_update(names)
-        self._pinned.update(names)
-
-    def _exact(self) -> Plan:
-        return self._build({})
-
-    @growing()
-    def _build(self, counts: dict[str, Count]) -> Plan:
-        program = self._program
-
-        def form_of(name: str) -> Form:
-            form = self._read(name).require()
-            shape = (Size(counts[name]), *form.shape[1:]) if name in counts else form.shape
-            steady = not program.once and name not in program.written and name not in self._restless
-            form = form._replace(shape=shape, steady=steady, sometimes_steady=name not in program.written)  # type: ignore[arg-type]
-            return self._constants.with_contents(name, form)
-
-        plan, stop = self._gather(counts, form_of)
-        if stop < self.stop and not program.operations[stop].call.operator.host and not self._constants.are_wanted:
-            self._constants.are_wanted = True
-            plan, stop = self._gather(counts, form_of)
-        if stop != self.stop:
-            self.stop, self._plans = stop, {}
-        plan.finish(lambda name: name not in program.private or program.last_read.get(name, -1) >= stop)
+            types = {}
+        plan = next(
+            (plan for plan in self.plans if len(types) == len(self._latest) and _binds(plan, types, pool.threads)), None
+        )
+        plan = plan or self._dynamic(types) or self._static()
+        self.plans = [plan, *(other for other in self.plans if other is not plan)][:MOST_PLANS]
         return plan
 
-    def _gather(self, counts: dict[str, Count], form_of: Callable[[str], Form]) -> tuple[Plan, int]:
-        """The operators before the first that has to be a host step, and that one's position."""
-        plan, operations, stop = Plan(pool.threads, counts), self._program.operations, self._start
+    def _dynamic(self, types: Mapping[str, TensorType]) -> Plan | None:
+        while shapes := self._symbolic_shapes(env := ShapeEnv(), types):
+            try:
+                plan = self._build(env, shapes)
+            except NetError:  # the static plan meets it too, and has the numbers for its message
+                return None
+            needed = {symbol.key for size in env.specialized for symbol in symbols_in(size)}
+            if not needed:
+                return plan if plan.bind([self._read(name).type for name in plan.dynamic]) else None
+            axes = ((name, axis, size) for name, shape in shapes.items() for axis, size in enumerate(shape))
+            self._specialized.update((name, axis) for name, axis, size in axes if key_of(size) in needed)
+        return None
+
+    def _static(self) -> Plan:
+        plan = self._build(ShapeEnv(), {})
+        if not plan.bind([]):
+            raise ShapeError(f'net "{self._program.name}" has sizes that don\'t fit 62 bits')
+        return plan
+
+    def _symbolic_shapes(self, env: ShapeEnv, types: Mapping[str, TensorType]) -> dict[str, Shape]:
+        """An axis that has ever changed gets a symbol. Those that have always been equal share one."""
+        symbols: dict[Hashable, int] = {}
+        shapes = {}
+        for name, type in types.items():
+            if len(before := self._latest[name].shape) != len(type.shape):
+                continue
+            sizes = list(type.shape)
+            for axis, (old, size) in enumerate(zip(before, type.shape, strict=True)):
+                if (name, axis) not in self._specialized and not is_same(old, size):
+                    # Much simplifies for a size that can't be 0.
+                    least = min(1, size, low_of(old) or 0)
+                    key = key_of(old), size
+                    sizes[axis] = symbols[key] = (
+                        symbols[key] if key in symbols else env.symbol(f"{name}.{axis}", size, least)
+                    )
+            if not is_static(*sizes):
+                shapes[name] = tuple(sizes)
+        return shapes
+
+    def _build(self, env: ShapeEnv, shapes: Mapping[str, Shape]) -> Plan:
+        program = self._program
+
+        @functools.cache
+        def type_of(name: str) -> TensorType:
+            type, is_written = self._read(name).require(), name in program.written
+            constant = not (program.once or is_written or name in self._restless or name in shapes)
+            return type.but(shape=shapes.get(name, type.shape), constant=constant, may_be_constant=not is_written)
+
+        def gather() -> tuple[Pieces, int]:
+            compiler = Compiler(pool.threads, program.compiled)
+            pieces = Pieces(compiler, lambda name: self.known_values.with_value(name, type_of(name)), program.weights)
+            return pieces, self._add_all(pieces)
+
+        pieces, stop = gather()
+        if stop < self.stop and not program.operations[stop].call.operator.host and not self.known_values.are_wanted:
+            self.known_values.are_wanted = True
+            pieces, stop = gather()
+        if stop != self.stop:
+            self.stop, self.plans = stop, []
+        plan = Plan(
+            pieces, env, lambda name: name not in program.private or program.last_read.get(name, -1) >= stop, program
+        )
+        if not env.specialized:
+            self._latest = plan.inputs
+        return plan
+
+    def _add_all(self, pieces: Pieces) -> int:
+        """Add the operators before the first that has to be a host step, and return that one's position."""
+        operations, stop = self._program.operations, self._start
         with contextlib.suppress(ValuesNeeded):
             while stop < self.stop and not operations[stop].call.operator.host:
-                self._add(plan, operations[stop], form_of)
+                self._add(pieces, operations[stop])
                 stop += 1
-        return plan, stop
+        return stop
 
-    def _add(self, plan: Plan, operation: Operation, form_of: Callable[[str], Form]) -> None:
+    def _add(self, pieces: Pieces, operation: Operation) -> None:
         deferral = self._program.deferrals.get(operation)
         try:
-            if deferral and self._defers(deferral, plan.input_forms(operation, form_of)):
-                plan.add_deferring(deferral, form_of)
+            if deferral and self._defers(deferral, pieces):
+                pieces.add_deferring(deferral)
                 self._deferred.add(deferral.name)
             else:
-                plan.add(operation, form_of)
+                pieces.add(operation)
         except NetError as error:
             if not operation.parts:
                 raise self._program.explain(error, operation.index) from error.__cause__
             for part in operation.parts:
-                self._add(plan, part, form_of)
+                self._add(pieces, part)
 
-    def _defers(self, deferral: Deferral, forms: tuple[Form, ...]) -> bool:
+    def _defers(self, deferral: Deferral, pieces: Pieces) -> bool:
         """The first plan decides whether it pays, or one short batch would put an end to it."""
         if self._write(deferral.name).demanded:
             return False
-        return deferral.name in self._deferred or deferral.pays(forms, pool.threads)
+        return deferral.name in self._deferred or deferral.pays(pieces.input_types(deferral.rest), pieces.compiler)
+
+
+def _binds(plan: Plan, types: Mapping[str, TensorType], threads: int) -> bool:
+    is_suited = plan.threads == threads and all(map(plan.takes, types, types.values()))
+    return is_suited and types.keys() >= plan.inputs.keys() and plan.bind([types[name] for name in plan.dynamic])

@@ -15,7 +15,7 @@ from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean, new_lock
+from netbrew.ops._schema import did_you_mean, new_lock
 from netbrew.proto import declarations
 from netbrew.transforms import Roles
 from netbrew.transforms._file_access import refuse_writes

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from typing import TypeVar
 
 from netbrew.net._runtime.deferral import find_deferrals
 from netbrew.net._runtime.fusion import fuse
-from netbrew.net._runtime.operation import Operation
+from netbrew.net._runtime.hoisting import Keeper
+from netbrew.net._runtime.operation import Compiled, Operation
 from netbrew.ops import BlobError, NetError
-from netbrew.ops._library.fused.group import Group
-from netbrew.ops._machine import Call, NetSeeds, did_you_mean, fresh_seed, random_source
-from netbrew.ops._schema.nesting import named_nets
+from netbrew.ops._library import Group
+from netbrew.ops._schema import BoundedCache, Call, NetSeeds, did_you_mean, fresh_seed, named_nets, random_source
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
-from netbrew.transforms import sites
+from netbrew.transforms import Roles, sites
 from netbrew.transforms._flow import growing
 from netbrew.transforms._nested import nested_names
 from netbrew.transforms._net_defs import every_operator
 
 E = TypeVar("E", bound=NetError)
 
+_CACHED_PER_OPERATOR = 16
 _COUNTING = ("Iter", "AtomicIter")
 
 
@@ -78,8 +79,12 @@ class Program:
         self.copies = {name for deferral in self.deferrals.values() for name in deferral.copies}
 
         self.is_random: bool = any(map(_draws, calls)) or any(program.is_random for program in inner)
-        self.turns = itertools.count()
+        self.runs = itertools.count()
         self.forks = random_source.forks  # when its seeds were drawn
+        # What follows from these alone is hoisted. An input's value may last too, but that is no reason to expect it.
+        self.weights = None if once else {name for name, role in Roles(net_def).items() if role != "input"}
+        self.keeper = Keeper()
+        self.compiled: BoundedCache[Hashable, Compiled] = BoundedCache(_CACHED_PER_OPERATOR * len(self.operations) + 1)
         self.varying: set[str] = set()  # blobs that passed for constants, and then changed
 
     def explain(self, error: E, index: int) -> E:
@@ -88,7 +93,7 @@ class Program:
     def reseed(self) -> None:
         """After a fork, give the operators that have no seed numbers of their own."""
         for operation in self._unseeded:
-            operation.reseed(fresh_seed())
+            operation.seed = fresh_seed()
         self.forks = random_source.forks
 
     def _check(self, op_def: caffe2_pb2.OperatorDef, index: int) -> Call:
@@ -138,14 +143,21 @@ class Program:
             self._seeds.seed(net_def.op[at], net_def, at, self._is_counted) if _draws(call) else 0
             for at, call in enumerate(calls)
         ]
-        places = {call: (at, fresh_seed() if (seed := seeds[at]) is None else seed) for at, call in enumerate(calls)}
+        places = {
+            call: (at, fresh_seed() if (seed := seeds[at]) is None else seed, _signature(call, net_def.op[at]))
+            for at, call in enumerate(calls)
+        }
         visible = self.written.keys() - self.private
         live, hidden = set(visible), set[str]()  # `hidden` has the visible names that are written again further on
-        operations = []
+        operations, unwritten = [], set(visible)
         for call in filter(None, reversed(calls if self.once else fuse(net_def, calls, self.private))):
             wanted = [name in live for name in call.outputs]
             if any(wanted) or not wanted or not call.operator.pure or not self.private.issuperset(call.outputs):
-                operations.append(_operation(call, wanted, places))
+                transient = [
+                    is_read and name not in unwritten for name, is_read in zip(call.outputs, wanted, strict=True)
+                ]
+                operations.append(_operation(call, wanted, transient, places))
+                unwritten.difference_update(call.outputs)
                 live.difference_update(call.outputs)
                 hidden.update(visible.intersection(call.outputs))
                 live.update(call.inputs)
@@ -192,11 +204,22 @@ def _seeded(net: caffe2_pb2.NetDef, outer: caffe2_pb2.NetDef, *place: int) -> ca
     return copy
 
 
-def _operation(call: Call | Group, wanted: list[bool], places: dict[Call, tuple[int, int]]) -> Operation:
-    """`places` has each operator's position and seed."""
+def _signature(call: Call, op_def: caffe2_pb2.OperatorDef) -> Hashable:
+    """Equal for operators that compute the same function. Those that hold a tensor aren't worth comparing."""
+    if call.sees_its_def or "values" in call.arguments:
+        return call
+    arguments = (argument.SerializeToString() for argument in op_def.arg)
+    return call.operator, len(call.inputs), len(call.outputs), op_def.is_gradient_op, *arguments
+
+
+def _operation(
+    call: Call | Group, wanted: list[bool], transient: list[bool], places: dict[Call, tuple[int, int, Hashable]]
+) -> Operation:
+    """`places` has each operator's position, seed and signature."""
     if isinstance(call, Call):
-        return Operation(call, *places[call], wanted)
-    operation = Operation(call, *places[call.lead], wanted)
-    operation.parts = [_operation(part, [True], places) for part in call.fallback[:-1]]
-    operation.parts.append(_operation(call.fallback[-1], wanted, places))
-    return operation
+        index, seed, signature = places[call]
+        return Operation(call, index, seed, wanted, transient, signature)
+    parts = [_operation(part, [True], [True], places) for part in call.fallback[:-1]]
+    parts.append(_operation(call.fallback[-1], wanted, transient, places))
+    signature = type(call).__name__, str(call.sources), *(part.signature for part in parts)
+    return Operation(call, *places[call.lead][:2], wanted, transient, signature, parts)

@@ -1,8 +1,7 @@
-"""A program bound to blobs. It runs as native stretches, with host steps between them."""
+"""A program bound to blobs. It runs as native segments, with host steps between them."""
 
 from __future__ import annotations
 
-import functools
 import time
 import weakref
 from collections.abc import Callable
@@ -10,16 +9,14 @@ from typing import NoReturn, cast
 
 import numpy as np
 
-from netbrew.net._runtime.blob import Blob, Form, generation
-from netbrew.net._runtime.deferral import Means
-from netbrew.net._runtime.plan import Plan
-from netbrew.net._runtime.planner import Planner
+from netbrew.net._runtime.blob import Blob, Watcher
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.scope import RunScope
+from netbrew.net._runtime.segment import Segment
 from netbrew.net._runtime.store import Store
 from netbrew.ops import NetError, ShapeError
-from netbrew.ops._machine import Call, LinkedTable, Memory, mixed, new_lock, pool, random_source, run_call
-from netbrew.ops._schema.symbolic import Count
+from netbrew.ops._cpu import Memory, run_call
+from netbrew.ops._schema import Call, mixed, new_lock, random_source
 from netbrew.proto import declarations
 
 
@@ -34,17 +31,18 @@ class Runner:
         # For host operators. A nested net gets its holder's.
         self.workspace = workspace if isinstance(workspace, weakref.ProxyTypes) else weakref.proxy(workspace)
         self.arena = Memory(0)
-        self.turn = Memory(8)
-        self.turn_cell = self.turn.array((), np.dtype(np.int64))
+        self.rng_counter = Memory(8)
+        self.counter_cell = self.rng_counter.array((), np.dtype(np.int64))
         self.timings: list[float] | None = None  # by operator, while profiling
         self._store = store
         self._private = Store()
-        self._stages: dict[int, _Stretch | _HostStep] = {}
+        self._stages: dict[int, Segment | _HostStep] = {}
         self._lock = new_lock()
-        self._generation: object = None
+        self._watcher: Watcher | None = None  # of the blobs that `_look_again` checks, once it has
         self._outer = outer  # the runner of the net that this one is nested in
         self._nested_runs = 0  # in this run
         self._forks = program.forks
+        self._absence = f'isn\'t kept by net "{program.name}"\nAdd it to keep=[...] in CreateNet.'
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f'the created net "{self.program.name}" can\'t be copied or pickled. Create it again.')
@@ -54,11 +52,8 @@ class Runner:
             try:
                 if self.program.is_random:
                     self._start_drawing()
-                if self._generation is not (now := generation.now):
-                    self._check_shapes()
-                    self._withhold_private()
-                    self._drop_spare_copies()
-                    self._generation = now
+                if self._watcher is None or self._watcher.changed:
+                    self._look_again()
                 at, end = 0, len(self.program.operations)
                 while at < end:
                     at = (self._stages.get(at) or self._new_stage(at)).run()
@@ -117,8 +112,8 @@ class Runner:
         self._stages[at] = _HostStep(self, at)
         return self._stages[at].run()
 
-    def _new_stage(self, at: int) -> _Stretch | _HostStep:
-        self._stages[at] = (_HostStep if self.program.operations[at].call.operator.host else _Stretch)(self, at)
+    def _new_stage(self, at: int) -> Segment | _HostStep:
+        self._stages[at] = (_HostStep if self.program.operations[at].call.operator.host else Segment)(self, at)
         return self._stages[at]
 
     def _start_drawing(self) -> None:
@@ -127,34 +122,37 @@ class Runner:
                 self.program.reseed()
             self._stages, self._forks = {}, random_source.forks
         self._nested_runs = 0
-        self.turn_cell[...] = self._next_turn()
+        self.counter_cell[...] = self._next_counter()
 
-    def _next_turn(self) -> int:
+    def _next_counter(self) -> int:
         """A nested net's numbers follow from those of the run around it, and from its place in that run."""
         counter = self._store.visible.get(self.program.counter or "")
-        if counter and counter.form and counter.form.dtype == np.int64 and counter.peek().size == 1:
+        if counter and counter.type and counter.type.dtype == np.int64 and counter.peek().size == 1:
             return int(counter.peek().item())
         if (outer := self._outer) is None:
-            return next(self.program.turns)
+            return next(self.program.runs)
         outer._nested_runs += 1
-        return mixed(int(outer.turn_cell), outer._nested_runs)
+        return mixed(int(outer.counter_cell), outer._nested_runs)
 
-    def _check_shapes(self) -> None:
-        for name, sizes in self.program.shapes.items():
-            blob = self._store.visible.get(name)
-            if blob and blob.form and (problem := declarations.misfit(name, sizes, blob.form.shape)):
-                raise ShapeError(f'net "{self.program.name}" {problem}', "Trace or import it again for this shape.")
-
-    def _withhold_private(self) -> None:
-        """An older value under such a name would pass for this run's."""
-        absence = f'isn\'t kept by net "{self.program.name}"\nAdd it to keep=[...] in CreateNet.'
-        for name in self.program.private:
-            self._store.create(name).clear(absence)
-
-    def _drop_spare_copies(self) -> None:
-        for deferral in self.program.deferrals.values():
-            for name in deferral.copies if self.write(deferral.name).demanded else ():
-                self._private.own.pop(name, None)
+    def _look_again(self) -> None:
+        """At the blobs that have changed, or at all if that isn't known."""
+        program, watcher, self._watcher = self.program, self._watcher, None
+        deferrals = {deferral.name: deferral for deferral in program.deferrals.values()}
+        names = [blob.name for blob in watcher.take()] if watcher else [*program.shapes, *program.private, *deferrals]
+        watcher, is_complete = watcher or Watcher(), True
+        for name in names:
+            if name in program.private:  # an older value under its name would pass for this run's
+                self._store.create(name).watch(watcher).clear(self._absence)
+            elif name in deferrals and self.write(name).watch(watcher).demanded:
+                for copy in deferrals[name].copies:
+                    self._private.remove(copy)
+            elif name in program.shapes:
+                blob = self._store.visible.get(name)
+                is_complete &= blob is not None
+                type = blob.watch(watcher).type if blob else None
+                if type and (problem := declarations.misfit(name, program.shapes[name], type.shape)):
+                    raise ShapeError(f'net "{program.name}" {problem}', "Trace or import it again for this shape.")
+        self._watcher = watcher if is_complete else None
 
 
 class _HostStep:
@@ -174,7 +172,7 @@ class _HostStep:
                 results = call.apply(call.operator.host, (), scope=self._scope)
             else:
                 inputs = [runner.read(name).peek() for name in call.inputs]
-                results = run_call(call, inputs, operation.seed, int(runner.turn_cell), runner.workspace)
+                results = run_call(call, inputs, operation.seed, int(runner.counter_cell), runner.workspace)
         except Exception as problem:
             if isinstance(problem, NetError):
                 raise runner.program.explain(problem, operation.index) from problem.__cause__
@@ -192,99 +190,3 @@ class _HostStep:
         if runner.timings is not None:
             runner.timings[operation.index] += time.perf_counter() - started
         return self._at + 1
-
-
-class _Stretch:
-    """Operators that run natively."""
-
-    def __init__(self, runner: Runner, start: int) -> None:
-        self._runner: Runner = weakref.proxy(runner)
-        self._start = start
-        read, write = (functools.partial(access, self._runner) for access in (Runner.read, Runner.write))
-        self._planner = Planner(runner.program, start, read, write)
-        self._counts: dict[Count, int] = {}
-        self._runs = 0
-        self._generation: object = None
-        self._plan: Plan
-        self._table: LinkedTable
-        self._written: dict[str, Blob] = {}
-        self._deferred: dict[Blob, Means] = {}
-        self._memories: list[Memory] = []  # the table has their addresses
-
-    def run(self) -> int:
-        now = generation.now  # whatever changes from here on brings the next run back to `_bind`
-        self._runs += 1
-        rebound = self._generation is not now or self._plan.threads != pool.threads
-        if rebound and not self._bind():
-            return self._runner.run_on_host(self._start)
-        self._table.rewind()
-        try:
-            if (timings := self._runner.timings) is None:
-                self._table.run()
-            else:
-                for piece, seconds in zip(self._plan.pieces, self._table.run_timed(), strict=True):
-                    timings[piece.operation.index] += seconds
-            if rebound:
-                self._declare(self._plan.results)
-            for blob in self._written.values():
-                blob.touch(self._deferred.get(blob))
-        except BaseException as error:
-            self._generation = None
-            finished, is_under_way = self._table.progress()
-            self._declare(forms := self._plan.left_behind(finished, is_under_way or isinstance(error, NetError)))
-            for name, blob in self._written.items():
-                if name in forms or blob not in self._deferred:  # a deferred blob that wasn't reached stays as it was
-                    blob.touch(self._deferred.get(blob))
-            if isinstance(error, NetError):
-                index = self._plan.pieces[finished].operation.index
-                raise self._runner.program.explain(error, index) from None
-            raise
-        if rebound:
-            self._generation = now  # last, so that a run cut short by Ctrl-C binds again
-        return self._planner.stop
-
-    def _bind(self) -> bool:
-        """Pick the plan for the inputs as they now are, and link it. False if the first operator can't be planned."""
-        runner = self._runner
-        self._generation = None
-        plan, self._counts = self._planner.plan()
-        if not plan.pieces:
-            return False
-        blobs = {name: runner.read(name) for name in plan.inputs}
-        self._written = {name: runner.write(name) for name in plan.results}
-        blobs |= self._written
-        self._deferred = {
-            blobs[each.name]: Means(each, [blobs[name] for name in each.copies]) for each in plan.deferrals
-        }
-        for blob in blobs.values():
-            if blob not in self._deferred:
-                blob.demand()
-        for name, blob in self._written.items():
-            blob.reserve(plan.sizes[name])
-        if plan.arena_bytes > len(runner.arena.bytes):
-            runner.arena = Memory(plan.arena_bytes)
-        self._prepare(plan, blobs)
-        self._memories = [runner.arena, runner.turn, *(blobs[name].memory for name in plan.sizes)]
-        self._memories += [item.memory for item in plan.prepared]
-        self._plan, self._table = plan, plan.table.link([memory.address for memory in self._memories], self._counts)
-        return True
-
-    def _prepare(self, plan: Plan, blobs: dict[str, Blob]) -> None:
-        prepared = []
-        for number, piece in enumerate(plan.preparing):
-            sources = tuple(blobs[piece.operation.call.inputs[index]] for index in piece.lowered.sources)
-            self._planner.note_sources(sources, self._runs)
-            known = plan.prepared and plan.prepared[number].sources == sources
-            prepared.append(plan.prepared[number] if known else piece.operation.prepared(piece.lowered, sources))
-            try:
-                prepared[-1].refresh()
-            except NetError as error:
-                raise self._runner.program.explain(error, piece.operation.index) from None
-        plan.prepared = prepared
-
-    def _declare(self, forms: dict[str, Form | None] | dict[str, Form]) -> None:
-        for name, blob in self._written.items():
-            if form := forms.get(name):
-                blob.declare(form.with_counts(self._counts) if self._counts else form)
-            elif name in forms:
-                blob.clear(f'has no value, because the last run of net "{self._runner.program.name}" failed')

@@ -10,7 +10,7 @@ from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import DataError
-from netbrew.ops._schema.nesting import Cancelled, cancellation
+from netbrew.ops._schema import Cancelled, cancellation
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms._execution import NetPath, Runs
 
@@ -39,7 +39,7 @@ def run(net_def: NetDef, feeds: Sequence[Mapping[str, Any]], wanted: Collection[
                 workspace.create_blob(name).set(value)
             runner.run()
             blobs = (workspace.blobs.get(name) for name in wanted)
-            results.append({blob.name: blob.fetch() for blob in blobs if blob and blob.form})
+            results.append({blob.name: blob.fetch() for blob in blobs if blob and blob.type})
     except Cancelled:
         raise DataError(f"its loops don't end within {MOST_NESTED_RUNS:,} runs of their nets") from None
     finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from netbrew.net._runtime.store import Store
-from netbrew.ops._schema.nesting import check_cancellation
+from netbrew.ops._schema import check_cancellation
 
 
 class RunScope:
@@ -26,7 +26,7 @@ class RunScope:
 
     def fetch(self, name: str) -> Any:
         blob = self._store.own.get(name) or self._store.visible.get(name)
-        return blob.fetch() if blob and blob.form else None
+        return blob.fetch() if blob and blob.type else None
 
     def set(self, name: str, value: Any) -> None:
         if value is None:

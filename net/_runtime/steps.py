@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError, OperatorError
-from netbrew.ops._library.control.branches import truth
-from netbrew.ops._schema.nesting import Cancelled, cancellation, check_cancellation
+from netbrew.ops._library import truth
+from netbrew.ops._schema import Cancelled, cancellation, check_cancellation
 from netbrew.proto.caffe2_pb2 import ExecutionStep, PlanDef
 from netbrew.transforms._nested import every_name
 
@@ -89,7 +89,7 @@ class _PlanRun:
             for run in _turns(None if stop and not step.only_once else count, actions):
                 check_cancellation()
                 run()
-                if stop and (blob := workspace.blobs.get(stop)) and blob.form and truth(blob.peek(), stop):
+                if stop and (blob := workspace.blobs.get(stop)) and blob.type and truth(blob.peek(), stop):
                     break
 
     def _together(self, actions: Sequence[Callable[[], None]]) -> None:

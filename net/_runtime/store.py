@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import ChainMap
+from collections.abc import Iterator
 
-from netbrew.net._runtime.blob import Blob, generation
+from netbrew.net._runtime.blob import Blob
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 
 
 class Store:
@@ -27,10 +29,8 @@ class Store:
         return self.own.get(name) or self.add(Blob(name))
 
     def add(self, blob: Blob) -> Blob:
-        generation.advance()  # it may hide one of the parent's
-        blob = self.own.setdefault(blob.name, blob)
-        generation.advance()
-        return blob
+        with _announcing(self.visible.get(blob.name)):  # it may hide one of the parent's
+            return self.own.setdefault(blob.name, blob)
 
     def adopt(self, name: str) -> Blob:
         """The blob to read and then write: one of the parent's is copied first."""
@@ -43,6 +43,15 @@ class Store:
 
     def remove(self, name: str) -> None:
         if name in self.own:
-            generation.advance()
-            self.own.pop(name, None)
-            generation.advance()
+            with _announcing(self.own.get(name)):
+                self.own.pop(name, None)
+
+
+@contextlib.contextmanager
+def _announcing(old: Blob | None) -> Iterator[None]:
+    """Its name comes to mean another blob, or none."""
+    if old:
+        old.notify()
+    yield
+    if old:
+        old.notify()

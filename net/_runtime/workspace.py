@@ -14,7 +14,7 @@ from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.store import Store
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.proto import caffe2_pb2, tensor_to_numpy
 
 
@@ -33,7 +33,7 @@ class Workspace:
         if self.nets:
             cause = f"a workspace with created nets ({', '.join(self.nets)}) can't be copied or pickled"
             raise TypeError(f"{cause}. Feed its blobs to a new one, and create the nets there.")
-        values = {name: blob.peek() if blob.form else None for name, blob in self.blobs.items()}
+        values = {name: blob.peek() if blob.type else None for name, blob in self.blobs.items()}
         for name in (name for name, value in values.items() if not isinstance(value, np.ndarray | bytes | None)):
             cause = (
                 f'a workspace can\'t be copied or pickled while "{name}" holds an object, such as a mutex or a reader'

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 
 Layer: TypeAlias = Callable[..., Any]
 Result = TypeVar("Result")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from netbrew.ops._library.fill.given import GIVEN_FILLS
+from netbrew.ops._library import GIVEN_FILLS
 from netbrew.proto import caffe2_pb2
 from netbrew.proto._arrays import plain_array
 

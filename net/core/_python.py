@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from netbrew.net.core._blob import Blobs
 from netbrew.net.core._operator import CreateOperator
-from netbrew.ops._library.control.python import Function, register
+from netbrew.ops._library import Function, register
 from netbrew.proto import caffe2_pb2
 
 # The function, or a builder with the arguments from which it makes the function.

@@ -6,7 +6,7 @@ from netbrew import ops
 from netbrew.net import core
 from netbrew.net.data_parallel_model._replicas import Replicas, reorder
 from netbrew.net.model_helper import ModelHelper
-from netbrew.ops._machine import Call
+from netbrew.ops._schema import Call
 from netbrew.proto import caffe2_pb2, make_argument
 
 

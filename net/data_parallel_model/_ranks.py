@@ -13,8 +13,7 @@ from typing import Any
 from netbrew.net import core
 from netbrew.net.data_parallel_model._replicas import Replicas
 from netbrew.net.model_helper import ModelHelper
-from netbrew.ops._library.collective import world
-from netbrew.ops._library.collective.ranks import Patience
+from netbrew.ops._library import Patience, world
 from netbrew.ops.kit import did_you_mean
 from netbrew.proto import argument_value, caffe2_pb2, make_argument
 

@@ -97,7 +97,7 @@ def _differentiate(node: Node, gradients: list[Gradient | None], recording: bool
     if (recipe := operation.recipes.get(key := (needed, given, recording))) is None:
         recipe = operation.recipes[key] = _Recipe(operation, needed, given, recording)
     outputs = [
-        Term(value, node if recording and index in operation.smooth and value.kind.is_float else None, index)
+        Term(value, node if recording and index in operation.smooth and value.type.is_float else None, index)
         for index, value in enumerate(node.outputs)
     ]
     slots = [*inputs, *outputs, *[part for gradient in gradients for part in _parts(gradient)]]

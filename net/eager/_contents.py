@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from netbrew.net.eager._recording import refuse_read
 from netbrew.net.eager._sizes import shape_of
 from netbrew.net.eager._terms import Holder
-from netbrew.ops._machine import type_name
+from netbrew.ops._schema import type_name
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import dequantize
 
@@ -111,7 +111,7 @@ class Contents(Holder):
     def _shown(self) -> Any:
         """The real values. Printing them changes nothing, so a trace allows it."""
         value = self._term.value
-        return dequantize(value.peek()) if value.kind.is_quantized else value.peek()
+        return dequantize(value.peek()) if value.type.is_quantized else value.peek()
 
 
 def _as_arrays(item: Any) -> Any:

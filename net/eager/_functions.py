@@ -14,7 +14,7 @@ from netbrew.net.eager._operation import explained, run
 from netbrew.net.eager._sizes import Size, any_traced, floor_quotient, now, scalar_of, shape_of, vector_of
 from netbrew.net.eager._terms import Holder, Literal, Term, as_array, number, require_no_gradient
 from netbrew.ops import ShapeError
-from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._cpu import Storage
 from netbrew.ops.kit import INDICES, DType
 from netbrew.proto import data_type_of, quantization_of
 
@@ -33,7 +33,7 @@ def cast(term: Term, dtype: DTypeLike) -> Term:
     """To another element type, which may be a quantized one."""
     if (wanted := np.dtype(dtype)) == term.dtype:
         return term
-    if term.value.kind.is_quantized:
+    if term.value.type.is_quantized:
         return cast(run("Int8Dequantize", term), wanted)
     if (found := quantization_of(wanted)) and found.storage == np.uint8:
         return run("Int8Quantize", cast(term, _FLOAT32), Y_scale=found.scale, Y_zero_point=found.zero_point)
@@ -44,7 +44,7 @@ def cast(term: Term, dtype: DTypeLike) -> Term:
 
 def move(op_type: str, term: Term, *more: Term, **arguments: Any) -> Term:
     """Run an operator that only moves elements, and has no Int8 form. The way through floats loses nothing."""
-    if term.value.kind.is_quantized:
+    if term.value.type.is_quantized:
         return cast(run(op_type, cast(term, _FLOAT32), *more, **arguments), term.dtype)
     return run(op_type, term, *more, **arguments)
 
@@ -78,7 +78,7 @@ def operands(a: Any, b: Any) -> tuple[Term, Term]:
     """Two operands, of which one at least is a tensor, in one element type if both are numbers."""
     x = a._term if isinstance(a, Holder) else _beside(a, b._term.dtype)
     y = b._term if isinstance(b, Holder) else _beside(b, x.dtype)
-    first, second = x.value.kind.dtype, y.value.kind.dtype
+    first, second = x.value.type.dtype, y.value.type.dtype
     if first == second or first.kind not in _WIDTHS or second.kind not in _WIDTHS:
         return x, y
     return cast(x, common := _promoted(first, second)), cast(y, common)

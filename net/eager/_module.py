@@ -11,7 +11,7 @@ from netbrew.net.eager._state import current
 from netbrew.net.eager._tensor import Tensor
 from netbrew.net.eager._terms import Node, Term
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import Array
 
 

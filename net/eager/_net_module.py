@@ -16,8 +16,8 @@ from netbrew.net.eager._tensor import Tensor, wrap
 from netbrew.net.eager._terms import Term, term_of
 from netbrew.net.predictor import _layers
 from netbrew.ops import BlobError, NetError, ShapeError
-from netbrew.ops._machine import did_you_mean
-from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._cpu import Storage
+from netbrew.ops._schema import did_you_mean
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms import Arguments, Roles, sites
 from netbrew.transforms._file_access import refuse_writes
@@ -64,7 +64,7 @@ class NetModule(Module):
         written = {name for op_def in self.net.op for name in op_def.output}
         self.weights: dict[str, Tensor] = {}
         for name in (name for name in read if name not in self.inputs):
-            self.weights[name] = weight = wrap(Term(Storage.copy_of(workspace.fetch_blob(name), steady=True)))
+            self.weights[name] = weight = wrap(Term(Storage.copy_of(workspace.fetch_blob(name), constant=True)))
             weight.requires_grad = weight.dtype.kind == "f" and roles.get(name) == "parameter" and name not in written
         self._shapes = [declarations.shapes(self.net)]  # the inputs must fit one of these
         self._title, self._input_names = self.net.name or "net", self.inputs

@@ -15,11 +15,8 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.eager._state import current, traces
 from netbrew.net.eager._terms import Node, Term
 from netbrew.ops import NetError, OperatorError, find_operator, is_operator
-from netbrew.ops._schema.arguments import by_name
-from netbrew.ops._machine import Call, user_frame
-from netbrew.ops._cpu.routine import Routine, remember
-from netbrew.ops._schema.slots import Slots, call_by_name
-from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._cpu import Routine, Storage
+from netbrew.ops._schema import BoundedCache, Call, Slots, by_name, call_by_name, user_frame
 from netbrew.ops.kit import no_gradient
 from netbrew.proto import caffe2_pb2, make_argument, quantization_of
 
@@ -89,7 +86,7 @@ def apply(operation: Operation, inputs: list[Term]) -> list[Term]:
                     frame = frame.f_back
                 node = Node(operation, inputs, values, frame.f_code, frame.f_lineno)
                 for index in operation.smooth:
-                    if values[index].kind.is_float:
+                    if values[index].type.is_float:
                         outputs[index].origin, outputs[index].index = node, index
                 break
     if mode.trace:
@@ -109,13 +106,13 @@ def explained(error: NetError, place: str, node: Node | None = None) -> NetError
     return plain.at(place, f"Called at {os.path.basename(code.co_filename)}:{line}.")
 
 
-_operations: dict[Hashable, Operation] = {}
+_operations: BoundedCache[Hashable, Operation] = BoundedCache(CACHED_OPERATIONS)
 
 
 def operation_for(type: str, inputs: Sequence[Term], arguments: Mapping[str, Any]) -> Operation:
     """The operator of this name, or its Int8 form if an input is quantized."""
     for term in inputs:
-        if term.value.kind.is_quantized and is_operator(f"Int8{type}"):
+        if term.value.type.is_quantized and is_operator(f"Int8{type}"):
             type, arguments = f"Int8{type}", _for_int8(type, inputs, arguments)
             break
     # A user's operator may be defined again, so the key has the definition and not the name.
@@ -123,7 +120,7 @@ def operation_for(type: str, inputs: Sequence[Term], arguments: Mapping[str, Any
     try:
         return _operations[key]
     except KeyError:
-        return remember(_operations, key, _build(type, inputs, **arguments), CACHED_OPERATIONS)
+        return _operations.add(key, _build(type, inputs, **arguments))
     except TypeError:  # an argument can't be hashed
         operation = _build(type, inputs, **arguments)
         operation.routine.is_cached = False

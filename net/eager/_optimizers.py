@@ -17,8 +17,8 @@ from netbrew.net.eager._state import current, switched
 from netbrew.net.eager._tensor import Tensor
 from netbrew.net.eager._terms import Term, literal, number
 from netbrew.ops import GradientError, NetError, find_operator
-from netbrew.ops._machine import new_lock
-from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._cpu import Storage
+from netbrew.ops._schema import new_lock
 from netbrew.ops.kit import Slices
 
 
@@ -127,7 +127,7 @@ class _Awaited(Term):
 
     def __init__(self, before: Term) -> None:
         self.origin, self.index = before.origin, 0
-        self.result = Storage(before.value.kind, before.value.memory, before.value.address)
+        self.result = Storage(before.value.type, before.value.memory, before.value.address)
 
     @property
     def value(self) -> Storage:  # type: ignore[override]

@@ -46,7 +46,7 @@ class Probed(NamedTuple):
 
     @staticmethod
     def constant(term: Term) -> Probed:
-        may_be_shape = term.dtype in INDICES and term.value.kind.nbytes <= _MAX_KNOWN
+        may_be_shape = term.dtype in INDICES and term.value.type.nbytes <= _MAX_KNOWN
         return Probed(Spec(term.shape, term.dtype, term.value.peek() if may_be_shape else None), {})
 
     def at(self, probe: Probe) -> Spec:

@@ -13,7 +13,7 @@ from netbrew.net.eager._probes import Probed, Probes
 from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Holder, Leaf, Term
 from netbrew.ops import NetError
-from netbrew.ops._machine import user_frame
+from netbrew.ops._schema import user_frame
 from netbrew.transforms import sites
 
 
@@ -67,7 +67,7 @@ class Recording:
 
     def add_input(self, term: Term, name: str) -> None:
         probed = self.probes.inputs[len(self.inputs)]
-        self.inputs.append(Symbol(term, probed, name, True, term.value.kind.is_float, is_named=True))
+        self.inputs.append(Symbol(term, probed, name, True, term.value.type.is_float, is_named=True))
         self.symbols[term] = self.inputs[-1]
 
     def symbol(self, term: Term) -> Symbol:
@@ -122,7 +122,7 @@ class Recording:
         for index, (term, probed) in enumerate(zip(outputs, specs, strict=True)):
             label = operation.call.output_slots.label(index).replace("[", "_").rstrip("]")
             wish = operation.op_def.output[index] if operation.is_named else f"{stem}_{label}" if index else stem
-            smooth = is_smooth and index in operation.smooth and term.value.kind.is_float
+            smooth = is_smooth and index in operation.smooth and term.value.type.is_float
             made.append(Symbol(term, probed, wish, is_live, smooth, smooth and not grad, operation.is_named))
             self.symbols[term] = made[-1]
         self.steps.append(Step(operation, read, made, sites.current()))

@@ -18,8 +18,8 @@ from netbrew.net.eager._sizes import Size, now, scalar_of
 from netbrew.net.eager._state import current, switched
 from netbrew.net.eager._terms import Holder, Leaf, Node, Term, as_array, term_of
 from netbrew.ops import GradientError, ShapeError
-from netbrew.ops._machine import new_lock, type_name
-from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._cpu import Storage
+from netbrew.ops._schema import new_lock, type_name
 from netbrew.ops.kit import Slices
 
 _Method = Callable[["Tensor", Any], "Tensor"]
@@ -91,7 +91,7 @@ class Tensor(Contents):
         term = self._term
         if isinstance(term.origin, Node):
             raise GradientError("requires_grad can't be set on the result of an operator", "Set it on x.detach().")
-        if wanted and not term.value.kind.is_float:
+        if wanted and not term.value.type.is_float:
             raise GradientError(f"only floats have gradients, and this tensor is {type_name(term.dtype)}")
         if bool(wanted) != self.requires_grad:
             self._leaf = self._leaf or Leaf(self)
@@ -152,7 +152,7 @@ class Tensor(Contents):
         else:
             array = np.asarray(data)
             converts = array.dtype.kind in "biuf" and np.can_cast(array.dtype, term.dtype, "same_kind")
-            given = Term(Storage.copy_of(as_array(array, term.dtype if converts else None), steady=True))
+            given = Term(Storage.copy_of(as_array(array, term.dtype if converts else None), constant=True))
         if (given.shape, given.dtype) != (term.shape, term.dtype):
             have, got = (f"{type_name(each.dtype)} of shape {each.shape}" for each in (term, given))
             raise ShapeError(f"{place}: the tensor is {have}, but got {got}")
@@ -315,7 +315,7 @@ def _new_term(data: Any, dtype: DTypeLike | None) -> Term:
         return _stopped(data._term if dtype is None else functions.cast(data._term, dtype))
     if isinstance(data, Size):
         return functions.cast(scalar_of(data), dtype or np.int64)
-    return Term(Storage.copy_of(as_array(data, dtype), steady=True))
+    return Term(Storage.copy_of(as_array(data, dtype), constant=True))
 
 
 def _stopped(term: Term) -> Term:

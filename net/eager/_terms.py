@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netbrew.net.eager._state import current
-from netbrew.ops._machine import as_tensor
-from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._cpu import Storage
+from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import TENSORS, Array, DType, Shape, is_among
 from netbrew.proto import quantization_of, quantize
 from netbrew.proto._arrays import plain_array
@@ -39,15 +39,15 @@ class Term:
 
     @property
     def shape(self) -> Shape:
-        return self.value.kind.shape
+        return self.value.type.shape
 
     @property
     def ndim(self) -> int:
-        return len(self.value.kind.shape)
+        return len(self.value.type.shape)
 
     @property
     def dtype(self) -> DType:
-        return self.value.kind.dtype
+        return self.value.type.dtype
 
 
 class Literal(Term):

@@ -21,7 +21,7 @@ from netbrew.net.gradient_checker._runs import (
     run,
 )
 from netbrew.ops import BlobError, GradientError, ShapeError
-from netbrew.ops._machine import Call, did_you_mean
+from netbrew.ops._schema import Call, did_you_mean
 from netbrew.ops.kit import Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._net_defs import free_inputs, results_of
@@ -87,7 +87,7 @@ def widened(net: NetDef, feeds: Feeds) -> Feeds:
 
 
 def _uses_float32(results: Workspace, feeds: Feeds) -> bool:
-    written = (blob.form.dtype for blob in results.blobs.values() if blob.form)
+    written = (blob.type.dtype for blob in results.blobs.values() if blob.type)
     return np.dtype(np.float32) in (*written, *(value.dtype for value in feeds.values() if is_float(value)))
 
 

@@ -20,7 +20,7 @@ from netbrew.net.gradient_checker._runs import (
     run,
 )
 from netbrew.ops import GradientError
-from netbrew.ops._machine import spec_of
+from netbrew.ops._schema import spec_of
 from netbrew.ops.kit import Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms.autodiff import add_gradients

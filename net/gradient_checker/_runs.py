@@ -10,7 +10,7 @@ import numpy as np
 from netbrew.net._runtime.given import as_net_def, blob_name
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.core._cloning import clone
-from netbrew.ops._machine import as_tensor
+from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import FLOATS, Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._net_defs import free_inputs

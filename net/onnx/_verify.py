@@ -18,7 +18,7 @@ from netbrew.net.onnx._export.writing import output_names
 from netbrew.net.onnx._import.files import external_data, external_tensors, parse_model
 from netbrew.net.onnx._saving import save_model
 from netbrew.ops import BlobError, Spec
-from netbrew.ops._machine import as_tensor, did_you_mean
+from netbrew.ops._schema import as_tensor, did_you_mean
 from netbrew.ops.kit import STRING, Array
 from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import NetDef

@@ -10,7 +10,7 @@ from netbrew import ops
 from netbrew.net import core, scope
 from netbrew.net.modeling.parameter_info import ParameterInfo
 from netbrew.net.optimizer._base import Optimizer
-from netbrew.ops._machine import did_you_mean, ignore_or_refuse
+from netbrew.ops._schema import did_you_mean, ignore_or_refuse
 
 _LARS_INPUTS = {"weight_decay": 0.0, "trust": 1.0, "lr_max": float(np.finfo(np.float32).max)}
 

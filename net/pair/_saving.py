@@ -11,7 +11,7 @@ from netbrew.net.pair._files import write_pair
 from netbrew.net.predictor import _fills
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.ops import BlobError
-from netbrew.ops._machine import spec_of
+from netbrew.ops._schema import spec_of
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto.limits import check_size
 from netbrew.transforms import Graph, Roles
@@ -89,7 +89,7 @@ def _fixed_shapes(source: caffe2_pb2.NetDef, inputs: list[str], workspace: Works
     inner = [name for name in inputs if name not in recorded]
     if not inner or not any(size is not None for sizes in recorded.values() for size in sizes):
         return {}
-    stored = {name: spec_of(blob.peek()) for name, blob in workspace.blobs.items() if blob.form}
+    stored = {name: spec_of(blob.peek()) for name, blob in workspace.blobs.items() if blob.type}
     shapes = ({name: [size or free for size in sizes] for name, sizes in recorded.items()} for free in (2, 3))
     first, second = (infer_shapes(source, stored | each) for each in shapes)
     return {

@@ -12,7 +12,7 @@ from netbrew.net.modeling.initializers import ExternalInitializer
 from netbrew.net.modeling.parameter_info import ParameterTags
 from netbrew.net.predictor import _layers
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms import Graph, Roles
 from netbrew.transforms._file_access import refuse_writes

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from netbrew.ops import BlobError
-from netbrew.ops._library.fill.given import GIVEN_FILLS
-from netbrew.ops._library.int8.conversion import fill_for
+from netbrew.ops._library import GIVEN_FILLS, fill_for
 from netbrew.ops.kit import Array
 from netbrew.proto import caffe2_pb2, data_type_of, make_argument, quantization_of
 from netbrew.proto.limits import check_size

@@ -51,7 +51,7 @@ def roles_in_workspace(source: object, workspace: Workspace, weights: Collection
 
 def _holds(blob: Blob, fill: OperatorDef) -> bool:
     """Whether a blob that came back from a checkpoint is still what the init net made, and so is no batch."""
-    if fill.input or not ops.find_operator(fill.type).pure or not blob.form:
+    if fill.input or not ops.find_operator(fill.type).pure or not blob.type:
         return False
     return bool(np.array_equal(ops.evaluate(fill, [])[0], blob.peek()))
 

@@ -18,7 +18,7 @@ from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError
-from netbrew.ops._library.storage.database import Database
+from netbrew.ops._library import Database
 from netbrew.proto import FormatError, declarations
 from netbrew.proto.atomic import atomic_read
 from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef
@@ -130,7 +130,7 @@ def get_meta_net_def(
 
 def _shape(export: PredictorExportMeta, workspace: Workspace, name: str) -> Sequence[int]:
     blob = workspace.blobs.get(name)
-    return export.shapes.get(name, blob.form.shape if blob and blob.form else [0])
+    return export.shapes.get(name, blob.type.shape if blob and blob.type else [0])
 
 
 def set_model_info(meta_net_def: MetaNetDef, project_str: str, model_class_str: str, version: str) -> None:

@@ -1,4 +1,4 @@
-"""Raw access to the int64 words that hold step tables and the thread pool's state."""
+"""Raw access to the int64 words that hold command buffers and the thread pool's state."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def word_pointer(builder: Any, address: Any, index: Any) -> Any:
 
 
 @intrinsic
-def peek(typing: Any, address: Any, index: Any) -> Any:
+def load_acquire(typing: Any, address: Any, index: Any) -> Any:
     """Read a word, and see all that its writer wrote before it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -83,3 +83,15 @@ def give_way(typing: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(), emit
+
+
+@intrinsic
+def as_float(typing: Any, word: Any) -> Any:
+    """The float64 that has this word's bits."""
+    return types.float64(types.int64), lambda context, builder, _, args: builder.bitcast(args[0], ir.DoubleType())
+
+
+@intrinsic
+def as_word(typing: Any, number: Any) -> Any:
+    """A float64's bits."""
+    return types.int64(types.float64), lambda context, builder, _, args: builder.bitcast(args[0], I64)

@@ -1,149 +1,194 @@
-"""A table of steps: the code of many operators, linked to addresses and walked natively."""
+"""The command buffer: the code of many operators in one array, whose sizes and addresses are bound before a run."""
 
 from __future__ import annotations
 
 import bisect
-import functools
+import struct
 import time
-from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
-from netbrew.ops._schema.errors import NetError
-from netbrew.ops._cpu import walker
-from netbrew.ops._cpu.pool import pool
+from netbrew.ops._cpu import executor, jit
+from netbrew.ops._cpu.arithmetic import PATCH_WORDS, ZERO, SizeProgram, compute
 from netbrew.ops._cpu.atomics import WORD
-from netbrew.ops._schema.symbolic import Count, Size
-from netbrew.ops._schema.spec import Array
-from netbrew.ops._ir.steps import Code
-from netbrew.ops._ir.tensor import Buffer
+from netbrew.ops._cpu.code import OWN_START, Code
+from netbrew.ops._cpu.pool import pool
+from netbrew.ops._ir import Buffer, KernelCall, Steps
+from netbrew.ops._schema import Kernel, NetError, ShapeEnv, is_static
 
-# Python sees Ctrl-C only between native stretches. This much work takes about 100 ms.
-STRETCH_COST = 500_000_000
-
-_FEW_LINKS = 24  # Python patches up to this many faster than NumPy does
+# Python sees Ctrl-C only between time slices. This much work takes about 100 ms.
+TIME_SLICE = 500_000_000
 
 Place = tuple[int, int]  # a region of memory, by its number, and an offset in it
 
 
-class Table:
-    """Pieces of code in the order in which they run, each with the places of its buffers."""
+class StepFailed(Exception):
+    """A kernel has found bad data, or raised. The step is given by its piece, and its number there."""
 
-    def __init__(self, pieces: Sequence[tuple[Code, Mapping[Buffer, Place]]]) -> None:
-        self._codes = [code for code, _ in pieces]
-        self._starts: list[int] = []
-        self._stretches = [0]
-        self._sizes: list[tuple[int, Size]] = []
-        words: list[int] = []
-        links: list[tuple[int, int, int]] = []
-        cost = 0
+    def __init__(self, piece: int, step: int, status: int, numbers: list[int]) -> None:
+        self.piece, self._step, self._status, self._numbers = piece, step, status, numbers
+
+    def error(self, code: Code) -> NetError:
+        """What to tell the user. The code is that of the piece."""
+        return code.steps[self._step].failure(self._status, self._numbers)
+
+
+class CommandBuffer:
+    """Pieces of code in the order in which they run, each with the places of its buffers in some `regions`.
+
+    Binding it takes values for the symbols of `env`, checks the guards on them, and works out the sizes in `results`.
+    """
+
+    def __init__(
+        self,
+        pieces: Sequence[tuple[Code, Mapping[Buffer, Place]]],
+        regions: int,
+        threads: int,
+        env: ShapeEnv | None = None,
+        results: Sequence[int] = (),
+    ) -> None:
+        self.codes, self.threads = [code for code, _ in pieces], threads
+        self.starts: list[int] = []
+        program = SizeProgram(lambda size: size.operation is not None and not size.operands)
+        self.first_region = program.reserve(regions + 1)
+        self.own_start = self.first_region + regions
+        self.symbols = [program.register(symbol) for symbol in (env.symbols if env else ())]
+        for guard in env.guards if env else ():
+            program.require(guard)
+        words, patches = list[int](), list[int]()
         for code, places in pieces:
-            for step in code.steps:
-                if cost > STRETCH_COST:
-                    self._stretches.append(len(words) + step.position)
-                    cost = 0
-                cost += step.cost
-            self._starts.append(len(words))
-            links += [(len(words) + position, *places[buffer]) for position, buffer in code.links]
-            self._sizes += [(len(words) + position, size) for position, size in code.sizes]
+            self.starts.append(start := len(words))
             words += code.words
-        self._stretches.append(len(words))
-        self._words = np.array(words, np.int64)
-        self._positions, self._regions, offsets = np.array(links, np.int64).reshape(-1, 3).T
-        self._words[self._positions] += offsets
-        self._shared = any(
-            code.words[step.position + walker.THREADS] > 1 for code in self._codes for step in code.steps
+            for position, size, base in code.patches:
+                region, offset = (
+                    (-1, 0) if base is None else (regions, start * WORD) if base is OWN_START else places[base]
+                )
+                number, shift = (offset, ZERO) if is_static(offset) else (0, program.register(offset))
+                own = ZERO if size is None else program.register(size)
+                where = ZERO if base is None else self.first_region + region
+                patches += start + position, code.words[position] + number, own, shift, where
+        self.results = np.array(list(map(program.register, results)), np.int64)
+        self.words, self.patches, self.instructions, self.registers = (
+            np.array(each, np.int64) for each in (words, patches, program.instructions, program.registers)
         )
-
-    def link(self, addresses: Sequence[int], counts: Mapping[Count, int] | None = None) -> LinkedTable:
-        """A runnable copy for regions at these addresses. The caller keeps that memory alive."""
-        return LinkedTable(self, addresses, counts or {})
-
-    @functools.cached_property
-    def _links(self) -> list[tuple[int, int, int]]:
-        """Each address in the table: its position, its region, and its offset there."""
-        columns = self._positions, self._regions, self._words[self._positions]
-        return list(zip(*(column.tolist() for column in columns), strict=True))
+        self.addresses = struct.Struct(f"{regions}q")
 
 
-class LinkedTable:
-    """One thread at a time may run it. After `run` has raised, `progress` says how far it got."""
+class Executable:
+    """A command buffer's copy, which one thread at a time may bind and run."""
 
-    def __init__(self, table: Table, addresses: Sequence[int], counts: Mapping[Count, int]) -> None:
-        self._reached = np.zeros(1, np.int64)
-        self._reached_cell = self._reached.data
-        self._table = table
-        self._words = table._words.copy()
-        self._words[table._positions] += np.array(addresses, np.int64)[table._regions]
-        if table._sizes:
-            self._words[[at for at, _ in table._sizes]] = [size.at(counts[size.count]) for _, size in table._sizes]
-        self._address = self._words.ctypes.data
-        self._cells = self._words.data
-        self._stretches = self._requests(table._stretches)
-        self._walk = walker.walk_function()
-        self._shared = table._shared
-
-    def rewind(self) -> None:
-        """Forget the last run's progress."""
-        self._reached_cell[0] = 0
-
-    def progress(self) -> tuple[int, bool]:
-        """How many pieces have run to their end since `rewind`, and whether a part of the next has run."""
-        if not self._reached[0]:
-            return 0, False
-        position, starts = (int(self._reached[0]) - self._address) // WORD, [*self._table._starts, len(self._words)]
-        finished = bisect.bisect_right(starts, position) - 1
-        return finished, position > starts[finished]
+    def __init__(self, commands: CommandBuffer) -> None:
+        self._commands = commands
+        self._words, self._registers = commands.words.copy(), commands.registers.copy()
+        self._begin = self._registers[commands.own_start] = self._words.ctypes.data
+        self._sizes = (
+            commands.instructions.ctypes.data,
+            commands.instructions.ctypes.data + commands.instructions.nbytes,
+            self._registers.ctypes.data,
+        )
+        self._request = request = np.zeros(executor.REQUEST_WORDS, np.int64)
+        request[: executor.STATUS] = (
+            *(
+                self._begin,
+                self._begin + self._words.nbytes,
+                executor.UNASKED,
+                commands.threads,
+                Steps.part_cost,
+                TIME_SLICE,
+            ),
+            *(self._begin, commands.patches.ctypes.data, 0, self._registers.ctypes.data),
+        )
+        self._cells, self._address = request.data, request.ctypes.data
+        self._region_cells = self._registers[commands.first_region :].data
+        self._patch_count = len(commands.patches) // PATCH_WORDS
+        self._execute = jit.native(executor.execute).ctypes
+        self._wants_workers = False
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a linked table holds memory addresses, so it can't be copied or pickled")
+        raise TypeError("an executable holds memory addresses, so it can't be copied or pickled")
+
+    def bind_sizes(self, values: Sequence[int]) -> list[int] | None:
+        """Give the symbols these values, and return the results. None if the code doesn't hold for them."""
+        commands = self._commands
+        self._registers[commands.symbols], self._wants_workers = values, False
+        if commands.instructions.size and not jit.native(compute).ctypes(*self._sizes):
+            return None
+        return self._registers[commands.results].tolist()  # type: ignore[no-any-return]
+
+    def bind_addresses(self, addresses: Sequence[int]) -> None:
+        """Say where the regions lie, once any sizes are bound. The caller keeps that memory alive."""
+        self._commands.addresses.pack_into(self._region_cells, 0, *addresses)
+        self._cells[executor.PATCH_COUNT] = self._patch_count
+        self._cells[executor.CURSOR] = self._begin
+
+    def rewind(self) -> None:
+        """Go back to the first step."""
+        self._cells[executor.CURSOR] = self._begin
 
     def run(self) -> None:
-        self._run(self._stretches)
-
-    def run_at(self, addresses: Sequence[int]) -> None:
-        """Run it with its regions at other addresses, where they then stay."""
-        table, cells = self._table, self._cells
-        if len(table._positions) > _FEW_LINKS:
-            positions = table._positions
-            self._words[positions] = table._words[positions] + np.array(addresses, np.int64)[table._regions]
-        else:
-            for position, region, offset in table._links:
-                cells[position] = addresses[region] + offset
-        self._run(self._stretches)
+        """Run the steps from where the last run ended. Raises StepFailed."""
+        if self._wants_workers or (ending := self._execute(self._address)):
+            self._continue(executor.WANTS_WORKERS if self._wants_workers else ending)
 
     def run_timed(self) -> list[float]:
         """Run the pieces one by one, and return each one's seconds."""
         seconds = []
-        for stretch in self._requests([*self._table._starts, len(self._words)]):
-            started = time.perf_counter()
-            self._run([stretch])
-            seconds.append(time.perf_counter() - started)
+        try:
+            for end in [*self._commands.starts, len(self._words)][1:]:
+                self._cells[executor.END], started = self._begin + end * WORD, time.perf_counter()
+                self.run()
+                seconds.append(time.perf_counter() - started)
+        finally:
+            self._cells[executor.END] = self._begin + self._words.nbytes
         return seconds
 
-    def _requests(self, positions: list[int]) -> list[tuple[int, Array]]:
-        """A request for the rows between each two positions, with its address."""
-        requests = np.zeros((len(positions) - 1, walker.REQUEST_WORDS), np.int64)
-        bounds = [self._address + position * WORD for position in positions]
-        requests[:, walker.BEGIN], requests[:, walker.END] = bounds[:-1], bounds[1:]
-        requests[:, walker.PROGRESS] = self._reached.ctypes.data
-        return [(request.ctypes.data, request) for request in requests]
+    def progress(self) -> tuple[int, bool]:
+        """How many pieces have run to their end since `rewind`, and whether a part of the next has run."""
+        position, starts = (
+            (self._cells[executor.CURSOR] - self._begin) // WORD,
+            [*self._commands.starts, len(self._words)],
+        )
+        finished = bisect.bisect_right(starts, position) - 1
+        return finished, position > starts[finished]
 
-    def _run(self, stretches: list[tuple[int, Array]]) -> None:
-        board = pool.borrow() if self._shared else 0
+    def _continue(self, ending: int) -> None:
+        """The workers are woken only for a run that has come to need them."""
+        slot = executor.ALONE
         try:
-            for address, request in stretches:
-                if self._shared:
-                    request[walker.BOARD] = board
-                if failed := self._walk(address):
-                    raise self._failure(failed, request.tolist())
+            while ending != executor.FINISHED:
+                if ending == executor.FAILED:
+                    raise self._failure()
+                if ending == executor.WANTS_WORKERS:
+                    self._cells[executor.SLOT] = slot = pool.borrow()
+                    self._wants_workers = True
+                ending = self._execute(self._address)
         finally:
-            if board:
+            self._cells[executor.SLOT] = executor.UNASKED
+            if slot:
                 pool.give_back()
 
-    def _failure(self, address: int, request: list[int]) -> NetError:
-        finished, _ = self.progress()
-        position = (address - self._address) // WORD - self._table._starts[finished]
-        step = next(step for step in self._table._codes[finished].steps if step.position == position)
-        return step.failure(request[walker.STATUS], request[walker.REPORT :])
+    def _failure(self) -> StepFailed:
+        piece, _ = self.progress()
+        position = (self._cells[executor.CURSOR] - self._begin) // WORD - self._commands.starts[piece]
+        step = next(at for at, step in enumerate(self._commands.codes[piece].steps) if step.position == position)
+        return StepFailed(piece, step, self._cells[executor.STATUS], self._request[executor.REPORT :].tolist())
+
+
+def run_once(
+    code: Code, addresses: Mapping[Buffer, int], threads: int, explain: Callable[[StepFailed], NetError] | None = None
+) -> None:
+    """Run code with no symbolic sizes, whose buffers lie at these addresses. A failure is raised as a NetError."""
+    executable = Executable(CommandBuffer([(code, {buffer: (0, at) for buffer, at in addresses.items()})], 1, threads))
+    executable.bind_addresses([0])
+    try:
+        executable.run()
+    except StepFailed as failure:
+        raise explain(failure) if explain else failure.error(code) from None
+
+
+def run_kernel(kernel: Kernel, *values: Any, cost: int | None = None) -> None:
+    """Call a kernel on arrays, at once. Those that it writes must be contiguous."""
+    (code := Code()).call(KernelCall(kernel, values, cost, ""), 1)
+    run_once(code, {}, pool.threads)

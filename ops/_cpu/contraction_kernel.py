@@ -1,17 +1,17 @@
-"""The loops around the tile: a job's rows, depth and columns, in blocks that stay in the cache."""
+"""The loops around the tile: a job's rows, K and columns, in blocks that stay in the cache."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from netbrew.ops._cpu.jit import inline
-from netbrew.ops._cpu.entry_points import Flat, Kernel, Rows, kernel
+from netbrew.ops._cpu.microkernel import MICROKERNEL_ROWS, PANEL, Sweep, sweep, sweep_lanewise
 from netbrew.ops._cpu.nests import ROW_MULTIPLE, list_rows
-from netbrew.ops._cpu.microkernel import PANEL, TILE_ROWS, Sweep, sweep, sweep_lanewise
+from netbrew.ops._schema import Flat, Kernel, Rows, kernel
 from netbrew.ops.vector.simd import LANES
 
 # So few rows read B just once, and faster than a whole panel could arrive. They prefetch only a little way ahead.
-_ONE_TILE, _NEAR = TILE_ROWS[PANEL // LANES], 1024
+_ONE_TILE, _NEAR = MICROKERNEL_ROWS[PANEL // LANES], 1024
 
 
 class Blocking(NamedTuple):
@@ -21,13 +21,13 @@ class Blocking(NamedTuple):
     columns: int
     panel: int
     panels: int
-    depth: int
+    K: int
     length: int  # of a run
     a_step: int
     b_step: int  # or 0, if B is packed panel by panel
 
 
-# A job is a row of a table: where its A, B, C and bias start, and its ranges of rows, panels and depth blocks.
+# A job is a row of a table: where its A, B, C and bias start, and its ranges of rows, panels and K blocks.
 A_AT, B_AT, C_AT, BIAS_AT, FIRST_ROW, END_ROW, FIRST_PANEL, END_PANEL, FIRST_BLOCK, END_BLOCK = range(10)
 
 
@@ -38,7 +38,7 @@ def _panel(plan: Blocking, panel: int, top: int) -> tuple[int, int, int, int]:
     width = plan.panel if panel + 1 < plan.panels else plan.columns - column
     if plan.b_step:
         return column, width, column + top * plan.b_step, plan.b_step
-    return column, width, column * plan.depth + top * width, width
+    return column, width, column * plan.K + top * width, width
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Lowerings that only move data: copy, fill, and copies between strided views, of which a transpose is one."""
+"""The schedules and kernels of Copy and Fill."""
 
 from __future__ import annotations
 
@@ -11,15 +11,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from netbrew.ops._cpu.jit import inline, intrinsic
-from netbrew.ops._cpu.entry_points import Flat, Rows, kernel
-from netbrew.ops._schema.spec import Array
-from netbrew.ops._ir.steps import Steps
-from netbrew.ops._ir.tensor import Tensor
 from netbrew.ops._cpu.emit import I32, LANES, load_all, store_all
+from netbrew.ops._cpu.jit import inline, intrinsic
+from netbrew.ops._ir import Copy, Fill, Steps, merge_axes
+from netbrew.ops._schema import Flat, Rows, at_least, is_same, is_static, kernel, typical
 from netbrew.ops.vector.simd import load, splat, store
-
-__all__ = ["Strided", "copy", "copy_strided", "fill", "relayout", "transpose", "transpose_block"]
 
 _Axis: TypeAlias = tuple[int, int, int]  # its size, its stride in the source, and its stride in the target
 _TILE_WIDTH = 4096
@@ -28,89 +24,54 @@ _WOVEN_ROWS = tuple(rows for rows in (2, 3, 4, 8) if rows < LANES)
 _BY_ROWS, _BY_BLOCKS, _BY_WEAVING = range(3)
 
 
-class Strided(NamedTuple):
-    """Elements of a tensor: those at `start` plus multiples of `strides`. A stride may be 0 or negative."""
-
-    tensor: Tensor
-    strides: Sequence[int]
-    start: int = 0
-
-
-def copy(steps: Steps, source: Tensor | Array, target: Tensor) -> None:
-    """Copy the bytes of a tensor or a constant. That costs nothing when the runtime puts both in one place."""
-    if source.nbytes != target.nbytes:
-        raise ValueError(f"can't copy {source.nbytes} bytes to {target}")
-    raw = (
-        source.view(np.uint8) if isinstance(source, Tensor) else np.ascontiguousarray(source).reshape(-1).view(np.uint8)
-    )
-    steps.run(_copy_bytes, raw, target.view(np.uint8), cost=target.nbytes // 2)
+def expand_fill(steps: Steps, node: Fill) -> None:
+    value, target = node.value, node.target
+    if value.dtype == object:
+        steps.run(_write_sizes, value, target)
+    elif value.ndim:
+        steps.run(_copy_bytes, value.view(np.uint8), target.view(np.uint8), cost=target.nbytes // 2)
+    else:
+        steps.run(_fill, target.bits, value.view(f"i{value.dtype.itemsize}").item())
 
 
-def fill(steps: Steps, target: Tensor, value: Any) -> None:
-    """Set every element to `value`, converted to the target's type."""
-    bits = np.array(value).astype(target.dtype).view(f"i{target.dtype.itemsize}").item()
-    steps.run(_fill, target.bits, bits)
-
-
-def transpose(steps: Steps, source: Tensor, target: Tensor, axes: Sequence[int]) -> None:
-    """Axis `i` of `target` is axis `axes[i]` of `source`."""
-    strides = source.strides
-    copy_strided(
-        steps, target.shape, Strided(source, [strides[axis] for axis in axes]), Strided(target, target.strides)
-    )
-
-
-def relayout(steps: Steps, source: Tensor, target: Tensor) -> None:
-    """Copy between two tensors of one shape, whichever of them is channels-last."""
-    transpose(steps, source, target, range(source.ndim))
-
-
-def copy_strided(steps: Steps, shape: Sequence[int], source: Strided, target: Strided) -> None:
-    """Copy a box of this shape. The two must not overlap, and no target element may come up twice."""
-    if 0 in shape:
+def expand_copy(steps: Steps, node: Copy) -> None:
+    source, target = node.source, node.target
+    axes = sorted(zip(node.shape, source.strides, target.strides, strict=True), key=lambda axis: -abs(typical(axis[2])))
+    axes = merge_axes(axes) or [(1, 1, 1)]
+    size = math.prod(node.shape)
+    if len(axes) == 1 and is_same(axes[0][1], 1) and is_same(axes[0][2], 1):
+        read, write = (view.tensor.part(view.start, size).view(np.uint8) for view in (source, target))
+        steps.run(_copy_bytes, read, write, cost=write.size // 2)
         return
-    for view in source, target:
-        reach = [(size - 1) * stride for size, stride in zip(shape, view.strides, strict=True)]
-        low, high = sum(min(part, 0) for part in reach), sum(max(part, 0) for part in reach)
-        if view.start + low < 0 or view.start + high >= view.tensor.size:
-            raise ValueError(f"a box of {tuple(shape)} at {view[1:]} leaves {view.tensor}")
-    axes = _merged(sorted(zip(shape, source.strides, target.strides, strict=True), key=lambda axis: -abs(axis[2])))
-    method, rows, columns = _choose(axes)
-    axes.remove(rows)
-    axes.remove(columns)
+    axes = [(1, 0, 0)] * (2 - len(axes)) + axes
+    method, down, along = _choose(axes)
+    rows, columns, axes = axes[down], axes[along], [axis for at, axis in enumerate(axes) if at not in (down, along)]
     # Where short rows lie far apart in the source, and an outer axis fills the gaps, that one goes fastest.
-    fillers = [axis for axis in axes if method == _BY_ROWS and 0 < axis[1] < rows[1] and rows[0] >= 4 * LANES]
-    beside = axes.pop(axes.index(min(fillers, key=lambda axis: axis[1]))) if fillers else (1, 0, 0)
+    is_tall = is_same(method, _BY_ROWS) and typical(rows[0]) >= 4 * LANES
+    fillers = [
+        (typical(read), at) for at, (_, read, _) in enumerate(axes) if is_tall and 0 < typical(read) < typical(rows[1])
+    ]
+    beside = axes.pop(min(fillers)[1]) if fillers else (1, 0, 0)
     across = -(-columns[0] // _TILE_WIDTH)
     tiles = -(-rows[0] // LANES) * across
     plane = _Plane(*rows, *columns, *beside, source.start, target.start, across, tiles, method)
-    work = math.prod(axis[0] for axis in axes) * plane.tiles
-    outer = np.array(axes[::-1], np.int64).reshape(-1, 3)
-    steps.run(_copy_tiles, source.tensor.bits, target.tensor.bits, outer, plane, work, cost=2 * math.prod(shape))
+    work, outer = math.prod(axis[0] for axis in axes) * tiles, axes[::-1] or np.empty((0, 3), np.int64)
+    steps.run(_copy_tiles, source.tensor.bits, target.tensor.bits, outer, plane, work, cost=2 * size)
 
 
-def _merged(axes: list[_Axis]) -> list[_Axis]:
-    """The axes, joined wherever both sides allow it. At least two are left."""
-    merged: list[_Axis] = []
-    for size, read, write in (axis for axis in axes if axis[0] > 1):
-        if merged and merged[-1][1:] == (size * read, size * write):
-            size *= merged.pop()[0]
-        merged.append((size, read, write))
-    return [(1, 0, 0)] * (2 - len(merged)) + merged
-
-
-def _choose(axes: list[_Axis]) -> tuple[int, _Axis, _Axis]:
-    """How to copy, and which two axes are the rows and the columns for that."""
-    written = axes[-1]
-    read = next((axis for axis in axes[:-1] if axis[1] == 1), None)
-    if read is None or written[1] <= 1 or written[2] != 1:
-        return _BY_ROWS, axes[-2], written
+def _choose(axes: list[_Axis]) -> tuple[int, int, int]:
+    """How to copy, and which two axes are the rows and the columns for that. Copying by rows is right for any two."""
+    written = len(axes) - 1
+    read = next((at for at, axis in enumerate(axes[:-1]) if is_same(axis[1], 1)), None)
+    if read is None or typical(axes[written][1]) <= 1 or not is_same(axes[written][2], 1):
+        return _BY_ROWS, written - 1, written
     # The source is contiguous along another axis than the target, so elements must change places within vectors.
-    short, long = sorted((read, written))
-    if short[0] >= LANES:
-        return _BY_BLOCKS, read, written
-    weaves = short[0] in _WOVEN_ROWS and long[0] >= LANES and max(long[1:]) == short[0]
-    return _BY_WEAVING if weaves else _BY_ROWS, short, long
+    short, long = sorted((read, written), key=lambda at: typical(axes[at][0]))
+    few, (many, *strides) = axes[short][0], axes[long]
+    if not is_static(few) or few >= LANES:
+        return _BY_BLOCKS * at_least(few, LANES) * at_least(many, LANES), read, written
+    weaves = few in _WOVEN_ROWS and is_static(*strides) and max(strides) == few
+    return _BY_WEAVING * weaves * at_least(many, LANES), short, long
 
 
 class _Plane(NamedTuple):
@@ -267,3 +228,9 @@ def _copy_bytes(source: Flat, target: Flat, start: int, stop: int) -> None:
 def _fill(target: Flat, bits: int, start: int, stop: int) -> None:
     for i in range(start, stop, LANES):
         store(target, i, splat(bits, target), stop - i)
+
+
+@kernel
+def _write_sizes(sizes: Flat, target: Flat) -> None:
+    for i in range(len(target)):
+        target[i] = sizes[i]

@@ -1,14 +1,9 @@
-"""The `kernel` decorator: ordinary Numba over typed arrays becomes an entry point that reads a row of words."""
+"""Compiling a kernel: ordinary Numba over typed arrays becomes an entry point that reads its arguments as words."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-import struct
-import typing
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias, overload
+from typing import Any
 
 import numba
 import numpy as np
@@ -17,116 +12,44 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from netbrew.ops._schema.errors import OperatorError
 from netbrew.ops._cpu import jit
-from netbrew.ops._schema.locks import new_lock
 from netbrew.ops._cpu.atomics import I64, word_pointer
-from netbrew.ops._schema.spec import Array, DType
-
-
-@dataclass(frozen=True)
-class Rank:
-    """A kernel sees the tensor with this many axes: the leading ones as they are, and the rest as one."""
-
-    axes: int
-
-
-Flat: TypeAlias = Annotated[Array, Rank(1)]
-Rows: TypeAlias = Annotated[Array, Rank(2)]
-Cube: TypeAlias = Annotated[Array, Rank(3)]
-Rank4: TypeAlias = Annotated[Array, Rank(4)]
-Rank5: TypeAlias = Annotated[Array, Rank(5)]
-Double: TypeAlias = Annotated[float, "float64"]  # a plain `float` is float32 unless a tensor is float64
-Fault: TypeAlias = tuple[int, int] | None  # two numbers for the kernel's `fault` message
+from netbrew.ops._schema import SUPPLIED, Double, DType, Kernel, OperatorError, Rank, new_lock
 
 # What an entry point returns. Numba returns 0 when the kernel raises, as a bounds check does.
 RAISED, DONE, FAULTED = 0, 1, 2
-_SUPPLIED = ("start", "stop", "thread")  # by the walker, not by the table
-_SCALARS = (int, bool, float, Double)
+
+_lock = new_lock()
 
 
-class Kernel:
-    """A function that is compiled on first use, once for each combination of its tensors' element types."""
-
-    def __init__(self, function: Callable[..., Any], split: str | None, fault: str) -> None:
-        self.function = function
-        self.name = function.__name__
-        self.split = split
-        self.fault = fault
-        self._names = list(inspect.signature(function).parameters)
-        self._entries: dict[tuple[DType, ...], Any] = {}
-        self._lock = new_lock()
-        if (split is not None) != ("start" in self._names and "stop" in self._names):
-            raise TypeError(f"kernel {self.name} needs both split= and the parameters start and stop, or neither")
-        if split is not None and split not in self._names:
-            raise TypeError(f"kernel {self.name} has no parameter {split} to split")
-
-    @functools.cached_property
-    def parameters(self) -> dict[str, Any]:
-        """What each parameter is: a Rank, a scalar type, or a NamedTuple of ints."""
-        hints = typing.get_type_hints(self.function, include_extras=True)
-        return {name: self._kind(name, hints.get(name)) for name in self._names if name not in _SUPPLIED}
-
-    def address(self, dtypes: tuple[DType, ...]) -> int:
-        """The entry point for tensors of these types."""
-        if dtypes not in self._entries:
-            with self._lock:
-                if dtypes not in self._entries:
-                    self._entries[dtypes] = self._compile(dtypes)
-        return int(self._entries[dtypes].address)
-
-    def _kind(self, name: str, hint: Any) -> Any:
-        if hint in _SCALARS or hasattr(hint, "_fields"):
-            return hint
-        for mark in getattr(hint, "__metadata__", ()):
-            if isinstance(mark, Rank):
-                return mark
-        raise TypeError(f"annotate {name} of kernel {self.name} with Flat, Rows, Cube, int, float or bool")
-
-    def _compile(self, dtypes: tuple[DType, ...]) -> Any:
-        tensors = iter(dtypes)
-        real = types.float64 if np.dtype(np.float64) in dtypes else types.float32
-        scalars = {int: types.int64, bool: types.boolean, float: real, Double: types.float64}
-        layout = []
-        for name in self._names:
-            kind = self.parameters.get(name, int)
-            if isinstance(kind, Rank):
-                layout.append((name, types.Array(numba.from_dtype(next(tensors)), kind.axes, "C")))
-            else:
-                layout.append((name, scalars.get(kind) or types.NamedUniTuple(types.int64, len(kind._fields), kind)))
-        name = jit.unique_name(self.name, self.function, str(layout), self.parameters, _entry, _unpacker)
-        body = jit.inline(jit.renamed(self.function, f"{name}_body"))
-        try:
-            return jit.compile_native(jit.renamed(_entry, name, _body=body, _unpack=_unpacker(layout)), words=5)
-        except numba.core.errors.NumbaError as problem:
-            given = ", ".join(dtype.name for dtype in dtypes)
-            hint = "A kernel is loops over its arrays: it can't allocate, and the functions that it calls need @inline."
-            raise OperatorError(f"kernel {self.name} doesn't compile for ({given})", f"{hint}\n{problem}") from problem
+def entry_point(kernel: Kernel, dtypes: tuple[DType, ...]) -> int:
+    """The address of the kernel's machine code for tensors of these types."""
+    if dtypes not in kernel.entry_points:
+        with _lock:
+            if dtypes not in kernel.entry_points:
+                kernel.entry_points[dtypes] = _compile(kernel, dtypes)
+    return int(kernel.entry_points[dtypes].address)
 
 
-@overload
-def kernel(function: Callable[..., Any], /) -> Kernel: ...
-@overload
-def kernel(*, split: str | None = None, fault: str = "") -> Callable[[Callable[..., Any]], Kernel]: ...
-def kernel(
-    function: Callable[..., Any] | None = None, /, *, split: str | None = None, fault: str = ""
-) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
-    """Make a kernel of a function whose annotations say how it sees each tensor. Kernels can't allocate.
-
-    `split` names the parameter that counts the work: a tensor by its first axis, or an int. The kernel is then called
-    for ranges of it, in the parameters `start` and `stop`. A parameter `thread` gets a number below `steps.threads`,
-    for choosing scratch memory; no result may depend on it.
-
-    A kernel that finds bad data returns two ints. `fault` is the message for that: `{0}` and `{1}` stand for the
-    ints, and `{name}` for a parameter.
-    """
-    make = functools.partial(Kernel, split=split, fault=fault)
-    return make(function) if function else make
-
-
-def float_word(value: float) -> int:
-    """A float's bits, as a table holds them."""
-    return int(struct.unpack("q", struct.pack("d", value))[0])
+def _compile(kernel: Kernel, dtypes: tuple[DType, ...]) -> Any:
+    tensors = iter(dtypes)
+    real = types.float64 if np.dtype(np.float64) in dtypes else types.float32
+    scalars = {int: types.int64, bool: types.boolean, float: real, Double: types.float64}
+    layout = []
+    for name in kernel.names:
+        kind = kernel.parameters.get(name, int)
+        if isinstance(kind, Rank):
+            layout.append((name, types.Array(numba.from_dtype(next(tensors)), kind.axes, "C")))
+        else:
+            layout.append((name, scalars.get(kind) or types.NamedUniTuple(types.int64, len(kind._fields), kind)))
+    name = jit.unique_name(kernel.name, kernel.function, str(layout), kernel.parameters, _entry, _unpacker)
+    body = jit.inline(jit.renamed(kernel.function, f"{name}_body"))
+    try:
+        return jit.compile_native(jit.renamed(_entry, name, _body=body, _unpack=_unpacker(layout)), words=5)
+    except numba.core.errors.NumbaError as problem:
+        given = ", ".join(dtype.name for dtype in dtypes)
+        hint = "A kernel is loops over its arrays: it can't allocate, and the functions that it calls need @inline."
+        raise OperatorError(f"kernel {kernel.name} doesn't compile for ({given})", f"{hint}\n{problem}") from problem
 
 
 _body: Any = None  # each entry point is a copy of `_entry` with these two bound
@@ -162,7 +85,7 @@ def _unpacker(layout: list[tuple[str, Any]]) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words = (builder.load(word_pointer(builder, args[0], I64(index))) for index in range(1 << 16))
         # Knowing that these aren't negative, LLVM drops the wrap-around from indexing, and can vectorise.
-        supplied = {name: builder.and_(word, I64(2**62 - 1)) for name, word in zip(_SUPPLIED, args[1:], strict=True)}
+        supplied = {name: builder.and_(word, I64(2**62 - 1)) for name, word in zip(SUPPLIED, args[1:], strict=True)}
 
         def read(kind: Any) -> Any:
             if isinstance(kind, types.Array):

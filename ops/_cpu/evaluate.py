@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from netbrew.ops._schema.call import Call, headline
-from netbrew.ops._schema.errors import NetError, OperatorError, ShapeError
 from netbrew.ops._cpu.memory import Memory
 from netbrew.ops._cpu.pool import get_num_threads
-from netbrew.ops._schema.seeds import seed_for
-from netbrew.ops._schema.spec import STRING, Array, Spec, spec_of
-from netbrew.ops._ir.steps import Steps
-from netbrew.ops._cpu.commands import Table
-from netbrew.ops._ir.tensor import Buffer, Tensor, declared_view
+from netbrew.ops._cpu.runnable import Runnable
+from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._ir import TensorType, lower
+from netbrew.ops._schema import (
+    STRING,
+    Array,
+    Call,
+    NetError,
+    OperatorError,
+    ShapeError,
+    Spec,
+    as_tensor,
+    declared_view,
+    headline,
+    seed_for,
+    spec_of,
+    stored_shape,
+)
 from netbrew.proto import caffe2_pb2
-from netbrew.proto._arrays import plain_array
 
 
 def evaluate(op_def: caffe2_pb2.OperatorDef, arrays: Sequence[Any]) -> list[Any]:
@@ -44,18 +55,7 @@ def _input(name: str, item: Any) -> Any:
         raise ShapeError(f'"{name}" can\'t be this {type(item).__name__}: {error}') from None
 
 
-def as_tensor(value: Any) -> Array:
-    """An array in the machine's byte order, with any strings as bytes objects."""
-    array = plain_array(value)
-    if array.dtype.kind not in "OSUT":
-        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
-    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
-    if not all(isinstance(item, bytes) for item in items):
-        raise TypeError("an array of objects must hold strings only")
-    return np.array(items, STRING).reshape(array.shape)
-
-
-def run_call(call: Call, inputs: Sequence[Any], seed: int = 0, turn: int = 0, workspace: object = None) -> list[Any]:
+def run_call(call: Call, inputs: Sequence[Any], seed: int = 0, counter: int = 0, workspace: object = None) -> list[Any]:
     """`evaluate` for an operator that is already checked. Host operators get the `workspace`."""
     if call.operator.host:
         call.check_types([spec_of(value) for value in inputs])
@@ -63,40 +63,33 @@ def run_call(call: Call, inputs: Sequence[Any], seed: int = 0, turn: int = 0, wo
         return [as_tensor(value) if isinstance(value, np.ndarray | np.generic) else value for value in results]
     specs = call.infer([spec_of(value) for value in inputs])
     codes = _StringCodes()
-    results = _run_kernels(call, list(map(codes.encode, inputs)), list(map(codes.encode_spec, specs)), seed, turn)
+    results = _run_kernels(call, list(map(codes.encode, inputs)), list(map(codes.encode_spec, specs)), seed, counter)
     return [codes.decode(result, spec) for result, spec in zip(results, specs[: len(call.outputs)], strict=False)]
 
 
-def _run_kernels(call: Call, inputs: list[Any], specs: list[Spec], seed: int, turn: int) -> list[Array]:
-    given = [spec_of(value) for value in inputs]
-    last_in, last_out = call.layouts(given, specs, [False] * len(given))
-    sources = [Tensor(spec, Buffer(spec.nbytes), 0, last) for spec, last in zip(given, last_in, strict=True)]
-    targets = [
-        Tensor(spec, Buffer(spec.nbytes, wanted=index < len(call.outputs)), 0, last)
-        for index, (spec, last) in enumerate(zip(specs, last_out, strict=True))
+def _run_kernels(call: Call, inputs: list[Any], specs: list[Spec], seed: int, counter: int) -> list[Array]:
+    given, threads = list(map(spec_of, inputs)), get_num_threads()
+    types = [TensorType.of(spec.shape, spec.dtype) for spec in given]
+    lowered = lower(call, types, [True] * len(call.outputs), threads, seed, specs=(given, specs))
+    runnable = Runnable(lowered, types, threads)
+    memories = [Memory(type.nbytes) for type in runnable.types]
+    into = {
+        at: Storage(type, memory, memory.address)
+        for at, (type, memory) in enumerate(zip(runnable.types, memories, strict=True))
+    }
+    runnable.run(list(map(_in_storage, types, inputs)), itertools.repeat(counter), into)
+    return [
+        declared_view(memory.array(stored_shape(type.shape), type.dtype)).copy()
+        if type.channels_last
+        else memory.array(type.shape, type.dtype)
+        for type, memory in zip(runnable.types, memories, strict=True)
     ]
-    steps = Steps(get_num_threads(), seed)
-    call.lower(steps, sources, targets)
-
-    arrays = {tensor.buffer: _stored(tensor) for tensor in sources}
-    if steps.turn_buffer:
-        arrays[steps.turn_buffer] = np.array([turn], np.int64)
-    made = [*(tensor.buffer for tensor in targets), *steps.preparation.scratch, *steps.each_run.scratch]
-    arrays |= {buffer: Memory(buffer.nbytes).bytes for buffer in made}
-    places = {buffer: (region, 0) for region, buffer in enumerate(arrays)}
-    table = Table([(steps.preparation, places), (steps.each_run, places)])
-    table.link([array.ctypes.data for array in arrays.values()]).run()
-
-    stored = [np.ndarray(tensor.stored.shape, tensor.dtype, arrays[tensor.buffer]) for tensor in targets]
-    return [declared_view(array).copy() if last else array for array, last in zip(stored, last_out, strict=True)]
 
 
-def _stored(tensor: Tensor) -> Array:
-    if tensor.value is None:  # not a tensor, so no kernel reads it
-        return np.empty(1, np.uint8)
-    return np.require(
-        np.moveaxis(tensor.value, 1, -1) if tensor.channels_last else tensor.value, requirements=["C", "A"]
-    )
+def _in_storage(type: TensorType, value: Any) -> Storage:
+    """With no copy, if kernels can read it as it lies. They read nothing but tensors."""
+    array = np.require(value, requirements=["C", "A"]) if isinstance(value, np.ndarray) else np.empty(1, np.uint8)
+    return Storage(type, array, array.ctypes.data)
 
 
 class _StringCodes:

@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops._schema.spec import Array, DType, Shape
-from netbrew.ops._ir.steps import Steps
-from netbrew.ops._ir.tensor import Tensor
 from netbrew.ops._cpu import integer_kernels as kernels
 from netbrew.ops._cpu.integer_kernels import Blocking, Shifts, nearest_level, stage_line
 from netbrew.ops._cpu.integer_microkernel import HAS_VNNI, HEIGHT, PANEL
-from netbrew.ops._cpu.nests import ROW_MULTIPLE, Loop, count_iterations, merge_loops, row_loops, turn_offsets
+from netbrew.ops._cpu.nests import ROW_MULTIPLE, merge_loops, nest_table, offsets_in
+from netbrew.ops._ir import Loop, Steps, Tensor, count_iterations
+from netbrew.ops._schema import Array, DType, Shape
 from netbrew.ops.vector.simd import LANES
 
 __all__ = ["IntegerContraction", "Operand", "Rounding", "nearest_level", "stage_line"]
@@ -99,7 +98,7 @@ class IntegerContraction:
         first = self.A.origin + self.start.a, self.start.c
         steps.run(
             kernels.multiply,
-            *(A, B, self.C, row_loops(self.rows), runs, column_terms),
+            *(A, B, self.C, nest_table(self.rows), runs, column_terms),
             steps.scratch((steps.threads, own, 2), np.int64),
             steps.scratch((steps.threads, own), np.int32),
             Blocking(rows, row_block, columns, words, *first, self.groups.a * together, shifts.w - shifts.w_zero),
@@ -126,15 +125,15 @@ class IntegerContraction:
         *outer, run = merge_loops([Loop(loop.size, loop.a) for loop in loops])
         outer, length = (outer, run.size) if run.a == 1 else ([*outer, run], 1)
         depth = np.full((count_iterations(outer), -(-length // per_word) * per_word, 2), -1)
-        depth[:, :length, 0] = self.start.b + turn_offsets(loops, "b").reshape(-1, length)
-        depth[:, :length, 1] = turn_offsets(loops, "c").reshape(-1, length)
-        return turn_offsets(outer, "a"), depth.reshape(-1, 2)
+        depth[:, :length, 0] = self.start.b + offsets_in(loops, "b").reshape(-1, length)
+        depth[:, :length, 1] = offsets_in(loops, "c").reshape(-1, length)
+        return offsets_in(outer, "a"), depth.reshape(-1, 2)
 
     def _packed(self, steps: Steps, depth: Array, together: int, shifts: Shifts) -> tuple[Tensor, Tensor]:
         """The weights in panels, with a row for each group; and each column's term."""
         groups, vectors = self.groups.size // together, -(-self.columns.size * together // LANES)
         owners = np.repeat(np.arange(self.groups.size) % together, self.columns.size)
-        columns = np.stack([turn_offsets([self.groups, self.columns], "b"), owners], axis=1)
+        columns = np.stack([offsets_in([self.groups, self.columns], "b"), owners], axis=1)
         with steps.hoist(self.W):
             B = steps.scratch((groups, vectors * LANES * len(depth)), f"i{self.A.tensor.dtype.itemsize}")
             terms = steps.scratch((len(columns) + LANES,), np.int32)

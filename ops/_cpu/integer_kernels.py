@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops._cpu.jit import inline
-from netbrew.ops._cpu.entry_points import Fault, Flat, Rank4, Rows, kernel
 from netbrew.ops._cpu.emit import ROUNDER
 from netbrew.ops._cpu.integer_microkernel import PANEL, SHORT_HEIGHT, Sweep, sweep
+from netbrew.ops._cpu.jit import inline
 from netbrew.ops._cpu.nests import list_rows
+from netbrew.ops._schema import Fault, Flat, Rank4, Rows, kernel
 from netbrew.ops.vector.simd import (
     LANES,
     Vec,

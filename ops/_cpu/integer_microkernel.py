@@ -13,7 +13,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from netbrew.ops._cpu.jit import FEATURES, TRIPLE, intrinsic
 from netbrew.ops._cpu.emit import (
     I32,
     LANES,
@@ -26,6 +25,7 @@ from netbrew.ops._cpu.emit import (
     rolled_loop,
     spread,
 )
+from netbrew.ops._cpu.jit import FEATURES, TRIPLE, intrinsic
 from netbrew.ops.vector.simd import REGISTERS
 
 HEIGHT, SHORT_HEIGHT = 6, 2  # the second is for the last rows, or a batch of one

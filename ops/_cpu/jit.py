@@ -86,6 +86,12 @@ def compile_native(function: FunctionType, words: int) -> Any:
     return native
 
 
+@functools.cache
+def native(function: Callable[..., int]) -> Any:
+    """A function of words, compiled. Calling its `ctypes` releases the GIL."""
+    return compile_native(renamed(function, unique_name(function.__name__, function)), function.__code__.co_argcount)
+
+
 def compiled_kernels() -> list[str]:
     """The kernels that this process had to compile, because the cache lacked them."""
     return list(_compiled)

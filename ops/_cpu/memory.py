@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from typing import NoReturn
+import ctypes
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from netbrew.ops._schema.errors import ShapeError
-from netbrew.ops._schema.spec import Array, DType, Shape
+from netbrew.ops._schema import Array, DType, Shape, new_lock, require_fit
 
 ALIGNMENT = 64
-PHYSICAL_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_BYTE = np.dtype(np.uint8)
+# The C library gives a large block back to the system when it is freed, and the next one then costs a fault a page.
+_LEAST_RECYCLED, _MOST_RECYCLED, _MOST_IDLE = 128 << 10, 32 << 20, 64 << 20  # bytes
 
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
-
-
-def require_fit(nbytes: int, what: object) -> None:
-    """Refuse at once what would otherwise end with the system killing the process."""
-    if nbytes > PHYSICAL_BYTES:
-        have = PHYSICAL_BYTES / 2**30
-        raise ShapeError(f"{what} needs {nbytes / 2**30:,.0f} GiB, but this machine has {have:,.0f} GiB of memory")
 
 
 class Memory:
@@ -42,3 +36,48 @@ class Memory:
 
     def array(self, shape: Shape, dtype: DType) -> Array:
         return np.ndarray(shape, dtype, self.bytes)
+
+
+def address_of(array: Array) -> int:
+    """Several times as fast as `array.ctypes.data`, for a writable array that isn't empty."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+
+
+def allocate(nbytes: int) -> tuple[Array, int]:
+    """Memory for a short life, and an address in it that starts a cache line and has this many bytes after it."""
+    if nbytes < _LEAST_RECYCLED:
+        memory = np.empty(nbytes + ALIGNMENT, _BYTE)
+    elif nbytes <= _MOST_RECYCLED:
+        memory = _Recycled.lease(nbytes)
+    else:
+        require_fit(nbytes, "a tensor")
+        memory = np.empty(nbytes + ALIGNMENT, _BYTE)
+    return memory, address_of(memory) + (ALIGNMENT - 1) & -ALIGNMENT
+
+
+class _Recycled(np.ndarray[Any, Any]):
+    """A view of a block, which becomes idle when the view is freed."""
+
+    _idle: ClassVar[list[Array]] = []  # the latest last, since that is the likeliest to be in the cache
+    _lock: ClassVar = new_lock()
+    _block: Array | None = None
+
+    @classmethod
+    def lease(cls, nbytes: int) -> _Recycled:
+        with cls._lock:
+            fitting = (
+                at
+                for at in range(len(cls._idle) - 1, -1, -1)
+                if 0 <= len(cls._idle[at]) - ALIGNMENT - nbytes <= nbytes // 4
+            )
+            block = np.empty(nbytes + ALIGNMENT, _BYTE) if (at := next(fitting, None)) is None else cls._idle.pop(at)
+        view = block.view(cls)
+        view._block = block
+        return view
+
+    def __del__(self) -> None:
+        if self._block is not None:
+            with self._lock:
+                self._idle.append(self._block)
+                while sum(map(len, self._idle)) > _MOST_IDLE:
+                    del self._idle[0]

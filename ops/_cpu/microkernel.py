@@ -15,7 +15,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from netbrew.ops._cpu.jit import intrinsic
 from netbrew.ops._cpu.emit import (
     LANES,
     LINE_BYTES,
@@ -30,10 +29,11 @@ from netbrew.ops._cpu.emit import (
     store_all,
     store_some,
 )
+from netbrew.ops._cpu.jit import intrinsic
 from netbrew.ops.vector.simd import REGISTERS
 
 # The rows of a tile, by its vectors: as many as the registers hold beside one row of B and one element of A.
-TILE_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
+MICROKERNEL_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
 PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the tile that loads least for its work
 SHORT_ROWS = 2  # of the tile that takes the last rows, or a batch of one
 
@@ -93,7 +93,7 @@ class _Emitter:
         b, width = self.builder, self.job.width
         with b.if_then(b.icmp_signed("<", width, self.int(LANES))):
             self._rows(1, masked=True)
-        for vectors in TILE_ROWS:
+        for vectors in MICROKERNEL_ROWS:
             least = self.int(max(LANES, (vectors - 1) * LANES + 1))
             with b.if_then(
                 b.and_(b.icmp_signed(">=", width, least), b.icmp_signed("<=", width, self.int(vectors * LANES)))
@@ -102,7 +102,7 @@ class _Emitter:
 
     def _rows(self, vectors: int, masked: bool) -> None:
         """Tiles of full height; then some that are a row lower, if the count then comes out even, or a short one."""
-        b, count, height = self.builder, self.job.rows, TILE_ROWS[vectors]
+        b, count, height = self.builder, self.job.rows, MICROKERNEL_ROWS[vectors]
         tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
         spare = b.sub(b.mul(tiles, self.int(height)), count)  # rows, if all the tiles were of full height
         counts = {height: tiles}

@@ -1,11 +1,11 @@
 """Random numbers for kernels: Philox 4x32-10 (Salmon et al., 2011), with one counter in each lane.
 
-The generator has no state. An element's bits follow from the seed, the turn and its index, so neither the number of
+The generator has no state. An element's bits follow from the seed, the RNG counter and its index, so neither the number of
 threads nor the vector width changes them. A kernel is split by blocks, which `blocks` counts:
 
     for counter in range(start * COUNTERS, stop * COUNTERS, LANES):
         at = first_element(counter)
-        for bits in words(seed, turn[0], counter):
+        for bits in words(seed, rng_counter[0], counter):
             store(Y, at, unit(bits), len(Y) - at)
             at += COUNTERS
 """
@@ -39,11 +39,11 @@ def first_element(counter: int) -> int:
 
 
 @inline
-def words(seed: int, turn: int, counter: int) -> tuple[Vec, Vec, Vec, Vec]:
+def words(seed: int, rng_counter: int, counter: int) -> tuple[Vec, Vec, Vec, Vec]:
     """Four uint32 vectors, for the counters from `counter` on."""
     # The state is kept in 64-bit lanes, where one multiply gives both halves of a product. Upper halves hold junk.
     a = convert(iota(), np.uint64) + counter
-    b, c, d = a >> 32, splat(turn, a), splat(turn >> 32, a)
+    b, c, d = a >> 32, splat(rng_counter, a), splat(rng_counter >> 32, a)
     low_key, high_key = splat(seed, a), splat(seed >> 32, a)
     for _ in range(10):
         left, right = (a & _LOW) * 0xD2511F53, (c & _LOW) * 0xCD9E8D57

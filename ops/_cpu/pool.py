@@ -9,21 +9,21 @@ import threading
 
 import numpy as np
 
-from netbrew.ops._cpu import walker
-from netbrew.ops._cpu.memory import Memory
+from netbrew.ops._cpu import executor, jit
 from netbrew.ops._cpu.atomics import WORD
+from netbrew.ops._cpu.memory import Memory
 
 
 class _Workers:
-    """Workers around one board. They spin in native code while there is work, and sleep on a lock otherwise."""
+    """Workers around one job slot. They spin in native code while there is work, and sleep on a lock otherwise."""
 
     def __init__(self, threads: int) -> None:
-        words = (walker.MAX_THREADS * walker.MAX_SPLIT + 1) * walker.LINE_WORDS
+        words = (executor.MAX_THREADS * executor.MAX_SPLIT + 1) * executor.LINE_WORDS
         self.threads = threads
-        self.board = Memory(words * WORD)
-        self._words = self.board.array((words,), np.dtype(np.int64))
+        self.slot = Memory(words * WORD)
+        self._words = self.slot.array((words,), np.dtype(np.int64))
         self._words[:] = 0
-        self._serve = walker.serve_function()
+        self._serve = jit.native(executor.serve).ctypes
         self._alarms = [threading.Lock() for _ in range(threads - 1)]
         self._workers = [
             threading.Thread(target=self._work, args=(own, alarm), name=f"netbrew-{own}", daemon=True)
@@ -39,15 +39,15 @@ class _Workers:
                 alarm.release()
 
     def close(self) -> None:
-        self._words[walker.CLOSED] = 1
+        self._words[executor.CLOSED] = 1
         self.wake()
         for worker in self._workers:
             worker.join()
 
     def _work(self, own: int, alarm: threading.Lock) -> None:
-        while alarm.acquire() and not self._words[walker.CLOSED]:
-            self._serve(self.board.address, own)
-            if self._words[walker.CLOSED]:
+        while alarm.acquire() and not self._words[executor.CLOSED]:
+            self._serve(self.slot.address, own)
+            if self._words[executor.CLOSED]:
                 return
 
 
@@ -60,19 +60,19 @@ class _Pool:
 
     def forget_workers(self) -> None:
         """A forked child has none of its parent's threads."""
-        self._crew: _Workers | None = None
+        self._workers: _Workers | None = None
         self._lock = threading.RLock()  # Ctrl-C can leave it held, which must not hang that thread's exit
 
     def borrow(self) -> int:
-        """Wake the workers and return their board; or 0 if another caller has them, and this one must go alone."""
+        """Wake the workers and return their job slot; or 0 if another caller has them, and this one must go alone."""
         if not self._lock.acquire(blocking=False):
             return 0
         try:
-            if self._crew is None or self._crew.threads != self.threads:
+            if self._workers is None or self._workers.threads != self.threads:
                 self._dismiss()
-                self._crew = _Workers(self.threads)
-            self._crew.wake()
-            return self._crew.board.address
+                self._workers = _Workers(self.threads)
+            self._workers.wake()
+            return self._workers.slot.address
         except BaseException:
             self._lock.release()
             raise
@@ -86,9 +86,9 @@ class _Pool:
             self._dismiss()
 
     def _dismiss(self) -> None:
-        crew, self._crew = self._crew, None
-        if crew:
-            crew.close()
+        workers, self._workers = self._workers, None
+        if workers:
+            workers.close()
 
 
 def usable_cpus() -> set[int]:
@@ -98,8 +98,8 @@ def usable_cpus() -> set[int]:
 def _default_threads(processes: int) -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
-        return min(int(asked), walker.MAX_THREADS)
-    return min(len(usable_cpus()) // processes or 1, walker.MAX_THREADS)
+        return min(int(asked), executor.MAX_THREADS)
+    return min(len(usable_cpus()) // processes or 1, executor.MAX_THREADS)
 
 
 pool = _Pool()
@@ -114,8 +114,8 @@ def get_num_threads() -> int:
 
 def set_num_threads(threads: int | None) -> None:
     """Set the thread count for later runs. None restores the default: OMP_NUM_THREADS, or else the usable CPUs."""
-    if threads is not None and not 1 <= operator.index(threads) <= walker.MAX_THREADS:
-        raise ValueError(f"the number of threads must be from 1 to {walker.MAX_THREADS}, not {threads}")
+    if threads is not None and not 1 <= operator.index(threads) <= executor.MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {executor.MAX_THREADS}, not {threads}")
     pool.asked = threads
     pool.threads = _default_threads(pool.processes) if threads is None else int(threads)
 

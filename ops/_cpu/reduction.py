@@ -9,17 +9,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
-from netbrew.ops.kit import Cube, Flat, Kernel, Rows, Shape, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops._cpu.extremes import larger, smaller
+from netbrew.ops._cpu.jit import inline
+from netbrew.ops._ir import Reduce, Steps, Tensor, moves
+from netbrew.ops._schema import Cube, Flat, Kernel, Rows, Shape, hint_of, is_same, is_static, kernel
 from netbrew.ops.vector.simd import LANES, Vec, iota, largest, load, smallest, splat, store, total, where
 
 ROW_CHUNK = 256 * LANES
 COLUMN_CHUNK = 256
 GROUP = 8  # rows that are combined in a register before they meet the running result
-BAND = 512  # columns in one piece of work
+STRIP = 512  # columns in one piece of work
 
 Function = Callable[..., Any]
 
@@ -30,9 +31,18 @@ class Reducer:
     `neutral(x)` changes no result that `x` is a part of. Partial results go on to the reducer `then`, or to this one.
     """
 
+    takes_strides = False
+
     def __init__(
-        self, term: Function, combine: Function, across: Function, neutral: Function, then: Reducer | None = None
+        self,
+        name: str,
+        term: Function,
+        combine: Function,
+        across: Function,
+        neutral: Function,
+        then: Reducer | None = None,
     ) -> None:
+        self.name = name
         self.along_rows = _row_kernel(term, combine, across, neutral)
         self.down_columns = _column_kernel(term, combine)
         self.then = then or self
@@ -45,24 +55,37 @@ def sum_to(steps: Steps, source: Tensor, target: Tensor, shape: Shape) -> None:
 
 def reduce_to(steps: Steps, reducer: Reducer, source: Tensor, target: Tensor, shape: Shape) -> None:
     """`sum_to` for any reducer. With no elements to reduce, the results are 0."""
+    steps.add(Reduce(reducer, source, target, shape))
+
+
+def expand_reduce(steps: Steps, node: Reduce) -> None:
+    source, reducer = node.source, cast("Reducer", node.function)
     if not source.size:
-        moves.fill(steps, target, 0)
+        moves.fill(steps, node.target, 0)
         return
-    runs = merged_axes(source.stored.shape, shape)
+    runs = merged_axes(source.stored.shape, node.kept)
+    if sum(reduced for _, reduced in runs) > 1:  # the order of the sums then depends on which sizes are 1, or larger
+        runs = merged_axes(
+            *zip(*((size, 1 if reduced else size) for size, reduced in runs if size != 1), (1, 1), strict=True)
+        )
     sizes = [size for size, _ in runs]
     # The longest axis goes first, which leaves the least for the other passes.
     pending = sorted((axis for axis, (_, reduced) in enumerate(runs) if reduced), key=sizes.__getitem__)
     if not pending:
         sizes, pending = [1, source.size], [0]
+    unfinished = False
     while pending:
         axis = pending.pop()
         outer, length, inner = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
-        sizes[axis] = chunks = -(-length // (COLUMN_CHUNK if inner > 1 else ROW_CHUNK))
-        if chunks > 1:
-            pending.append(axis)
-        result = steps.scratch(tuple(sizes), target.dtype) if pending else target
-        if inner > 1:
-            work = outer * chunks * -(-inner // BAND)
+        by_columns = inner > 1
+        chunk = COLUMN_CHUNK if by_columns else ROW_CHUNK
+        # A pass over one chunk's result changes no bit. So a symbolic length always gets two, which is enough for most.
+        unfinished = (not is_static(length) and not unfinished) or length > chunk
+        sizes[axis] = chunks = -(-length // chunk) if unfinished else 1
+        pending += [axis] * unfinished
+        result = steps.scratch(tuple(sizes), node.target.dtype) if pending else node.target
+        if by_columns:
+            work = outer * chunks * -(-inner // STRIP)
             steps.run(reducer.down_columns, source.reshape(outer, length, inner), result, chunks, work)
         else:
             steps.run(reducer.along_rows, source.reshape(outer, length), result, chunks)
@@ -71,9 +94,11 @@ def reduce_to(steps: Steps, reducer: Reducer, source: Tensor, target: Tensor, sh
 
 def merged_axes(full: Shape, kept: Shape) -> list[tuple[int, bool]]:
     """The size of each run of neighbouring axes that are all reduced or all kept, and whether it is reduced."""
-    if any(left not in (1, size) for size, left in zip(full, kept, strict=True)):
+    if any(hint_of(left) not in (1, hint_of(size)) for size, left in zip(full, kept, strict=True)):
         raise ValueError(f"can't reduce {full} to {kept}")
-    axes = [(size, left == 1) for size, left in zip(full, kept, strict=True) if size != 1]
+    axes = [
+        (size, is_same(left, 1) or left != size) for size, left in zip(full, kept, strict=True) if not is_same(size, 1)
+    ]
     runs = itertools.groupby(axes, key=lambda axis: axis[1])
     return [(math.prod(size for size, _ in run), reduced) for reduced, run in runs]
 
@@ -104,13 +129,13 @@ def _column_kernel(term: Function, combine: Function) -> Kernel:
     @kernel(split="work")
     def reduce_columns(source: Cube, target: Flat, chunks: int, work: int, start: int, stop: int) -> None:
         _, height, width = source.shape
-        bands = -(-width // BAND)
+        strips = -(-width // STRIP)
         for item in range(start, stop):
-            line, band = divmod(item, bands)
+            line, strip = divmod(item, strips)
             plane, chunk = divmod(line, chunks)
             top, bottom = chunk * COLUMN_CHUNK, min((chunk + 1) * COLUMN_CHUNK, height)
             for first in range(top, bottom, GROUP):
-                for column in range(band * BAND, min((band + 1) * BAND, width), LANES):
+                for column in range(strip * STRIP, min((strip + 1) * STRIP, width), LANES):
                     at, count = (plane * height + first) * width + column, width - column
                     result = term(load(source, at, count))
                     if first + GROUP <= bottom:  # a loop of a known length is unrolled
@@ -126,22 +151,22 @@ def _column_kernel(term: Function, combine: Function) -> Kernel:
     return reduce_columns
 
 
-def _extreme(choose: Function, across: Function) -> Reducer:
+def _extreme(name: str, choose: Function, across: Function) -> Reducer:
     """A NaN anywhere makes the result NaN."""
 
     @inline
     def across_lanes(lanes: Vec) -> Any:
         return across(lanes) + total(where(lanes != lanes, lanes, 0))
 
-    return Reducer(_itself, choose, across_lanes, neutral=_itself)
+    return Reducer(name, _itself, choose, across_lanes, neutral=_itself)
 
 
 _itself = inline(lambda x: x)
 _zero = inline(lambda x: 0)
 _add = inline(lambda a, b: a + b)
 
-SUM = Reducer(_itself, _add, total, _zero)
-SUM_OF_MAGNITUDES = Reducer(inline(lambda x: abs(x)), _add, total, _zero, then=SUM)
-SUM_OF_SQUARES = Reducer(inline(lambda x: x * x), _add, total, _zero, then=SUM)
-MAX = _extreme(larger, largest)
-MIN = _extreme(smaller, smallest)
+SUM = Reducer("sum", _itself, _add, total, _zero)
+SUM_OF_MAGNITUDES = Reducer("sum of magnitudes", inline(lambda x: abs(x)), _add, total, _zero, then=SUM)
+SUM_OF_SQUARES = Reducer("sum of squares", inline(lambda x: x * x), _add, total, _zero, then=SUM)
+MAX = _extreme("max", larger, largest)
+MIN = _extreme("min", smaller, smallest)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from netbrew.ops._cpu.entry_points import Fault, Flat, kernel
 from netbrew.ops._ir.steps import Steps
 from netbrew.ops._ir.tensor import Tensor
+from netbrew.ops._schema import Fault, Flat, kernel
 
 
 def check_indices(steps: Steps, indices: Tensor, limit: int, of: str, low: int = 0) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.ops._schema.symbolic import greatest
-from netbrew.ops._schema.spec import Array, Shape, Spec
+from netbrew.ops._schema import Shape, Spec, greatest, hint_of, is_same, is_static, is_zero, least, stored_shape
 
 
 @dataclass(eq=False, slots=True)
@@ -17,33 +18,23 @@ class Buffer:
     """Bytes that a plan will place."""
 
     nbytes: int
-    steady: bool = False  # the net never writes them, so what is derived from them can be kept between runs
-    wanted: bool = True  # somebody will read them
-    sometimes_steady: bool = False  # it depends on earlier runs whether they are, so no bit of a result may
-
-    def __post_init__(self) -> None:
-        self.nbytes = greatest(self.nbytes)
+    constant: bool = False  # the net never writes them, so what is computed from them can be kept between runs
+    may_be_constant: bool = False  # as in TensorType
 
 
 class Tensor(Spec):
     """A dense piece of a buffer. A kernel gets it in the order in which it is stored."""
 
-    __slots__ = ("buffer", "channels_last", "offset")
+    __slots__ = ("buffer", "channels_last", "offset", "wanted")
 
-    def __init__(self, spec: Spec, buffer: Buffer, offset: int = 0, channels_last: bool = False) -> None:
+    def __init__(
+        self, spec: Spec, buffer: Buffer, offset: int = 0, channels_last: bool = False, wanted: bool = True
+    ) -> None:
         self.shape, self.dtype, self.value, self.label = spec.shape, spec.dtype, spec.value, spec.label
         self.buffer = buffer
         self.offset = offset  # in bytes
         self.channels_last = channels_last  # declared (N, C, ...), but stored (N, ..., C)
-
-    @property
-    def wanted(self) -> bool:
-        """False for an output that nobody reads. It may still be written."""
-        return self.buffer.wanted
-
-    @property
-    def steady(self) -> bool:
-        return self.buffer.steady
+        self.wanted = wanted  # False for an output that nobody reads. It may still be written.
 
     @property
     def stored(self) -> Tensor:
@@ -54,7 +45,7 @@ class Tensor(Spec):
     def strides(self) -> Shape:
         """The distance in elements between neighbours along each declared axis."""
         shape = self.stored.shape
-        dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        dense = dense_strides(shape)
         return tuple(dense[self.stored_axis(axis)] for axis in range(len(shape)))
 
     @property
@@ -70,10 +61,10 @@ class Tensor(Spec):
 
     def reshape(self, *shape: int) -> Tensor:
         """The stored elements under another shape. One size may be -1."""
-        if -1 in shape:
+        if any(is_same(size, -1) for size in shape):
             rest = -math.prod(shape)
-            shape = tuple((self.size // rest if rest else 0) if size == -1 else size for size in shape)
-        if math.prod(shape) != self.size:
+            shape = tuple((0 if is_zero(rest) else self.size // rest) if is_same(size, -1) else size for size in shape)
+        if hint_of(math.prod(shape)) != hint_of(self.size):
             raise ValueError(f"can't view {self} as {shape}")
         return self._view(shape)
 
@@ -89,26 +80,38 @@ class Tensor(Spec):
         count, *rest = self.stored.shape
         row_bytes = math.prod(rest) * self.dtype.itemsize
         if not isinstance(rows, slice):
-            return self._view(tuple(rest), range(count)[rows] * row_bytes)
-        chosen = range(count)[rows]
-        if chosen.step != 1:
+            return self._view(
+                tuple(rest), (rows if not is_static(rows, count) and rows >= 0 else range(count)[rows]) * row_bytes
+            )
+        if rows.step not in (None, 1):
             raise ValueError(f"rows of {self} must be adjacent")
-        return self._view((len(chosen), *rest), chosen.start * row_bytes)
+        first, end = (_within(count, *each) for each in ((rows.start, 0), (rows.stop, count)))
+        return self._view((greatest(end - first, 0), *rest), first * row_bytes)
+
+    def part(self, start: int, *shape: int) -> Tensor:
+        """The stored elements from `start` on, under this shape. The caller vouches that they exist."""
+        return self._view(shape, start * self.dtype.itemsize)
 
     def _view(self, shape: Shape, skip: int = 0) -> Tensor:
-        return Tensor(Spec(shape, self.dtype, label=self.label), self.buffer, self.offset + skip)
+        return Tensor(Spec(shape, self.dtype, label=self.label), self.buffer, self.offset + skip, False, self.wanted)
 
 
-def stored_shape(shape: Shape) -> Shape:
-    """The shape in which a channels-last tensor is stored."""
-    return (shape[0], *shape[2:], shape[1])
+class Strided(NamedTuple):
+    """Elements of a tensor: those at `start` plus multiples of `strides`. A stride may be 0 or negative."""
+
+    tensor: Tensor
+    strides: Sequence[int]
+    start: int = 0
 
 
-def declared_view(stored: Array) -> Array:
-    """A channels-last array, seen with its channels second."""
-    return np.moveaxis(stored, -1, 1)
+def dense_strides(shape: Sequence[int], unit: int = 1) -> list[int]:
+    """The strides of a tensor with no gaps, whose innermost is `unit`."""
+    return [unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def layout_matters(shape: Shape) -> bool:
-    """Whether channels-last puts the elements in another order."""
-    return len(shape) > 2 and shape[0] > 0 and shape[1] > 1 and math.prod(shape[2:]) > 1
+def _within(count: int, position: int | None, default: int) -> int:
+    """A bound of a slice, as Python takes it."""
+    if position is None:
+        return default
+    bound: int = greatest(position + count, 0) if position < 0 else least(position, count)
+    return bound

@@ -16,13 +16,11 @@ from netbrew.ops._schema import arguments as _arguments
 from netbrew.ops._schema.errors import ArgumentWarning, GradientError, NetError, OperatorError, ShapeError, did_you_mean
 from netbrew.ops._schema.frames import user_frame
 from netbrew.ops._schema.gradient import ZERO_FOR_INTEGERS, Backward, GradientOp, Ref, Slices
-from netbrew.ops._cpu.memory import require_fit
+from netbrew.ops._schema.layout import layout_matters
 from netbrew.ops._schema.operator import find_operator
 from netbrew.ops._schema.slots import Slots, call_by_name, parameters
 from netbrew.ops._schema.spec import QUANTIZED, STRING, DType, Spec, Types, is_among, type_name
-from netbrew.ops._ir.steps import Steps
-from netbrew.ops._ir.tensor import Tensor, layout_matters
-from netbrew.ops._cpu import copying as moves
+from netbrew.ops._schema.symbolic import hint_of
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.limits import MAX_RANK
 
@@ -57,6 +55,11 @@ class Call:
             ignore_or_refuse(operator.name, name, problem, name in new_arguments)
 
     @property
+    def sees_its_def(self) -> bool:
+        """Whether its functions may look at the OperatorDef, and so at its blobs' names."""
+        return "op" in self._named
+
+    @property
     def uses_workspace(self) -> bool:
         """Whether it may read and write blobs that it doesn't name."""
         return self.operator.host is not None and "workspace" in parameters(self.operator.host)
@@ -77,7 +80,7 @@ class Call:
     def check_types(self, inputs: Sequence[Spec]) -> list[Spec]:
         """Refuse element types that the operator doesn't take. Returns the specs, labelled for messages."""
         labelled = self._labelled(inputs, self.operator.inputs, self.inputs)
-        for index in self._refused_integers(inputs):
+        for index in self.refused_integers(inputs):
             labelled[index].dtype = np.dtype(np.float32)
         for members, allowed in self.type_groups:
             _check_group([labelled[index] for index in members], allowed)
@@ -122,25 +125,11 @@ class Call:
         names = self.operator.inplace.get(self.output_slots.label(output), "")
         return self.operator.inputs.select(names, len(self.inputs)) if names else []
 
-    def lower(self, steps: Steps, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **more: Any) -> None:
-        """Record the kernel calls for tensors with the specs of `infer` and the layouts of `layouts`."""
-        operator = self.operator
+    def named(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> dict[str, Any]:
+        """All that a lowering may ask for by name. The inputs get their labels for messages."""
         for index, tensor in enumerate(inputs):
-            tensor.label = _label(operator.inputs, self.inputs, index)
-        for tensor in outputs:
-            require_fit(tensor.nbytes, tensor)
-        named = self._named | operator.inputs.bind(inputs) | self.output_slots.bind(outputs) | more
-        if self._refused_integers(inputs):
-            for tensor in outputs:
-                moves.fill(steps, tensor, 0)
-        elif operator.lower:
-            call_by_name(operator.lower, named, steps)
-        elif operator.kernel:
-            if missing := operator.kernel.parameters.keys() - named.keys():
-                raise OperatorError(f"its kernel asks for {', '.join(sorted(missing))}, which the operator lacks")
-            steps.run(operator.kernel, *(named[name] for name in operator.kernel.parameters))
-        else:
-            raise OperatorError("has no kernel", "Give its definition one of kernel=, lower= and host=.")
+            tensor.label = _label(self.operator.inputs, self.inputs, index)
+        return self._named | self.operator.inputs.bind(inputs) | self.output_slots.bind(outputs)
 
     def apply(self, function: Callable[..., Any], inputs: Sequence[Any], **more: Any) -> list[Any]:
         """The results of a host function or a reference, for the inputs' contents."""
@@ -187,7 +176,7 @@ class Call:
         found = dict(zip(writes, _as_list(results), strict=True))
         return [found.get(index) for index in range(count)]
 
-    def _refused_integers(self, inputs: Sequence[Spec]) -> list[int]:
+    def refused_integers(self, inputs: Sequence[Spec]) -> list[int]:
         """The inputs that count as floats, since they only show that this is the gradient of integers."""
         if not self._zero_for_integers:
             return []
@@ -259,8 +248,8 @@ def headline(op_def: caffe2_pb2.OperatorDef) -> str:
 
 
 def _require_possible(spec: Spec) -> None:
-    sizes = [size for size in spec.shape if size != 0]  # NumPy bounds an empty array's other axes too
-    if spec.ndim > MAX_RANK or any(size < 0 for size in sizes) or math.prod(sizes) >= 2**56:
+    sizes = [hint_of(size) or 1 for size in spec.shape]  # NumPy bounds an empty array's other axes too
+    if spec.ndim > MAX_RANK or any(size < 0 for size in spec.shape) or math.prod(sizes) >= 2**56:
         raise ShapeError(f"{spec} isn't a possible shape (the limits are {MAX_RANK} axes and 2^56 elements)")
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 from netbrew.ops._schema.arguments import Parameter, parameters_of
 from netbrew.ops._schema.errors import OperatorError, did_you_mean
 from netbrew.ops._schema.gradient import GradientOp
-from netbrew.ops._cpu.entry_points import Kernel
+from netbrew.ops._schema.kernel import Kernel
 from netbrew.ops._schema.nesting import Nesting
 from netbrew.ops._schema.samples import Sample
 from netbrew.ops._schema.slots import Slots
@@ -72,7 +72,7 @@ class Operator:
     kernel: Kernel | None = None
     """The whole operator, if it is one kernel call."""
     lower: Function | None = None
-    """Or a function that gets `steps` and Tensors, and records kernel calls. If it has a parameter `finish`, the
+    """Or a function that gets `steps` and Tensors, and adds nodes of the IR. If it has a parameter `epilogue`, the
     operators that follow may be fused into it; that Epilogue then includes the bias `b`."""
     host: Function | None = None
     """Or a Python function from the inputs' contents to the outputs'. It may ask for the `workspace`."""

@@ -27,13 +27,13 @@ class _Source:
             self.stream.seed()
 
 
-source = _Source()
-os.register_at_fork(after_in_child=source.after_fork)
+random_source = _Source()
+os.register_at_fork(after_in_child=random_source.after_fork)
 
 
 def set_seed(seed: int | None) -> None:
     """Make the random operators of nets created from now on repeat. A `random_seed` in a device option wins."""
-    source.restart(seed)
+    random_source.restart(seed)
 
 
 def seed_for(op_def: caffe2_pb2.OperatorDef) -> int:
@@ -43,7 +43,7 @@ def seed_for(op_def: caffe2_pb2.OperatorDef) -> int:
 
 def fresh_seed() -> int:
     """The next from the process's stream."""
-    return source.stream.getrandbits(63)
+    return random_source.stream.getrandbits(63)
 
 
 class NetSeeds:
@@ -65,7 +65,7 @@ class NetSeeds:
             return op_def.device_option.random_seed
         if net_def.device_option.HasField("random_seed"):
             return net_def.device_option.random_seed + (index << 32)
-        if source.seed is None:
+        if random_source.seed is None:
             return None
         if not is_counted:
             return fresh_seed()
@@ -73,7 +73,7 @@ class NetSeeds:
         own = rf"(^|/)({re.escape(self._name)}|{re.escape(net_def.name)})(?=/|_blob)"
         names = op_def.type, *(re.sub(own, "", name) for name in op_def.output[:1])
         self._twins[names] += 1
-        return mixed(source.seed, *names, self._twins[names])
+        return mixed(random_source.seed, *names, self._twins[names])
 
 
 def mixed(*parts: object) -> int:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from netbrew.ops._schema.errors import ShapeError
-from netbrew.ops._schema.symbolic import whole
+from netbrew.ops._schema.symbolic import as_size, hint_of, is_static
+from netbrew.proto._arrays import plain_array
 from netbrew.proto.limits import MAX_RANK
 from netbrew.proto.quantized import quantization_of
 
@@ -46,14 +47,17 @@ class ValuesNeeded(Exception):
 
 
 class Spec:
-    """A tensor's shape and element type. Small tensors that describe shapes also carry their `value`."""
+    """A tensor's shape and element type. Its sizes may be symbolic.
+
+    Small tensors that describe shapes also carry their `value`. If some of that is symbolic, it is an array of objects.
+    """
 
     __slots__ = ("dtype", "label", "shape", "value")
 
     def __init__(
         self, shape: Iterable[int], dtype: DTypeLike = np.float32, value: Array | None = None, label: str = ""
     ) -> None:
-        self.shape: Shape = tuple(map(whole, shape))
+        self.shape: Shape = tuple(map(as_size, shape))
         self.dtype: DType = np.dtype(dtype)
         self.value = value
         self.label = label
@@ -62,6 +66,17 @@ class Spec:
     def of(value: Array) -> Spec:
         """The spec of a tensor whose contents are known without running anything."""
         return Spec(value.shape, value.dtype, value)
+
+    @staticmethod
+    def of_sizes(sizes: Any, dtype: DTypeLike = np.int64) -> Spec:
+        """The spec of an integer tensor that holds these sizes: one, a list, or an array."""
+        held = np.array(sizes, object)
+        if is_static(*held.flat):
+            return Spec.of(np.array(held.tolist(), np.int64).astype(dtype).reshape(held.shape))
+        most = 2 ** (8 * np.dtype(dtype).itemsize - 1) - 1
+        if not all(-most <= size <= most for size in held.flat):  # they would wrap around
+            return Spec.of_sizes(np.array([int(size) for size in held.flat], object).reshape(held.shape), dtype)
+        return Spec(held.shape, dtype, held)
 
     @property
     def ndim(self) -> int:
@@ -77,6 +92,11 @@ class Spec:
 
     def values(self) -> Array:
         """The contents, for a rule whose result depends on them."""
+        held = self.sizes()
+        return held.astype(self.dtype) if held.dtype != self.dtype else held
+
+    def sizes(self) -> Array:
+        """`values`, but any symbolic ones stay so."""
         if self.value is None:
             raise ValuesNeeded(f"the shape depends on the values of {self}")
         return self.value
@@ -109,7 +129,7 @@ class Spec:
     def require_size(self, size: int, reason: str = "") -> None:
         """Refuse any other number of elements."""
         if self.size != size:
-            raise ShapeError(f"{self} must have {size} element{'s' * (size != 1)} {reason}".rstrip())
+            raise ShapeError(f"{self} must have {size} element{'s' * (hint_of(size) != 1)} {reason}".rstrip())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and self.shape == other.shape and self.dtype == other.dtype
@@ -151,3 +171,14 @@ def type_name(dtype: DType) -> str:
     if dtype.names == ("quantized",):
         return f"quantized {dtype[0]}"
     return "string" if dtype == STRING else "not a tensor" if dtype == OPAQUE else dtype.name
+
+
+def as_tensor(value: Any) -> Array:
+    """An array in the machine's byte order, with any strings as bytes objects."""
+    array = plain_array(value)
+    if array.dtype.kind not in "OSUT":
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
+    if not all(isinstance(item, bytes) for item in items):
+        raise TypeError("an array of objects must hold strings only")
+    return np.array(items, STRING).reshape(array.shape)

@@ -19,8 +19,8 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from netbrew.ops._cpu.jit import FEATURES, TRIPLE, implicit, inline, intrinsic
 from netbrew.ops._cpu.emit import I32, LANES, call, freeze, llvm_type, load_lanes, prefetch_line, spread, store_lanes
+from netbrew.ops._cpu.jit import FEATURES, TRIPLE, implicit, inline, intrinsic
 
 __all__ = [
     "LANES",

@@ -15,8 +15,8 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from netbrew.ops._cpu.jit import generic, inline, intrinsic
 from netbrew.ops._cpu.emit import I32, LANES, ROUNDER, call, multiply_add, spread
+from netbrew.ops._cpu.jit import generic, inline, intrinsic
 from netbrew.ops.vector.simd import Vec, bitcast, convert, floor, largest, maximum, minimum, rint, where
 
 __all__ = [

@@ -22,8 +22,9 @@ import pytest
 from fuzz import cases, seeds
 from fuzz.checks import Finding, Skipped
 
+from netbrew.ops._cpu import entry_points
 from netbrew.ops import NetError
-from netbrew.ops._cpu.commands import LinkedTable
+from netbrew.ops._cpu.commands import Executable
 from netbrew.ops.kit import Kernel
 
 CPU_SECONDS, WALL_SECONDS, MOST_GROWTH = 5, 120, 2**28
@@ -105,10 +106,10 @@ class Campaign:
             sys.stdout.flush()
 
     def _watch_kernels(self, patch):
-        compile, walk = Kernel._compile, LinkedTable._run
+        compile, execute = entry_points._compile, Executable.run
 
         def compile_untimed(kernel, dtypes):
-            if kernel._entries and self.options.count > 1 and self.current[0] // 100 % _COMPILING:
+            if kernel.entry_points and self.options.count > 1 and self.current[0] // 100 % _COMPILING:
                 raise Skipped("needs a kernel for new types")
             _set_timers(0, 0)
             try:
@@ -116,12 +117,12 @@ class Campaign:
             finally:
                 _set_timers(CPU_SECONDS, WALL_SECONDS)
 
-        def note_walk(table, stretches):
-            self.reached_kernel |= bool(len(table._words))
-            walk(table, stretches)
+        def note_run(executable):
+            self.reached_kernel |= bool(len(executable._words))
+            execute(executable)
 
-        patch.setattr(Kernel, "_compile", compile_untimed)
-        patch.setattr(LinkedTable, "_run", note_walk)
+        patch.setattr(entry_points, "_compile", compile_untimed)
+        patch.setattr(Executable, "run", note_run)
 
 
 def _set_timers(cpu_seconds, wall_seconds):

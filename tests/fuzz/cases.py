@@ -12,10 +12,10 @@ from fuzz import checks, files, guards, mutations, seeds, tools, training
 
 from netbrew import ops
 from netbrew.net._runtime import scope
-from netbrew.ops._ir import steps as _steps
-from netbrew.ops._library.storage import queues
-from netbrew.ops._library.fused import attention, separable
 from netbrew.ops._cpu.pool import pool
+from netbrew.ops._ir.steps import Steps
+from netbrew.ops._library.fused import attention, separable
+from netbrew.ops._library.storage import queues
 
 _MOST_TURNS = 50
 
@@ -60,7 +60,7 @@ class Bench:
         self._turns, self._is_shared, borrow = itertools.count(), False, pool.borrow
         guards.install(patch)
         # Small cases are to take the paths of large ones.
-        patch.setattr(_steps, "PART_COST", 8)
+        patch.setattr(Steps, "part_cost", 8)
         patch.setattr(attention, "_SCORES", 200)
         patch.setattr(separable, "_CACHED", 2000)
         # Mostly one thread runs all the parts of a step, which is far quicker than waking others.

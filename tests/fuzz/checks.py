@@ -11,7 +11,8 @@ from netbrew.net import eager
 from netbrew.net.gradient_checker._directions import GradientCase, differentiable_outputs, widened
 from netbrew.net.gradient_checker._runs import is_float
 from netbrew.net.workspace import Workspace
-from netbrew.ops._machine import Call, spec_of
+from netbrew.ops._schema.call import Call
+from netbrew.ops._schema.spec import spec_of
 from netbrew.proto import FormatError, argument_value, quantization_of
 from netbrew.transforms._file_access import refuse_writes
 from netbrew.transforms._net_defs import every_operator
@@ -21,6 +22,8 @@ from netbrew.transforms.shapes import infer_shapes
 _MOST_COMPARED = 3000  # elements. Many references are Python loops.
 _MOST_AXES = 16  # references add axes, and NumPy's `ufunc.at` crashes on more than 32
 _FIXED_REFERENCES = {"RecurrentNetwork"}  # which know only their samples' arguments
+
+_LENGTHS = 0, 1, 1, 2, 3, 5, 8, 9, 12, 15, 16, 17, 20, 33
 
 
 class Finding(Exception):
@@ -187,19 +190,72 @@ def check_net(case, rng):
                 require_close(workspace.fetch_blob(name), expected[name], "its operators one by one", tolerance)
             for name in case.feeds.keys() - written if expected else ():
                 require_close(workspace.fetch_blob(name), case.feeds[name], "what was fed", 0)
-    steps = (piece.lowered.steps.each_run.steps for plan in _plans(runner) for piece in plan.pieces)
-    return "ran in bands" if any(step.kernel.name == "_run_bands" for step in itertools.chain(*steps)) else outcome
+    plans = [stage.plan for stage in runner._stages.values() if getattr(stage, "plan", None)]
+    kernels = {step.kernel.name for plan in plans for piece in plan.pieces for step in piece.compiled.code.steps}
+    return outcome + " in tiles" * ("run_chunks" in kernels) + " with symbolic sizes" * any(plan.dynamic for plan in plans)
 
 
-def _plans(runner):
-    return [stage._plan for stage in runner._stages.values() if hasattr(stage, "_plan")]
+def check_sizes(case, rng):
+    """A plan with symbolic sizes gives the very bits of one that was made for the sizes at hand, or the same refusal."""
+    require_harmless(case.net)
+    if not _has_pure_operators(case.net) or not all(isinstance(x, np.ndarray) for x in case.feeds.values()):
+        raise Skipped("isn't a function of tensors")
+    if rng.random() < 0.4:
+        attempt(_differentiate, case)
+    if rng.random() < 0.3:
+        _store_channels_last(case)
+    written = list(dict.fromkeys(name for op in case.net.op for name in op.output))
+    keep = rng.choice([None, list(case.net.op[-1].output), rng.sample(written, len(written) // 2)])
+    guards.Mode.at_end, guards.Mode.apart = rng.randrange(2), None
+
+    def results(workspace):
+        for name, x in case.feeds.items():
+            workspace.create_blob(name).set(x)
+        if not workspace.nets:
+            workspace.create_net(case.net, keep=keep)
+        try:
+            workspace.run_net(case.net)
+        except ops.NetError as error:
+            return error.cause
+        return {name: workspace.fetch_blob(name) for name in (written if keep is None else keep)}
+
+    lasting, outcome = Workspace(), "refused"
+    results(lasting)
+    sizes = sorted({size for x in case.feeds.values() for size in x.shape}) or [0]
+    axes = [_axes_of_size(case, size, rng) for size in rng.sample(sizes, min(len(sizes), rng.choice([1, 1, 2])))]
+    for _ in range(3):
+        for group in axes:
+            _resize(case, group, rng.choice(_LENGTHS))
+        got, want = results(lasting), results(Workspace())
+        if isinstance(got, str) or isinstance(want, str):
+            if got != want and "of memory" not in f"{got}{want}":
+                raise Finding(f"one plan gave {got!r}, and a new one {want!r}")
+            continue
+        for name, value in want.items():
+            require_close(got[name], value, f'"{name}" from a new plan', 0)
+        stages = lasting.nets[case.net.name]._stages.values()
+        is_symbolic = any(stage.plan.dynamic for stage in stages if getattr(stage, "plan", None))
+        outcome = "ran with symbolic sizes" if is_symbolic or "symbolic" in outcome else "ran"
+    return outcome
+
+
+def _axes_of_size(case, size, rng):
+    """Axes of one size often have to change together, but needn't."""
+    axes = [(name, axis) for name, x in case.feeds.items() for axis, found in enumerate(x.shape) if found == size]
+    return axes if rng.random() < 0.7 else [each for each in axes if rng.random() < 0.5]
+
+
+def _resize(case, axes, size):
+    for name, axis in axes:
+        x = case.feeds[name]
+        case.feeds[name] = mutations.resized(x, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
 
 
 def _change_lengths(case, rng):
-    """Lengths that keep changing are planned as unknowns, so that one plan serves a range of them."""
-    arrays = {name: x for name, x in case.feeds.items() if isinstance(x, np.ndarray) and x.ndim}
-    old, new = len(next(iter(arrays.values()), ())), rng.choice([0, 1, 8, 9, 12, 15, 16, 17, 20, 33])
-    case.feeds |= {name: mutations.resized(x, (new, *x.shape[1:])) for name, x in arrays.items() if len(x) == old}
+    """Lengths that keep changing are planned as symbols, so that one plan serves them all."""
+    arrays = [x for x in case.feeds.values() if isinstance(x, np.ndarray) and x.ndim]
+    axes = [(name, 0) for name, x in case.feeds.items() if isinstance(x, np.ndarray) and x.shape[:1] == arrays[0].shape[:1] != ()] if arrays else []
+    _resize(case, axes, rng.choice(_LENGTHS))
 
 
 def check_eager(case, rng):

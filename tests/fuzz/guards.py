@@ -5,17 +5,18 @@ The tiles are raw LLVM, so Numba's bounds checks don't see them.
 
 import collections
 import ctypes
+import importlib
 import mmap
 
 import numpy as np
 
 from netbrew.net._runtime import plan
-from netbrew.ops._cpu import evaluate as _evaluate
-from netbrew.ops._cpu import routine as _routine
-from netbrew.ops._ir import steps as _steps
-from netbrew.ops._cpu import storage as _stored
-from netbrew.ops._cpu import memory
-from netbrew.ops._cpu.commands import LinkedTable
+from netbrew.ops._cpu import code, memory, runnable, storage
+from netbrew.ops._cpu.commands import Executable
+from netbrew.ops._schema import limits
+from netbrew.ops._schema.symbolic import is_static
+
+evaluation = importlib.import_module("netbrew.ops._cpu.evaluate")  # the room's door has a function of that name
 
 LARGEST = 2**23  # bytes. The product is told that the machine has no more, so that every case stays quick.
 _GUARD, _NO_ACCESS = 2**20, 0
@@ -62,6 +63,11 @@ def allocate(nbytes):
     return np.asarray(lease), lease.address
 
 
+def _allocate_some(nbytes):
+    limits.require_fit(nbytes, "a tensor")
+    return allocate(nbytes or 1)
+
+
 def _guarded_copy(array):
     copy = np.ndarray(array.shape, array.dtype, allocate(array.nbytes)[0])
     copy[...] = array
@@ -71,12 +77,14 @@ def _guarded_copy(array):
 _lent = []  # arrays that were given straight to a kernel, each with the copy that the kernel got
 
 
-def _constant(value, earlier, plain=_steps._constant):
-    _lent.append((array := plain(value, earlier), copy := _guarded_copy(array)))
+def _constant(value, earlier, plain=code.constant_array):
+    if (array := plain(value, earlier)).dtype == object:
+        return array
+    _lent.append((array, copy := _guarded_copy(array)))
     return copy
 
 
-def _run(table, plain=LinkedTable.run):
+def _run(table, plain=Executable.run):
     """Host operators have kernels write to such arrays."""
     lent, _lent[:] = list(_lent), []
     plain(table)
@@ -86,7 +94,7 @@ def _run(table, plain=LinkedTable.run):
 
 
 def _init_memory(self, nbytes):
-    memory.require_fit(nbytes, "the net")
+    limits.require_fit(nbytes, "the net")
     self.bytes, self.address = allocate(nbytes)
     if not nbytes:
         self.address = 0
@@ -94,23 +102,27 @@ def _init_memory(self, nbytes):
 
 def _place(spans, in_arena=plan.place):
     """An empty arena starts at address 0, so its offsets can be the addresses of buffers that lie anywhere."""
-    if Mode.apart is None:
-        return in_arena(spans)
     spans = list(spans)
-    memory.require_fit(sum(span.nbytes for span in spans), "the net")
+    if Mode.apart is None or not is_static(*(span.nbytes for span in spans)):
+        return in_arena(spans)
+    limits.require_fit(sum(span.nbytes for span in spans), "the net")
     for span in spans:
         array, span.offset = allocate(span.nbytes)
         Mode.apart.append(array)
     return 0
 
 
+def _in_storage(type, value, plain=evaluation._in_storage):
+    return plain(type, _guarded_copy(value) if isinstance(value, np.ndarray) else value)
+
+
 def install(patch):
     """Substitute every allocator, through a `pytest.MonkeyPatch`."""
-    patch.setattr(memory, "PHYSICAL_BYTES", LARGEST)
+    patch.setattr(limits, "PHYSICAL_BYTES", LARGEST)
     patch.setattr(memory.Memory, "__init__", _init_memory)
     patch.setattr(plan, "place", _place)
-    patch.setattr(_evaluate, "_stored", lambda tensor, plain=_evaluate._stored: _guarded_copy(plain(tensor)))
-    patch.setattr(_steps, "_constant", _constant)
-    patch.setattr(LinkedTable, "run", _run)
-    for module in _stored, _routine:
-        patch.setattr(module, "allocate", lambda nbytes: allocate(nbytes or 1))
+    patch.setattr(evaluation, "_in_storage", _in_storage)
+    patch.setattr(code, "constant_array", _constant)
+    patch.setattr(Executable, "run", _run)
+    for module in storage, runnable:
+        patch.setattr(module, "allocate", _allocate_some)

@@ -12,7 +12,7 @@ from netbrew.net import rnn_cell
 from netbrew.net.gradient_checker._directions import GradientCase, differentiable_outputs
 from netbrew.net.gradient_checker._runs import is_float, run
 from netbrew.net.model_helper import ModelHelper
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.ops.kit import Refused
 from netbrew.proto.caffe2_pb2 import NetDef
 

@@ -4,7 +4,7 @@ import numpy as np
 from fuzz import checks
 
 from netbrew.net.predictor._fills import fills
-from netbrew.ops._machine import spec_of
+from netbrew.ops._schema.spec import spec_of
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import VerificationError, find_pass, show
 

@@ -6,7 +6,7 @@ from samples import assert_same, calls, each_operator
 
 from netbrew import ops
 from netbrew.net import core, eager, workspace
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.transforms import declare_roles
 
 X = np.arange(24, dtype=np.float32) - 5
@@ -105,7 +105,7 @@ def test_constants_give_way_where_every_new_length_would_need_a_whole_plan():
         workspace.FeedBlob("x", x := np.arange(length, dtype=np.float32))
         runner.run()
         np.testing.assert_array_equal(workspace.FetchBlob("y"), -x.reshape(-1, 2))
-    assert [len(runner._stages[at]._planner._plans) <= 2 for at in (0, 2)] == [True, True]
+    assert [len(runner._stages[at].planner.plans) <= 2 for at in (0, 2)] == [True, True]
 
 
 def test_a_predictor_may_override_the_shape():

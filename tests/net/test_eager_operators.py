@@ -13,9 +13,7 @@ from eager_values import close, draw
 from netbrew import ops as registry
 from netbrew.net import eager
 from netbrew.net.eager import Tensor, _operation, ops
-from netbrew.ops import GradientError
-from netbrew.ops import OperatorError
-from netbrew.ops import ShapeError
+from netbrew.ops import GradientError, OperatorError, ShapeError
 from netbrew.ops._cpu import routine as _routine
 from netbrew.ops.kit import Spec
 from netbrew.ops.kit import operator as define
@@ -61,23 +59,19 @@ def test_threads_share_operators_and_parameters():
 
 
 def test_caches_are_bounded(monkeypatch):
-    for module, name, limit in (
-        (_routine, "_lowerings", "CACHED_LOWERINGS"),
-        (_operation, "_operations", "CACHED_OPERATIONS"),
-    ):
-        monkeypatch.setattr(module, name, {})
-        monkeypatch.setattr(module, limit, 5)
+    for module, name in (_routine, "_runnables"), (_operation, "_operations"):
+        monkeypatch.setattr(module, name, BoundedCache(5))
     for size in range(1, 20):
         close(Tensor(draw(size)) * size, draw(size) * size)
     close(ops.GivenTensorFill(values=draw(99), shape=[99]), draw(99))
-    assert all(routine.call.operator.name == "Scale" for routine, *_ in _routine._lowerings)
-    assert len(_routine._lowerings) == len(_operation._operations) == 5
+    assert all(routine.call.operator.name == "Scale" for routine, *_ in _routine._runnables)
+    assert len(_routine._runnables) == len(_operation._operations) == 5
 
 
 def test_convolutions_stay_channels_last_and_see_new_weights(eager_threads):
     x, w = draw(2, 16, 8, 8), Tensor(draw(16, 16, 3, 3, seed=1))
     hidden = ops.Relu(ops.Conv(x, w, kernel=3, pad=1) + 1)
-    assert hidden._term.value.kind.channels_last
+    assert hidden._term.value.type.channels_last
     before = ops.Conv(hidden, w, kernel=3)
     w.set_data(w.numpy() * 2)
     close(ops.Conv(hidden, w, kernel=3), before.numpy() * 2)

@@ -7,7 +7,7 @@ from samples import SAMPLED, SECOND_ORDER, assert_same, calls, each_operator, gr
 from netbrew import ops
 from netbrew.net import eager
 from netbrew.net.gradient_checker._runs import dense_gradient, is_float, run
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.ops.kit import no_gradient
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import add_gradients

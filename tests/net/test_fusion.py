@@ -9,7 +9,7 @@ from random_nets import interpret
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime import planner
-from netbrew.ops._schema.symbolic import Count, Size
+from netbrew.ops._library.shape.reshape import Size
 
 rng = np.random.default_rng(0)
 
@@ -111,7 +111,7 @@ def test_changing_id_counts_share_a_few_plans(monkeypatch, eager_threads):
         workspace.FeedBlob(name, value)
     workspace.CreateNet(net, input_blobs=["ids0", "ids1", "lengths0", "lengths1"])
     built, build = [], planner.Planner._build
-    monkeypatch.setattr(planner.Planner, "_build", lambda self, counts: built.append(1) or build(self, counts))
+    monkeypatch.setattr(planner.Planner, "_build", lambda *given: built.append(1) or build(*given))
     for step in range(60):
         for i in range(2):
             lengths = rng.integers(0, 1 if step == 30 else 90 if step == 40 else 30, 8)
@@ -126,15 +126,6 @@ def test_changing_id_counts_share_a_few_plans(monkeypatch, eager_threads):
     workspace.FeedBlob("ids0", np.append(blobs["ids0"][1:], 50))
     with pytest.raises(ops.DataError, match=r'"ids0".* holds 50'):
         workspace.RunNet(net)
-
-
-@given(st.integers(0, 40), st.integers(-3, 3), st.integers(-50, 50), st.integers(-60, 60))
-def test_a_size_narrows_its_range_to_where_the_code_acts_the_same(now, factor, offset, limit):
-    for test in (lambda n: n < limit, lambda n: n >= limit, lambda n: n == limit, lambda n: n % 3, bool):
-        count = Count(now, 0, 80)
-        outcome = test(Size(count) * factor + offset)
-        assert count.low <= now <= count.high
-        assert all(test(n * factor + offset) == outcome for n in range(count.low, count.high + 1))
 
 
 def test_a_blob_that_python_may_look_at_is_not_fused_away():

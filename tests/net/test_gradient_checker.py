@@ -4,7 +4,7 @@ import pytest
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net.gradient_checker import GradientChecker, GradientMismatch, NetGradientChecker, check_gradients
-from netbrew.ops._schema import operator as _operator
+from netbrew.ops._schema.operator import operator as _operator
 from netbrew.ops.kit import Spec, operator
 
 RNG = np.random.default_rng(0)

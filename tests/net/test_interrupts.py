@@ -57,7 +57,7 @@ def interrupted(action, line):
     return False
 
 
-WATCHED = {"blob.py", "store.py", "runner.py", "constants.py", "_table.py"}
+WATCHED = {"blob.py", "store.py", "runner.py", "segment.py", "hoisting.py", "known_values.py", "commands.py"}
 X, W = np.ones((16, 8), np.float32), np.arange(32, dtype=np.float32).reshape(4, 8)
 ACTIONS = {
     "a weight is fed": lambda: workspace.FeedBlob("w", -W),

@@ -10,7 +10,7 @@ from netbrew.net.onnx import ConversionError, export_model
 from netbrew.net.onnx._export.families import RULES
 from netbrew.net.predictor._fills import fills
 from netbrew.ops._library.detection._rois import SAMPLE_ROIS
-from netbrew.ops._machine import as_tensor
+from netbrew.ops._schema.spec import as_tensor
 from netbrew.ops.kit import Refused, Sample
 from netbrew.ops.reference import families
 from netbrew.proto import quantization_of

@@ -14,7 +14,7 @@ from netbrew import ops
 from netbrew.net import brew, core, optimizer, workspace
 from netbrew.net.core import CreateOperator as op
 from netbrew.net.model_helper import ModelHelper
-from netbrew.ops._cpu import locks
+from netbrew.ops._schema import locks
 from netbrew.proto.caffe2_pb2 import NetDef
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

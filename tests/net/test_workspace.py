@@ -13,8 +13,7 @@ from random_nets import interpret, random_net
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime.placement import Span, place
-from netbrew.ops._cpu import commands as _table
-from netbrew.ops._cpu import walker
+from netbrew.ops._cpu import commands, executor, jit
 
 
 def feed(**arrays):
@@ -319,8 +318,8 @@ def test_a_python_operator_sees_every_blob_as_it_is_at_that_point():
 
 
 def test_an_interrupt_within_an_operator_leaves_its_outputs_without_a_value(monkeypatch):
-    monkeypatch.setattr(_table, "STRETCH_COST", 0)
-    walk, calls = walker.walk_function(), []
+    monkeypatch.setattr(commands, "TIME_SLICE", 0)
+    walk, calls = jit.native(executor.execute).ctypes, []
 
     def counted(request):
         calls.append(walk(request))
@@ -328,7 +327,7 @@ def test_an_interrupt_within_an_operator_leaves_its_outputs_without_a_value(monk
             raise KeyboardInterrupt
         return calls[-1]
 
-    monkeypatch.setattr(walker, "walk_function", lambda: counted)
+    monkeypatch.setattr(jit.native(executor.execute), "ctypes", counted)
     net, last = classifier(), 0
     workspace.RunNet(net, 2)
     calls.clear()

@@ -7,7 +7,7 @@ from netbrew import ops
 from netbrew.net import core
 from netbrew.net._runtime import operation
 from netbrew.net.workspace import Workspace
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.ops.kit import Refused
 from netbrew.ops.reference import families
 

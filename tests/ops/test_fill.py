@@ -7,7 +7,7 @@ import pytest
 
 from netbrew import ops
 from netbrew.net import core
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.proto.tensors import DTYPES
 
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from llvmlite import binding, ir
 
 from netbrew import ops
-from netbrew.ops._machine import Call
-from netbrew.ops._cpu.jit import TRIPLE
 from netbrew.ops._cpu import integer_contraction as _integer_product
 from netbrew.ops._cpu import integer_microkernel as _integer_tile
+from netbrew.ops._cpu.jit import TRIPLE
+from netbrew.ops._schema.call import Call
 from netbrew.proto import quantized_type
 
 sizes = st.one_of(st.integers(1, 70), st.sampled_from([1, 4, 16, 49, 64, 65, 129, 257]))

@@ -7,7 +7,7 @@ from samples import calls, each_operator
 
 from netbrew import ops
 from netbrew.net import eager
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 
 BIG = 2**60 + 1
 

@@ -8,7 +8,7 @@ import pytest
 from calls import holding, make
 
 from netbrew import ops
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.proto import caffe2_pb2
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from netbrew import ops
 from netbrew.net import core, workspace
-from netbrew.ops._schema import operator as _operator
 from netbrew.ops import reference
+from netbrew.ops._schema.operator import operator as _operator
 from netbrew.ops.kit import FLOATS, Spec, gradient_operator, operator
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from netbrew import ops
 from netbrew.net import core
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 
 sizes = st.one_of(st.integers(1, 70), st.sampled_from([1, 8, 16, 24, 48, 64, 65, 128, 129, 257, 530]))
 

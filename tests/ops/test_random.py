@@ -8,7 +8,8 @@ import pytest
 from netbrew import ops
 from netbrew.net import core
 from netbrew.net.workspace import Workspace
-from netbrew.ops._machine import Call, run_call
+from netbrew.ops._cpu.evaluate import run_call
+from netbrew.ops._schema.call import Call
 from netbrew.transforms.autodiff import add_gradients
 
 SIZE = 200_000

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from netbrew import ops
 from netbrew.net import core, workspace
-from netbrew.ops._cpu.reduction import BAND, COLUMN_CHUNK, GROUP, ROW_CHUNK
+from netbrew.ops._cpu.reduction import COLUMN_CHUNK, GROUP, ROW_CHUNK, STRIP
 
-SIZES = [1, 2, 3, GROUP + 1, 16, 67, COLUMN_CHUNK + 1, BAND + 5, ROW_CHUNK + 3]
+SIZES = [1, 2, 3, GROUP + 1, 16, 67, COLUMN_CHUNK + 1, STRIP + 5, ROW_CHUNK + 3]
 shapes = st.lists(st.sampled_from(SIZES), min_size=1, max_size=5).map(
     lambda sizes: tuple(size for axis, size in enumerate(sizes) if math.prod(sizes[: axis + 1]) < 300_000)
 )

@@ -8,7 +8,8 @@ from samples import OPERATORS, SAMPLED, SECOND_ORDER, assert_same, calls, deeper
 
 from netbrew import ops
 from netbrew.net.gradient_checker._runs import is_float, run
-from netbrew.ops._machine import Call, spec_of
+from netbrew.ops._schema.call import Call
+from netbrew.ops._schema.spec import spec_of
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto import caffe2_pb2, make_argument
 from netbrew.transforms.autodiff import add_gradients

@@ -6,7 +6,7 @@ from calls import apply, run
 
 from netbrew import ops
 from netbrew.net import core
-from netbrew.ops._machine import Call
+from netbrew.ops._schema.call import Call
 from netbrew.ops.kit import Spec
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
 

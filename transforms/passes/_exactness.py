@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from netbrew.ops._library.elementwise.cast import named_dtype
+from netbrew.ops._library import named_dtype
 from netbrew.transforms import Node, Value
 
 _ROUNDING = frozenset(

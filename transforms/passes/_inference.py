@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.transforms import Graph, TransformError, Value, graph_pass
 from netbrew.transforms._graph import UNREAD
 from netbrew.transforms._net_defs import names_of

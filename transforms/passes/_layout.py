@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from netbrew import ops
-from netbrew.ops._machine import Call
+from netbrew.ops._schema import Call
 from netbrew.transforms import Graph, Node, Value, graph_pass
 from netbrew.transforms.passes._weights import tidy_weights
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.transforms import Graph, Node, Skip, TransformError, Value, graph_pass, liveness
 from netbrew.transforms._net_defs import names_of
 

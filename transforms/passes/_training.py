@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.transforms import Builder, GradientSlice, Graph, TransformError, Value, graph_pass
 from netbrew.transforms._net_defs import is_check, names_of
 

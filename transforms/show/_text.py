@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from netbrew.ops import Spec
-from netbrew.ops._machine import type_name
+from netbrew.ops._schema import type_name
 from netbrew.ops.kit import OPAQUE
 
 _PLAIN_NAME = re.compile(r"[\w./-]+")

@@ -12,9 +12,7 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.values import Value
-from netbrew.ops._schema.arguments import Parameter
-from netbrew.ops._machine import Call
-from netbrew.ops._schema.slots import call_by_name, parameters
+from netbrew.ops._schema import Call, Parameter, call_by_name, parameters
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -15,7 +15,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.values import Dim, Value
 from netbrew.ops import BlobError, NetError, ShapeError, Spec
-from netbrew.ops._machine import Call, as_tensor, did_you_mean
+from netbrew.ops._schema import Call, as_tensor, did_you_mean
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef

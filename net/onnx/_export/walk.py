@@ -14,7 +14,8 @@ from netbrew.net.onnx._export import families
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops import NetError, Spec
-from netbrew.ops._machine import Call, run_call
+from netbrew.ops._cpu import run_call
+from netbrew.ops._schema import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._nested import nested_names

@@ -14,7 +14,7 @@ from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Dims, Step, Value, constant
 from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.ops import NetError, Spec, default_output_count
-from netbrew.ops._machine import Call
+from netbrew.ops._schema import Call
 from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2, data_type_of
 

@@ -9,6 +9,10 @@ import itertools
 
 import numpy as np
 
+from netbrew.ops._cpu.executor import share_out
+from netbrew.ops._cpu.jit import inline
+from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
+from netbrew.ops._cpu.nests import cut
 from netbrew.ops._cpu.winograd import transforms as basis
 from netbrew.ops._cpu.winograd.direct import correlate_uneven, redo_outputs
 from netbrew.ops._cpu.winograd.patches import (
@@ -24,9 +28,8 @@ from netbrew.ops._cpu.winograd.patches import (
     whole,
 )
 from netbrew.ops._cpu.winograd.transforms import SPARE
-from netbrew.ops.kit import Flat, Rank4, Rows, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
-from netbrew.ops._cpu.contraction import Epilogue, cut
+from netbrew.ops._ir import Epilogue, Steps, Tensor
+from netbrew.ops._schema import Flat, Rank4, Rows, kernel
 from netbrew.ops.vector.simd import LANES, Vec, load, splat, store, total
 
 _SKEW = 16  # elements between the 36 matrices, or they would all fall in one set of the cache
@@ -49,7 +52,7 @@ class Winograd(Tiling):
         transforms = self.patches * _TRANSFORM_COST * (whole(self.channels) + whole(self.units))
         return min(self.channels, self.units) >= LANES and direct > 2_000_000 and products + transforms < 0.85 * direct
 
-    def forward(self, steps: Steps, X: Tensor, W: Tensor, taps: Taps, Y: Tensor, finish: Epilogue) -> None:
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, taps: Taps, Y: Tensor, epilogue: Epilogue) -> None:
         channels, units = whole(self.channels), whole(self.units)
         with steps.hoist(W):
             U = steps.scratch((36, self.channels, units), W.dtype)
@@ -63,7 +66,9 @@ class Winograd(Tiling):
         )
         by_panels = min(by_panels, panels)
         by_patches = parts // by_panels
-        by_patches *= max(1, min(steps.split(self._cost), self.patches // (24 * by_patches)))
+        by_patches *= max(
+            1, min(share_out(self._cost, steps.threads, steps.part_cost)[1], self.patches // (24 * by_patches))
+        )
         jobs = [(*a, *b) for a, b in itertools.product(cut(self.patches, by_patches), cut(panels, by_panels))]
         longest = max(job[1] - job[0] for job in jobs)
         block = min(longest, 24 if longest > 60 or self.channels <= 32 else 30)
@@ -71,8 +76,8 @@ class Winograd(Tiling):
         spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(block, channels, PANEL)
         uneven = steps.scratch((self.patches,), np.uint8)
         arrays = X, U, Y, np.array(jobs), rows, (0,), V, M, spare, uneven
-        steps.run(_convolve, *arrays, self, block, *finish.arguments, cost=self._cost)
-        redo_outputs(steps, self, uneven, X, W, taps, Y, finish, self._cost)
+        steps.run(_convolve, *arrays, self, block, *epilogue.arguments, cost=self._cost)
+        redo_outputs(steps, self, uneven, X, W, taps, Y, epilogue, self._cost)
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor, taps: Taps) -> None:
         channels, units = whole(self.channels), whole(self.units)
@@ -137,7 +142,7 @@ def _convolve(
     stop: int,
     thread: int,
 ) -> None:
-    V, M, spare, finish = inputs[thread], products[thread], spares[thread], (scale, bias, addend, low, high)
+    V, M, spare, epilogue = inputs[thread], products[thread], spares[thread], (scale, bias, addend, low, high)
     depth, units, v_step, m_step = shape.channels, whole(shape.units), len(V) // 36, len(M) // 36
     for job in range(start, stop):
         for first in range(jobs[job, 0], jobs[job, 1], block):
@@ -156,7 +161,7 @@ def _convolve(
                     patch = patch_of(Y, shape, first + i, 0, 0)
                     for c in range(column, column + width, LANES):
                         at, unit = i * PANEL + c - column, back(c, shape.units)
-                        basis.output_from_basis(M, at, m_step, spare, Y, from_channel(patch, unit), unit, finish)
+                        basis.output_from_basis(M, at, m_step, spare, Y, from_channel(patch, unit), unit, epilogue)
 
 
 @kernel(split="jobs")

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._cpu.epilogue import apply_epilogue
+from netbrew.ops._cpu.jit import inline
+from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
 from netbrew.ops._cpu.winograd.patches import (
     Patch,
     Taps,
@@ -15,9 +18,8 @@ from netbrew.ops._cpu.winograd.patches import (
     row_table,
     whole,
 )
-from netbrew.ops.kit import Flat, Rank4, Rows, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
-from netbrew.ops._cpu.contraction import Epilogue, finished
+from netbrew.ops._ir import Epilogue, Steps, Tensor
+from netbrew.ops._schema import Flat, Rank4, Rows, kernel
 from netbrew.ops.vector.simd import LANES, convert, load, store, total, zeros
 
 _OUTPUTS = 16  # of a patch
@@ -27,7 +29,15 @@ _PIXELS = 64  # that are added to the filter's gradient at a time
 
 
 def redo_outputs(
-    steps: Steps, shape: Tiling, uneven: Tensor, X: Tensor, W: Tensor, taps: Taps, Y: Tensor, finish: Epilogue, cost: int
+    steps: Steps,
+    shape: Tiling,
+    uneven: Tensor,
+    X: Tensor,
+    W: Tensor,
+    taps: Taps,
+    Y: Tensor,
+    epilogue: Epilogue,
+    cost: int,
 ) -> None:
     """Write again those outputs of the patches marked as `uneven` that other pixels may have spoilt."""
     windows, sums = (steps.scratch((steps.threads, n * _OUTPUTS), X.dtype) for n in (9 * shape.channels, shape.units))
@@ -36,7 +46,7 @@ def redo_outputs(
     rows = row_table(shape.units, taps.unit, _OUTPUTS)
     runs = [taps.start + row * taps.row + column * taps.column for row, column in np.ndindex(3, 3)]
     arrays = X, W, Y, uneven, rows, runs, windows, sums, energies, places
-    steps.run(_redo, *arrays, shape, taps.channel, *finish.arguments, cost=cost)
+    steps.run(_redo, *arrays, shape, taps.channel, *epilogue.arguments, cost=cost)
 
 
 def correlate_uneven(
@@ -84,7 +94,7 @@ def _redo(
 ) -> None:  # fmt: skip
     """The outputs are the product's columns, so that the filter can be read as it lies."""
     windows, sums, energies, places = all_windows[thread], all_sums[thread], all_energies[thread], all_places[thread]
-    units, finish = shape.units, (scale, bias, addend, low, high)
+    units, epilogue = shape.units, (scale, bias, addend, low, high)
     for number in range(start, stop):
         if not uneven[number]:
             continue
@@ -97,7 +107,7 @@ def _redo(
                     own += energies[6 * (row + tap // 3) + column + tap % 3]
                 if own == 0:  # a blank background is common, and needs no sums
                     for c in range(0, units, LANES):
-                        store(Y, at + c, finished(zeros(Y), finish, c, at + c, units - c), units - c)
+                        store(Y, at + c, apply_epilogue(zeros(Y), epilogue, c, at + c, units - c), units - c)
                 elif not overall < min(_OUTWEIGHS * own, _GREATEST):
                     _gather_column(X, source, row, column, windows, count)
                     places[count] = at
@@ -110,7 +120,7 @@ def _redo(
             for unit in range(units):
                 Y.flat[at + unit] = sums[unit * _OUTPUTS + slot]
             for c in range(0, units, LANES):
-                store(Y, at + c, finished(load(Y, at + c, units - c), finish, c, at + c, units - c), units - c)
+                store(Y, at + c, apply_epilogue(load(Y, at + c, units - c), epilogue, c, at + c, units - c), units - c)
 
 
 @inline

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops.kit import Array, Flat, Rank4, inline
+from netbrew.ops._cpu.jit import inline
 from netbrew.ops._cpu.nests import ROW_MULTIPLE
+from netbrew.ops._schema import Array, Flat, Rank4
 from netbrew.ops.vector.simd import LANES, Vec, fma, load, total
 
 FLOOR = 2.0**-120  # under every energy, so that no sum is a slow denormal, and a blank patch is even

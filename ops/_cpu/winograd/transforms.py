@@ -6,9 +6,10 @@ Each two-dimensional transform does one vector of channels, down the columns int
 
 from __future__ import annotations
 
+from netbrew.ops._cpu.epilogue import apply_epilogue
+from netbrew.ops._cpu.jit import inline
 from netbrew.ops._cpu.winograd.patches import Patch, exists, place
-from netbrew.ops.kit import Flat, inline
-from netbrew.ops._cpu.contraction import finished
+from netbrew.ops._schema import Flat
 from netbrew.ops.vector.simd import LANES, Vec, fma, load, store, zeros
 
 # The polynomials are evaluated at 0, ±P, ±Q and infinity. These lose fewer bits than the usual ±1 and ±2.
@@ -119,7 +120,7 @@ def output_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: in
 
 @inline
 def output_from_basis(
-    source: Flat, at: int, step: int, spare: Flat, image: Flat, patch: Patch, channel: int, finish: tuple[Vec, ...]
+    source: Flat, at: int, step: int, spare: Flat, image: Flat, patch: Patch, channel: int, epilogue: tuple[Vec, ...]
 ) -> None:
     for j in range(6):
         _put(spare, j * LANES, 6 * LANES, _shrink_output(_get(source, at + j * step, 6 * step)))
@@ -128,7 +129,7 @@ def output_from_basis(
         for j in range(4):
             if j < patch.right:
                 here = place(patch, i, j)
-                store(image, here, finished(row[j], finish, channel, here, LANES), LANES)
+                store(image, here, apply_epilogue(row[j], epilogue, channel, here, LANES), LANES)
 
 
 @inline

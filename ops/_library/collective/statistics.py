@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.norm import channels
 from netbrew.ops._library.norm.channels import Layout, Order, channel_count
 from netbrew.ops.kit import (
@@ -22,7 +23,6 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 def _reference(X: Array, Xs: list[Array], order: Order) -> list[Array]:

@@ -23,8 +23,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netbrew.ops._schema.errors import NetError
-from netbrew.ops._cpu.pool import share_cpus, usable_cpus
+from netbrew.ops._cpu import share_cpus, usable_cpus
+from netbrew.ops._schema import NetError
 
 Work: TypeAlias = Callable[[Any], Any]  # gets the communicator
 

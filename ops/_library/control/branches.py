@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from netbrew.ops._schema.nesting import named_nets
+from netbrew.ops._schema import named_nets
 from netbrew.ops.kit import Nesting, Refused, Scope, ShapeError, Spec, ValuesNeeded, operator, type_name
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     ANY,
     BOOLS,
@@ -20,7 +21,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 @kernel(fault="{note} is false at position {0}")

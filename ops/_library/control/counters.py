@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from netbrew.ops._schema.locks import new_lock
+from netbrew.ops._schema import new_lock
 from netbrew.ops.kit import (
     OPAQUE,
     Array,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     ANY,
     Fault,
@@ -18,7 +19,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 @kernel(split="bits", fault="{note} holds a NaN or an infinity at position {0}")

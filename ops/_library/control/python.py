@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netbrew.ops._schema.locks import new_lock
+from netbrew.ops._schema import new_lock
 from netbrew.ops.kit import (
     STRING,
     TENSORS,

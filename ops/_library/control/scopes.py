@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._schema.nesting import named_nets
+from netbrew.ops._schema import named_nets
 from netbrew.ops.kit import (
     OPAQUE,
     Array,

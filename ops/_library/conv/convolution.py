@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._cpu import sum_to
+from netbrew.ops._ir import Epilogue
 from netbrew.ops._library._bilinear import second_order
 from netbrew.ops._library.conv.sliding import Convolution
 from netbrew.ops._library.conv.window import Geometry, Window, unused_spellings
-from netbrew.ops._cpu.reduction import sum_to
 from netbrew.ops.kit import (
     Array,
     Backward,
@@ -28,7 +29,6 @@ from netbrew.ops.kit import (
     Tensor,
     operator,
 )
-from netbrew.ops._cpu.contraction import Epilogue
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class ConvArgs:
         output = self.window.image(geometry.batch, units, geometry.output)
         return Convolution(geometry, units, self.group, self.order), output
 
-    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Epilogue) -> None:
-        self.plan(X, W)[0].forward(steps, X, W, Y, finish)
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
+        self.plan(X, W)[0].forward(steps, X, W, Y, epilogue)
 
     def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor) -> None:
         self.plan(dX, W)[0].to_input(steps, dY, W, dX, Epilogue())
@@ -108,8 +108,8 @@ class ConvTransposeArgs(ConvArgs):
         geometry = Geometry(batch, per_group * self.group, wide, spatial, taps, stride, dilation, before, after)
         return Convolution(geometry, units, self.group, self.order), self.window.image(batch, geometry.channels, wide)
 
-    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Epilogue) -> None:
-        self.plan(X, W)[0].to_input(steps, X, W, Y, finish)
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
+        self.plan(X, W)[0].to_input(steps, X, W, Y, epilogue)
 
     def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor) -> None:
         self.plan(dX, W)[0].forward(steps, dY, W, dX, Epilogue())
@@ -138,9 +138,9 @@ def _gradients(X: Spec, W: Spec, dY: Spec, how: ConvArgs) -> list[Spec]:
 
 
 def _lower(
-    steps: Steps, X: Tensor, W: Tensor, b: Tensor | None, Y: Tensor, how: ConvArgs, finish: Epilogue | None = None
+    steps: Steps, X: Tensor, W: Tensor, b: Tensor | None, Y: Tensor, how: ConvArgs, epilogue: Epilogue | None = None
 ) -> None:
-    how.forward(steps, X, W, Y, finish or Epilogue(bias=b))
+    how.forward(steps, X, W, Y, epilogue or Epilogue(bias=b))
 
 
 def _lower_gradient(

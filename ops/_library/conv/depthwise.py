@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.core import cgutils
 
+from netbrew.ops._cpu import load_all, multiply_add, rolled_loop
+from netbrew.ops._ir import Epilogue
 from netbrew.ops._library.conv.window import Geometry
 from netbrew.ops.kit import Flat, Kernel, Rank4, Rows, Steps, Tensor, intrinsic, kernel
-from netbrew.ops._cpu.emit import load_all, multiply_add, rolled_loop
-from netbrew.ops._cpu.contraction import Epilogue
 from netbrew.ops.vector.simd import LANES, load, maximum, minimum, prefetch, splat, store, zeros
 
 _STRIP = 7  # with the widest window's weights, it fills 16 registers
@@ -29,11 +29,19 @@ def suits(g: Geometry) -> bool:
     return g.channels >= LANES and g.output[1] >= _STRIP and max(g.before[1], overhang) <= g.kernel[1] // 2
 
 
-def convolve(steps: Steps, g: Geometry, X: Tensor, weights: Tensor, Y: Tensor, finish: Epilogue) -> None:
+def convolve(steps: Steps, g: Geometry, X: Tensor, weights: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
     """`weights` has a row for each tap."""
     lines, cost = g.batch * g.output[0], Y.size * (2 + weights.shape[0] // 4)
     steps.run(
-        _convolver(g.kernel[1], g.stride[1]), X, weights, Y, g.stride[0], *g.before, lines, *finish.arguments, cost=cost
+        _convolver(g.kernel[1], g.stride[1]),
+        X,
+        weights,
+        Y,
+        g.stride[0],
+        *g.before,
+        lines,
+        *epilogue.arguments,
+        cost=cost,
     )
 
 

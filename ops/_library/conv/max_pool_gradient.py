@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netbrew.ops._cpu import attains, larger
 from netbrew.ops._library.conv.pool_kernels import Axis, Function, advance, axes_of, clear, locate, taps_of
 from netbrew.ops._library.conv.window import Geometry
 from netbrew.ops.kit import Flat, Kernel, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu.extremes import attains, larger
 from netbrew.ops.vector.simd import LANES, Vec, convert, iota, load, store, where, zeros
 
 _UNROLLED = {(1, 2, 2): 2, (1, 3, 3): 3}  # the usual windows, and their sides

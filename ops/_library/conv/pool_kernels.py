@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netbrew.ops._cpu import larger
 from netbrew.ops._library.conv.window import Geometry
 from netbrew.ops.kit import Array, Double, Flat, Kernel, Rows, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu.extremes import larger
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, splat, store, where, zeros
 from netbrew.ops.vector.vmath import copysign, power
 

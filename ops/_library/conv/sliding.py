@@ -10,15 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._cpu import Taps, Winograd
+from netbrew.ops._ir import Contraction, Epilogue, Loop, Strided, moves
 from netbrew.ops._library.conv import depthwise
 from netbrew.ops._library.conv.taps import Axis, sum_taps
 from netbrew.ops._library.conv.window import Geometry
-from netbrew.ops._cpu.winograd.convolution import Winograd
-from netbrew.ops._cpu.winograd.patches import Taps
 from netbrew.ops.kit import Flat, Rank4, Shape, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.copying import Strided
-from netbrew.ops._cpu.contraction import Epilogue, Loop, Contraction
 from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
 
 _SPREAD_ELEMENTS = 1 << 19  # of windows that a thread works out at a time
@@ -65,16 +62,16 @@ class Convolution:
         channels, taps = (rest[0], rest[1:]) if self.order == "NCHW" else (rest[-1], rest[:-1])
         return FilterStrides(units, channels, tuple(taps))
 
-    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Epilogue) -> None:
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
         if self.is_depthwise and depthwise.suits(self.geometry):
-            depthwise.convolve(steps, self.geometry, X, self._by_tap(steps, W), Y, finish)
+            depthwise.convolve(steps, self.geometry, X, self._by_tap(steps, W), Y, epilogue)
         elif self.is_depthwise:
-            sum_taps(steps, X.stored, self._by_tap(steps, W), Y.stored, self._reads(), finish)
+            sum_taps(steps, X.stored, self._by_tap(steps, W), Y.stored, self._reads(), epilogue)
         elif (winograd := self._winograd) and winograd.pays(least_patches=14):
             w = self.filter_strides(W)
-            winograd.forward(steps, X, W, Taps(0, w.channels, w.units, *w.taps), Y, finish)
+            winograd.forward(steps, X, W, Taps(0, w.channels, w.units, *w.taps), Y, epilogue)
         else:
-            self._slide(steps, X, W, Y, finish)
+            self._slide(steps, X, W, Y, epilogue)
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         if (winograd := self._winograd) and winograd.pays(least_patches=64):
@@ -83,7 +80,7 @@ class Convolution:
         else:
             self._slide_to_filter(steps, X, dY, dW)
 
-    def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Epilogue) -> None:
+    def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, epilogue: Epilogue) -> None:
         """A convolution of dY with the flipped filter; or each output's window worked out, and those added up."""
         g = self.geometry
         if not dX.size:
@@ -91,16 +88,16 @@ class Convolution:
         flipped = self._winograd and Winograd(g.batch, self.units, g.channels, *g.input, *(2 - pad for pad in g.before))
         if self.is_depthwise:
             axes = self._spreads(dY.stored.strides[1:-1], [0] * len(g.input))
-            sum_taps(steps, dY.stored, self._by_tap(steps, W), dX.stored, axes, finish)
+            sum_taps(steps, dY.stored, self._by_tap(steps, W), dX.stored, axes, epilogue)
         elif flipped and flipped.pays(least_patches=14):
             units, channels, (row, column) = self.filter_strides(W)
-            flipped.forward(steps, dY, W, Taps(2 * (row + column), units, channels, -row, -column), dX, finish)
+            flipped.forward(steps, dY, W, Taps(2 * (row + column), units, channels, -row, -column), dX, epilogue)
         elif self._spreading_pays:
-            self._spread(steps, dY, W, dX, finish)
+            self._spread(steps, dY, W, dX, epilogue)
         else:
-            self._slide_to_input(steps, dY, W, dX, finish)
+            self._slide_to_input(steps, dY, W, dX, epilogue)
 
-    def _slide(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Epilogue) -> None:
+    def _slide(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
         image, start, pixels, taps = self._windows(steps, X)
         w, (channels, units) = self.filter_strides(W), self.group_sizes
         rows = [Loop(loop.size, a=loop.a, c=loop.b) for loop in pixels]
@@ -109,7 +106,7 @@ class Convolution:
             Loop(channels, 1, w.channels),
         ]
         nest = self._by_group(Loop(self.groups, channels, units * w.units, units), Loop(units, b=w.units, c=1))
-        Contraction(image, W, Y, rows, depth, *nest, Loop(1, a=start)).lower(steps, finish)
+        steps.add(Contraction(image, W, Y, rows, depth, *nest, Loop(1, a=start), epilogue=epilogue))
 
     def _slide_to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         image, start, pixels, taps = self._windows(steps, X)
@@ -119,9 +116,9 @@ class Convolution:
             Loop(channels, 1, 0, w.channels),
         ]
         nest = self._by_group(Loop(self.groups, channels, units, units * w.units), Loop(units, b=1, c=w.units))
-        Contraction(image, dY, dW, rows, pixels, *nest, Loop(1, a=start)).lower(steps)
+        steps.add(Contraction(image, dY, dW, rows, pixels, *nest, Loop(1, a=start)))
 
-    def _slide_to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Epilogue) -> None:
+    def _slide_to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, epilogue: Epilogue) -> None:
         """Under a stride, each phase of the input has a convolution of its own."""
         g, w, (channels, units) = self.geometry, self.filter_strides(W), self.group_sizes
         phases = list(map(axis_phases, g.input, g.kernel, g.stride, g.dilation, g.before))
@@ -138,9 +135,11 @@ class Convolution:
                 rows.append(Loop(p.size, a=a, c=c * stride))
                 depth.append(Loop(len(p.taps), a=a * p.gap, b=b * p.taps.step))
                 start = Loop(1, start.a + a * p.output, start.b + b * p.taps.start, start.c + c * p.first)
-            Contraction(image, W, dX, rows, [*depth, Loop(units, 1, w.units)], *nest, start).lower(steps, finish)
+            steps.add(
+                Contraction(image, W, dX, rows, [*depth, Loop(units, 1, w.units)], *nest, start, epilogue=epilogue)
+            )
 
-    def _spread(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, finish: Epilogue) -> None:
+    def _spread(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, epilogue: Epilogue) -> None:
         g, w = self.geometry, self.filter_strides(W)
         window, pixels = math.prod(g.kernel) * g.channels, math.prod(g.output)
         with steps.hoist(W):
@@ -155,16 +154,21 @@ class Convolution:
             images = slice(first, first + at_once)
             some = spread[: dX[images].shape[0]]
             rows = Loop(some.shape[0] * pixels, a=self.units, c=window)
-            Contraction(dY[images], matrix, some, [rows], [Loop(self.units, 1, window)], Loop(window, b=1, c=1)).lower(
-                steps
+            steps.add(
+                Contraction(dY[images], matrix, some, [rows], [Loop(self.units, 1, window)], Loop(window, b=1, c=1))
             )
             sum_taps(
-                steps, some, None, dX[images], axes, replace(finish, addend=finish.addend and finish.addend[images])
+                steps,
+                some,
+                None,
+                dX[images],
+                axes,
+                replace(epilogue, addend=epilogue.addend and epilogue.addend[images]),
             )
 
     @property
     def _spreading_pays(self) -> bool:
-        """Sliding wastes work on the padding, and lanes when there are few channels. ConvTransposeArgs costs a pass."""
+        """Sliding wastes work on the padding, and lanes when there are few channels. Spreading costs a pass."""
         g, taps = self.geometry, math.prod(self.geometry.kernel)
         lanes = -(-g.channels // LANES) * LANES
         sliding = math.prod(g.input) / math.prod(g.stride) * taps * self.units * lanes

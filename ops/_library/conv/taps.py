@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from netbrew.ops._cpu import apply_epilogue
+from netbrew.ops._ir import Epilogue
 from netbrew.ops.kit import Array, Cube, Flat, Kernel, Rows, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu.contraction import Epilogue, finished
 from netbrew.ops.vector.simd import LANES, Vec, fma, load, store, zeros
 
 # For each position and tap of an axis: whether the tap exists, and its offsets in the source and in the weights.
@@ -20,7 +21,7 @@ Axis: TypeAlias = tuple[Array, Array, Array]
 
 
 def sum_taps(
-    steps: Steps, source: Tensor, weights: Tensor | None, target: Tensor, axes: Sequence[Axis], finish: Epilogue
+    steps: Steps, source: Tensor, weights: Tensor | None, target: Tensor, axes: Sequence[Axis], epilogue: Epilogue
 ) -> None:
     """`source` and `target` start with the batch, and `target` ends with the channels. No weights count as ones."""
     if not target.size:
@@ -34,7 +35,7 @@ def sum_taps(
     taps = max(1, int(lines[0].sum()) * int(columns[0].sum()) // (len(lines[0]) * len(columns[0])))
     steps.run(
         _plain if weights is None else _weighted,
-        *(source.reshape(batch, -1), weights, image, *_listed(lines), *_listed(columns), *finish.arguments),
+        *(source.reshape(batch, -1), weights, image, *_listed(lines), *_listed(columns), *epilogue.arguments),
         cost=image.size // channels * max(channels, LANES) * (taps + 2) // 2,
     )
 
@@ -77,7 +78,7 @@ def _summer(weighted: bool) -> Kernel:
         start: int,
         stop: int,
     ) -> None:
-        (_, width, channels), finish = target.shape, (scale, bias, addend, low, high)
+        (_, width, channels), epilogue = target.shape, (scale, bias, addend, low, high)
         blocked = channels - channels % (4 * LANES)  # four sums at once hide each other's latency
         for line in range(start, stop):
             n, y = divmod(line, len(line_starts) - 1)
@@ -97,7 +98,7 @@ def _summer(weighted: bool) -> Kernel:
                     sums = s0, s1, s2, s3
                     for k in range(4):
                         at = pixel + c + k * LANES
-                        store(target, at, finished(sums[k], finish, c + k * LANES, at, LANES), LANES)
+                        store(target, at, apply_epilogue(sums[k], epilogue, c + k * LANES, at, LANES), LANES)
                 for next_c in range(blocked, channels, LANES):
                     # The last vector steps back to be whole, as masks are slow.
                     c, count, total = max(0, min(next_c, channels - LANES)), channels, zeros(source)
@@ -105,7 +106,7 @@ def _summer(weighted: bool) -> Kernel:
                         for j in range(len(beside)):
                             at, tap = image + c + above[i, 0] + beside[j, 0], c + above[i, 1] + beside[j, 1]
                             total = add(total, source, at, weights, tap, count)
-                    store(target, pixel + c, finished(total, finish, c, pixel + c, count), count)
+                    store(target, pixel + c, apply_epilogue(total, epilogue, c, pixel + c, count), count)
 
     return sum_taps
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._cpu import K_BLOCK, run_epilogue, sum_to
+from netbrew.ops._ir import Contraction, Epilogue, Loop
 from netbrew.ops._library._bilinear import second_order
-from netbrew.ops._cpu.reduction import sum_to
+from netbrew.ops._schema import at_least, equal, least
 from netbrew.ops.kit import (
     Array,
     Backward,
@@ -22,7 +24,6 @@ from netbrew.ops.kit import (
     Tensor,
     operator,
 )
-from netbrew.ops._cpu.contraction import DEPTH_BLOCK, Epilogue, Loop, Contraction
 from netbrew.ops.vector.simd import LANES
 
 
@@ -48,30 +49,38 @@ class Layer(NamedTuple):
             raise ShapeError(f"{X} has {features} features, but {W} expects {expected}", hint)
         return Layer(rows, features, units, *((units, 1) if transposed else (1, features)), (*X.shape[:axis], units))
 
-    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, finish: Epilogue) -> None:
-        is_small = self.feature_step == 1 and 2 * LANES <= self.rows <= min(self.units, self.features) // 4
-        # The two ways below round alike only if each sum is added up in one go, and gets no more than a bias.
-        rounds_alike = self.features <= DEPTH_BLOCK and finish.scale is None and finish.addend is None
-        if is_small and not W.steady and (rounds_alike or not W.buffer.sometimes_steady):
-            # Weights that change would be transposed on every run. A small batch is cheaper to transpose, and back.
+    def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
+        def by_rows() -> None:
+            rows, features = (
+                Loop(self.rows, a=self.features, c=self.units),
+                Loop(self.features, a=1, b=self.feature_step),
+            )
+            steps.add(
+                Contraction(X, W, Y, [rows], [features], Loop(self.units, b=self.unit_step, c=1), epilogue=epilogue)
+            )
+
+        def by_units() -> None:
+            """Weights that change would be transposed on every run. A small batch is cheaper to transpose, and back."""
             units, batch = Loop(self.units, a=self.features, c=1), Loop(self.rows, b=self.features, c=self.units)
-            Contraction(W, X, Y, [units], [Loop(self.features, a=1, b=1)], batch).lower(steps, in_one_go=rounds_alike)
-            finish.apply(steps, Y.reshape(self.rows, self.units))
-            return
-        rows = Loop(self.rows, a=self.features, c=self.units)
-        features = Loop(self.features, a=1, b=self.feature_step)
-        Contraction(X, W, Y, [rows], [features], Loop(self.units, b=self.unit_step, c=1)).lower(steps, finish)
+            steps.add(Contraction(W, X, Y, [units], [Loop(self.features, a=1, b=1)], batch, in_one_go=rounds_alike))
+            run_epilogue(steps, epilogue, Y.reshape(self.rows, self.units))
+
+        # The two round alike only if each sum is added up in one go, and gets no more than a bias.
+        rounds_alike = self.features <= K_BLOCK and epilogue.scale is None and epilogue.addend is None
+        changes = not steps.is_constant(W) and (rounds_alike or not W.buffer.may_be_constant)
+        is_small = at_least(self.rows, 2 * LANES) * at_least(least(self.units, self.features) // 4, self.rows)
+        steps.branch(is_small * equal(self.feature_step, 1) * changes, by_units, by_rows)
 
     def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor) -> None:
         rows, units = Loop(self.rows, a=self.units, c=self.features), Loop(self.units, a=1, b=self.unit_step)
-        Contraction(dY, W, dX, [rows], [units], Loop(self.features, b=self.feature_step, c=1)).lower(steps)
+        steps.add(Contraction(dY, W, dX, [rows], [units], Loop(self.features, b=self.feature_step, c=1)))
 
     def to_weights(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         """dW is the product of two matrices over their rows. Which comes first depends on W's layout."""
         sides = [(dY, self.units), (X, self.features)]
         (A, height), (B, width) = sides if self.feature_step == 1 else sides[::-1]
         rows, batch = Loop(height, a=1, c=width), Loop(self.rows, a=height, b=width)
-        Contraction(A, B, dW, [rows], [batch], Loop(width, b=1, c=1)).lower(steps)
+        steps.add(Contraction(A, B, dW, [rows], [batch], Loop(width, b=1, c=1)))
 
 
 def _define(name: str, transposed: bool, doc: str, samples: list[Sample]) -> None:
@@ -89,9 +98,16 @@ def _define(name: str, transposed: bool, doc: str, samples: list[Sample]) -> Non
 
     @fc.lowering
     def _(
-        steps: Steps, X: Tensor, W: Tensor, b: Tensor, Y: Tensor, axis: int, axis_w: int, finish: Epilogue | None = None
+        steps: Steps,
+        X: Tensor,
+        W: Tensor,
+        b: Tensor,
+        Y: Tensor,
+        axis: int,
+        axis_w: int,
+        epilogue: Epilogue | None = None,
     ) -> None:
-        Layer.of(X, W, axis, axis_w, transposed).forward(steps, X, W, Y, finish or Epilogue(bias=b))
+        Layer.of(X, W, axis, axis_w, transposed).forward(steps, X, W, Y, epilogue or Epilogue(bias=b))
 
     @fc.in_numpy
     def _(X: Array, W: Array, b: Array, axis: int, axis_w: int) -> Array:

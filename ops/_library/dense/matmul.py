@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._ir import Contraction, Loop, dense_strides
 from netbrew.ops._library._bilinear import second_order
+from netbrew.ops._schema import broadcast_shapes, is_same, is_zero
 from netbrew.ops.kit import (
     FLOATS,
     NUMBERS,
@@ -28,7 +30,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu.contraction import Loop, Contraction
 
 
 class _Stack(NamedTuple):
@@ -51,26 +52,32 @@ class _Stack(NamedTuple):
     def steps(self) -> tuple[int, int]:
         return (1, self.rows) if self.transposed else (self.columns, 1)
 
-    def batch_steps(self, rank: int) -> list[int]:
-        """0 along the axes that it is broadcast over."""
-        sizes = (1,) * (rank - len(self.batch)) + self.batch
-        return [(size != 1) * math.prod(sizes[i + 1 :]) * self.rows * self.columns for i, size in enumerate(sizes)]
+    def batch_steps(self, batch: Shape) -> list[int]:
+        """Along the axes of a batch that it is broadcast to: 0 where it repeats."""
+        sizes, _, _ = _broadcast(self.batch, batch)
+        strides = dense_strides(sizes, self.rows * self.columns)
+        return [0 if is_same(size, 1) else stride for size, stride in zip(sizes, strides, strict=True)]
+
+
+def _broadcast(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
+    if (lined_up := broadcast_shapes(a, b)) is None:
+        raise ValueError(f"{a} and {b} can't be broadcast together")
+    return lined_up
 
 
 def _multiply(steps: Steps, A: Tensor, a: _Stack, B: Tensor, b: _Stack, C: Tensor, c: _Stack) -> None:
     """C = A B, summed over the batch axes that C lacks."""
     if c.transposed:
         A, a, B, b, c = B, b.T, A, a.T, c.T
-    shape = np.broadcast_shapes(a.batch, b.batch, c.batch)
-    loops = list(map(Loop, shape, *(stack.batch_steps(len(shape)) for stack in (a, b, c))))
-    kept = (1,) * (len(shape) - len(c.batch)) + c.batch
-    batch = [loop for loop, size in zip(loops, kept, strict=True) if size != 1]
-    summed = [loop for loop, size in zip(loops, kept, strict=True) if size == 1]
-    # Axes that B doesn't have are more rows, which fill the tiles better.
-    rows = [*(loop for loop in batch if not loop.b), Loop(a.rows, a=a.steps[0], c=c.steps[0])]
-    depth = [*summed, Loop(a.columns, a=a.steps[1], b=b.steps[0])]
+    kept, _, shape = _broadcast(c.batch, _broadcast(a.batch, b.batch)[2])
+    loops = list(map(Loop, shape, *(stack.batch_steps(shape) for stack in (a, b, c))))
+    batch = [loop for loop, size in zip(loops, kept, strict=True) if not is_same(size, 1)]
+    summed = [loop for loop, size in zip(loops, kept, strict=True) if is_same(size, 1) and not is_same(loop.size, 1)]
+    # Axes that B doesn't have are more rows, which fill the microkernel better.
+    rows = [*(loop for loop in batch if is_zero(loop.b)), Loop(a.rows, a=a.steps[0], c=c.steps[0])]
+    K = [*summed, Loop(a.columns, a=a.steps[1], b=b.steps[0])]
     columns = Loop(b.columns, b=b.steps[1], c=1)
-    Contraction(A, B, C, rows, depth, columns, [loop for loop in batch if loop.b]).lower(steps)
+    steps.add(Contraction(A, B, C, rows, K, columns, [loop for loop in batch if not is_zero(loop.b)]))
 
 
 @kernel(split="C")
@@ -91,16 +98,16 @@ def _integer_rows(A: Flat, B: Flat, C: Rows, loops: Rows, start: int, stop: int)
 def _multiply_integers(steps: Steps, A: Tensor, a: _Stack, B: Tensor, b: _Stack, C: Tensor, c: _Stack) -> None:
     """C = A B, exactly, and so without the float microkernel."""
     if C.size:
-        batch = list(zip(c.batch, a.batch_steps(len(c.batch)), b.batch_steps(len(c.batch)), strict=True))
+        batch = list(zip(c.batch, a.batch_steps(c.batch), b.batch_steps(c.batch), strict=True))
         loops = [(b.columns, 0, b.steps[1]), (a.columns, a.steps[1], b.steps[0]), (a.rows, a.steps[0], 0), *batch[::-1]]
-        steps.run(_integer_rows, A, B, C.reshape(-1, c.columns), np.array(loops, np.int64), cost=C.size * a.columns)
+        steps.run(_integer_rows, A, B, C.reshape(-1, c.columns), loops, cost=C.size * a.columns)
 
 
 def _result(A: Spec, a: _Stack, B: Spec, b: _Stack) -> _Stack:
     if a.columns != b.rows:
         raise ShapeError(f"{A} gives rows of {a.columns}, but {B} gives columns of {b.rows}")
     try:
-        return _Stack(np.broadcast_shapes(a.batch, b.batch), a.rows, b.columns)
+        return _Stack(_broadcast(a.batch, b.batch)[2], a.rows, b.columns)
     except ValueError:
         raise ShapeError(f"the batch axes of {A} and {B} don't match") from None
 
@@ -227,7 +234,7 @@ def BatchMatMul(
             f"{A} and {B} differ in rank, or are vectors", "Such a product has a gradient with broadcast=1."
         )
     a, b, c = _stacks(A, B, trans_a, trans_b)
-    if not broadcast and min(A.ndim, B.ndim) > 1 and len({math.prod(stack.batch) for stack in (a, b, c)}) > 1:
+    if not broadcast and min(A.ndim, B.ndim) > 1 and not math.prod(a.batch) == math.prod(b.batch) == math.prod(c.batch):
         raise ShapeError(f"the batch axes of {A} and {B} differ", "Pass broadcast=1 to repeat one of them.")
     return A.like((*c.batch, *[c.rows] * (A.ndim > 1), *[c.columns] * (B.ndim > 1)) or (1,))
 

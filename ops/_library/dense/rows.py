@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._cpu.reduction import ROW_CHUNK, sum_to
+from netbrew.ops._cpu import ROW_CHUNK, sum_to
 from netbrew.ops.kit import (
     Array,
     Backward,

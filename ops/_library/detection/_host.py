@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
 
 import numpy as np
 
-from netbrew.ops._schema.call import Call
-from netbrew.ops._cpu.evaluate import evaluate
-from netbrew.ops._cpu.pool import get_num_threads
-from netbrew.ops._cpu.commands import Table
-from netbrew.ops.kit import Array, Kernel, Spec, Steps, ValuesNeeded
+from netbrew.ops._cpu import evaluate
+from netbrew.ops._schema import Call
+from netbrew.ops.kit import Array, Spec, ValuesNeeded
 from netbrew.proto import caffe2_pb2, make_argument
 
 
@@ -19,13 +16,6 @@ def check_shapes(op: caffe2_pb2.OperatorDef, *inputs: Array | None) -> None:
     """Let the operator's shape rule refuse what the kernels can't take. Nothing else does so before a host step."""
     with contextlib.suppress(ValuesNeeded):
         Call(op).infer([Spec(array.shape, array.dtype) for array in inputs if array is not None])
-
-
-def run_now(kernel: Kernel, *values: Any, cost: int | None = None) -> None:
-    """Call a kernel on arrays. Those that it writes must be contiguous."""
-    steps = Steps(get_num_threads())
-    steps.run(kernel, *values, cost=cost)
-    Table([(steps.each_run, {})]).link([]).run()
 
 
 def limited(count: int, limit: int) -> int:

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from netbrew.ops._library.detection._host import limited, run_now
+from netbrew.ops._cpu import run_kernel
+from netbrew.ops._library.detection._host import limited
 from netbrew.ops.kit import Array, Cube, Flat, Rows, inline, kernel
 from netbrew.ops.vector import vmath
 from netbrew.ops.vector.simd import LANES, Vec, iota, largest, load, maximum, minimum, smallest, splat, store, where
@@ -39,7 +40,7 @@ class Suppression(NamedTuple):
         shape = len(tables), limited(tables.shape[2], self.limit)
         kept, scores = np.full(shape, -1, np.int64), np.empty(shape, tables.dtype)
         rule = _METHODS.index(self.method), self.threshold, self.sigma, self.min_score, self.extra
-        run_now(_suppress, tables, counts, kept, scores, *rule, cost=4 * int(counts.sum()) * shape[1])
+        run_kernel(_suppress, tables, counts, kept, scores, *rule, cost=4 * int(counts.sum()) * shape[1])
         used = kept >= 0
         return used.nonzero()[0], kept[used], scores[used]
 

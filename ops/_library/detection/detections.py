@@ -7,7 +7,8 @@ from typing import Literal, NoReturn
 
 import numpy as np
 
-from netbrew.ops._library.detection._host import best, check_shapes, limited, run_now
+from netbrew.ops._cpu import run_kernel
+from netbrew.ops._library.detection._host import best, check_shapes, limited
 from netbrew.ops._library.detection._suppression import SCORE, Suppression
 from netbrew.ops.kit import (
     FLOATS,
@@ -145,7 +146,7 @@ def _detect(scores: Array, boxes: Array, selecting: Selecting) -> list[Array]:
     tables = np.empty((shape[0], 5, shape[1]), scores.dtype)
     rows, counts = np.empty(shape, np.int32), np.empty(shape[0], np.int64)
     rule = selecting.input_boxes_include_bg_cls, selecting.score_thresh
-    run_now(_gather_candidates, scores, boxes, tables, rows, counts, *rule, cost=4 * scores.size)
+    run_kernel(_gather_candidates, scores, boxes, tables, rows, counts, *rule, cost=4 * scores.size)
     kinds, columns, kept = selecting.suppression.apply(tables, counts)
     if 0 < selecting.detections_per_im < len(kept):
         chosen = np.zeros(len(kept), bool)

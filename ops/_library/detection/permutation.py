@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.sparse._adding import add_rows
 from netbrew.ops._library.sparse._rows import deal, take_rows
 from netbrew.ops.kit import (
@@ -19,7 +20,6 @@ from netbrew.ops.kit import (
     check_indices,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 def _permuted(X: Spec, indices: Spec) -> Spec:

@@ -7,8 +7,9 @@ from typing import NoReturn
 
 import numpy as np
 
+from netbrew.ops._cpu import run_kernel
 from netbrew.ops._library.detection._boxes import HALF, decoded, decoded_in_numpy
-from netbrew.ops._library.detection._host import best, check_shapes, limited, run_now
+from netbrew.ops._library.detection._host import best, check_shapes, limited
 from netbrew.ops._library.detection._suppression import SCORE, X1, X2, Y1, Y2, Suppression
 from netbrew.ops.kit import (
     Array,
@@ -120,14 +121,19 @@ def _by_anchor(scores: Array, deltas: Array) -> tuple[Array, Array]:
 
 @GenerateProposals.on_host
 def _(
-    op: caffe2_pb2.OperatorDef, scores: Array, bbox_deltas: Array, im_info: Array, anchors: Array, proposing: ProposalArgs
+    op: caffe2_pb2.OperatorDef,
+    scores: Array,
+    bbox_deltas: Array,
+    im_info: Array,
+    anchors: Array,
+    proposing: ProposalArgs,
 ) -> list[Array]:
     check_shapes(op, scores, bbox_deltas, im_info, anchors)
     width, (scores, deltas) = scores.shape[3], _by_anchor(scores, bbox_deltas)
     chosen = best(scores, proposing.pre_nms_topN)
     tables = np.empty((len(chosen), 5, chosen.shape[1]), scores.dtype)
     rule = width, 1 / proposing.spatial_scale, proposing.min_size, proposing.legacy_plus_one
-    run_now(_decode_anchors, scores, deltas, im_info, anchors, chosen, tables, *rule, cost=16 * tables.size)
+    run_kernel(_decode_anchors, scores, deltas, im_info, anchors, chosen, tables, *rule, cost=16 * tables.size)
     images, columns, kept_scores = proposing.suppression.apply(tables, np.full(len(chosen), chosen.shape[1]))
     return [np.column_stack([images.astype(scores.dtype), tables[images, :SCORE, columns]]), kept_scores]
 

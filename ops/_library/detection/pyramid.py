@@ -8,7 +8,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from netbrew.ops._library.detection._host import best, check_shapes, limited, run_now
+from netbrew.ops._cpu import run_kernel
+from netbrew.ops._library.detection._host import best, check_shapes, limited
 from netbrew.ops._library.detection._rois import require_rois
 from netbrew.ops.kit import (
     Array,
@@ -79,7 +80,7 @@ class Distributing:
         dealt, restore = np.empty(rois.shape, rois.dtype), np.empty(len(rois), np.int32)
         ends = np.zeros(self.levels, np.int64)
         rule = self.roi_canonical_scale, self.roi_canonical_level - self.roi_min_level, self.legacy_plus_one
-        run_now(_deal_by_size, rois, dealt, restore, ends, *rule)
+        run_kernel(_deal_by_size, rois, dealt, restore, ends, *rule)
         return [*np.split(dealt, ends[:-1]), restore]
 
     def in_numpy(self, rois: Array) -> list[Array]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.detection._rois import (
     SAMPLE_ROIS,
     Bins,
@@ -36,7 +37,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, load, store
 
 _MAX_SAMPLING_RATIO = 1024

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.detection._rois import (
     SAMPLE_ROIS,
     Bins,
@@ -35,7 +36,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, load, splat, store, where
 
 _NOWHERE = -1  # the argmax of an empty bin

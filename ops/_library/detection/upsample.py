@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.detection._taps import blend_row
 from netbrew.ops._library.shape.pixels import Order, Scales, resize_gradient
 from netbrew.ops.kit import (
@@ -21,7 +22,6 @@ from netbrew.ops.kit import (
     operator,
     require_fit,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 @kernel(split="work")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netbrew.ops._cpu import Function, Lanewise
 from netbrew.ops._library.elementwise.broadcast import (
     Broadcasting,
     Pairwise,
@@ -15,7 +16,6 @@ from netbrew.ops._library.elementwise.broadcast import (
     unbroadcast,
     written_in_frame,
 )
-from netbrew.ops._cpu.maps import Function, Lanewise
 from netbrew.ops._library.shape.known import carrying
 from netbrew.ops.kit import (
     NUMBERS,
@@ -50,6 +50,11 @@ BROADCASTS = (
 FAST_PATH = "allow_broadcast_fastpath"
 
 
+def _quotient(a: int, b: int) -> int:
+    """Rounded towards zero."""
+    return a // b if (a >= 0) == (b > 0) else -(-a // b)
+
+
 def binary(
     name: str, doc: str, loop: Pairwise, in_numpy: Function, dtype: DTypeLike | None = None, **options: Unpack[Options]
 ) -> Operator:
@@ -57,7 +62,9 @@ def binary(
 
     def rule(A: Spec, B: Spec, *, rule: Broadcasting) -> Spec:
         C = A.like(rule.shapes(A, B)[2], dtype)
-        return C if dtype else carrying(C, in_numpy, A, B)
+        if dtype or (name == "Div" and B.value is not None and not all(B.value.flat)):  # that is the kernel's to report
+            return C
+        return carrying(C, in_numpy, A, B, on_sizes=_quotient if name == "Div" else None)
 
     defaults: Options = {
         "outputs": "C",

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from netbrew.ops._cpu.maps import Lanewise
+from netbrew.ops._cpu import Lanewise
+from netbrew.ops._ir import moves
 from netbrew.ops._library.shape.known import carrying
 from netbrew.ops.kit import (
     PLAIN,
@@ -31,7 +32,6 @@ from netbrew.ops.kit import (
     same_shape,
     uniform,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, convert, from_half, load, maximum, minimum, store, to_half
 from netbrew.proto.caffe2_pb2 import TensorProto
 from netbrew.proto.tensors import DTYPES
@@ -111,7 +111,9 @@ def Cast(X: Spec, *, to: int | str = TensorProto.FLOAT, from_type: int | str | N
     if named_dtype(to) == STRING:
         return Spec.of(_as_text(X.values()))
     Y = X.like(dtype=named_dtype(to))
-    return carrying(Y, lambda values: values.astype(Y.dtype), X) if X.dtype.kind == "i" else Y
+    return (
+        carrying(Y, lambda values: values.astype(Y.dtype), X, on_sizes=lambda size: size) if X.dtype.kind == "i" else Y
+    )
 
 
 @Cast.differentiate

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netbrew.ops._cpu import Function, Lanewise, attains, larger, smaller
+from netbrew.ops._ir import moves
 from netbrew.ops._library.elementwise.cast import cast
-from netbrew.ops._cpu.maps import Function, Lanewise
 from netbrew.ops._library.shape.known import carrying
+from netbrew.ops._schema import greatest, least
 from netbrew.ops.kit import (
     NUMBERS,
     PLAIN,
@@ -26,8 +28,6 @@ from netbrew.ops.kit import (
     same_shape,
     uniform,
 )
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.extremes import attains, larger, smaller
 from netbrew.ops.vector.simd import Vec, convert, where
 
 # For two tensors, three, and so on.
@@ -117,7 +117,7 @@ def _(steps: Steps, dY: Tensor, dXs: list[Tensor]) -> None:
             _DIVIDE.run(steps, [dY], dX, len(dXs))
 
 
-def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) -> None:
+def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function, on_sizes: Function) -> None:
     def share_of_two(x: Vec, other: Vec, dy: Vec) -> Vec:
         extreme = choose(x, other)
         return where(attains(x, extreme), where(attains(other, extreme), 0.5 * dy, dy), 0)
@@ -135,7 +135,8 @@ def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) ->
         samples=_SAMPLES,
     )
     def forward(X: Spec, *more: Spec) -> Spec:
-        return carrying(same_shape(X, *more), lambda *values: in_numpy(values, axis=0), X, *more)
+        Y, fold = same_shape(X, *more), lambda *sizes: functools.reduce(on_sizes, sizes)
+        return carrying(Y, lambda *values: in_numpy(values, axis=0), X, *more, on_sizes=fold)
 
     @operator(gradient, f"The gradient of {name}.", outputs="dX *dmore", any_layout=True)
     def backward(Y: Spec, dY: Spec, X: Spec, *more: Spec) -> list[Spec]:
@@ -163,5 +164,5 @@ def _extreme(name: str, adjective: str, choose: Function, in_numpy: Function) ->
         return [None, g.Sum(*map(g.Mul, shares if ddmore else [shares], (ddX, *ddmore)))]
 
 
-_extreme("Max", "largest", larger, np.max)
-_extreme("Min", "smallest", smaller, np.min)
+_extreme("Max", "largest", larger, np.max, greatest)
+_extreme("Min", "smallest", smaller, np.min, least)

@@ -6,9 +6,9 @@ import functools
 
 import numpy as np
 
+from netbrew.ops._cpu import Function, Lanewise
 from netbrew.ops._library.elementwise.arithmetic import binary
 from netbrew.ops._library.elementwise.broadcast import Pairwise
-from netbrew.ops._cpu.maps import Function, Lanewise
 from netbrew.ops._library.elementwise.pointwise import unary
 from netbrew.ops.kit import (
     ANY,

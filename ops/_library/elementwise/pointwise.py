@@ -9,8 +9,8 @@ from typing import Any, Required, TypedDict, Unpack
 
 import numpy as np
 
+from netbrew.ops._cpu import Function, Lanewise
 from netbrew.ops._library.elementwise.formula import Term
-from netbrew.ops._cpu.maps import Function, Lanewise
 from netbrew.ops.kit import (
     FLOATS,
     Backward,

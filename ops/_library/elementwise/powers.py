@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._cpu import Lanewise
+from netbrew.ops._ir import moves
 from netbrew.ops._library.elementwise.arithmetic import BROADCASTS, require_divisors
 from netbrew.ops._library.elementwise.broadcast import Broadcasting, Pairwise
 from netbrew.ops._library.elementwise.formula import terms
-from netbrew.ops._cpu.maps import Lanewise
 from netbrew.ops.kit import (
     INDICES,
     NUMBERS,
@@ -29,7 +30,6 @@ from netbrew.ops.kit import (
     operator,
     positive,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector import vmath
 from netbrew.ops.vector.simd import Vec, largest, splat, sqrt, where
 

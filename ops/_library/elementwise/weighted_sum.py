@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.elementwise.arithmetic import MULTIPLY
 from netbrew.ops._library.elementwise.broadcast import lined_up
 from netbrew.ops.kit import (
@@ -22,7 +23,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, load, store
 
 

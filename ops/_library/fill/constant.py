@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import Strided, moves
 from netbrew.ops._library.fill.extent import Extent, element_type, elements
 from netbrew.ops._library.shape.known import carrying
 from netbrew.ops.kit import (
@@ -23,8 +24,6 @@ from netbrew.ops.kit import (
     require_fit,
     type_name,
 )
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.copying import Strided
 
 
 def typed_scalar(value: float | bytes | None, dtype: int | DType | None) -> Array:

@@ -29,7 +29,7 @@ class Extent:
             raise OperatorError(f"takes its shape from the argument shape or from {X}, not from both")
         else:
             shape = (*(integers_of(X) if self.input_as_shape else X.shape), *self.extra_shape)
-        if min(shape, default=0) < 0:
+        if any(size < 0 for size in shape):
             raise ShapeError(f"the shape {shape} has a negative size")
         return shape
 

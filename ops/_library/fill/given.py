@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.fill.extent import Extent, element_type, elements
 from netbrew.ops._library.shape.known import carrying
 from netbrew.ops.kit import (
@@ -26,7 +27,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 Values: TypeAlias = tuple[int, ...] | tuple[bytes, ...] | FloatArray
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netbrew.ops._cpu import COUNTERS, below, blocks, first_element, normals, unit, words
 from netbrew.ops._library.fill.extent import Extent
 from netbrew.ops.kit import (
     ANY,
@@ -27,36 +28,35 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu.philox import COUNTERS, below, blocks, first_element, normals, unit, words
 from netbrew.ops.vector.simd import LANES, minimum, store
 
 _random_fill = partial(operator, inplace={"Y": "X"}, gradient=no_gradient, pure=False)
 
 
 @kernel(split="work")
-def _uniform(Y: Flat, low: float, high: float, seed: int, turn: Flat, work: int, start: int, stop: int) -> None:
+def _uniform(Y: Flat, low: float, high: float, seed: int, rng_counter: Flat, work: int, start: int, stop: int) -> None:
     for counter in range(start * COUNTERS, stop * COUNTERS, LANES):
         at = first_element(counter)
-        for bits in words(seed, turn[0], counter):
+        for bits in words(seed, rng_counter[0], counter):
             store(Y, at, minimum(low + unit(bits) * (high - low), high), len(Y) - at)
             at += COUNTERS
 
 
 @kernel(split="work")
-def _integers(Y: Flat, low: int, high: int, seed: int, turn: Flat, work: int, start: int, stop: int) -> None:
+def _integers(Y: Flat, low: int, high: int, seed: int, rng_counter: Flat, work: int, start: int, stop: int) -> None:
     for counter in range(start * COUNTERS, stop * COUNTERS, LANES):
         at = first_element(counter)
-        upper, lower = words(seed, turn[0], counter), words(seed, turn[0], counter + 2**62)
+        upper, lower = words(seed, rng_counter[0], counter), words(seed, rng_counter[0], counter + 2**62)
         for word in range(4):
             store(Y, at, below(high - low + 1, upper[word], lower[word]) + low, len(Y) - at)
             at += COUNTERS
 
 
 @kernel(split="work")
-def _gaussian(Y: Flat, mean: float, std: float, seed: int, turn: Flat, work: int, start: int, stop: int) -> None:
+def _gaussian(Y: Flat, mean: float, std: float, seed: int, rng_counter: Flat, work: int, start: int, stop: int) -> None:
     for counter in range(start * COUNTERS, stop * COUNTERS, LANES):
         at = first_element(counter)
-        bits = words(seed, turn[0], counter)
+        bits = words(seed, rng_counter[0], counter)
         for word in range(0, 4, 2):
             for normal in normals(bits[word], bits[word + 1]):
                 store(Y, at, mean + std * normal, len(Y) - at)
@@ -64,7 +64,7 @@ def _gaussian(Y: Flat, mean: float, std: float, seed: int, turn: Flat, work: int
 
 
 def _draw(steps: Steps, distribution: Kernel, Y: Tensor, *parameters: float) -> None:
-    steps.run(distribution, Y, *parameters, steps.seed, steps.turn(), blocks(Y.size), cost=3 * Y.size)
+    steps.run(distribution, Y, *parameters, steps.seed, steps.rng_counter(), blocks(Y.size), cost=3 * Y.size)
 
 
 def _bounds(low: Spec | None, high: Spec | None, least: float, most: float) -> tuple[Any, Any]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 import numpy as np
 
 from netbrew.ops._library.fill.extent import Extent
 from netbrew.ops._library.shape.known import carrying
+from netbrew.ops._schema import as_size, greatest, is_static
 from netbrew.ops.kit import (
     ANY,
     NUMBERS,
@@ -38,14 +40,17 @@ def _limits(first: Spec, stop: Spec | None, step: Spec | None) -> Array:
     given = [spec for spec in (first, stop, step) if spec is not None]
     for spec in given:
         spec.require_size(1)
-    numbers = [spec.values().item() for spec in given]
-    return np.array([0, *numbers, 1] if stop is None else [*numbers, 1][:3], first.dtype)
+    numbers = [spec.sizes().item() for spec in given]
+    limits = [0, *numbers, 1] if stop is None else [*numbers, 1][:3]
+    return np.array(limits, first.dtype if is_static(*limits) else object)
 
 
 def _length(limits: Array) -> int:
     first, stop, step = limits
-    if limits.dtype.kind == "i" and step:
-        return max(0, -((int(first) - int(stop)) // int(step)))
+    if limits.dtype.kind != "f" and step:
+        return cast("int", greatest(0, -((as_size(first) - as_size(stop)) // int(step))))
+    if limits.dtype == object:
+        first, stop, step = np.array([int(first), int(stop), 0])
     with np.errstate(all="ignore"):
         count = (stop - first) / step  # in the inputs' precision, so that 0.3 / 0.1 gives 3
     if not np.isfinite([count, step]).all():
@@ -53,9 +58,14 @@ def _length(limits: Array) -> int:
     return max(0, math.ceil(count))
 
 
+def _lower_range(steps: Steps, Y: Tensor, first: Tensor, stop: Tensor | None, step: Tensor | None) -> None:
+    first_and_step = _limits(first, stop, step)[::2]
+    steps.run(_count, Y, first_and_step if Y.dtype == np.int64 else first_and_step.astype(Y.dtype))
+
+
 @operator(
     types=NUMBERS,
-    lower=lambda steps, Y, first, stop, step: steps.run(_count, Y, _limits(first, stop, step)[::2]),
+    lower=_lower_range,
     gradient=no_gradient,
     reference=lambda first, stop, step: np.arange(
         *(given.item() for given in (first, stop, step) if given is not None), dtype=first.dtype

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops._bands import in_bands
-from netbrew.ops._schema.call import Call
+from netbrew.ops._ir import Contraction, Epilogue, Loop, Steps, Strided, Tensor, lower_call, moves
 from netbrew.ops._library.activation.softmax import softmax_rows
+from netbrew.ops._library.elementwise.pointwise import POLYNOMIAL
 from netbrew.ops._library.fused.group import Group, Unsuited
-from netbrew.ops._schema.spec import Array, Shape, Spec
-from netbrew.ops._ir.steps import Steps
-from netbrew.ops._ir.tensor import Tensor
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.copying import Strided
-from netbrew.ops._cpu.contraction import Epilogue, Loop, Contraction, cut
-from netbrew.ops.vector.simd import LANES
+from netbrew.ops._schema import Call, Shape, Spec, at_least, is_same, least, select, size_function, typical
 
-_SCORES = 48 * 1024  # of one band, if it can have this many queries:
+_SCORES = 48 * 1024  # of one tile, if it can have this many queries:
 _LEAST_QUERIES = 48
-_FEW_BANDS = 2  # of a head, which each pick out its keys and values for themselves
+_FEW_TILES = 2  # of a head, which each pick out its keys and values for themselves
 
 
 class _View(NamedTuple):
@@ -49,20 +42,20 @@ class _View(NamedTuple):
     def gathered(self, steps: Steps) -> _View:
         """A copy with each matrix in one piece. Long rows lie an odd number of cache lines apart."""
         *others, width = self.shape
-        copy = steps.scratch((*others, width if width < 128 else (-(-width // 16) | 1) * 16), self.tensor.dtype)
+        copy = steps.scratch(
+            (*others, select(at_least(width, 128), (width + 15) // 32 * 32 + 16, width)), self.tensor.dtype
+        )
         moves.copy_strided(steps, self.shape, Strided(self.tensor, self.strides), Strided(copy, copy.strides))
         return self._replace(tensor=copy, strides=copy.strides)
 
-    def starts(self, batch: Shape) -> Array:
-        """Where each matrix lies, when the stack is broadcast to this batch."""
-        steps = [stride * (size > 1) for size, stride in zip(self.shape[:-2], self.strides, strict=False)]
-        return np.ravel(np.tensordot([0] * (len(batch) - len(steps)) + steps, np.indices(batch), 1))
-
-    def rows(self, start: int, first: int, end: int) -> Tensor:
-        """The run of memory that holds some rows of the matrix at `start`."""
-        down, across = self.strides[-2:]
-        stop = start + (end - 1) * down + (self.shape[-1] - 1) * across + 1
-        return self.tensor.reshape(-1)[start + first * down : stop]
+    def matrix(self, batch: Shape, number: int, row: int = 0) -> Tensor:
+        """The memory from a row of one matrix on, when the stack is broadcast to this batch."""
+        start = row * self.strides[-2]
+        own = reversed(list(zip(self.shape[:-2], self.strides, strict=False)))
+        for count, (size, stride) in zip(reversed(batch), own, strict=False):
+            number, position = divmod(number, count)
+            start += 0 if is_same(size, 1) or size != count else position * stride
+        return self.tensor.part(start, self.tensor.size - start)
 
 
 class Attention(Group):
@@ -131,42 +124,58 @@ def _mask(tensor: Tensor, shape: Shape, scores: Shape) -> _View:
     return _View.of(tensor.reshape(*shape))
 
 
+class _Work(NamedTuple):
+    heads: int
+    queries: int
+    keys: int
+    threads: int
+
+
+@size_function
+def _tiles(work: _Work) -> tuple[int, int]:
+    """Into how many tiles to cut a head's queries, so that they fit the cache and keep the threads busy; and their height."""
+    to_share = 1 if work.heads >= 8 * work.threads else work.threads // math.gcd(work.threads, work.heads)
+    to_fit = max(1, min(work.queries // _LEAST_QUERIES, -(-work.queries * work.keys // _SCORES)))
+    height = max(1, -(-work.queries // (-(-to_fit // to_share) * to_share)))
+    return -(-work.queries // height), height
+
+
 def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repair: Call | None, Y: _View) -> None:
     """Y = repair(softmax(factor Q K + mask)) V, where Q has the factor."""
     batch, (queries, depth), (keys, width) = Y.shape[:-2], Q.shape[-2:], V.shape[-2:]
-    by_query = mask is not None and mask.shape[-2] > 1
     with steps.hoist():
         factors = steps.scratch((keys,), Y.tensor.dtype)
         moves.fill(steps, factors, Q.factor)
+    heads = math.prod(batch)
+    cost = heads * keys * ((queries + 4) * (depth + width) // 8 + POLYNOMIAL * queries)
+    tiles, rows = _tiles(_Work(heads, queries, keys, steps.parts(cost)))
+    if typical(tiles) > _FEW_TILES:
+        K, V = K.gathered(steps), V.gathered(steps)
+    (q_down, q_across), (k_down, k_across), (v_down, v_across), (y_down, y_across) = (
+        view.strides[-2:] for view in (Q, K, V, Y)
+    )
 
-    def band(
-        steps: Steps, _: object, rows: int, q: Tensor, k: Tensor, v: Tensor, y: Tensor, m: Tensor | None = None
-    ) -> None:
-        scores = steps.scratch((rows, keys), y.dtype)
-        (q_down, q_across), (k_down, k_across) = Q.strides[-2:], K.strides[-2:]
-        (v_down, v_across), (y_down, y_across) = V.strides[-2:], Y.strides[-2:]
-        finish = Epilogue(factors, addend=m) if by_query else Epilogue(factors, bias=m)
-        loops = [Loop(rows, a=q_down, c=keys)], [Loop(depth, a=q_across, b=k_down)], Loop(keys, b=k_across, c=1)
-        Contraction(q, k, scores, *loops).lower(steps, finish)
+    with steps.loop(heads * tiles, chunk=1, cost=cost) as index:
+        head, tile = divmod(index, tiles)
+        first = least(tile * rows, queries - rows)  # the last tile steps back to be whole, and writes some rows again
+        scores = steps.scratch((rows, keys), Y.tensor.dtype)
+
+        def score(epilogue: Epilogue) -> None:
+            loops = [Loop(rows, a=q_down, c=keys)], [Loop(depth, a=q_across, b=k_down)], Loop(keys, b=k_across, c=1)
+            steps.add(
+                Contraction(Q.matrix(batch, head, first), K.matrix(batch, head), scores, *loops, epilogue=epilogue)
+            )
+
+        if mask is None:
+            score(Epilogue(factors))
+        else:
+            steps.branch(
+                at_least(mask.shape[-2], 2),
+                lambda: score(Epilogue(factors, addend=mask.matrix(batch, head, first))),
+                lambda: score(Epilogue(factors, bias=mask.matrix(batch, head))),
+            )
         softmax_rows(steps, scores, scores)
         if repair:
-            repair.lower(steps, [scores], [scores])
+            lower_call(steps, repair, [scores], [scores])
         loops = [Loop(rows, a=keys, c=y_down)], [Loop(keys, a=1, b=v_down)], Loop(width, b=v_across, c=y_across)
-        Contraction(scores, v, y, *loops).lower(steps)
-
-    heads = math.prod(batch)
-    parts = steps.parts(heads * queries * keys * (depth + width) // LANES)
-    to_share = 1 if heads >= 8 * parts else parts // math.gcd(parts, heads)
-    to_fit = max(1, min(queries // _LEAST_QUERIES, -(-queries * keys // _SCORES)))
-    cuts = [each for each in cut(queries, -(-to_fit // to_share) * to_share, 6) if each[1] > each[0]]
-    if len(cuts) > _FEW_BANDS:
-        K, V = K.gathered(steps), V.gathered(steps)
-    views = Q, K, V, Y, *filter(None, [mask])
-    bands = []
-    for starts, (first, end) in itertools.product(np.transpose([view.starts(batch) for view in views]).tolist(), cuts):
-        some = first, end
-        ranges = some, (0, depth), (0, keys), some, some if by_query else (0, 1)
-        bands.append(
-            (end - first, *(view.rows(at, *rows) for view, at, rows in zip(views, starts, ranges, strict=False)))
-        )
-    in_bands(steps, band, [[each] for each in bands])
+        steps.add(Contraction(scores, V.matrix(batch, head), Y.matrix(batch, head, first), *loops))

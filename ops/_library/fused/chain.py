@@ -6,39 +6,41 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from netbrew.ops._schema.call import Call
-from netbrew.ops._library.norm.batch import Settings, factor_and_offset
+from netbrew.ops._ir import Epilogue, Steps, Tensor, lower_call
 from netbrew.ops._library.fused.group import Group, Unsuited
-from netbrew.ops._cpu.entry_points import Flat, kernel
-from netbrew.ops._schema.slots import call_by_name, parameters
-from netbrew.ops._schema.spec import Spec
-from netbrew.ops._ir.steps import Steps
-from netbrew.ops._ir.tensor import Tensor
-from netbrew.ops._cpu.contraction import Epilogue
+from netbrew.ops._library.norm.batch import Settings, factor_and_offset
+from netbrew.ops._schema import Call, Flat, Spec, call_by_name, kernel, parameters
 
 
-def _affine(steps: Steps, finish: Epilogue, Y: Tensor, scale: Tensor, bias: Tensor, order: str) -> Epilogue:
+def _affine(steps: Steps, epilogue: Epilogue, Y: Tensor, scale: Tensor, bias: Tensor, order: str) -> Epilogue:
     if Y.ndim > 2 and Y.channels_last != (order == "NCHW"):
         raise Unsuited  # its channels aren't the product's columns
-    if not finish.scale and not finish.bias:
-        return replace(finish, scale=scale, bias=bias)
-    with steps.hoist(finish.scale, finish.bias, scale, bias):
+    if not epilogue.scale and not epilogue.bias:
+        return replace(epilogue, scale=scale, bias=bias)
+    with steps.hoist(epilogue.scale, epilogue.bias, scale, bias):
         factor, offset = (steps.scratch((scale.size,), scale.dtype) for _ in range(2))
-        steps.run(_compose, scale, bias, finish.scale, finish.bias, factor, offset)
-    return replace(finish, scale=factor, bias=offset)
+        steps.run(_compose, scale, bias, epilogue.scale, epilogue.bias, factor, offset)
+    return replace(epilogue, scale=factor, bias=offset)
 
 
 def _batch_norm(
-    steps: Steps, finish: Epilogue, Y: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, settings: Settings
+    steps: Steps,
+    epilogue: Epilogue,
+    Y: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    settings: Settings,
 ) -> Epilogue:
     return _affine(
-        steps, finish, Y, *factor_and_offset(steps, scale, bias, mean, var, settings.epsilon), settings.order
+        steps, epilogue, Y, *factor_and_offset(steps, scale, bias, mean, var, settings.epsilon), settings.order
     )
 
 
-def _residual(steps: Steps, finish: Epilogue, Y: Tensor, others: list[Tensor]) -> Epilogue:
+def _residual(steps: Steps, epilogue: Epilogue, Y: Tensor, others: list[Tensor]) -> Epilogue:
     others[0].require_shape(Y.shape)
-    return replace(finish, addend=others[0])
+    return replace(epilogue, addend=others[0])
 
 
 # What can follow a product. A chain has any number of the first stage, and then at most one of each of the others.
@@ -47,8 +49,8 @@ _FOLLOWERS: dict[str, tuple[int, Callable[..., Epilogue]]] = {
     "AffineChannel": (0, _affine),
     "Sum": (1, _residual),
     "Add": (1, _residual),
-    "Relu": (2, lambda steps, finish: replace(finish, low=0.0, high=math.inf)),
-    "Clip": (2, lambda steps, finish, min, max: replace(finish, low=min, high=max)),
+    "Relu": (2, lambda steps, epilogue: replace(epilogue, low=0.0, high=math.inf)),
+    "Clip": (2, lambda steps, epilogue, min, max: replace(epilogue, low=min, high=max)),
 }
 
 
@@ -62,7 +64,7 @@ class Chain(Group):
 
     @staticmethod
     def can_lead(call: Call) -> bool:
-        return call.operator.lower is not None and "finish" in parameters(call.operator.lower)
+        return call.operator.lower is not None and "epilogue" in parameters(call.operator.lower)
 
     @staticmethod
     def can_follow(earlier: Sequence[Call], call: Call, slot: int) -> bool:
@@ -89,17 +91,17 @@ class Chain(Group):
 
     def lower(self, steps: Steps, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         own = inputs[: len(self.lead.inputs)]
-        self.lead.lower(steps, own, outputs, finish=self.finish(steps, inputs, outputs[0]))
+        lower_call(steps, self.lead, own, outputs, epilogue=self.epilogue(steps, inputs, outputs[0]))
 
-    def finish(self, steps: Steps, inputs: Sequence[Tensor], Y: Tensor) -> Epilogue:
+    def epilogue(self, steps: Steps, inputs: Sequence[Tensor], Y: Tensor) -> Epilogue:
         """The product's bias, and all that the followers do."""
-        finish = Epilogue(bias=self.lead.operator.inputs.bind(inputs[: len(self.lead.inputs)])["b"])
+        epilogue = Epilogue(bias=self.lead.operator.inputs.bind(inputs[: len(self.lead.inputs)])["b"])
         for call, sources in zip(self.calls[1:], self.sources[1:], strict=True):
             given = [inputs[source] if isinstance(source, int) else None for source in sources]
             others = [tensor for tensor in given if tensor is not None]
             named = call.arguments | call.operator.inputs.bind(given) | {"Y": Y, "others": others}
-            finish = call_by_name(_FOLLOWERS[call.operator.name][1], named, steps, finish)
-        return finish
+            epilogue = call_by_name(_FOLLOWERS[call.operator.name][1], named, steps, epilogue)
+        return epilogue
 
 
 @kernel

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from netbrew.ops._schema.call import Call
-from netbrew.ops._schema.errors import ShapeError
-from netbrew.ops._schema.spec import Spec
-from netbrew.ops._ir.steps import Steps
-from netbrew.ops._ir.tensor import Buffer, Tensor
+from netbrew.ops._ir import Buffer, Steps, Tensor
+from netbrew.ops._schema import Call, ShapeError, Spec
 
 
 class Unsuited(ShapeError):

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._cpu import Rounding, nearest_level, stage_line
 from netbrew.ops._library.conv.window import Geometry
 from netbrew.ops._library.int8._levels import levels
 from netbrew.ops.kit import Flat, Rank4, Rows, Steps, Tensor, kernel
-from netbrew.ops._cpu.integer_contraction import Rounding, nearest_level, stage_line
 from netbrew.ops.vector.simd import LANES, fma, load, store, zeros
 
 _MOST_TAPS = 2**24 // 255**2

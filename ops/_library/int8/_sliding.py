@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netbrew.ops._cpu import IntegerContraction, Operand, Rounding
+from netbrew.ops._ir import Loop
 from netbrew.ops._library.conv.sliding import Convolution, axis_phases
 from netbrew.ops._library.int8 import _depthwise
 from netbrew.ops._library.int8._levels import levels
 from netbrew.ops.kit import Steps, Tensor
-from netbrew.ops._cpu.integer_contraction import IntegerContraction, Operand, Rounding
-from netbrew.ops._cpu.contraction import Loop
 
 
 class _Walk(NamedTuple):

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._cpu import nearest_level
+from netbrew.ops._ir import moves
 from netbrew.ops._library.fill.extent import elements
 from netbrew.ops._library.int8._levels import Levels, levels, quantized, to
 from netbrew.ops.kit import (
@@ -23,8 +25,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.integer_contraction import nearest_level
 from netbrew.ops.vector.simd import LANES, convert, load, store
 from netbrew.proto import dequantize, quantize
 

@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from netbrew.ops._cpu import IntegerContraction, Operand, Rounding
+from netbrew.ops._ir import Loop
 from netbrew.ops._library.conv.convolution import ConvArgs, ConvTransposeArgs, convolve_in_numpy
 from netbrew.ops._library.dense.fc import Layer
 from netbrew.ops._library.int8 import _sliding
@@ -29,8 +31,6 @@ from netbrew.ops.kit import (
     operator,
     positive,
 )
-from netbrew.ops._cpu.integer_contraction import IntegerContraction, Operand, Rounding
-from netbrew.ops._cpu.contraction import Loop
 from netbrew.ops.vector.simd import LANES
 from netbrew.proto import quantize, quantized_type
 
@@ -90,7 +90,9 @@ def _fc(
     rows, features, units, *_ = Layer.of(X, W, axis, axis_w)
     A = Operand.of(steps, X.reshape(rows, features), levels(X).zero_point, (), (), groups=1)
     loops = [Loop(rows, a=features, c=units)], [Loop(features, 1, 1)], Loop(units, b=features)
-    IntegerContraction(A, W, levels(W).zero_point, Y, *loops).lower(steps, _rounding(steps, X, W, B, scales, Y, relu=False))
+    IntegerContraction(A, W, levels(W).zero_point, Y, *loops).lower(
+        steps, _rounding(steps, X, W, B, scales, Y, relu=False)
+    )
 
 
 def _fc_in_numpy(

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from netbrew.ops._cpu import nearest_level
 from netbrew.ops._library.activation.softmax import Softmax
 from netbrew.ops._library.int8._levels import Levels, levels, lowering_of, quantized, real, to
 from netbrew.ops._library.int8.conversion import floats_like, to_floats, to_levels
@@ -25,7 +26,6 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops._cpu.integer_contraction import nearest_level
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, store, where
 from netbrew.proto import quantize
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._cpu import nearest_level
 from netbrew.ops._library.sparse._pooling import checked_offsets, indexed_row
 from netbrew.ops._library.sparse._rows import AHEAD, ROW_COST
 from netbrew.ops._library.sparse._spans import (
@@ -42,7 +43,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu.integer_contraction import nearest_level
 from netbrew.ops.vector.simd import (
     LANES,
     convert,

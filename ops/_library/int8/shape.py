@@ -10,7 +10,7 @@ from netbrew.ops._library.int8._levels import Levels, lowering_of, quantized, re
 from netbrew.ops._library.shape.concat import Concat, ConcatArgs
 from netbrew.ops._library.shape.pixels import ResizeNearest, Scales
 from netbrew.ops._library.shape.reshape import Flatten, Reshape
-from netbrew.ops._library.shape.slice import Cut, Slice
+from netbrew.ops._library.shape.slice import Cut, Interval, Slice
 from netbrew.ops._library.shape.transpose import ChannelShuffle, Transpose
 from netbrew.ops.kit import (
     INDICES,
@@ -72,7 +72,7 @@ class Int8Cut(Cut):
     start_idx: int = 0
     end_idx: int = -1
 
-    def ranges(self, X: Spec, bounds: Sequence[Spec]) -> list[range]:
+    def ranges(self, X: Spec, bounds: Sequence[Spec]) -> list[Interval]:
         if self.dim is None:
             return super().ranges(X, bounds)
         before = X.axis(self.dim, "dim")
@@ -112,13 +112,13 @@ class _Seam(ConcatArgs):
         Refused(_IMAGE, quantized((2, 3, 2, 6), 0.1), says="scale=0.1"),
     ],
 )
-def Int8Concat(X: Spec, *more: Spec, seam: _Seam, out: Levels) -> Any:
+def Int8Concat(X: Spec, *more: Spec, joining: _Seam, out: Levels) -> Any:
     """Concat for quantized tensors of one scale and zero point. With neither `axis` nor `order`, the axis is 0."""
     for other in more:
         if other.dtype != X.dtype:
             raise ShapeError(f"{X} is {type_name(X.dtype)}, but {other} is {type_name(other.dtype)}")
     out.kept(X)
-    return Concat.rule(X, *more, seam=seam)
+    return Concat.rule(X, *more, joining=joining)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.reduce.statistics import again
 from netbrew.ops.kit import (
     FLOATS,
@@ -29,7 +30,6 @@ from netbrew.ops.kit import (
     operator,
     positive,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, convert, load, maximum, store, total, zeros
 from netbrew.ops.vector.vmath import log
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.loss.softmax_rows import CEILING, IGNORED, lower_gradient, lower_loss, row_shares
 from netbrew.ops._library.reduce.statistics import again
 from netbrew.ops.kit import (
@@ -26,7 +27,6 @@ from netbrew.ops.kit import (
     positive,
     same_shape,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 def _unpack(rest: Any) -> tuple[Any, Any, Any]:

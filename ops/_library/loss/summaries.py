@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.reduce.statistics import MEAN
 from netbrew.ops._library.reduce.whole import reduce_all, spread_all, through_slope
 from netbrew.ops.kit import (
@@ -27,7 +28,6 @@ from netbrew.ops.kit import (
     operator,
     uniform,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, convert, iota, load, total, where, zeros
 from netbrew.ops.vector.vmath import log
 

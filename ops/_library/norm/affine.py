@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library._bilinear import second_order
 from netbrew.ops._library.norm import channels
 from netbrew.ops._library.norm.channels import Layout, Order, along_channels, channel_count
@@ -22,7 +23,6 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops._cpu import copying as moves
 
 S = TypeVar("S", bound=Spec)
 

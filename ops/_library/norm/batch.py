@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.norm import channels
 from netbrew.ops._library.norm._second_order import View, with_given_statistics, with_own_statistics
 from netbrew.ops._library.norm.channels import Layout, Order, along_channels, channel_count
@@ -31,7 +32,6 @@ from netbrew.ops.kit import (
     same_shape,
     uniform,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 @dataclass(frozen=True)

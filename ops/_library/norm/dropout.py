@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._cpu import COUNTERS, blocks, first_element, words
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     BOOLS,
     FLOATS,
@@ -22,18 +24,25 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.philox import COUNTERS, blocks, first_element, words
 from netbrew.ops.vector.simd import LANES, load, store, where
 
 
 @kernel(split="work")
 def _drop(
-    X: Flat, Y: Flat, mask: Flat, least: int, scale: float, seed: int, turn: Flat, work: int, start: int, stop: int
+    X: Flat,
+    Y: Flat,
+    mask: Flat,
+    least: int,
+    scale: float,
+    seed: int,
+    rng_counter: Flat,
+    work: int,
+    start: int,
+    stop: int,
 ) -> None:
     for counter in range(start * COUNTERS, stop * COUNTERS, LANES):
         at = first_element(counter)
-        for bits in words(seed, turn[0], counter):
+        for bits in words(seed, rng_counter[0], counter):
             keep, left = bits >= least, len(Y) - at
             store(Y, at, where(keep, load(X, at, left) * scale, 0), left)
             store(mask, at, keep, left)
@@ -80,7 +89,9 @@ def _(steps: Steps, X: Tensor, Y: Tensor, mask: Tensor, ratio: float, is_test: b
         if mask.wanted:
             moves.fill(steps, mask, True)
     else:
-        steps.run(_drop, X, Y, mask, int(ratio * 2**32), 1 / (1 - ratio), steps.seed, steps.turn(), blocks(Y.size))
+        steps.run(
+            _drop, X, Y, mask, int(ratio * 2**32), 1 / (1 - ratio), steps.seed, steps.rng_counter(), blocks(Y.size)
+        )
 
 
 def _masked(g: Backward, gradient: Ref, mask: Ref, is_test: bool) -> Ref:

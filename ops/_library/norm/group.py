@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.norm import channels
 from netbrew.ops._library.norm._second_order import View, with_own_statistics
 from netbrew.ops._library.norm.channels import Layout, Order, along_channels, channel_count
@@ -21,7 +22,6 @@ from netbrew.ops.kit import (
     gradient_operator,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 def _outputs(X: Spec, groups: int, epsilon: float) -> list[Spec]:

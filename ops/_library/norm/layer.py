@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from netbrew.ops._cpu import sum_to
 from netbrew.ops._library.norm._second_order import View, with_own_statistics
-from netbrew.ops._cpu.reduction import sum_to
 from netbrew.ops.kit import (
     Array,
     Backward,

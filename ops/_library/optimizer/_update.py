@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.sparse._rows import AHEAD, deal, prefetch_row, require_rows, row_width
 from netbrew.ops.kit import Array, Cube, Flat, ShapeError, Spec, Steps, Tensor, inline, kernel, same_shape
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
 
 SETTINGS = 5

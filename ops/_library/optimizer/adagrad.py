@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.optimizer._update import (
     Settings,
     State,
@@ -35,7 +36,6 @@ from netbrew.ops.kit import (
     operator,
     positive,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, Vec, load, prefetch, sqrt, store, total, zeros
 
 

@@ -6,10 +6,10 @@ import threading
 
 import numpy as np
 
-from netbrew.ops._cpu.evaluate import evaluate
+from netbrew.ops._cpu import compare_exchange, evaluate, load_acquire
+from netbrew.ops._ir import moves
 from netbrew.ops._library.storage.checkpoints import present_value
 from netbrew.ops._library.storage.database import Workspace
-from netbrew.ops._cpu.atomics import peek, compare_exchange
 from netbrew.ops.kit import (
     OPAQUE,
     Array,
@@ -26,7 +26,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.proto.caffe2_pb2 import OperatorDef
 
 ITERATION = dtypes("int64")
@@ -37,7 +36,7 @@ _LAST = 2**63 - 1
 def _increment(counter: Flat) -> Fault:
     address = np.int64(counter.ctypes.data)
     while True:  # nets on other threads may be counting too
-        count = peek(address, 0)
+        count = load_acquire(address, 0)
         if not 0 <= count < _LAST:
             return count, 0
         if compare_exchange(address, 0, count, count + 1):

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from netbrew.ops._cpu.reduction import SUM_OF_SQUARES, reduce_to
+from netbrew.ops._cpu import SUM_OF_SQUARES, reduce_to
 from netbrew.ops.kit import (
     FLOATS,
     Array,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
@@ -32,7 +33,6 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, convert, iota, largest, load, smallest, splat, store, where, zeros
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netbrew.ops._cpu import reduction as axes
+from netbrew.ops._cpu import Reducer, attains, merged_axes, reduce_to, reduction, sum_to
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import Backward, Flat, Kernel, Ref, Rows, Shape, Steps, Tensor, inline, kernel
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.extremes import attains
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, maximum, splat, sqrt, store, where
 
 
@@ -18,7 +17,7 @@ from netbrew.ops.vector.simd import LANES, Vec, convert, load, maximum, splat, s
 class Statistic:
     """`kept` is always X's shape with 1 for each reduced axis. `counts` replace the number of elements in a mean."""
 
-    reducer: axes.Reducer
+    reducer: Reducer
     spread: Kernel
     mean: bool = False
     root: bool = False
@@ -27,7 +26,7 @@ class Statistic:
         if self.mean and X.size and X.dtype.kind == "i":
             _mean_of_integers(steps, X, Y, kept, counts)
             return
-        axes.reduce_to(steps, self.reducer, X, Y, kept)
+        reduce_to(steps, self.reducer, X, Y, kept)
         if self.mean and X.size:
             steps.run(_divide, Y, counts or (X.size // Y.size,), Y)
         if self.root:
@@ -60,7 +59,7 @@ class Extreme(Statistic):
             super().lower(steps, X, Y, kept)
         else:
             limits = np.finfo(X.dtype) if X.dtype.kind == "f" else np.iinfo(X.dtype)
-            moves.fill(steps, Y, limits.min if self.reducer is axes.MAX else limits.max)
+            moves.fill(steps, Y, limits.min if self.reducer is reduction.MAX else limits.max)
 
     def lower_gradient(
         self, steps: Steps, X: Tensor, Y: Tensor | None, dY: Tensor, dX: Tensor, kept: Shape,
@@ -79,17 +78,17 @@ class Extreme(Statistic):
     def share(self, steps: Steps, marks: Tensor, dY: Tensor, kept: Shape) -> None:
         """Turn the marks into equal shares of dY."""
         ties = steps.scratch(kept, marks.dtype)
-        axes.sum_to(steps, marks, ties, kept)
+        sum_to(steps, marks, ties, kept)
         _spread(steps, _to_marked, marks, ties, dY, marks, kept)
 
 
 def _spread(steps: Steps, spread: Kernel, X: Tensor, Y: Tensor, dY: Tensor, dX: Tensor, kept: Shape) -> None:
-    *outer, (width, constant) = axes.merged_axes(X.shape, kept) or [(1, True)]
+    *outer, (width, constant) = merged_axes(X.shape, kept) or [(1, True)]
     table, stride = [], 1 if constant else width
     for size, reduced in reversed(outer):
         table.append((size, 0 if reduced else stride))
         stride *= 1 if reduced else size
-    steps.run(spread, X, Y, dY, dX, np.array(table, np.int64).reshape(-1, 2), width, constant)
+    steps.run(spread, X, Y, dY, dX, table or np.empty((0, 2), np.int64), width, constant)
 
 
 def again(g: Backward, *inputs: Ref) -> Ref:
@@ -133,7 +132,7 @@ def _mean_of_integers(steps: Steps, X: Tensor, Y: Tensor, kept: Shape, counts: T
     """Their sum may not fit their type, so their upper and lower 32 bits are summed apart."""
     halves, sums = steps.scratch((2, *X.stored.shape), np.int64), steps.scratch((2, Y.size), np.int64)
     steps.run(_halve, X, halves)
-    axes.sum_to(steps, halves, sums, (2, *kept))
+    sum_to(steps, halves, sums, (2, *kept))
     steps.run(_divide_halves, sums, counts or (X.size // Y.size,), Y)
 
 
@@ -163,10 +162,10 @@ _to_all = _spreader(inline(lambda x, y, dy: dy))
 _mark = _spreader(inline(lambda x, y, dy: attains(x, y)))
 _to_marked = _spreader(inline(lambda mark, ties, dy: where(mark == 0, 0, dy / ties)))
 
-SUM = Statistic(axes.SUM, _to_all)
-MEAN = Statistic(axes.SUM, _to_all, mean=True)
-MAX = Extreme(axes.MAX, _mark)
-MIN = Extreme(axes.MIN, _mark)
-L1 = Statistic(axes.SUM_OF_MAGNITUDES, _spreader(inline(lambda x, y, dy: where(x > 0, dy, where(x < 0, -dy, 0)))))
-L2 = Statistic(axes.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: where(y == 0, 0, x / y * dy))), root=True)
-SQUARES = Statistic(axes.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: (x + x) * dy)))
+SUM = Statistic(reduction.SUM, _to_all)
+MEAN = Statistic(reduction.SUM, _to_all, mean=True)
+MAX = Extreme(reduction.MAX, _mark)
+MIN = Extreme(reduction.MIN, _mark)
+L1 = Statistic(reduction.SUM_OF_MAGNITUDES, _spreader(inline(lambda x, y, dy: where(x > 0, dy, where(x < 0, -dy, 0)))))
+L2 = Statistic(reduction.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: where(y == 0, 0, x / y * dy))), root=True)
+SQUARES = Statistic(reduction.SUM_OF_SQUARES, _spreader(inline(lambda x, y, dy: (x + x) * dy)))

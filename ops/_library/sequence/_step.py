@@ -1,19 +1,24 @@
-"""A step net: its operators are checked and lowered once, and their kernel calls are repeated for each time step."""
+"""A step net: its operators are checked and lowered once, as the body of a loop over the time steps."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterator, Mapping
+import functools
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from netbrew.ops._schema.call import Call
-from netbrew.ops._schema.errors import NetError
-from netbrew.ops._ir.steps import Moving
-from netbrew.ops._ir.tensor import Buffer
+from netbrew.ops._ir import Buffer, lower_inline
+from netbrew.ops._schema import Call, NetError
 from netbrew.ops.kit import PLAIN, OperatorError, Spec, Steps, Tensor, ValuesNeeded, did_you_mean
-from netbrew.ops._cpu import copying as moves
 from netbrew.proto import caffe2_pb2
+
+
+class Moving(NamedTuple):
+    """A place that starts at `tensor`, and lies `stride` bytes further on in each time step."""
+
+    tensor: Tensor
+    stride: int
 
 
 @dataclass(eq=False)
@@ -43,7 +48,7 @@ class Node(NamedTuple):
 
 
 class StepNet:
-    """`blobs` has the last version of each name. Give values their homes, and then `lower` it."""
+    """`blobs` has the last version of each name. Give values their homes, and then add its `loop`."""
 
     def __init__(self, net: caffe2_pb2.NetDef, name: str, given: Mapping[str, Value]) -> None:
         self.name = name
@@ -55,10 +60,25 @@ class StepNet:
         self.made = {value for node in self.nodes for value in node.outputs}
         self.read = {value for node in self.nodes for value in node.inputs}
 
-    def lower(self, body: Body) -> None:
-        for index, node in enumerate(self.nodes):
-            with self._blaming(index, node.call.operator.name):
-                body.add(node)
+    @contextlib.contextmanager
+    def loop(self, steps: Steps, length: int, backwards: bool = False) -> Iterator[Callable[[Value], Tensor]]:
+        """Add the loop over the time steps. The block may add to its body, and gets the function that finds a value."""
+        with steps.loop(
+            length, [value.home.tensor.buffer for value in self.read if value.fixed and value.home]
+        ) as index:
+            time = length - 1 - index if backwards else index
+
+            @functools.cache
+            def tensor(value: Value) -> Tensor:
+                place, stride = value.home or (steps.scratch(value.spec.shape, value.spec.dtype), 0)
+                return Tensor(value.spec, place.buffer, place.offset + time * stride, False, value.wanted)
+
+            for at, node in enumerate(self.nodes):
+                with self._blaming(at, node.call.operator.name):
+                    lower_inline(steps, node.call, list(map(tensor, node.inputs)), list(map(tensor, node.outputs)))
+                    if steps.counter:
+                        raise OperatorError("draws random numbers, which a step net's operators can't")
+            yield tensor
 
     def _trace(self, call: Call) -> Node:
         if call.operator.host:
@@ -90,47 +110,3 @@ class StepNet:
             yield
         except NetError as error:
             raise error.at(f"{type} (op {index} of its {self.name})") from None
-
-
-class Body:
-    """The kernel calls of one time step. To them, all that stays the same between time steps is steady."""
-
-    def __init__(self, outer: Steps) -> None:
-        self.steps = Steps(outer.threads, outer.seed)
-        self._outer = outer
-        self._buffers: dict[Value, Buffer] = {}
-        self._homes: dict[Buffer, Moving] = {}
-
-    def tensor(self, value: Value) -> Tensor:
-        if value not in self._buffers:
-            if value.home is None:
-                buffer = self.steps.scratch(value.spec.shape, value.spec.dtype).buffer
-            else:
-                buffer = Buffer(value.spec.nbytes, steady=value.fixed)
-                self._homes[buffer] = value.home
-            buffer.wanted = value.wanted
-            self._buffers[value] = buffer
-        return Tensor(value.spec, self._buffers[value])
-
-    def add(self, node: Node) -> None:
-        inputs, outputs = ([self.tensor(value) for value in values] for values in (node.inputs, node.outputs))
-        last_in, last_out = node.call.layouts(inputs, outputs, [False] * len(inputs))
-        sources, targets = list(map(self._staged, inputs, last_in)), list(map(self._staged, outputs, last_out))
-        self._relayout(inputs, sources)
-        node.call.lower(self.steps, sources, targets)
-        self._relayout(targets, outputs)
-        if self.steps.turn_buffer:
-            raise OperatorError("draws random numbers, which a step net's operators can't")
-
-    def repeat(self, times: range) -> None:
-        self._outer.repeat(self.steps, times, self._homes)
-
-    def _staged(self, tensor: Tensor, channels_last: bool) -> Tensor:
-        if not channels_last:
-            return tensor
-        return Tensor(tensor, self.steps.scratch(tensor.shape, tensor.dtype).buffer, channels_last=True)
-
-    def _relayout(self, sources: list[Tensor], targets: list[Tensor]) -> None:
-        for source, target in zip(sources, targets, strict=True):
-            if source is not target:
-                moves.relayout(self.steps, source, target)

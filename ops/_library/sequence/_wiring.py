@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netbrew.ops._library.sequence._step import StepNet, Value
-from netbrew.ops._ir.steps import Moving
+from netbrew.ops._ir import Strided, moves
+from netbrew.ops._library.sequence._step import Moving, StepNet, Value
+from netbrew.ops._schema import Flat, kernel
 from netbrew.ops.kit import FLOATS, PLAIN, OperatorError, ShapeError, Spec, Steps, Tensor, type_name
-from netbrew.ops._cpu import copying as moves
 from netbrew.proto import FormatError, caffe2_pb2
 from netbrew.proto.nets import parse_net
 
@@ -95,7 +95,7 @@ class Link(NamedTuple):
 
     def home(self, arrays: Mapping[str, Tensor]) -> Moving:
         array = arrays[self.external]
-        return Moving(array[self.offset :], int(array.fold(1)[1]) * array.dtype.itemsize)
+        return Moving(array[self.offset :], array.fold(1)[1] * array.dtype.itemsize)
 
     def overlaps(self, other: Link) -> bool:
         return self.external == other.external and -other.window < other.offset - self.offset < self.window
@@ -109,7 +109,7 @@ class Recurrence:
             if spec.dtype not in PLAIN:
                 raise ShapeError(f"{spec} is {type_name(spec.dtype)}, but must hold numbers")
         inputs[0].require_rank(2)
-        self.inputs = [Spec(map(int, spec.shape), spec.dtype, spec.value, spec.label) for spec in inputs]
+        self.inputs = [Spec(spec.shape, spec.dtype, spec.value, spec.label) for spec in inputs]
         self.length, self.batch = self.inputs[0].shape[:2]
         self.positions = wiring.positions(names)
         self.initial: dict[str, int] = dict(wiring.table("recurrent_states", "initial_recurrent_state_ids"))
@@ -149,11 +149,11 @@ class Recurrence:
         states = {name: steps.scratch(spec.shape, spec.dtype) for name, spec in self.states.items()}
         for name, state in states.items():
             initial = inputs[self.initial[name]]
-            source = moves.Strided(initial, [*[0, 0], *initial.strides][-3:])
+            source = Strided(initial, [*[0, 0], *initial.strides][-3:])
             shape = state.shape[0] - self.length, *state.shape[1:]
-            moves.copy_strided(steps, shape, source, moves.Strided(state, state.strides))
+            moves.copy_strided(steps, shape, source, Strided(state, state.strides))
         times = steps.scratch((self.length,), np.int32)
-        moves.copy(steps, np.arange(self.length, dtype=np.int32), times)
+        steps.run(_count_up, times)
         self.clock.home = Moving(times, times.dtype.itemsize)
 
         outer = {name: inputs[at] for name, at in self.positions.items()}
@@ -218,3 +218,9 @@ def free_reads(net: caffe2_pb2.NetDef) -> list[str]:
         reads.update((name, None) for name in op_def.input if name not in written)
         written.update(op_def.output)
     return list(reads)
+
+
+@kernel
+def _count_up(times: Flat) -> None:
+    for time in range(len(times)):
+        times[time] = time

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     ANY,
     FLOATS,
@@ -29,7 +30,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, load, store
 
 _LENGTHS = np.array([2, 0, 3], np.int32)

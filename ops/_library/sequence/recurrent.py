@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._library.sequence._step import Body
+from netbrew.ops._ir import moves
 from netbrew.ops._library.sequence._wiring import Recurrence, Wiring
 from netbrew.ops.kit import Array, OperatorError, Refused, Sample, Spec, Steps, Tensor, operator
-from netbrew.ops._cpu import copying as moves
 from netbrew.proto import caffe2_pb2
 
 HINTS = "enable_rnn_executor recompute_blobs_on_backward rnn_executor.num_threads rnn_executor.max_cuda_streams"
@@ -92,11 +91,9 @@ def _(
             late[link] = value
         else:
             value.home = link.home(states)
-    body = Body(steps)
-    net.step.lower(body)
-    for link, value in late.items():
-        moves.copy(body.steps, body.tensor(value), body.tensor(net.windows[link]))
-    body.repeat(range(net.length))
+    with net.step.loop(steps, net.length) as tensor:
+        for link, value in late.items():
+            moves.copy(steps, tensor(value), tensor(net.windows[link]))
 
     for (name, first), Y in zip(net.aliases, Ys, strict=False):
         if Y.wanted:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from netbrew.ops._cpu import sum_to
+from netbrew.ops._ir import moves
 from netbrew.ops._library.dense.fc import Layer
-from netbrew.ops._cpu.reduction import sum_to
-from netbrew.ops._library.sequence._step import Body, StepNet, Value
+from netbrew.ops._library.sequence._step import Moving, StepNet, Value
 from netbrew.ops._library.sequence._wiring import Recurrence, Wiring, links_of, require_like, results
 from netbrew.ops._library.sequence.recurrent import HINTS, RecurrentNetwork
-from netbrew.ops._ir.steps import Moving
 from netbrew.ops.kit import (
     FLOATS,
     Backward,
@@ -24,7 +24,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, load, store
 from netbrew.proto import caffe2_pb2
 
@@ -179,11 +178,9 @@ def _run_backwards(steps: Steps, net: _Reversal, totals: dict[str, Tensor], grad
             value.wanted = True
             additions.append((Value(value.spec, Moving(_zeroed(steps, gradient), 0)), value))
 
-    body = Body(steps)
-    net.step.lower(body)
-    for total, value in additions:
-        body.steps.run(_add_to, body.tensor(total), body.tensor(value))
-    body.repeat(range(length)[::-1])
+    with net.step.loop(steps, length, backwards=True) as tensor:
+        for total, value in additions:
+            steps.run(_add_to, tensor(total), tensor(value))
 
     # One product over all time steps is much faster than a thin one in each.
     for node, value, gradient, (X, dY) in layers:

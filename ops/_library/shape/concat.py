@@ -8,7 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from netbrew.ops._ir import Strided, moves
 from netbrew.ops._library.shape.known import carrying, integers_of
+from netbrew.ops._schema import is_zero
 from netbrew.ops.kit import (
     ANY,
     INDICES,
@@ -26,8 +28,6 @@ from netbrew.ops.kit import (
     operator,
     same_shape,
 )
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.copying import Strided
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ class ConcatArgs:
         return self.add_axis and self.axis is not None
 
 
-def _places(whole: Tensor, pieces: Sequence[Tensor], seam: ConcatArgs) -> Iterator[tuple[Shape, Strided, Strided]]:
+def _places(whole: Tensor, pieces: Sequence[Tensor], joining: ConcatArgs) -> Iterator[tuple[Shape, Strided, Strided]]:
     """Each piece as a matrix: its shape, the piece itself, and its place in the whole."""
-    rows, width = whole.stored.fold(whole.stored_axis(whole.axis(seam.position)))
+    rows, width = whole.stored.fold(whole.stored_axis(whole.axis(joining.position)))
     start = 0
     for piece in pieces:
-        columns = piece.size // max(rows, 1)
+        columns = 0 if is_zero(rows) else piece.size // rows
         yield (rows, columns), Strided(piece, (columns, 1)), Strided(whole, (width, 1), start)
         start += columns
 
@@ -71,33 +71,33 @@ def _places(whole: Tensor, pieces: Sequence[Tensor], seam: ConcatArgs) -> Iterat
         Refused((2, 3), (3, 3), says="apart from axis 1"),
     ],
 )
-def Concat(X: Spec, *more: Spec, seam: ConcatArgs) -> tuple[Spec, Spec]:
+def Concat(X: Spec, *more: Spec, joining: ConcatArgs) -> tuple[Spec, Spec]:
     """The inputs joined along `axis`, or along the channels of `order`, and the size of each there.
 
     With `add_axis` they are stacked along a new axis.
     """
     pieces = X, *more
-    if seam.stacks:
+    if joining.stacks:
         same_shape(*pieces)
-        axis = Spec((*X.shape, len(pieces)), label="a stack of the rank of").axis(seam.position)
+        axis = Spec((*X.shape, len(pieces)), label="a stack of the rank of").axis(joining.position)
         before, after, sizes = X.shape[:axis], X.shape[axis:], [1] * len(pieces)
     else:
-        axis = X.axis(seam.position)
+        axis = X.axis(joining.position)
         before, after = X.shape[:axis], X.shape[axis + 1 :]
         for other in more:
             if (other.ndim, other.shape[:axis], other.shape[axis + 1 :]) != (X.ndim, before, after):
                 raise ShapeError(f"{X} and {other} must have the same shape, apart from axis {axis}")
         sizes = [piece.shape[axis] for piece in pieces]
     Y = carrying(X.like((*before, sum(sizes), *after)), lambda *values: np.hstack(values), *pieces)
-    return Y, Spec.of(np.array(sizes, np.int32 if max(sizes) < 2**31 else np.int64))
+    return Y, Spec.of_sizes(sizes, np.int32 if all(size < 2**31 for size in sizes) else np.int64)
 
 
 @Concat.lowering
-def _(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor, split_info: Tensor, seam: ConcatArgs) -> None:
-    for shape, piece, place in _places(Y, [X, *more], seam):
+def _(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor, split_info: Tensor, joining: ConcatArgs) -> None:
+    for shape, piece, place in _places(Y, [X, *more], joining):
         moves.copy_strided(steps, shape, piece, place)
     if split_info.wanted:
-        moves.copy(steps, split_info.values(), split_info)
+        moves.copy(steps, split_info.sizes(), split_info)
 
 
 @Concat.differentiate
@@ -108,9 +108,11 @@ def _(g: Backward, X: Ref, more: list[Ref], split_info: Ref, dY: Ref) -> Ref:
 
 
 @Concat.in_numpy
-def _(X: Array, more: list[Array], seam: ConcatArgs) -> tuple[Array, Array]:
-    pieces = [np.expand_dims(piece, seam.position) if seam.stacks else piece for piece in (X, *more)]
-    return np.concatenate(pieces, seam.position), np.array([piece.shape[seam.position] for piece in pieces], np.int32)
+def _(X: Array, more: list[Array], joining: ConcatArgs) -> tuple[Array, Array]:
+    pieces = [np.expand_dims(piece, joining.position) if joining.stacks else piece for piece in (X, *more)]
+    return np.concatenate(pieces, joining.position), np.array(
+        [piece.shape[joining.position] for piece in pieces], np.int32
+    )
 
 
 @operator(
@@ -127,17 +129,17 @@ def _(X: Array, more: list[Array], seam: ConcatArgs) -> tuple[Array, Array]:
     ],
 )
 def Split(
-    X: Spec, sizes: Spec | None = None, *, seam: ConcatArgs, split: tuple[int, ...] = (), num_outputs: int
+    X: Spec, sizes: Spec | None = None, *, joining: ConcatArgs, split: tuple[int, ...] = (), num_outputs: int
 ) -> list[Spec]:
     """X cut along `axis`, or along the channels of `order`: into equal pieces, or as `split` or `sizes` says.
 
     With `add_axis` each output is one slice, without that axis.
     """
-    axis = X.axis(seam.position)
+    axis = X.axis(joining.position)
     before, length, after = X.shape[:axis], X.shape[axis], X.shape[axis + 1 :]
     if num_outputs == 0:
         raise OperatorError("takes at least 1 output, but has 0")
-    if seam.stacks:
+    if joining.stacks:
         if length != num_outputs:
             raise ShapeError(f"with add_axis, {X} gives {length} outputs along axis {axis}, not {num_outputs}")
         return [X.like((*before, *after))] * num_outputs
@@ -149,14 +151,14 @@ def Split(
         if length % num_outputs:
             raise ShapeError(f"axis {axis} of {X} can't be cut into {num_outputs} equal pieces")
         split = (length // num_outputs,) * num_outputs
-    if len(split) != num_outputs or min(split) < 0 or sum(split) != length:
+    if len(split) != num_outputs or any(size < 0 for size in split) or sum(split) != length:
         raise ShapeError(f"axis {axis} of {X} needs {num_outputs} sizes that add up to {length}, not {list(split)}")
     return [X.like((*before, size, *after)) for size in split]
 
 
 @Split.lowering
-def _(steps: Steps, X: Tensor, Ys: list[Tensor], seam: ConcatArgs) -> None:
-    for shape, piece, place in _places(X, Ys, seam):
+def _(steps: Steps, X: Tensor, Ys: list[Tensor], joining: ConcatArgs) -> None:
+    for shape, piece, place in _places(X, Ys, joining):
         if piece.tensor.wanted:
             moves.copy_strided(steps, shape, place, piece)
 
@@ -167,11 +169,11 @@ def _(g: Backward, dYs: list[Ref]) -> Ref:
 
 
 @Split.in_numpy
-def _(X: Array, sizes: Array | None, seam: ConcatArgs, split: tuple[int, ...], num_outputs: int) -> list[Array]:
-    if seam.stacks:
-        return list(np.moveaxis(X, seam.position, 0))
+def _(X: Array, sizes: Array | None, joining: ConcatArgs, split: tuple[int, ...], num_outputs: int) -> list[Array]:
+    if joining.stacks:
+        return list(np.moveaxis(X, joining.position, 0))
     lengths = split if sizes is None else sizes
-    return np.split(X, np.cumsum(lengths)[:-1] if len(lengths) else num_outputs, seam.position)
+    return np.split(X, np.cumsum(lengths)[:-1] if len(lengths) else num_outputs, joining.position)
 
 
 Concat.alias("DepthConcat").doc = "An older name for Concat."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.shape.known import carrying
 from netbrew.ops.kit import (
     ANY,
@@ -21,7 +22,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 def copy(steps: Steps, X: Tensor, Y: Tensor) -> None:

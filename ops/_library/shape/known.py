@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from netbrew.ops.kit import INDICES, Array, ShapeError, Spec, type_name
+from netbrew.ops._schema import is_static
+from netbrew.ops.kit import INDICES, ShapeError, Spec, type_name
 
 _SMALL = 64
 
 
-def carrying(spec: Spec, contents: Callable[..., Array], *inputs: Spec) -> Spec:
-    """The spec with its value, if it could be a shape and the inputs' values, which `contents` gets, are known."""
-    values = [each.value for each in inputs]
-    if spec.dtype in INDICES and spec.ndim <= 1 and spec.size <= _SMALL and all(v is not None for v in values):
-        with np.errstate(all="ignore"):  # a division by zero is the kernel's to report
-            return Spec.of(np.asarray(contents(*values)).reshape(spec.shape))
-    return spec
+def carrying(
+    spec: Spec, contents: Callable[..., Any], *inputs: Spec, on_sizes: Callable[..., Any] | None = None
+) -> Spec:
+    """The spec with its value, if it could be a shape and the inputs' values, which `contents` gets, are known.
+
+    Where some are symbolic, `contents` gets arrays of objects, or `on_sizes` gets their elements one by one.
+    """
+    is_small = spec.ndim <= 1 and is_static(spec.size) and spec.size <= _SMALL
+    if spec.dtype not in INDICES or not is_small or any(each.value is None for each in inputs):
+        return spec
+    values = [each.sizes() for each in inputs]
+    if any(each.dtype == object for each in values):
+        compute = np.frompyfunc(on_sizes, len(values), 1) if on_sizes else contents
+        return Spec.of_sizes(
+            np.array(compute(*(each.astype(object) for each in values)), object).reshape(spec.shape), spec.dtype
+        )
+    with np.errstate(all="ignore"):
+        return Spec.of(np.asarray(contents(*values)).reshape(spec.shape))
 
 
 def integers_of(spec: Spec) -> tuple[int, ...]:
-    """The values of an input that lists sizes or positions."""
+    """The values of an input that lists sizes or positions. Some may be symbolic."""
     if spec.dtype not in INDICES:
         raise ShapeError(f"{spec} is {type_name(spec.dtype)}, but must be int32 or int64")
     spec.require_rank(0, 1)
-    return tuple(spec.values().ravel().tolist())
+    return tuple(spec.sizes().ravel().tolist())

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     FLOATS,
     Array,
@@ -26,7 +27,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, convert, load, splat, store, zeros
 
 Order: TypeAlias = Literal["NCHW", "NHWC"]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from netbrew.ops._cpu.reduction import sum_to
+from netbrew.ops._cpu import sum_to
+from netbrew.ops._ir import Strided, moves
 from netbrew.ops._library.shape.known import integers_of
+from netbrew.ops._schema import broadcast_shapes, is_same
 from netbrew.ops.kit import (
     ANY,
     FLOATS,
@@ -23,8 +26,6 @@ from netbrew.ops.kit import (
     Tensor,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.copying import Strided
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Tiling:
 
 def _integer(spec: Spec) -> int:
     spec.require_size(1)
-    return int(spec.values().item())
+    return cast("int", spec.sizes().item())
 
 
 def _resized(X: Spec, axis: int, size: int) -> Spec:
@@ -123,16 +124,17 @@ def Expand(X: Spec, shape: Spec) -> Spec:
     """X broadcast against the shape in the second input, as NumPy would. A size below 1 there counts as 1."""
     wanted = integers_of(shape)
     rank = max(X.ndim, len(wanted))
-    pairs = list(zip(_padded(X.shape, rank), _padded(wanted, rank), strict=True))
-    if any(size > 1 and have not in (1, size) for have, size in pairs):
+    sizes = [size if size >= 1 else 1 for size in _padded(wanted, rank)]
+    if (lined_up := broadcast_shapes(X.shape, tuple(sizes))) is None:
         raise ShapeError(f"{X} can't be expanded to {wanted}")
-    return X.like(size if size > 1 else have for have, size in pairs)
+    return X.like(lined_up[2])
 
 
 @Expand.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor) -> None:
     X = X.reshape(*_padded(X.shape, Y.ndim))
-    strides = [0 if size == 1 else stride for size, stride in zip(X.shape, X.strides, strict=True)]
+    axes = zip(X.shape, X.strides, Y.shape, strict=True)
+    strides = [0 if is_same(size, 1) or size != full else stride for size, stride, full in axes]
     moves.copy_strided(steps, Y.shape, Strided(X, strides), Strided(Y, Y.strides))
 
 

@@ -8,8 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.shape.copies import copy
 from netbrew.ops._library.shape.known import carrying, integers_of
+from netbrew.ops._schema import is_same
 from netbrew.ops.kit import (
     ANY,
     INDICES,
@@ -26,7 +28,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 def _as(X: Spec, shape: Iterable[int]) -> Spec:
@@ -63,23 +64,26 @@ def Reshape(X: Spec, new_shape: Spec | None = None, *, shape: tuple[int, ...] | 
         shape = integers_of(new_shape)
     elif new_shape is not None or shape is None:
         raise OperatorError("takes the new shape either as the argument shape or as a second input")
-    if shape.count(-1) > 1 or min(shape, default=0) < -1:
+    if shape.count(-1) > 1 or any(size < -1 for size in shape):
         raise ShapeError(f"the shape {shape} may have one -1, and no other negative size")
-    sizes = [X.shape[axis] if size == 0 and X.size and axis < X.ndim else size for axis, size in enumerate(shape)]
+    sizes = list(shape)
+    for axis, (size, old) in enumerate(zip(shape, X.shape, strict=False)):
+        if not is_same(size, old) and size == 0 and X.size:
+            sizes[axis] = old
     if -1 in sizes:
         sizes[sizes.index(-1)] = X.size // (-math.prod(sizes) or 1)
     if math.prod(sizes) != X.size:
         raise ShapeError(f"{X} has {X.size} elements, which don't fill the shape {shape}")
     # int32 can't hold every size.
-    old_type = new_shape.dtype if new_shape is not None and max(X.shape, default=0) < 2**31 else np.int64
-    return _as(X, sizes), Spec.of(np.array(X.shape, old_type))
+    old_type = new_shape.dtype if new_shape is not None and all(size < 2**31 for size in X.shape) else np.int64
+    return _as(X, sizes), Spec.of_sizes(X.shape, old_type)
 
 
 @Reshape.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, old_shape: Tensor) -> None:
     moves.copy(steps, X, Y)
     if old_shape.wanted:
-        moves.copy(steps, old_shape.values(), old_shape)
+        moves.copy(steps, old_shape.sizes(), old_shape)
 
 
 @Reshape.differentiate
@@ -184,7 +188,7 @@ def MergeDim(X: Spec) -> Spec:
 _measuring = partial(
     operator,
     types=ANY,
-    lower=lambda steps, Y: moves.copy(steps, Y.values(), Y),
+    lower=lambda steps, Y: moves.copy(steps, Y.sizes(), Y),
     gradient=no_gradient,
 )
 
@@ -195,7 +199,7 @@ _measuring = partial(
 )
 def Shape(X: Spec, *, axes: tuple[int, ...] = ()) -> Spec:
     """The sizes of X as int64: all of them, or those along `axes`."""
-    return Spec.of(np.array([X.shape[X.axis(axis, "axes")] for axis in axes] or X.shape, np.int64))
+    return Spec.of_sizes([X.shape[X.axis(axis, "axes")] for axis in axes] or X.shape)
 
 
 @_measuring(
@@ -204,4 +208,4 @@ def Shape(X: Spec, *, axes: tuple[int, ...] = ()) -> Spec:
 )
 def Size(X: Spec) -> Spec:
     """The number of elements in X, as an int64 scalar."""
-    return Spec.of(np.array(X.size, np.int64))
+    return Spec.of_sizes(X.size)

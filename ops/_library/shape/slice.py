@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._ir import Strided, moves
 from netbrew.ops._library.shape.known import carrying, integers_of
+from netbrew.ops._schema import least
 from netbrew.ops.kit import (
     ANY,
     PLAIN,
@@ -24,8 +27,17 @@ from netbrew.ops.kit import (
     operator,
     type_name,
 )
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.copying import Strided
+
+
+class Interval(NamedTuple):
+    """A range whose ends may be symbolic."""
+
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
 
 
 @dataclass(frozen=True)
@@ -33,28 +45,28 @@ class Cut:
     starts: tuple[int, ...] | None = None
     ends: tuple[int, ...] | None = None
 
-    def ranges(self, X: Spec, bounds: Sequence[Spec]) -> list[range]:
+    def ranges(self, X: Spec, bounds: Sequence[Spec]) -> list[Interval]:
         """What is kept of each axis. Two inputs, if there are any, replace the arguments."""
         starts, ends = map(integers_of, bounds) if len(bounds) == 2 else (self.starts, self.ends)
         if len(bounds) not in (0, 2) or starts is None or ends is None:
             raise OperatorError("needs starts and ends, both as arguments or both as inputs")
         if not len(starts) == len(ends) <= X.ndim:
             raise ShapeError(f"starts {list(starts)} and ends {list(ends)} must be as long, at most the rank of {X}")
-        kept = [range(size) for size in X.shape]
+        kept = [Interval(0, size) for size in X.shape]
         for axis, (size, *pair) in enumerate(zip(X.shape, starts, ends, strict=False)):
-            start, end = (min(index, size) if index >= 0 else size + 1 + index for index in pair)
-            if size and not 0 <= start <= end:
+            start, end = (least(index, size) if index >= 0 else size + 1 + index for index in pair)
+            if not (is_valid := 0 <= start <= end) and size:
                 raise ShapeError(f"axis {axis} of {X} has no range from {pair[0]} to {pair[1]}")
-            kept[axis] = range(start, end) if size else range(0)
+            kept[axis] = Interval(start, end) if is_valid else Interval(0, 0)
         return kept
 
 
-def _box(whole: Tensor, ranges: list[range]) -> Strided:
+def _box(whole: Tensor, ranges: list[Interval]) -> Strided:
     strides = whole.strides
     return Strided(whole, strides, sum(kept.start * stride for kept, stride in zip(ranges, strides, strict=True)))
 
 
-def _take(X: Array, ranges: list[range]) -> Array:
+def _take(X: Array, ranges: list[Interval]) -> Array:
     return np.array(X[tuple(slice(kept.start, kept.stop) for kept in ranges)])
 
 
@@ -76,7 +88,7 @@ def Slice(X: Spec, *bounds: Spec, cut: Cut) -> Spec:
     A negative index i stands for size + 1 + i, so an end of -1 keeps the last element.
     """
     ranges = cut.ranges(X, bounds)
-    return carrying(X.like(map(len, ranges)), lambda values: _take(values, ranges), X)
+    return carrying(X.like(kept.size for kept in ranges), lambda values: _take(values, ranges), X)
 
 
 @Slice.lowering
@@ -90,7 +102,7 @@ def SliceGradient(X: Spec, *rest: Spec, cut: Cut) -> Spec:
     if not rest:
         raise OperatorError("needs the gradient of the slice as its last input")
     *bounds, dY = rest
-    dY.require_shape(map(len, cut.ranges(X, bounds)), "to match the output of Slice")
+    dY.require_shape((kept.size for kept in cut.ranges(X, bounds)), "to match the output of Slice")
     if dY.dtype != X.dtype:
         raise ShapeError(f"{dY} is {type_name(dY.dtype)}, but {X} is {type_name(X.dtype)}")
     return X.like()

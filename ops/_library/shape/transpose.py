@@ -6,10 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from netbrew.ops._ir import Strided, moves
 from netbrew.ops._library.shape.copies import copy
 from netbrew.ops.kit import ANY, Array, Backward, Ref, Refused, Sample, ShapeError, Spec, Steps, Tensor, operator
-from netbrew.ops._cpu import copying as moves
-from netbrew.ops._cpu.copying import Strided
 
 
 @operator(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._cpu.reduction import ROW_CHUNK
+from netbrew.ops._cpu import ROW_CHUNK, attains, larger
 from netbrew.ops._library.sparse._rows import AHEAD, ROW_COST, prefetch_row, row_width
 from netbrew.ops._library.sparse._spans import (
     SPAN,
@@ -21,7 +21,6 @@ from netbrew.ops._library.sparse._spans import (
     zero_span,
 )
 from netbrew.ops.kit import Flat, Rows, Steps, Tensor, check_indices, check_lengths, inline, kernel
-from netbrew.ops._cpu.extremes import attains, larger
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, splat, store, total, where, zeros
 
 _IN_ORDER = np.empty(0, np.int64)  # in place of indices

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     INDICES,
     NUMBERS,
@@ -26,7 +27,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 @kernel(split="indices")

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.sparse._adding import add_rows
 from netbrew.ops._library.sparse._rows import deal, take_rows
 from netbrew.ops.kit import (
@@ -29,7 +30,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 
 def _gathered(data: Spec, indices: Spec, axis: int, match_outer: bool) -> Spec:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.sparse._rows import deal, put_rows, take_rows
 from netbrew.ops.kit import (
     ANY,
@@ -21,7 +22,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 
 _MASK = np.array([True, False, False, True, True])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.sparse._adding import add_rows
 from netbrew.ops._library.sparse._rows import ONE, copy_row, deal, put_rows, require_rows
 from netbrew.ops._library.sparse.gather import wrap
@@ -28,7 +29,6 @@ from netbrew.ops.kit import (
     kernel,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, store, zeros
 
 

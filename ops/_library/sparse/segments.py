@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netbrew.ops._ir import moves
 from netbrew.ops._library.sparse._rows import take_rows
 from netbrew.ops._library.sparse.scatter import sum_by_index, sum_by_index_in_numpy, summed_by_index
 from netbrew.ops.kit import (
@@ -29,7 +30,6 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.ops._cpu import copying as moves
 from netbrew.ops.vector.simd import LANES, load, store
 
 

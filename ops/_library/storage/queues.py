@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._schema.locks import new_lock
-from netbrew.ops._schema.nesting import check_cancellation
+from netbrew.ops._schema import check_cancellation, new_lock
 from netbrew.ops.kit import (
     OPAQUE,
     DataError,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from netbrew.ops import BlobError, NetError, Spec
-from netbrew.ops._machine import Call, did_you_mean
+from netbrew.ops._schema import Call, did_you_mean
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
 from netbrew.transforms._execution import runs_alone

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netbrew import ops
-from netbrew.ops._library.int8._levels import to
+from netbrew.ops._library import to
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import Quantization, caffe2_pb2, quantization_of
 from netbrew.transforms import Builder, Graph, Node, Value

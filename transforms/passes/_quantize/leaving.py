@@ -6,7 +6,7 @@ import fnmatch
 from collections.abc import Iterator
 
 from netbrew.ops import BlobError
-from netbrew.ops._machine import did_you_mean
+from netbrew.ops._schema import did_you_mean
 from netbrew.transforms import Graph, Node
 from netbrew.transforms.passes._affine import SHIFTS
 

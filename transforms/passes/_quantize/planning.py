@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from netbrew.ops import NetError, Spec
-from netbrew.ops._machine import Call
+from netbrew.ops._schema import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.transforms import Graph, Node, UnknownShape, Value
 from netbrew.transforms._facts import current_op

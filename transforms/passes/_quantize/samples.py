@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from netbrew.ops import BlobError, DataError
-from netbrew.ops._machine import as_tensor
+from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import Array
 
 Batch = dict[str, Array]

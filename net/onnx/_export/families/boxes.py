@@ -12,12 +12,16 @@ from netbrew.net.onnx._export.families.regions import split_rois
 from netbrew.net.onnx._export.families.sparse import counts_by_id
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Size, Value
-from netbrew.ops._library.detection._boxes import MAX_GROWTH
-from netbrew.ops._library.detection._suppression import Suppression
-from netbrew.ops._library.detection.detections import Selecting
-from netbrew.ops._library.detection.proposals import ProposalArgs
-from netbrew.ops._library.detection.pyramid import LEVEL_SLACK, Collecting, Distributing
-from netbrew.ops._library.detection.transform import Rotation
+from netbrew.ops._library import (
+    LEVEL_SLACK,
+    MAX_GROWTH,
+    Collecting,
+    Distributing,
+    ProposalArgs,
+    Rotation,
+    Selecting,
+    Suppression,
+)
 
 _GONE = -np.inf  # the score of a box that is out of the running
 

@@ -10,8 +10,7 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops import OperatorError, ShapeError
-from netbrew.ops._library.conv.convolution import ConvArgs, ConvTransposeArgs
-from netbrew.ops._library.conv.window import CAFFE, SAME, Window
+from netbrew.ops._library import CAFFE, SAME, ConvArgs, ConvTransposeArgs, Window
 
 TRAINING = "no_bias no_gradient_to_input"  # these say what the gradient operator gives
 

@@ -11,8 +11,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
-from netbrew.ops._library.elementwise.broadcast import Broadcasting
-from netbrew.ops._library.elementwise.cast import named_dtype
+from netbrew.ops._library import Broadcasting, named_dtype
 from netbrew.ops.kit import STRING
 
 _UNARY = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Not Reciprocal Sin Sinh Sqrt Tan"

@@ -12,8 +12,7 @@ from netbrew.net.onnx._export.families.shape import entries
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops import Spec
-from netbrew.ops._library.fill.constant import fill_value, typed_scalar
-from netbrew.ops._library.fill.extent import Extent, element_type, elements
+from netbrew.ops._library import Extent, element_type, elements, fill_value, typed_scalar
 
 
 def _sizes(g: Builder, X: Value, extent: Extent) -> list[Any]:

@@ -13,13 +13,18 @@ from netbrew.net.onnx._export.families import activation, conv, dense, regions, 
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops import ShapeError, Spec
-from netbrew.ops._library.conv.convolution import ConvArgs, ConvTransposeArgs
-from netbrew.ops._library.conv.window import Window
-from netbrew.ops._library.detection.roi_align import Sampling
-from netbrew.ops._library.int8._levels import Levels, levels
-from netbrew.ops._library.int8.pointwise import PROBABILITY_SCALE
-from netbrew.ops._library.int8.shape import Enlarging, Int8Cut
-from netbrew.ops._library.shape.slice import Cut
+from netbrew.ops._library import (
+    PROBABILITY_SCALE,
+    ConvArgs,
+    ConvTransposeArgs,
+    Cut,
+    Enlarging,
+    Int8Cut,
+    Levels,
+    Sampling,
+    Window,
+    levels,
+)
 from netbrew.ops.kit import DType
 from netbrew.proto import Quantization, quantization_of
 

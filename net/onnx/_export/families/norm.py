@@ -11,8 +11,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Size, Value
-from netbrew.ops._library.norm.batch import Settings
-from netbrew.ops._library.norm.lrn import Response
+from netbrew.ops._library import Response, Settings
 
 
 @rule("SpatialBN", ignores="momentum num_batches")

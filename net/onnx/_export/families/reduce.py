@@ -12,7 +12,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
-from netbrew.ops._library.elementwise.broadcast import Broadcasting
+from netbrew.ops._library import Broadcasting
 
 
 def _over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool = False) -> Value:

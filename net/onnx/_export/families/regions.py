@@ -8,10 +8,7 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.families.shape import image_scales
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
-from netbrew.ops._library.detection._rois import Bins
-from netbrew.ops._library.detection.keypoints import LEAST_CURVATURE, MAX_STEP
-from netbrew.ops._library.detection.roi_align import Sampling
-from netbrew.ops._library.shape.pixels import Scales
+from netbrew.ops._library import LEAST_CURVATURE, MAX_STEP, Bins, Sampling, Scales
 
 rule("BatchPermutation")(lambda g, X, indices: g.Gather(X, indices))
 

@@ -14,10 +14,7 @@ from netbrew.net.onnx._export.builder import END, Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Size, Value
 from netbrew.ops import ShapeError, Spec
-from netbrew.ops._library.shape.concat import ConcatArgs
-from netbrew.ops._library.shape.pixels import Padding, Scales
-from netbrew.ops._library.shape.repeat import Tiling
-from netbrew.ops._library.shape.slice import Cut
+from netbrew.ops._library import ConcatArgs, Cut, Padding, Scales, Tiling
 
 _COPIES = """Alias AliasWithName Copy CopyCPUToGPU CopyFromCPUInput CopyGPUToCPU CopyOnDeviceLike EnsureCPUOutput
     EnsureDense StopGradient"""
@@ -86,18 +83,20 @@ def _spelt_out(g: Builder, X: Value, wanted: list[Size]) -> list[Size]:
 @rule(
     "Concat DepthConcat", ignores="order add_axis"
 )  # as in Caffe2, the first counts only without axis, the other with
-def concat(g: Builder, X: Value, more: list[Value], seam: ConcatArgs) -> list[Value]:
-    pieces = [g.unsqueeze(piece, [seam.position]) if seam.stacks else piece for piece in (X, *more)]
-    order = "NHWC" if X.ndim == 4 and not seam.stacks and X.axis(seam.position) == 3 and X.transposes else "NCHW"
-    axis = 1 if order == "NHWC" else seam.position  # transposes around it then cancel
+def concat(g: Builder, X: Value, more: list[Value], joining: ConcatArgs) -> list[Value]:
+    pieces = [g.unsqueeze(piece, [joining.position]) if joining.stacks else piece for piece in (X, *more)]
+    order = "NHWC" if X.ndim == 4 and not joining.stacks and X.axis(joining.position) == 3 and X.transposes else "NCHW"
+    axis = 1 if order == "NHWC" else joining.position  # transposes around it then cancel
     Y = g.Concat(*(g.to_nchw(piece, order) for piece in pieces), axis=axis, dtype=X.dtype)
-    return [g.from_nchw(Y, order), g.cast(g.vector([piece.size(seam.position) for piece in pieces]), np.int32)]
+    return [g.from_nchw(Y, order), g.cast(g.vector([piece.size(joining.position) for piece in pieces]), np.int32)]
 
 
 @rule("Split DepthSplit", ignores="order add_axis")
-def split(g: Builder, X: Value, sizes: Value | None, seam: ConcatArgs, split: Sequence[int], num_outputs: int) -> list[Value]:
-    axis = X.axis(seam.position)
-    if seam.stacks:
+def split(
+    g: Builder, X: Value, sizes: Value | None, joining: ConcatArgs, split: Sequence[int], num_outputs: int
+) -> list[Value]:
+    axis = X.axis(joining.position)
+    if joining.stacks:
         return [g.pick(X, axis, index) for index in range(num_outputs)]
     if not (sizes or split):
         return g.emit("Split", [X], num_outputs, axis=axis, num_outputs=num_outputs)

@@ -1,18 +1,19 @@
-"""Small integer blobs whose contents a stretch's plans take for granted, such as a shape that the init net filled."""
+"""Small integer blobs whose contents a segment's plans take for granted, such as a shape that the init net filled."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 
-from netbrew.net._runtime.blob import Blob, Form
+from netbrew.net._runtime.blob import Blob
 from netbrew.ops import NetError
+from netbrew.ops._ir import TensorType
 from netbrew.ops.kit import INDICES
 
 _MOST_ELEMENTS = 64
 
 
-class Constants:
+class KnownValues:
     """A blob that is written after a plan took its contents joins `varying`, and is never taken again."""
 
     def __init__(self, read: Callable[[str], Blob], varying: set[str]) -> None:
@@ -21,16 +22,19 @@ class Constants:
         self._varying = varying
         self._taken: dict[str, tuple[Blob, int]] = {}
 
-    def with_contents(self, name: str, form: Form) -> Form:
-        """The blob's form, with its contents if it can count as a constant."""
-        if not self.are_wanted or not form.steady or form.is_elastic or name in self._varying:
-            return form
-        if form.dtype not in INDICES or math.prod(form.shape) > _MOST_ELEMENTS:
-            return form
+    def with_value(self, name: str, type: TensorType) -> TensorType:
+        """The blob's type, with its value if it can count as a constant."""
+        if not self.are_wanted or not type.constant or not type.is_static or name in self._varying:
+            return type
+        if type.dtype not in INDICES or math.prod(type.shape) > _MOST_ELEMENTS:
+            return type
         blob = self._read(name)
         blob.watched = True
         self._taken.setdefault(name, (blob, blob.version))
-        return form._replace(contents=blob.peek().tobytes())
+        return type.but(value=blob.fetch())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._taken
 
     def drop_changed(self) -> bool:
         """Whether any has changed, so that the plans so far are wrong."""

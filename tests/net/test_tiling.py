@@ -1,4 +1,4 @@
-"""Attention and separable convolutions, which run a band at a time, give what the plain operators give."""
+"""Attention and separable convolutions, which run a tile at a time, give what the plain operators give."""
 
 from unittest import mock
 
@@ -15,8 +15,8 @@ from netbrew.ops._library.fused import attention, separable
 rng = np.random.default_rng(0)
 
 
-def run_in_bands(net, shapes, keep=("y",)):
-    """Check the net against its operators run one by one, and return how many steps ran in bands."""
+def run_in_tiles(net, shapes, keep=("y",)):
+    """Check the net against its operators run one by one, and return how many steps ran in tiles."""
     space = workspace.Workspace()
     for turn in range(2):
         feeds = {name: rng.uniform(-1, 1, shape).astype(np.float32) for name, shape in shapes.items()}
@@ -27,8 +27,8 @@ def run_in_bands(net, shapes, keep=("y",)):
         expected = interpret(net.Proto(), feeds)
         for name in keep:
             np.testing.assert_allclose(space.fetch_blob(name), expected[name], atol=2e-5 * abs(expected[name]).max())
-    pieces = runner._stages[0]._plan.pieces
-    return sum(step.kernel.name == "_run_bands" for piece in pieces for step in piece.lowered.steps.each_run.steps)
+    pieces = runner._stages[0].plan.pieces
+    return sum(step.kernel.name == "run_chunks" for piece in pieces for step in piece.compiled.code.steps)
 
 
 def encoder_attention(mask_first=False, axis=3):
@@ -54,14 +54,14 @@ def test_attention_of_any_shape(data):
         "v": (batch, keys, shared, width),
         "mask": (*mask[data.draw(st.integers(0, 3)) :], keys),
     }
-    assert run_in_bands(encoder_attention(data.draw(st.booleans())), shapes) == 1
+    assert run_in_tiles(encoder_attention(data.draw(st.booleans())), shapes) == 1
 
 
 @pytest.mark.parametrize("queries, width", [(101, 70), (150, 70), (150, 130)])
 def test_long_attention_is_cut_and_shared(queries, width, monkeypatch, eager_threads):
     monkeypatch.setattr(attention, "_SCORES", 1)
     shapes = {"q": (1, queries, 2, 9), "k": (1, 600, 1, 9), "v": (1, 600, 2, width), "mask": (queries, 600)}
-    assert run_in_bands(encoder_attention(), shapes) == 1
+    assert run_in_tiles(encoder_attention(), shapes) == 1
 
 
 @pytest.mark.parametrize("axes", [None, [2, 0, 1]])
@@ -69,7 +69,7 @@ def test_attention_on_transposed_operands(axes):
     net = core.Net("bare")
     scores = net.BatchMatMul(["q", "k"], "scores", trans_a=1, trans_b=1)
     net.Transpose(net.BatchMatMul([net.Softmax(scores, scores, axis=-1), "v"], "mixed", trans_b=1), "y", axes=axes)
-    assert run_in_bands(net, {"q": (3, 5, 21), "k": (3, 19, 5), "v": (3, 18, 19)}) == 1
+    assert run_in_tiles(net, {"q": (3, 5, 21), "k": (3, 19, 5), "v": (3, 18, 19)}) == 1
 
 
 def test_attention_that_zeroes_its_masked_rows():
@@ -77,17 +77,17 @@ def test_attention_that_zeroes_its_masked_rows():
     mask = net.GivenTensorFill([], "mask", shape=[2, 3], values=[0, -np.inf, 0, *[-np.inf] * 3])
     weights = net.Softmax(net.Add([net.BatchMatMul(["q", "k"], "scores"), mask], "scores"), "weights", axis=2)
     net.BatchMatMul([net.ReplaceNaN(weights, weights), "v"], "y")
-    assert run_in_bands(net, {"q": (4, 2, 5), "k": (4, 5, 3), "v": (4, 3, 6)}) == 1
+    assert run_in_tiles(net, {"q": (4, 2, 5), "k": (4, 5, 3), "v": (4, 3, 6)}) == 1
 
 
 def test_what_is_not_attention_runs_apart():
     shapes = {"q": (2, 5, 3, 4), "k": (2, 6, 3, 4), "v": (2, 6, 3, 7), "mask": (6,)}
-    assert run_in_bands(encoder_attention(axis=2), shapes) == 0
-    assert run_in_bands(encoder_attention(), shapes, keep=["y", "weights"]) == 0
-    assert run_in_bands(encoder_attention(), shapes | {"mask": (5, 1)}) == 0
-    assert run_in_bands(encoder_attention(), shapes | {"q": (2, 1, 3, 4), "mask": (5, 6)}) == 0
+    assert run_in_tiles(encoder_attention(axis=2), shapes) == 0
+    assert run_in_tiles(encoder_attention(), shapes, keep=["y", "weights"]) == 0
+    assert run_in_tiles(encoder_attention(), shapes | {"mask": (5, 1)}) == 0
+    assert run_in_tiles(encoder_attention(), shapes | {"q": (2, 1, 3, 4), "mask": (5, 6)}) == 0
     with pytest.raises(ops.ShapeError, match=r"BatchMatMul \(op 8 "):
-        run_in_bands(encoder_attention(), shapes | {"v": (2, 9, 3, 7)})
+        run_in_tiles(encoder_attention(), shapes | {"v": (2, 9, 3, 7)})
 
 
 def inverted_residual(wide, skip=False, order="NCHW", **window):
@@ -119,12 +119,12 @@ def test_separable_convolutions(window, narrow, monkeypatch, eager_threads):
     shapes["w2"] = (narrow, wide, 1, 1)
     if window.get("order") == "NHWC":
         shapes = {name: (shape[0], *shape[2:], shape[1]) for name, shape in shapes.items()}
-    assert run_in_bands(inverted_residual(wide, **window), shapes | {"b": (wide,)}) == 1
+    assert run_in_tiles(inverted_residual(wide, **window), shapes | {"b": (wide,)}) == 1
 
 
 @settings(max_examples=40, deadline=None)
 @given(st.data())
-def test_rows_are_handed_from_band_to_band(eager_threads, data):
+def test_rows_are_handed_from_tile_to_tile(eager_threads, data):
     """Each of the three convolutions has a window of its own."""
     ops.set_num_threads(data.draw(st.integers(1, 3)))
     net, x, shapes = core.Net("windows"), "x", {"x": (data.draw(st.integers(1, 3)), 9, 200, 16)}
@@ -135,7 +135,7 @@ def test_rows_are_handed_from_band_to_band(eager_threads, data):
         window = {"strides": [stride, 1], "dilations": [gap, 1], "pads": [above, 0, below, 0]}
         x = net.Conv([x, f"{name}_w"], name, group=group, **window)
     with mock.patch.multiple(separable, _CACHED=data.draw(st.integers(700, 1000)), _SAVING=1000):
-        assert run_in_bands(net, shapes) == 1
+        assert run_in_tiles(net, shapes) == 1
 
 
 def test_fed_data_is_not_prepared_like_a_weight():
@@ -149,4 +149,4 @@ def test_fed_data_is_not_prepared_like_a_weight():
             workspace.FeedBlob("b", b)
             workspace.RunNet(net, runs_per_feed)
             np.testing.assert_allclose(workspace.FetchBlob("y"), a @ b.T, rtol=1e-5)
-        assert bool(runner._stages[0]._plan.preparing) == is_prepared
+        assert bool(runner._stages[0].plan.hoisted) == is_prepared

@@ -1,0 +1,143 @@
+"""A segment's operators for inputs of given types, as a list of pieces of code with the values between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+
+from netbrew.net._runtime.deferral import Deferral
+from netbrew.net._runtime.operation import Compiled, Compiler, Operation
+from netbrew.net._runtime.placement import Span
+from netbrew.ops._ir import Buffer, Fill, TensorType
+from netbrew.ops._schema import is_static
+
+_MOST_GROWTH, _SMALL = 4, 1 << 16  # a hoisted value may be so many times as large as its sources, plus so many bytes
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """One version of a blob, in one layout. It lies in its span from `offset` on, and an alias shares another's span."""
+
+    name: str | None
+    type: TensorType
+    span: Span
+    piece: Piece | None = None  # that makes it; None for what a blob holds before the run
+    offset: int = 0
+    is_hoistable: bool = False  # it is a weight, or follows from weights alone
+    has_memory: bool = True  # of its own
+    copies: dict[bool, Value] = field(default_factory=dict)  # dense ones, by whether they are channels-last
+    stored: Value | None = None  # the copy that goes in its blob, if it is hoisted
+
+
+@dataclass(eq=False, slots=True)
+class Piece:
+    """An operator's code, or that of a copy which the operator needs."""
+
+    operation: Operation
+    compiled: Compiled
+    inputs: list[Value]
+    outputs: list[Value] = field(default_factory=list)
+    is_copy: bool = False
+    is_hoisted: bool = False
+    scratch: dict[Buffer, Span] = field(default_factory=dict)
+
+
+class Pieces:
+    """`type_of` describes a blob from before the run. What follows from the `weights` alone is hoisted, unless that is None."""
+
+    def __init__(
+        self, compiler: Compiler, type_of: Callable[[str], TensorType], weights: Container[str] | None
+    ) -> None:
+        self.compiler = compiler
+        self.list: list[Piece] = []
+        self.inputs: dict[str, Value] = {}
+        self.latest: dict[str, Value] = {}
+        self.deferrals: list[Deferral] = []
+        self._type_of, self._weights = type_of, weights
+
+    def input_types(self, operation: Operation) -> list[TensorType]:
+        return [
+            self.latest[name].type if name in self.latest else self._type_of(name) for name in operation.call.inputs
+        ]
+
+    def add(self, operation: Operation) -> Piece:
+        """If this raises, nothing has changed."""
+        names, types = operation.call.inputs, self.input_types(operation)
+        compiled = self.compiler.operation(operation, types)
+        for name, type in zip(names, types, strict=True):
+            if name not in self.latest:
+                is_weight = type.constant and name in (self._weights or ())
+                self.inputs[name] = self.latest[name] = Value(
+                    name, type, Span(type.nbytes, home=name), None, 0, is_weight
+                )
+        inputs = [self.latest[name] for name in names]
+        while (needed := compiled.lowered.input_types) != [value.type for value in inputs]:
+            converted = [self._converted(operation, value, type) for value, type in zip(inputs, needed, strict=True)]
+            if converted == inputs:
+                break
+            inputs, compiled = converted, self.compiler.operation(operation, [value.type for value in converted])
+        piece = self._append(Piece(operation, compiled, inputs))
+        for name, value, is_transient in zip(operation.call.outputs, piece.outputs, operation.transient, strict=False):
+            value.name, self.latest[name] = name, value
+            if piece.is_hoisted and value.has_memory and not is_transient:
+                value.stored = self.copy(operation, value, name)
+        return piece
+
+    def add_deferring(self, deferral: Deferral) -> None:
+        """Add an operator but for its last output, which only gets its memory; and then the copies of its inputs."""
+        piece, value = self.add(deferral.rest), self.latest[deferral.name]
+        value.span.nbytes, value.has_memory = value.type.nbytes, True
+        for name, source in zip(deferral.copies, piece.inputs[1:], strict=True):
+            self.latest[name] = self.copy(deferral.rest, source, name)
+        self.deferrals.append(deferral)
+
+    def copy(self, operation: Operation, value: Value, name: str) -> Value:
+        """A dense copy that each run makes, for the blob of this name."""
+        compiled = self.compiler.copy(value.type, value.type.channels_last)
+        (result,) = self._append(Piece(operation, compiled, [value], is_copy=True), may_hoist=False).outputs
+        result.name = name
+        return result
+
+    def _converted(self, operation: Operation, value: Value, needed: TensorType) -> Value:
+        """The value, or a copy of it that is dense or in the other layout."""
+        wanted = [value.type.channels_last] if value.type.view and not needed.view else []
+        for channels_last in wanted + [needed.channels_last] * (needed.channels_last != value.type.channels_last):
+            if channels_last not in value.copies:
+                piece = Piece(operation, self.compiler.copy(value.type, channels_last), [value], is_copy=True)
+                (value.copies[channels_last],) = self._append(piece).outputs
+            value = value.copies[channels_last]
+        return value
+
+    def _append(self, piece: Piece, may_hoist: bool = True) -> Piece:
+        compiled, lowered = piece.compiled, piece.compiled.lowered
+        is_pure = piece.is_copy or piece.operation.call.operator.pure
+        piece.is_hoisted = may_hoist and is_pure and self._weights is not None and _pays_to_hoist(piece)
+        may_be_constant = is_pure and all(value.type.may_be_constant for value in piece.inputs)
+        for at, (type, has_memory) in enumerate(zip(lowered.output_types, compiled.has_memory, strict=True)):
+            if alias := lowered.aliases.get(at):
+                base = piece.inputs[alias.input]
+                constant = base.type.constant and type.is_static and is_static(alias.offset)
+                place = base.span, piece, base.offset + alias.offset, constant and base.is_hoistable
+            else:
+                constant = piece.is_hoisted
+                place = Span(type.nbytes if has_memory else 0), piece, 0, constant
+            if constant or may_be_constant:
+                type = type.but(constant=constant, may_be_constant=may_be_constant)
+            piece.outputs.append(Value(None, type, *place, has_memory))
+        self.list.append(piece)
+        return piece
+
+
+def _pays_to_hoist(piece: Piece) -> bool:
+    """A large fill is as quick to make again as to read, and would hold its memory for good."""
+    compiled = piece.compiled
+    read = [piece.inputs[at] for at in (*compiled.reads, *compiled.hoisted_reads)]
+    if not compiled.is_static or not any(compiled.has_memory) or not all(value.is_hoistable for value in read):
+        return False
+    tables = (node.value.nbytes for node in compiled.lowered.nodes if isinstance(node, Fill))
+    made = itertools.compress(compiled.lowered.output_types, compiled.has_memory)
+    return (
+        sum(type.nbytes for type in made)
+        <= _MOST_GROWTH * (sum(value.type.nbytes for value in read) + sum(tables)) + _SMALL
+    )

@@ -1,0 +1,148 @@
+"""A run of operators that needs no Python: its plan, bound to the blobs and to memory."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from netbrew.net._runtime.blob import Blob, Watcher
+from netbrew.net._runtime.deferral import DeferredGradient
+from netbrew.net._runtime.hoisting import Hoisted, Kept
+from netbrew.net._runtime.plan import Plan
+from netbrew.net._runtime.planner import Planner
+from netbrew.net._runtime.program import Program
+from netbrew.ops._cpu import Memory, StepFailed, pool
+from netbrew.ops._ir import TensorType
+from netbrew.ops._schema import NetError
+
+
+class Host(Protocol):
+    """What a segment needs of its runner."""
+
+    program: Program
+    arena: Memory
+    rng_counter: Memory
+    timings: list[float] | None
+
+    def read(self, name: str) -> Blob: ...
+    def write(self, name: str) -> Blob: ...
+    def run_on_host(self, at: int) -> int: ...
+
+
+class Segment:
+    """It looks at its blobs again only when one has changed, and then at no more than it has to."""
+
+    def __init__(self, runner: Host, start: int) -> None:
+        self._runner = owner = weakref.proxy(runner)
+        self._start, self._watcher = start, (watcher := Watcher())
+        self._read: Callable[[str], Blob] = lambda name: owner.read(name).watch(watcher)
+        self._write: Callable[[str], Blob] = lambda name: owner.write(name).watch(watcher)
+        self.planner = Planner(runner.program, start, self._read, self._write)
+        self.plan: Plan | None = None  # while it is bound
+        self._runs = 0
+        self._blobs: dict[str, Blob] = {}
+        self._written: dict[str, Blob] = {}
+        self._deferred: dict[Blob, DeferredGradient] = {}
+        self._sources: set[Blob] = set()  # of the hoisted values
+        self._memories: list[Memory] = []  # the executable has their addresses
+
+    def run(self) -> int:
+        """Returns the position of the operator after it."""
+        self._runs += 1
+        plan = self.plan
+        is_rebound = plan is None or bool(self._watcher.changed) or plan.threads != pool.threads
+        if plan is None or is_rebound:
+            plan = self._bind()
+            if plan is None:
+                return self._runner.run_on_host(self._start)  # type: ignore[no-any-return]
+        executable = plan.executable
+        executable.rewind()
+        try:
+            if (timings := self._runner.timings) is None:
+                executable.run()
+            else:
+                for piece, seconds in zip(plan.pieces, executable.run_timed(), strict=True):
+                    timings[piece.operation.index] += seconds
+            if is_rebound:
+                self._declare(plan.result_types())
+            for blob in self._written.values():
+                blob.touch(self._deferred.get(blob))
+        except BaseException as error:
+            self.plan = None
+            finished, is_under_way = executable.progress()
+            self._declare(types := plan.left_behind(finished, is_under_way or isinstance(error, StepFailed)))
+            for name, blob in self._written.items():
+                if name in types or blob not in self._deferred:  # a deferred blob that wasn't reached stays as it was
+                    blob.touch(self._deferred.get(blob))
+            if isinstance(error, StepFailed):
+                raise plan.error(error) from None
+            raise
+        self.plan = plan  # last, so that a run cut short by Ctrl-C binds again
+        return self.planner.stop
+
+    def _bind(self) -> Plan | None:
+        """The plan for the blobs as they now are, ready to run. None if the first operator can't be planned."""
+        plan, self.plan = self.plan, None
+        changed = self._watcher.take()
+        if plan is None or not self._still_suits(plan, changed):
+            if (plan := self.planner.plan()).is_empty:
+                return None
+            self._find_blobs(plan)
+            self._hoist(plan)
+        elif not self._sources.isdisjoint(changed):
+            self._hoist(plan)
+
+        runner = self._runner
+        for name, nbytes in plan.room():
+            self._written[name].reserve(nbytes)
+        if (have := len(runner.arena.bytes)) < plan.arena_bytes:
+            runner.arena = Memory(max(plan.arena_bytes, min(have * 3 // 2, plan.arena_bytes + (64 << 20))))
+        self._memories = [runner.arena, runner.rng_counter, *(blob.memory for blob in self._blobs.values())]
+        self._memories += [kept.memory for kept in plan.kept]
+        plan.executable.bind_addresses([memory.address for memory in self._memories])
+        return plan
+
+    def _still_suits(self, plan: Plan, changed: list[Blob]) -> bool:
+        if plan.threads != pool.threads or not self.planner.plans:
+            return False
+        for blob in changed:
+            name = blob.name
+            if name in self.planner.known_values or (blob in self._deferred and blob.demanded):
+                return False
+            if name in self._blobs and not (plan.takes(name, blob.type) and self._resolves_to(name, blob)):
+                return False
+        return not plan.dynamic or plan.bind([self._blobs[name].type for name in plan.dynamic])
+
+    def _resolves_to(self, name: str, blob: Blob) -> bool:
+        try:
+            return blob is (self._write if name in self._written else self._read)(name)
+        except NetError:  # planning meets the same fault, and knows the operator to blame
+            return False
+
+    def _find_blobs(self, plan: Plan) -> None:
+        inputs = {name: self._read(name) for name in plan.inputs}
+        self._written = {name: self._write(name) for name in plan.results}
+        self._blobs = blobs = inputs | self._written
+        self._deferred = {
+            blobs[each.name]: DeferredGradient(each, [blobs[name] for name in each.copies]) for each in plan.deferrals
+        }
+        for blob in blobs.values():
+            if blob not in self._deferred:
+                blob.demand()
+        plan.kept = [self._runner.program.keeper.find(recipe, blobs) for recipe in plan.hoisted]
+        self._sources = {blob for kept in plan.kept for blob in kept.blobs}
+
+    def _hoist(self, plan: Plan) -> None:
+        self.planner.note_sources(self._sources, self._runs)
+        known: dict[Hoisted, Kept] = {}
+        for recipe, kept in zip(plan.hoisted, plan.kept, strict=True):
+            kept.refresh(recipe, known, plan.threads)
+            known[recipe] = kept
+
+    def _declare(self, types: Mapping[str, TensorType | None]) -> None:
+        for name, blob in self._written.items():
+            if type := types.get(name):
+                blob.declare(type)
+            elif name in types:
+                blob.clear(f'has no value, because the last run of net "{self._runner.program.name}" failed')

@@ -1,0 +1,1 @@
+"""Winograd's method for 3x3 convolutions."""

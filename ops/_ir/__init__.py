@@ -1,0 +1,57 @@
+"""The lowered IR, the one driver that lowers an operator to it, and its passes. It knows no address, and no Numba."""
+
+from netbrew.ops._ir import moves
+from netbrew.ops._ir.checks import check_indices, check_lengths
+from netbrew.ops._ir.driver import Lowered, lower, lower_call, lower_copy, lower_inline
+from netbrew.ops._ir.nodes import (
+    Alloc,
+    Branch,
+    Contraction,
+    Copy,
+    Epilogue,
+    Fill,
+    For,
+    Hoist,
+    KernelCall,
+    Loop,
+    Map,
+    Node,
+    Reduce,
+    count_iterations,
+)
+from netbrew.ops._ir.steps import Steps
+from netbrew.ops._ir.tensor import Buffer, Strided, Tensor, dense_strides
+from netbrew.ops._ir.types import TensorType
+from netbrew.ops._ir.views import merge_axes
+
+__all__ = [
+    "Alloc",
+    "Branch",
+    "Buffer",
+    "Contraction",
+    "Copy",
+    "Epilogue",
+    "Fill",
+    "For",
+    "Hoist",
+    "KernelCall",
+    "Loop",
+    "Lowered",
+    "Map",
+    "Node",
+    "Reduce",
+    "Steps",
+    "Strided",
+    "Tensor",
+    "TensorType",
+    "check_indices",
+    "check_lengths",
+    "count_iterations",
+    "dense_strides",
+    "lower",
+    "lower_call",
+    "lower_copy",
+    "lower_inline",
+    "merge_axes",
+    "moves",
+]

@@ -1,0 +1,113 @@
+"""All that a lowering may assume of a tensor."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+from netbrew.ops._schema import (
+    OPAQUE,
+    STRING,
+    Array,
+    DType,
+    Shape,
+    Spec,
+    is_static,
+    key_of,
+    layout_matters,
+    new_lock,
+    text_of,
+    type_name,
+)
+from netbrew.proto.quantized import quantization_of
+
+View: TypeAlias = tuple[tuple[int, int], ...]
+"""Where the elements lie, in their stored order: a size and a stride for each loop of a nest, the outermost first."""
+
+_FIELDS = "shape", "dtype", "channels_last", "view", "value", "constant", "may_be_constant"
+
+
+class TensorType:
+    """Equal types are one object, so they are compared and hashed by identity. Make them with `of`.
+
+    A type with a `view` isn't dense. One with a `value` follows from shapes and constants alone. What is computed from
+    a `constant` tensor is worth keeping between runs. Whether a tensor that `may_be_constant` is so depends on earlier
+    runs, so no bit of a result may.
+    """
+
+    __slots__ = (*_FIELDS, "__weakref__", "is_float", "is_quantized", "is_static", "nbytes", "sizes")
+
+    shape: Shape
+    dtype: DType
+    channels_last: bool
+    view: View | None
+    value: Array | None
+    constant: bool
+    may_be_constant: bool
+    sizes: tuple[int, ...]  # all in it that may be symbolic
+    nbytes: int
+    is_float: bool
+    is_quantized: bool
+    is_static: bool
+
+    @staticmethod
+    def of(
+        shape: Shape,
+        dtype: DType,
+        channels_last: bool = False,
+        view: View | None = None,
+        value: Array | None = None,
+        constant: bool = False,
+        may_be_constant: bool = False,
+    ) -> TensorType:
+        channels_last = channels_last and layout_matters(shape)
+        held = () if value is None or value.dtype != object else tuple(value.flat)
+        sizes = (*shape, *itertools.chain(*view or ()), *held)
+        contents = None if value is None or held else value.tobytes()
+        key = (
+            tuple(map(key_of, sizes)),
+            len(shape),
+            view and len(view),
+            dtype,
+            channels_last,
+            contents,
+            constant,
+            may_be_constant,
+        )
+        if (found := _types.get(key)) is not None:
+            return found
+        new = TensorType()
+        new.shape, new.dtype, new.channels_last, new.view, new.value = shape, dtype, channels_last, view, value
+        new.constant, new.may_be_constant = constant, may_be_constant
+        new.sizes, new.nbytes, new.is_static = sizes, math.prod(shape) * dtype.itemsize, is_static(*sizes)
+        new.is_float, new.is_quantized = dtype.kind == "f", quantization_of(dtype) is not None
+        with _lock:
+            return _types.setdefault(key, new)
+
+    def but(self, **changes: Any) -> TensorType:
+        """The type with some fields changed."""
+        return TensorType.of(**{name: getattr(self, name) for name in _FIELDS} | changes)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether kernels can read such a tensor."""
+        return self.dtype not in (STRING, OPAQUE)
+
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype, self.value)
+
+    def specialized(self) -> TensorType:
+        """The same for the hints alone. A guard holds the symbols to those."""
+        view = self.view and tuple((int(size), int(stride)) for size, stride in self.view)
+        value = None if self.value is None else self.spec().values()
+        return self.but(shape=tuple(map(int, self.shape)), view=view, value=value)
+
+    def __repr__(self) -> str:
+        return f"{type_name(self.dtype)}[{', '.join(map(text_of, self.shape))}]" + " channels-last" * self.channels_last
+
+
+_types: weakref.WeakValueDictionary[Hashable, TensorType] = weakref.WeakValueDictionary()
+_lock = new_lock()
