@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from netbrew.net.core._net import Gradient
 from netbrew.ops._schema import user_frame
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms._subject import Subject
-from netbrew.transforms._transform import as_transform, is_trusted
-from netbrew.transforms._values import parts_of
-from netbrew.transforms.passes._training import stop_needless_gradients
+from netbrew.transforms._graph import parts_of
+from netbrew.transforms._rewriting import PassContext, as_transform, is_trusted
+from netbrew.transforms.passes import stop_needless_gradients
 
 if TYPE_CHECKING:
     from netbrew.net.model_helper import ModelHelper
@@ -72,7 +71,7 @@ def _run(model: ModelHelper, keyword: str, hook: Callable[..., object], *argumen
     if not callable(hook):
         raise TypeError(f"{keyword} must be callable, not a {type(hook).__name__}")
     culprit = f"{keyword} ({as_transform(hook).name})"
-    Subject(model).call(culprit, hook, arguments)
+    PassContext(model).call(culprit, hook, arguments)
     return culprit
 
 

@@ -3,16 +3,15 @@
 A recycled blob can no longer be fetched. `CreateNet(net, keep=[...])` saves as much or more, and renames nothing.
 """
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from netbrew.net.core._blob import Blobs, as_list
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms import Graph, liveness
-from netbrew.transforms._net_defs import NetLike, proto_of
-from netbrew.transforms._values import parts_of
+from netbrew.transforms import Graph
+from netbrew.transforms._analysis import liveness
+from netbrew.transforms._graph import NetLike, parts_of, proto_of, sites
 
 __all__ = [
     "LiveRange",
@@ -95,7 +94,7 @@ def _recycled(
     prefix: str = "",
     sizes: Mapping[str, int] | None = None,
 ) -> Optimization:
-    graph = Graph(copy.deepcopy(proto_of(net)))
+    graph = Graph(sites.copy_of(proto_of(net)))
     shared = liveness.share_names(graph, set(choose(graph)).difference(map(str, static)), prefix, sizes)
     graph.write()
     return Optimization(

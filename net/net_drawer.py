@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
-from netbrew.transforms._net_defs import NetLike, proto_of
-from netbrew.transforms.show._flow import Flow, Step, Version
-from netbrew.transforms.show._text import decoded, printable
+from netbrew.transforms import Graph, Node, Value
+from netbrew.transforms._graph import NetLike, proto_of
+from netbrew.transforms.show import decoded, printable
 
 if TYPE_CHECKING:
-    from netbrew.transforms.show._graphviz import Drawing
+    from netbrew.transforms.show.graphviz import Drawing
 
 __all__ = [
     "BLOB_STYLE",
@@ -34,7 +34,7 @@ def GetOpNodeProducer(append_output: bool, **kwargs: Any) -> OpNodeProducer:
     """A function from an operator and its position to a `pydot.Node` with these attributes."""
 
     def produce(op: OperatorDef, op_id: int) -> Any:
-        from netbrew.transforms.show._graphviz import pydot
+        from netbrew.transforms.show.graphviz import pydot
 
         title = "/".join(decoded(part) for part in (op.name, op.type) if part) + f" (op#{op_id})"
         return pydot.Node(_quoted(title, *(op.output if append_output else ())), **kwargs)
@@ -46,7 +46,7 @@ def GetBlobNodeProducer(**kwargs: Any) -> BlobNodeProducer:
     """A function from a node's name and label, both quoted already, to a `pydot.Node` with these attributes."""
 
     def produce(node_name: str, label: str) -> Any:
-        from netbrew.transforms.show._graphviz import pydot
+        from netbrew.transforms.show.graphviz import pydot
 
         return pydot.Node(node_name, label=label, **kwargs)
 
@@ -61,21 +61,21 @@ def GetPydotGraph(
     blob_node_producer: BlobNodeProducer | None = None,
 ) -> Drawing:
     """A `pydot.Dot` with a node for each operator and for each version of each blob."""
-    flow, graph, nodes = _operators(operators_or_net, name, rankdir, op_node_producer)
-    from netbrew.transforms.show._graphviz import pydot
+    graph, drawing, boxes = _operators(operators_or_net, name, rankdir, op_node_producer)
+    from netbrew.transforms.show.graphviz import pydot
 
     produce = blob_node_producer or GetBlobNodeProducer(**BLOB_STYLE)
-    blobs: dict[Version, Any] = {}
-    for step in flow.steps:
-        for version in (*step.inputs, *step.outputs):
-            if version not in blobs:
-                blobs[version] = produce(_quoted(f"blob {len(blobs)}"), label=_quoted(version.name))
-                graph.add_node(blobs[version])
-        for version in step.inputs:
-            graph.add_edge(pydot.Edge(blobs[version], nodes[step]))
-        for version in step.outputs:
-            graph.add_edge(pydot.Edge(nodes[step], blobs[version]))
-    return graph
+    blobs: dict[Value, Any] = {}
+    for node in graph:
+        for value in (*node.reads, *node.writes):
+            if value not in blobs:
+                blobs[value] = produce(_quoted(f"blob {len(blobs)}"), label=_quoted(value.name))
+                drawing.add_node(blobs[value])
+        for value in node.reads:
+            drawing.add_edge(pydot.Edge(blobs[value], boxes[node]))
+        for value in node.writes:
+            drawing.add_edge(pydot.Edge(boxes[node], blobs[value]))
+    return drawing
 
 
 def GetPydotGraphMinimal(
@@ -86,34 +86,35 @@ def GetPydotGraphMinimal(
     op_node_producer: OpNodeProducer | None = None,
 ) -> Drawing:
     """A `pydot.Dot` of the operators alone. `minimal_dependency` leaves out each arrow that a longer path implies."""
-    flow, graph, nodes = _operators(operators_or_net, name, rankdir, op_node_producer)
-    from netbrew.transforms.show._graphviz import pydot
+    graph, drawing, boxes = _operators(operators_or_net, name, rankdir, op_node_producer)
+    from netbrew.transforms.show.graphviz import pydot
 
-    ancestors: dict[Step, int] = {}  # a bit for each position
-    for step in flow.steps:
-        writers = dict.fromkeys(version.writer for version in step.inputs if version.writer)
+    bits = {node: 1 << index for index, node in enumerate(graph)}
+    ancestors: dict[Node, int] = {}  # a bit for each position
+    for node in graph:
+        producers = dict.fromkeys(value.producer for value in node.reads if value.producer)
         implied = 0
-        for writer in writers:
-            implied |= ancestors[writer]
-        ancestors[step] = implied | sum(1 << writer.index for writer in writers)
-        for writer in writers:
-            if not (minimal_dependency and implied >> writer.index & 1):
-                graph.add_edge(pydot.Edge(nodes[writer], nodes[step]))
-    return graph
+        for producer in producers:
+            implied |= ancestors[producer]
+        ancestors[node] = implied | sum(bits[producer] for producer in producers)
+        for producer in producers:
+            if not (minimal_dependency and implied & bits[producer]):
+                drawing.add_edge(pydot.Edge(boxes[producer], boxes[node]))
+    return drawing
 
 
 def _operators(
     source: Operators, name: str | None, rankdir: str, producer: OpNodeProducer | None
-) -> tuple[Flow, Drawing, dict[Step, Any]]:
-    from netbrew.transforms.show._graphviz import Drawing
+) -> tuple[Graph, Drawing, dict[Node, Any]]:
+    from netbrew.transforms.show.graphviz import Drawing
 
-    flow = Flow(NetDef(op=source) if isinstance(source, Iterable) else proto_of(source))
-    graph = Drawing(_quoted(name or flow.net_def.name or "unnamed"), rankdir=rankdir)
+    graph = Graph(NetDef(op=source) if isinstance(source, Iterable) else proto_of(source), check=False)
+    drawing = Drawing(_quoted(name or graph.net_def.name or "unnamed"), rankdir=rankdir)
     produce = producer or GetOpNodeProducer(False, **OP_STYLE)
-    nodes = {step: produce(step.op, step.index) for step in flow.steps}
-    for node in nodes.values():
-        graph.add_node(node)
-    return flow, graph, nodes
+    boxes = {node: produce(node.op, index) for index, node in enumerate(graph)}
+    for box in boxes.values():
+        drawing.add_node(box)
+    return graph, drawing, boxes
 
 
 def _quoted(*lines: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from netbrew.net import core
 from netbrew.ops import BlobError, GradientError
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms._net_defs import free_inputs
+from netbrew.transforms._graph import free_inputs, sites
 from netbrew.transforms.autodiff import add_gradients
 
 __all__ = ["recurrent_net"]
@@ -37,8 +37,7 @@ def recurrent_net(
     """
     if not inputs:
         raise ValueError("recurrent_net needs at least one sequence in inputs")
-    step = caffe2_pb2.NetDef()
-    step.CopyFrom(cell_net.Proto())
+    step = sites.copy_of(cell_net.Proto())
     prefix, clock = f"{scope or net}/", "timestep" if timestep is None else str(timestep)
     following = {str(state): str(blob) for state, blob in links.items()}
     written = {name for op in step.op for name in op.output}

@@ -27,7 +27,7 @@ from netbrew.net._runtime.steps import run_plan
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops.kit import OPAQUE, Array
 from netbrew.proto import DTYPES, caffe2_pb2, data_type_of, dequantize, quantization_of, quantized_type
-from netbrew.transforms._nested import every_name
+from netbrew.transforms._graph import every_name, sites
 from netbrew.transforms.shapes import infer_shapes
 
 __all__ = [
@@ -243,6 +243,10 @@ def RunPlan(plan_or_step: Any) -> bool:
     plan = caffe2_pb2.PlanDef.FromString(plan) if isinstance(plan, bytes) else plan
     if not isinstance(plan, caffe2_pb2.PlanDef):
         raise TypeError(f"RunPlan takes a Plan or an ExecutionStep, not a {type(plan_or_step).__name__}")
+    copies = {net_def.name: net_def for net_def in plan.network}  # they have their sites while this holds them
+    for net in plan_or_step.Nets() if hasattr(plan_or_step, "Nets") else ():
+        if net.Name() in copies:
+            sites.inherit(copies[net.Name()], net.Proto())
     run_plan(plan, Workspace.current)
     return True
 

@@ -17,16 +17,30 @@ A rule replaces a pattern (see `rewrite`), and a pass edits a whole `Graph` (see
 The built-in passes are in `netbrew.transforms.passes`.
 """
 
-from netbrew.transforms._arguments import Arguments
-from netbrew.transforms._builder import Builder
-from netbrew.transforms._errors import TransformError, UnknownShape, VerificationError
-from netbrew.transforms._graph import Graph
-from netbrew.transforms._plugins import find_pass, pass_names
-from netbrew.transforms._report import Miss, Report, Skip
-from netbrew.transforms._roles import Roles, declare_roles
-from netbrew.transforms._rules import Rule, rewrite
-from netbrew.transforms._transform import Pass, Pipeline, Transform, graph_pass
-from netbrew.transforms._values import GradientSlice, Node, Value
+from netbrew.transforms._analysis import Graph, Roles, declare_roles
+from netbrew.transforms._graph import (
+    Arguments,
+    Builder,
+    GradientSlice,
+    Node,
+    TransformError,
+    UnknownShape,
+    Value,
+    VerificationError,
+)
+from netbrew.transforms._rewriting import (
+    Miss,
+    Pass,
+    Pipeline,
+    Report,
+    Rule,
+    Skip,
+    Transform,
+    find_pass,
+    graph_pass,
+    pass_names,
+    rewrite,
+)
 
 __all__ = [
     "Arguments",

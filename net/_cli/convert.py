@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from netbrew.net._cli.files import Model, is_folder, is_onnx
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.terminal import ALLOW_WRITES
-from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.proto import data_type_of, declarations
 from netbrew.transforms import Roles, declare_roles
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms.show._text import counted, name_text
+from netbrew.transforms._analysis import refuse_writes
+from netbrew.transforms._graph import unscoped_operator
+from netbrew.transforms.show import counted, name_text
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -9,7 +9,6 @@ from google.protobuf.message import DecodeError
 
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.predictor import predictor_py_utils as entries
-from netbrew.net.predictor._fills import fills
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._library import Database, DBReader
@@ -19,9 +18,9 @@ from netbrew.proto.blobs import records_to_blobs
 from netbrew.proto.caffe2_pb2 import BlobProto, NetDef, OperatorDef, TensorProtos
 from netbrew.proto.limits import check_nesting
 from netbrew.proto.metanet_pb2 import MetaNetDef
-from netbrew.transforms._net_defs import free_inputs
-from netbrew.transforms._placeholders import STORED
-from netbrew.transforms.show._text import counted, names_text, spec_text
+from netbrew.transforms._analysis import STORED
+from netbrew.transforms._graph import fill_operators, free_inputs
+from netbrew.transforms.show import counted, names_text, spec_text
 
 
 def read_predictor(database: Database) -> tuple[NetDef, NetDef]:
@@ -66,7 +65,7 @@ def _stored_values(load: OperatorDef, database: Database) -> Iterator[OperatorDe
     for name in list(scratch.blobs):
         if name not in (keys.PREDICTOR_DBREADER, keys.META_NET_DEF):
             try:
-                yield from fills(name, scratch.fetch_blob(name))
+                yield from fill_operators(name, scratch.fetch_blob(name))
             except BlobError as error:
                 raise error.at(f'{database.name}: the parameter "{name}"') from None
             scratch.remove_blob(name)

@@ -17,8 +17,7 @@ from netbrew.proto._names import require_utf8
 from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.nets import TEXT_SUFFIXES
-from netbrew.transforms.show._flow import Flow
-from netbrew.transforms.show._text import names_text
+from netbrew.transforms.show import names_text
 
 _NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
 
@@ -78,11 +77,6 @@ def is_folder(target: str) -> bool:
     if suffix[1:].isalpha() and suffix not in _NET_SUFFIXES:
         raise ValueError(f"{target}: nets are saved as .pb or .pbtxt; for a folder of that name, end it with /")
     return suffix not in _NET_SUFFIXES
-
-
-def read_by(net_def: NetDef) -> list[str]:
-    """The blobs that must exist before a run."""
-    return list(Flow(net_def).inputs)
 
 
 def _refuse_init(path: str, init_path: str | None) -> None:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from netbrew.net._cli import values
-from netbrew.net._cli.files import Model, read_by
+from netbrew.net._cli.files import Model
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import Array, Shape
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Roles, show
-from netbrew.transforms._net_defs import every_operator
-from netbrew.transforms._placeholders import fills_zeros
+from netbrew.transforms._analysis import fills_zeros
+from netbrew.transforms._graph import every_operator, free_inputs
 from netbrew.transforms.shapes import infer_shapes
-from netbrew.transforms.show._text import names_text
+from netbrew.transforms.show import names_text
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Inputs:
 
     def feedable(self, model: Model) -> Mapping[str, Spec]:
         """The given inputs' specs, unless the net would overwrite one of these blobs before reading it."""
-        for name in self.given.keys() - {*read_by(model.net), *model.net.external_input}:
+        for name in self.given.keys() - {*free_inputs(model.net.op, nested=True), *model.net.external_input}:
             raise BlobError(f'--input: the net computes "{name}" itself', _other_names(name, model))
         return {name: spec for name, spec in self.specs(model).items() if name in self.given}
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from netbrew import ops
 from netbrew.net._runtime.runner import Runner
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms.show._text import name_text, names_text, table
+from netbrew.transforms.show import name_text, names_text, table
 
 
 def report(net_def: NetDef, runner: Runner, runs: int) -> str:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from netbrew.net._cli import profile, terminal
-from netbrew.net._cli.files import Model, read_by
+from netbrew.net._cli.files import Model
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net._runtime.workspace import Workspace
@@ -20,9 +20,9 @@ from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import STRING
 from netbrew.proto import atomic_write, dequantize, quantization_of
 from netbrew.transforms import Roles
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms._net_defs import every_operator, results_of
-from netbrew.transforms.show._text import name_text, names_text, spec_text
+from netbrew.transforms._analysis import refuse_writes
+from netbrew.transforms._graph import every_operator, free_inputs, results_of
+from netbrew.transforms.show import name_text, names_text, spec_text
 
 
 def main(options: Namespace) -> None:
@@ -59,7 +59,7 @@ def main(options: Namespace) -> None:
 def _require_inputs(model: Model, inputs: Inputs, workspace: Workspace) -> None:
     """Say in the command line's terms what the workspace lacks after the init net."""
     roles = Roles(model.net, model.init_net, inputs.given or None)
-    missing = [name for name in read_by(model.net) if not workspace.has_blob(name)]
+    missing = [name for name in free_inputs(model.net.op, nested=True) if not workspace.has_blob(name)]
     if weights := [name for name in missing if roles[name] != "input"]:
         cause = f"nothing fills the parameters {names_text(weights, 4)}"
         raise BlobError(cause, "Give their init net with --init INIT.")

@@ -14,8 +14,8 @@ from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.ops import NetError
 from netbrew.transforms import Pass, Pipeline, Transform, TransformError, find_pass
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms.show._text import counted
+from netbrew.transforms._analysis import refuse_writes
+from netbrew.transforms.show import counted
 
 _WITH_OPTIONS = re.compile(r"((?:.*?\.py:)?[\w.-]+)(\(.*\))", re.DOTALL)
 # How the library's advice reads on the command line.

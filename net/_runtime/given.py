@@ -7,7 +7,7 @@ import os
 from netbrew.ops import BlobError
 from netbrew.proto import FormatError, caffe2_pb2, parse_net
 from netbrew.proto.limits import check_nesting
-from netbrew.transforms._net_defs import free_inputs
+from netbrew.transforms._graph import free_inputs
 
 
 def blob_name(name: object) -> str:

@@ -18,9 +18,8 @@ from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean, new_lock
 from netbrew.proto import declarations
 from netbrew.transforms import Roles
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms._net_defs import arguments_of, results_of
-from netbrew.transforms._roles import how_to_declare
+from netbrew.transforms._analysis import how_to_declare, refuse_writes
+from netbrew.transforms._graph import arguments_of, results_of
 
 _REPLAY_SHARE = 8  # calls may take this many times as long as a copy of the state, before there is another
 _CHEAP_COPY = 1 << 16  # bytes

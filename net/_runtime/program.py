@@ -15,10 +15,8 @@ from netbrew.ops._library import Group
 from netbrew.ops._schema import BoundedCache, Call, NetSeeds, did_you_mean, fresh_seed, named_nets, random_source
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
-from netbrew.transforms import Roles, sites
-from netbrew.transforms._flow import growing
-from netbrew.transforms._nested import nested_names
-from netbrew.transforms._net_defs import every_operator
+from netbrew.transforms import Roles
+from netbrew.transforms._graph import every_operator, nested_names, sites
 
 E = TypeVar("E", bound=NetError)
 
@@ -33,7 +31,6 @@ class Program:
     `outer` one that holds it.
     """
 
-    @growing()
     def __init__(
         self,
         net_def: caffe2_pb2.NetDef,
@@ -198,8 +195,7 @@ def _seeded(net: caffe2_pb2.NetDef, outer: caffe2_pb2.NetDef, *place: int) -> ca
     """A nested net with no seed of its own gets one from that of the net around it."""
     if net.device_option.HasField("random_seed") or not outer.device_option.HasField("random_seed"):
         return net
-    copy = caffe2_pb2.NetDef()
-    copy.CopyFrom(net)
+    copy = sites.copy_of(net)
     copy.device_option.random_seed = hash((outer.device_option.random_seed, *place)) % 2**32
     return copy
 

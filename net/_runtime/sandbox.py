@@ -12,7 +12,7 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import DataError
 from netbrew.ops._schema import Cancelled, cancellation
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms._execution import NetPath, Runs
+from netbrew.transforms._verify import NetPath, Runs
 
 MOST_NESTED_RUNS = 20_000
 
@@ -28,7 +28,7 @@ class _Budget(threading.Event):
 
 
 def run(net_def: NetDef, feeds: Sequence[Mapping[str, Any]], wanted: Collection[str], keeps_all: bool) -> Runs:
-    """Implements `transforms._execution.Sandbox`."""
+    """Implements `transforms._verify.runnable.Sandbox`."""
     workspace = Workspace()
     program = Program(net_def, None if keeps_all else [name for name in wanted if name not in feeds[0]])
     runner, results = Runner(program, workspace._store, workspace), []

@@ -14,7 +14,7 @@ from netbrew.ops import BlobError, OperatorError
 from netbrew.ops._library import truth
 from netbrew.ops._schema import Cancelled, cancellation, check_cancellation
 from netbrew.proto.caffe2_pb2 import ExecutionStep, PlanDef
-from netbrew.transforms._nested import every_name
+from netbrew.transforms._graph import every_name
 
 
 def run_plan(plan: PlanDef, workspace: Workspace) -> None:

@@ -6,8 +6,7 @@ from typing import TypeAlias
 from netbrew.net.core._ssa import get_op_ids_in_path, get_ssa
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2, declarations
-from netbrew.transforms._nested import rename_nested
-from netbrew.transforms._net_defs import free_inputs
+from netbrew.transforms._graph import free_inputs, rename_nested, sites
 
 # By operator type: called as (op, prefix, renames) on each copied operator, to rename what its arguments name.
 RemapFuncs: TypeAlias = Mapping[str, Callable[[caffe2_pb2.OperatorDef, str, Mapping[str, str]], object]]
@@ -21,8 +20,7 @@ def clone(
     remap_funcs: RemapFuncs | None = None,
 ) -> caffe2_pb2.NetDef:
     """A copy of `source` with the operators at `positions` (by default all), and its blobs renamed."""
-    copy = caffe2_pb2.NetDef()
-    copy.CopyFrom(source)
+    copy = sites.copy_of(source)
     copy.name = name
     if positions is not None:
         del copy.op[:]

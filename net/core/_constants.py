@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from netbrew.ops._library import GIVEN_FILLS
 from netbrew.proto import caffe2_pb2
 from netbrew.proto._arrays import plain_array
+from netbrew.transforms._graph import single_fill
 
 
 class DataType:
@@ -36,7 +37,7 @@ def constant_fill(value: ArrayLike, dtype: DTypeLike | None) -> tuple[str, dict[
     """
     array = plain_array(value, dtype)
     if array.dtype.kind in "SUO":
-        return GIVEN_FILLS["object"], {"shape": array.shape, "values": array.ravel().tolist()}
+        return single_fill(array.astype(object))
     if array.dtype == bool and array.ndim == 0:
         return "ConstantFill", {"dtype": DataType.BOOL, "value": bool(array)}
     if dtype is None and array.dtype.name not in ("bool", "int32", "int64"):
@@ -44,4 +45,4 @@ def constant_fill(value: ArrayLike, dtype: DTypeLike | None) -> tuple[str, dict[
     if array.dtype.name not in GIVEN_FILLS:
         kinds = ", ".join(sorted(GIVEN_FILLS.keys() - {"object"}))
         raise TypeError(f"Const cannot make {array.dtype}: use one of {kinds}, then Cast")
-    return GIVEN_FILLS[array.dtype.name], {"shape": array.shape, "values": array.ravel().tolist()}
+    return single_fill(array)

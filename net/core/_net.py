@@ -31,7 +31,7 @@ from netbrew.net.scope import CurrentDeviceScope
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto._names import require_utf8
 from netbrew.proto.arguments import make_argument
-from netbrew.transforms import sites
+from netbrew.transforms._graph import sites
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
 from netbrew.transforms.show import notebook_html
 
@@ -55,7 +55,6 @@ class Net:
             old_name = name_or_proto.name
             self._adopt(name_or_proto if inplace else _cloning.clone(name_or_proto, old_name, {}), shared=inplace)
             self._proto.name = net_names.claim(old_name)
-            sites.inherit(self.Name(), old_name)
         else:
             raise TypeError(f"Net takes a name or a NetDef, not a {type(name_or_proto).__name__}")
         self._names = BlobNames(self._has_seen)
@@ -83,6 +82,7 @@ class Net:
 
     @_net.setter
     def _net(self, proto: caffe2_pb2.NetDef) -> None:
+        sites.inherit(proto, self._proto)
         self._adopt(proto, shared=True)
 
     def _adopt(self, proto: caffe2_pb2.NetDef, shared: bool) -> None:
@@ -113,7 +113,10 @@ class Net:
             made_elsewhere = isinstance(blob, BlobReference) and blob.Net() not in (None, self)
             self._index.declare_if_new(name, made_elsewhere)
         self._proto.op.append(op)
-        sites.record(self.Name(), op)
+        sites.assign(self._proto, op, sites.current())
+        for value in kwargs.values():
+            if isinstance(value, caffe2_pb2.NetDef):
+                sites.nest(self._proto, value)
         references = self._refer(op.output)
         return references[0] if len(references) == 1 else tuple(references) or None
 
@@ -317,7 +320,6 @@ class Net:
         net = Net(proto.name)
         proto.name = net.Name()
         net._adopt(proto, shared=False)
-        sites.inherit(net.Name(), self.Name())
         return net
 
     def AppendNet(self, net: Net, device_option: caffe2_pb2.DeviceOption | None = None) -> Net:
@@ -331,7 +333,7 @@ class Net:
         declared = set(self._proto.external_output)
         self._proto.external_output.extend([name for name in net._proto.external_output if name not in declared])
         self._extend(net._proto.op, device_option)
-        sites.inherit(self.Name(), net.Name())
+        sites.inherit(self._proto, net._proto)
         return self
 
     def AddArgument(self, arg_name: str, arg_value: Any) -> None:

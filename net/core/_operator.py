@@ -10,7 +10,7 @@ from netbrew.net import _immediate, scope
 from netbrew.net.core._blob import Blobs, scoped_names
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.arguments import make_argument
-from netbrew.transforms import sites
+from netbrew.transforms._graph import sites
 
 
 def IsOperator(op_type: str) -> bool:
@@ -27,7 +27,7 @@ def CreateOperator(
     other keyword is an argument, left out if None. A known type is checked here, and an unknown one when it is run.
     """
     op = make_operator(operator_type, inputs, outputs, *args, **kwargs)
-    sites.record("", op)
+    sites.record_loose(op)
     return op
 
 

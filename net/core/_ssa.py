@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from netbrew.net.core._blob import Blob, name_of
-from netbrew.transforms._net_defs import NetLike, proto_of
+from netbrew.transforms._graph import NetLike, proto_of
 
 Value: TypeAlias = tuple[str, int]
 Listing: TypeAlias = Sequence[tuple[list[Value], list[Value]]]

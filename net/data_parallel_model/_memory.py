@@ -6,7 +6,7 @@ from netbrew.net import memonger
 from netbrew.net.core._blob import Blob, Blobs, as_list, name_of
 from netbrew.net.data_parallel_model._replicas import Replicas, written_by
 from netbrew.net.model_helper import ModelHelper
-from netbrew.transforms._values import parts_of
+from netbrew.transforms._graph import parts_of
 from netbrew.transforms.shapes import infer_shapes
 
 

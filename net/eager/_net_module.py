@@ -19,10 +19,9 @@ from netbrew.ops import BlobError, NetError, ShapeError
 from netbrew.ops._cpu import Storage
 from netbrew.ops._schema import did_you_mean
 from netbrew.proto import caffe2_pb2, declarations
-from netbrew.transforms import Arguments, Roles, sites
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms._nested import every_name, nested_names
-from netbrew.transforms._net_defs import free_inputs, names_of, results_of
+from netbrew.transforms import Arguments, Roles
+from netbrew.transforms._analysis import refuse_writes
+from netbrew.transforms._graph import every_name, free_inputs, names_of, nested_names, results_of, sites
 
 
 class NetModule(Module):
@@ -38,7 +37,7 @@ class NetModule(Module):
     def __init__(
         self, init_net: object, predict_net: object, inputs: Sequence[str] | None = None, *, allow_writes: bool = False
     ) -> None:
-        init, self.net = as_net_def(init_net), copy.deepcopy(as_net_def(predict_net))
+        init, self.net = as_net_def(init_net), sites.copy_of(as_net_def(predict_net))
         self.outputs = results_of(self.net)
         _list_nested_blobs(self.net, self.outputs)
         declared, read = list(self.net.external_input), free_inputs(self.net.op)

@@ -16,7 +16,7 @@ from netbrew.net.eager._trace import Function, input_names, record, terms_in, ti
 from netbrew.ops import NetError, ShapeError
 from netbrew.ops.kit import Array
 from netbrew.proto import caffe2_pb2, declarations
-from netbrew.transforms.passes._quantize.samples import Batch, checked, parts_of
+from netbrew.transforms._quantize import Batch, batch_parts, checked
 
 Container: TypeAlias = dict[Any, None] | list[Any] | tuple[Any, ...] | None  # of a module's results, without them
 
@@ -26,7 +26,7 @@ class Original:
 
     def __init__(self, module: Function, example: Any) -> None:
         self._module = module
-        self.names = input_names(module, len(parts_of(example)))
+        self.names = input_names(module, len(batch_parts(example)))
         self._first = checked(example, self.names)
         self.container: Container = None
         outer = [(name, item) for name, item in members(within_reach(module)) if isinstance(item, Module)]

@@ -11,9 +11,7 @@ from netbrew.net.eager._original import Container, Original
 from netbrew.net.eager._tensor import Tensor
 from netbrew.net.eager._trace import Function
 from netbrew.transforms import passes
-from netbrew.transforms.passes._quantize import MAX_ERROR
-from netbrew.transforms.passes._quantize.report import QuantizationReport
-from netbrew.transforms.passes._quantize.samples import peek
+from netbrew.transforms._quantize import MAX_ERROR, QuantizationReport, peek
 
 
 class QuantizedModule(NetModule):

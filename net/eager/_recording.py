@@ -14,7 +14,7 @@ from netbrew.net.eager._state import current
 from netbrew.net.eager._terms import Holder, Leaf, Term
 from netbrew.ops import NetError
 from netbrew.ops._schema import user_frame
-from netbrew.transforms import sites
+from netbrew.transforms._graph import sites
 
 
 class TraceWarning(UserWarning):

@@ -18,9 +18,9 @@ from netbrew.net.eager._writing import Written
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.initializers import ExternalInitializer
 from netbrew.net.modeling.parameter_info import ParameterTags
-from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError, GradientError
 from netbrew.proto import declarations
+from netbrew.transforms._graph import fill_operators
 
 _LOSS = "loss"
 
@@ -38,7 +38,7 @@ class TrainableModel(ModelHelper):
         self._runner: Runner | None = None
         self._tensors = {blob: s.tensor for blob, s in written.weights.items() if isinstance(s.tensor, Tensor)}
         for blob, symbol in written.weights.items():
-            self.param_init_net.extend_ops(_fills.fills(blob, symbol.term.value.peek()))
+            self.param_init_net.extend_ops(fill_operators(blob, symbol.term.value.peek()))
             if blob in self._tensors:
                 reference = core.BlobReference(blob, self.param_init_net)
                 self.create_param(reference, symbol.term.shape, ExternalInitializer(), _tag(symbol))
@@ -46,7 +46,7 @@ class TrainableModel(ModelHelper):
         self.net.extend_ops(op_def for op_def, _ in written.operators)
         self.net.AddExternalOutput(_LOSS)
         declarations.record_shapes(self.Proto(), written.shapes)
-        written.credit(self.net.Name())
+        written.credit(self.Proto())
         self._has_fixed_layers = _has_fixed_layers(written)
         self._frozen.update(blob for blob, tensor in self._tensors.items() if _is_frozen(tensor))
 

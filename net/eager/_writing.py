@@ -13,8 +13,9 @@ from netbrew.net.eager._terms import Literal
 from netbrew.net.predictor import _fills
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2, declarations
-from netbrew.transforms import Roles, sites
-from netbrew.transforms._placeholders import STORED
+from netbrew.transforms import Roles
+from netbrew.transforms._analysis import STORED
+from netbrew.transforms._graph import fill_operators, sites, unscoped_operator
 
 
 class Written:
@@ -55,7 +56,7 @@ class Written:
             self._write(step, at)
         for new, old in self._state.items():
             if self._names[new] != self._names[old]:
-                self.operators.append((_fills.unscoped_operator("Copy", [self._names[new]], [self._names[old]]), ""))
+                self.operators.append((unscoped_operator("Copy", [self._names[new]], [self._names[old]]), ""))
         self.outputs = [self._names[symbol] for symbol in outputs]
 
     def nets(self, name: str) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
@@ -66,12 +67,14 @@ class Written:
         predict.op.extend(op_def for op_def, _ in self.operators)
         declarations.record_roles(predict, self._roles(predict))
         declarations.record_shapes(predict, self.shapes)
-        self.credit(name)
+        self.credit(predict)
         return init, predict
 
-    def credit(self, net_name: str) -> None:
+    def credit(self, net_def: caffe2_pb2.NetDef) -> None:
         """Let that net's errors name the lines that its operators came from."""
-        sites.assign_all(net_name, [(op.type, op.input, op.output, site) for op, site in self.operators if site])
+        for op_def, site in self.operators:
+            if site:
+                sites.assign(net_def, op_def, site)
 
     def _roles(self, net_def: caffe2_pb2.NetDef) -> dict[str, str]:
         """The module knows its parameters. Of the rest, the operators know what is state, such as a running mean."""
@@ -105,7 +108,7 @@ class Written:
         for symbol in step.inputs:
             if symbol in self._literals:
                 self._literals.remove(symbol)
-                fills = _fills.fills(self._names[symbol], symbol.term.value.peek())
+                fills = fill_operators(self._names[symbol], symbol.term.value.peek())
                 self.operators += [(fill, step.site) for fill in fills]
         for symbol in step.outputs:
             self._bind(symbol, self._names.get(symbol) or self._choose(symbol, step, at))

@@ -24,7 +24,7 @@ from netbrew.ops import BlobError, GradientError, ShapeError
 from netbrew.ops._schema import Call, did_you_mean
 from netbrew.ops.kit import Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
-from netbrew.transforms._net_defs import free_inputs, results_of
+from netbrew.transforms._graph import free_inputs, results_of
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
 
 # The step and the tolerance.

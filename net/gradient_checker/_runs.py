@@ -13,7 +13,7 @@ from netbrew.net.core._cloning import clone
 from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import FLOATS, Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
-from netbrew.transforms._net_defs import free_inputs
+from netbrew.transforms._graph import free_inputs
 from netbrew.transforms.autodiff import GradientSlice
 
 Feeds: TypeAlias = dict[str, Any]

@@ -1,6 +1,5 @@
 """Cutting the inference net out of a training net."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +8,9 @@ from netbrew.net.core._blob import Blob, Blobs, as_list, name_of, renames_by_nam
 from netbrew.net.core._cloning import clone
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2, declarations
-from netbrew.transforms import Graph, sites
-from netbrew.transforms._net_defs import NetLike, free_inputs, proto_of
-from netbrew.transforms.passes._inference import cut_down
+from netbrew.transforms import Graph
+from netbrew.transforms._graph import NetLike, free_inputs, proto_of, sites
+from netbrew.transforms.passes import cut_down
 
 
 def ExtractPredictorNet(
@@ -30,7 +29,7 @@ def ExtractPredictorNet(
     inputs, outputs, disabled = (
         [name_of(blob) for blob in as_list(blobs)] for blobs in (input_blobs, output_blobs, disabled_inputs)
     )
-    graph = Graph(copy.deepcopy(source))
+    graph = Graph(sites.copy_of(source))
     cut_down(graph, inputs, outputs)
     graph.write()
     operators = list(graph.net_def.op)
@@ -38,12 +37,12 @@ def ExtractPredictorNet(
 
     parameters = [name for name in free_inputs(operators) if name not in inputs]
     cut = caffe2_pb2.NetDef(op=operators, external_input=inputs + parameters, external_output=outputs)
+    sites.inherit(cut, graph.net_def)
     declarations.copy(source, cut, cut.external_input)
     if device is not None:
         for op in cut.op:
             op.device_option.device_type, op.device_option.device_id = device.device_type, device.device_id
     net = core.Net(clone(cut, source.name + "_predict", renames_by_name(renames)))
-    sites.inherit(net.Name(), source.name)
     return net, [str(blob) for blob in net.external_inputs[len(inputs) :]]
 
 

@@ -7,7 +7,7 @@ from netbrew.net import core
 from netbrew.net.core._blob import Blob, as_list
 from netbrew.net.core._net import Gradient
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms.passes._training import norm_of
+from netbrew.transforms.passes import norm_of
 
 __all__ = ["GradientClipping"]
 

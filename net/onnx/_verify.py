@@ -23,13 +23,15 @@ from netbrew.ops.kit import STRING, Array
 from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, VerificationError
-from netbrew.transforms._file_access import confine
-from netbrew.transforms._made_up import STYLES, make_up
-from netbrew.transforms._nested import nested_names
-from netbrew.transforms.show._text import names_text
+from netbrew.transforms._analysis import confine
+from netbrew.transforms._graph import nested_names
+from netbrew.transforms._verify import INPUT_STYLES, random_input
+from netbrew.transforms.show import names_text
 
 # How to make inputs up: the kind of values, the batch, and the size of the other free axes.
-_TRIALS = [(style, batch, size) for batch in (1, 4) for style in (STYLES[0], STYLES[-1]) for size in (64, 224, 8)]
+_TRIALS = [
+    (style, batch, size) for batch in (1, 4) for style in (INPUT_STYLES[0], INPUT_STYLES[-1]) for size in (64, 224, 8)
+]
 
 
 def verify(
@@ -116,7 +118,9 @@ def _run(session: Any, given: Mapping[str, Any], init: NetDef, net: NetDef) -> t
         values, arrays = Graph(net, specs, init_net=init).inputs, dict(real)
         for name in made_up:
             spec = specs[name]
-            arrays[name] = make_up(values[name], spec, style) if name in values else np.zeros(spec.shape, spec.dtype)
+            arrays[name] = (
+                random_input(values[name], spec, style) if name in values else np.zeros(spec.shape, spec.dtype)
+            )
         try:
             results = session.run(None, {name: _raw(array) for name, array in arrays.items()})
         except Exception as error:  # its errors share no other class

@@ -15,7 +15,7 @@ from netbrew.ops._schema import spec_of
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto.limits import check_size
 from netbrew.transforms import Graph, Roles
-from netbrew.transforms._file_access import refuse_reads_outside, refuse_writes
+from netbrew.transforms._analysis import refuse_reads_outside, refuse_writes
 from netbrew.transforms.passes import to_inference
 from netbrew.transforms.shapes import infer_shapes
 

@@ -15,11 +15,9 @@ from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms import Graph, Roles
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms._net_defs import free_inputs, results_of
-from netbrew.transforms._placeholders import STORED, is_plainly_fixed
-from netbrew.transforms._roles import how_to_declare
-from netbrew.transforms.passes._training import parameters_named
+from netbrew.transforms._analysis import STORED, how_to_declare, is_plainly_fixed, refuse_writes
+from netbrew.transforms._graph import free_inputs, results_of
+from netbrew.transforms.passes import parameters_named
 from netbrew.transforms.shapes import infer_shapes
 
 _Operators = list[caffe2_pb2.OperatorDef]

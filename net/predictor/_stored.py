@@ -14,10 +14,8 @@ from netbrew.ops import BlobError
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms import Roles
-from netbrew.transforms._net_defs import as_model
-from netbrew.transforms._placeholders import STORED
-from netbrew.transforms._roles import how_to_declare, model_roles
-from netbrew.transforms._uses import Uses
+from netbrew.transforms._analysis import STORED, Uses, how_to_declare, model_roles
+from netbrew.transforms._graph import as_model
 
 
 def roles_in_workspace(source: object, workspace: Workspace, weights: Collection[str] = ()) -> Roles:

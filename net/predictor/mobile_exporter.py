@@ -10,8 +10,8 @@ from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import _fills, _layers
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.proto import caffe2_pb2, quantized_type
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms._net_defs import results_of
+from netbrew.transforms._analysis import refuse_writes
+from netbrew.transforms._graph import fill_operators, results_of
 
 __all__ = ["Export", "add_tensor"]
 
@@ -61,4 +61,4 @@ def _fetch(workspace: _Blobs, name: str) -> Any:
 
 def add_tensor(net: caffe2_pb2.NetDef, name: Blob, blob: object) -> None:
     """Append operators that give the blob `name` this array as its value."""
-    net.op.extend(_fills.fills(name_of(name), blob))
+    net.op.extend(fill_operators(name_of(name), blob))

@@ -14,7 +14,6 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import predictor_py_utils as utils
-from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError
@@ -23,7 +22,8 @@ from netbrew.proto import FormatError, declarations
 from netbrew.proto.atomic import atomic_read
 from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef
 from netbrew.proto.metanet_pb2 import MetaNetDef
-from netbrew.transforms._file_access import refuse_writes
+from netbrew.transforms._analysis import refuse_writes
+from netbrew.transforms._graph import unscoped_operator
 
 __all__ = [
     "PredictorExportMeta",

@@ -22,10 +22,9 @@ import pytest
 from fuzz import cases, seeds
 from fuzz.checks import Finding, Skipped
 
-from netbrew.ops._cpu import entry_points
 from netbrew.ops import NetError
+from netbrew.ops._cpu import entry_points
 from netbrew.ops._cpu.commands import Executable
-from netbrew.ops.kit import Kernel
 
 CPU_SECONDS, WALL_SECONDS, MOST_GROWTH = 5, 120, 2**28
 _SHOWN = 2  # findings of one sort

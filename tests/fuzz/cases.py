@@ -35,10 +35,16 @@ def _fused_net(rng, operators):
 
 
 # Each kind's share of the numbers, what makes a case, and what runs it.
+def _any_net(rng, operators):
+    make = rng.choice([_small_net, _fused_net, *[functools.partial(_operator, changes=mutations.OF_SHAPES)] * 4])
+    return make(rng, operators)
+
+
 KINDS = {
     "operator": (50, _operator, checks.check_operator),
     "net": (4, _small_net, checks.check_net),
     "fused": (1, _fused_net, checks.check_net),
+    "sizes": (8, _any_net, checks.check_sizes),
     "eager": (2, _operator, checks.check_eager),
     "gradient": (2, functools.partial(_operator, changes=mutations.OF_SHAPES), checks.check_gradient),
     "tools": (1, lambda rng, names: rng.choice([_small_net, _fused_net])(rng, names), tools.check_tools),

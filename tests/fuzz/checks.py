@@ -1,6 +1,5 @@
 """What a mutant must do: raise one of netbrew's clear errors, or give the results that another way of running gives."""
 
-import itertools
 import math
 
 import numpy as np
@@ -14,8 +13,8 @@ from netbrew.net.workspace import Workspace
 from netbrew.ops._schema.call import Call
 from netbrew.ops._schema.spec import spec_of
 from netbrew.proto import FormatError, argument_value, quantization_of
-from netbrew.transforms._file_access import refuse_writes
-from netbrew.transforms._net_defs import every_operator
+from netbrew.transforms._analysis import refuse_writes
+from netbrew.transforms._graph import every_operator
 from netbrew.transforms.autodiff import add_gradients
 from netbrew.transforms.shapes import infer_shapes
 
@@ -192,7 +191,9 @@ def check_net(case, rng):
                 require_close(workspace.fetch_blob(name), case.feeds[name], "what was fed", 0)
     plans = [stage.plan for stage in runner._stages.values() if getattr(stage, "plan", None)]
     kernels = {step.kernel.name for plan in plans for piece in plan.pieces for step in piece.compiled.code.steps}
-    return outcome + " in tiles" * ("run_chunks" in kernels) + " with symbolic sizes" * any(plan.dynamic for plan in plans)
+    return (
+        outcome + " in tiles" * ("run_chunks" in kernels) + " with symbolic sizes" * any(plan.dynamic for plan in plans)
+    )
 
 
 def check_sizes(case, rng):
@@ -254,7 +255,15 @@ def _resize(case, axes, size):
 def _change_lengths(case, rng):
     """Lengths that keep changing are planned as symbols, so that one plan serves them all."""
     arrays = [x for x in case.feeds.values() if isinstance(x, np.ndarray) and x.ndim]
-    axes = [(name, 0) for name, x in case.feeds.items() if isinstance(x, np.ndarray) and x.shape[:1] == arrays[0].shape[:1] != ()] if arrays else []
+    axes = (
+        [
+            (name, 0)
+            for name, x in case.feeds.items()
+            if isinstance(x, np.ndarray) and x.shape[:1] == arrays[0].shape[:1] != ()
+        ]
+        if arrays
+        else []
+    )
     _resize(case, axes, rng.choice(_LENGTHS))
 
 

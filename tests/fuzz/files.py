@@ -11,13 +11,13 @@ from google.protobuf import text_format
 from google.protobuf.descriptor import FieldDescriptor
 
 from netbrew.net import core
-from netbrew.net.predictor._fills import fills
 from netbrew.net.workspace import Workspace
 from netbrew.ops._library.storage import objects
 from netbrew.ops._library.storage.database import Database, DBReader
 from netbrew.proto import blobs, numpy_to_tensor, parse_net, quantize, quantized_type
 from netbrew.proto.caffe2_pb2 import BlobProto, NetDef, TensorProtos
 from netbrew.proto.minidb import write_minidb
+from netbrew.transforms._graph import fill_operators
 from netbrew.transforms.shapes import infer_shapes
 
 _INTS = mutations.TAME_INTS + mutations.WILD_INTS
@@ -90,7 +90,9 @@ def _net_files(name):
     for case, size in zip(cases, sizes, strict=True):
         can_fill = all(isinstance(x, np.ndarray) and x.dtype != np.float16 for x in case.feeds.values())
         if can_fill and (not name or size <= max(min(sizes), _MOST_ELEMENTS)):
-            net = NetDef(name="file", op=[*(op for feed in case.feeds.items() for op in fills(*feed)), *case.net.op])
+            net = NetDef(
+                name="file", op=[*(op for feed in case.feeds.items() for op in fill_operators(*feed)), *case.net.op]
+            )
             files.append((net.SerializeToString(), text_format.MessageToString(net).encode()))
     return files
 

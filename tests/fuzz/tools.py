@@ -3,10 +3,10 @@
 import numpy as np
 from fuzz import checks
 
-from netbrew.net.predictor._fills import fills
 from netbrew.ops._schema.spec import spec_of
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import VerificationError, find_pass, show
+from netbrew.transforms._graph import fill_operators
 
 PASSES = "fold_batch_norm fold_constants fuse_activations merge_common_subexpressions remove_dead_code"
 PASSES = [*PASSES.split(), "to_inference", "to_nchw", "to_nhwc"]
@@ -17,7 +17,7 @@ def check_tools(case, rng):
     checks.require_harmless(case.net)
     arrays = {name: x for name, x in case.feeds.items() if isinstance(x, np.ndarray)}
     weights = {name: x for name, x in list(arrays.items())[rng.randrange(2) :] if x.dtype == np.float32}
-    init_net = NetDef(name="init", op=[op for item in weights.items() for op in fills(*item)])
+    init_net = NetDef(name="init", op=[op for item in weights.items() for op in fill_operators(*item)])
     inputs = {name: x for name, x in arrays.items() if name not in weights}
     shapes = {name: spec_of(x).like() for name, x in inputs.items()}
     str(show.listing(case.net, shapes, init_net=init_net))

@@ -8,7 +8,7 @@ from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net.core._index import BlobIndex
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms import sites
+from netbrew.transforms._graph import sites
 
 
 def listing(net):

@@ -15,6 +15,7 @@ from netbrew.net import eager
 from netbrew.net.eager import Tensor, _operation, ops
 from netbrew.ops import GradientError, OperatorError, ShapeError
 from netbrew.ops._cpu import routine as _routine
+from netbrew.ops._schema.cache import BoundedCache
 from netbrew.ops.kit import Spec
 from netbrew.ops.kit import operator as define
 

@@ -2,14 +2,11 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from random_nets import interpret
 
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime import planner
-from netbrew.ops._library.shape.reshape import Size
 
 rng = np.random.default_rng(0)
 

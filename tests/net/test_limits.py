@@ -20,7 +20,8 @@ from netbrew.proto import FormatError, limits, load_net, make_argument, numpy_to
 from netbrew.proto.blobs import blob_to_records
 from netbrew.proto.caffe2_pb2 import BlobProto, NetDef, OperatorDef, TensorProto, TensorProtos
 from netbrew.proto.minidb import write_minidb
-from netbrew.transforms import Graph, _nested_gradient, passes, shapes
+from netbrew.transforms import Graph, passes, shapes
+from netbrew.transforms.autodiff import _nested as _nested_gradient
 from netbrew.transforms.autodiff import add_gradients
 
 SPARE_BYTES, CPU_SECONDS = 256 << 20, 30  # for all the cases together

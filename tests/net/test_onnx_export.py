@@ -16,10 +16,10 @@ from netbrew import ops
 from netbrew.net import _cli, core, pair, workspace
 from netbrew.net.onnx import ConversionError, _saving, export_model, save_model, verify
 from netbrew.net.onnx._export.rules import RULES, Rule
-from netbrew.net.predictor._fills import fills
 from netbrew.proto import load_net, quantize, quantized_type, save_net
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Graph, VerificationError, declare_roles
+from netbrew.transforms._graph import fill_operators
 
 op = core.CreateOperator
 
@@ -33,7 +33,7 @@ def net(*operators, outputs=()):
 
 
 def filled(**weights):
-    return NetDef(name="init", op=[fill for name, array in weights.items() for fill in fills(name, array)])
+    return NetDef(name="init", op=[fill for name, array in weights.items() for fill in fill_operators(name, array)])
 
 
 def shapes(values):

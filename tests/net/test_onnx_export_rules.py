@@ -8,7 +8,6 @@ import pytest
 from netbrew import ops
 from netbrew.net.onnx import ConversionError, export_model
 from netbrew.net.onnx._export.families import RULES
-from netbrew.net.predictor._fills import fills
 from netbrew.ops._library.detection._rois import SAMPLE_ROIS
 from netbrew.ops._schema.spec import as_tensor
 from netbrew.ops.kit import Refused, Sample
@@ -16,6 +15,7 @@ from netbrew.ops.reference import families
 from netbrew.proto import quantization_of
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import declare_roles
+from netbrew.transforms._graph import fill_operators
 
 # How the inputs after the first arrive, and which axes of the fed ones are free.
 MODES = "weights", "fixed", "free"
@@ -95,7 +95,7 @@ def exported(op, arrays, mode):
     """The model and its inputs."""
     named = dict(zip(op.input, arrays, strict=True))
     inputs = {name: x for name, x in named.items() if mode != "weights" or name == "in0" or not x.size}
-    init = NetDef(op=[fill for name in named.keys() - inputs.keys() for fill in fills(name, named[name])])
+    init = NetDef(op=[fill for name in named.keys() - inputs.keys() for fill in fill_operators(name, named[name])])
     # A filter's size is an attribute in ONNX, and the length of a vector of integers may be a rank.
     is_free = {
         name: mode == "free" and (name == "in0" or not ("Conv" in op.type or (x.ndim == 1 and x.dtype.kind == "i")))

@@ -4,12 +4,21 @@ from netbrew.transforms.passes._activations import fuse_activations
 from netbrew.transforms.passes._affine import fold_batch_norm
 from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_norm
 from netbrew.transforms.passes._inference import to_inference
+from netbrew.transforms.passes._int8 import quantize
 from netbrew.transforms.passes._layout import to_nchw, to_nhwc
 from netbrew.transforms.passes._nans import find_nans
-from netbrew.transforms.passes._quantize import quantize
 from netbrew.transforms.passes._recompute import recompute
 from netbrew.transforms.passes._simplify import fold_constants, merge_common_subexpressions, remove_dead_code
 from netbrew.transforms.passes._training import clip_gradients, freeze
+
+# isort: split
+# For netbrew's other rooms. `__all__` has only what the manual documents.
+from netbrew.transforms.passes._activations import swish as swish
+from netbrew.transforms.passes._formulas import number_in as number_in
+from netbrew.transforms.passes._inference import cut_down as cut_down
+from netbrew.transforms.passes._training import norm_of as norm_of
+from netbrew.transforms.passes._training import parameters_named as parameters_named
+from netbrew.transforms.passes._training import stop_needless_gradients as stop_needless_gradients
 
 __all__ = [
     "clip_gradients",

@@ -9,7 +9,7 @@ import numpy as np
 
 from netbrew.proto.limits import MAX_RANK
 from netbrew.transforms import Builder, Graph, Node, Skip, UnknownShape, Value, graph_pass
-from netbrew.transforms.passes._exactness import ROUNDED, is_rounded
+from netbrew.transforms._analysis import ROUNDED, is_rounded
 from netbrew.transforms.passes._weights import question_about, tidy_weights
 
 _LAYERS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "FC", "FCTransposed")
@@ -33,7 +33,7 @@ def fold_batch_norm(graph: Graph) -> int | Skip:
         for node in graph.find(*SHIFTS):
             for layer in [value.producer for value in node.inputs if value.producer and value.producer.type in _LAYERS]:
                 try:
-                    obstacle = _obstacle(layer, node) or _fold(graph, layer, node)
+                    obstacle = _obstacle(graph, layer, node) or _fold(graph, layer, node)
                 except UnknownShape as error:
                     obstacle = error.cause
                 if obstacle:
@@ -43,7 +43,7 @@ def fold_batch_norm(graph: Graph) -> int | Skip:
     return count or Skip(miss)
 
 
-def _obstacle(layer: Node, node: Node) -> str | None:
+def _obstacle(graph: Graph, layer: Node, node: Node) -> str | None:
     y = layer.output
     if node.type == "SpatialBN" and not node.args["is_test"]:
         return "it is in training mode"
@@ -57,11 +57,16 @@ def _obstacle(layer: Node, node: Node) -> str | None:
         return ROUNDED
     weights = (value for value in (*layer.inputs[1:], *node.inputs) if value is not y)
     variables = (value for value in weights if not value.is_constant)
-    return next((question_about(value) or f"{value} isn't a constant of the init net" for value in variables), None)
+    return next(
+        (question_about(graph, value) or f"{value} isn't a constant of the init net" for value in variables), None
+    )
 
 
 def _fold(graph: Graph, layer: Node, node: Node) -> str | None:
-    """The operator itself does the sums: it maps the old bias to the new one, and unshifted, 1 to the factor."""
+    """Fold the operator into the layer, or say why not.
+
+    The operator itself does the sums: it maps the old bias to the new one, and unshifted, 1 to the factor.
+    """
     (x, w, *bias), y, channels = layer.inputs, layer.output, _channels(layer)
     op, name = graph.before(layer), f"{node.output.name}_folded"
     init = op.init
@@ -90,6 +95,8 @@ def _fold(graph: Graph, layer: Node, node: Node) -> str | None:
 
 
 class _Channels(NamedTuple):
+    """Where a layer's output channels lie in its output and in its weights."""
+
     pixel: tuple[int, ...]  # the shape of an output with one element in each channel
     in_weights: tuple[int, int, int, int]  # a shape for the weights: groups, others, a group's channels, others
 

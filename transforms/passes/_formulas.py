@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from netbrew.transforms import Builder, Pipeline, Rule, Skip, Value, rewrite
-from netbrew.transforms.passes._exactness import ROUNDED, is_rounded
+from netbrew.transforms._analysis import ROUNDED, is_rounded
 
 _Formula = Callable[..., Any]
 

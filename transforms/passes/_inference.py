@@ -8,9 +8,7 @@ from typing import Any
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
 from netbrew.transforms import Graph, TransformError, Value, graph_pass
-from netbrew.transforms._graph import UNREAD
-from netbrew.transforms._net_defs import names_of
-from netbrew.transforms._values import parts_of
+from netbrew.transforms._graph import UNREAD, Dataflow, names_of, parts_of
 
 _MODES = {"SpatialBN": 5, "Dropout": 1}  # how many inputs each has at test time
 
@@ -62,7 +60,7 @@ def to_test_mode(graph: Graph) -> None:
         _switch_over(level)
 
 
-def _switch_over(graph: Graph) -> None:
+def _switch_over(graph: Dataflow) -> None:
     for node in graph.find(*_MODES):
         read = {value.name: value for value in node.inputs}
         for value in node.outputs[1:]:

@@ -10,7 +10,9 @@ from netbrew.transforms import Graph, Node, Value, graph_pass
 from netbrew.transforms.passes._weights import tidy_weights
 
 # Each of these stands for its gradient operator too.
-_STARTERS = {f"{kind}{rank}" for kind in ("Conv", "MaxPool", "AveragePool") for rank in ("", "1D", "2D", "3D")}
+_STARTERS = {
+    f"{base_type}{rank}" for base_type in ("Conv", "MaxPool", "AveragePool") for rank in ("", "1D", "2D", "3D")
+}
 _STARTERS |= {"ConvRelu", "ConvTranspose"}
 _NAMES_WITH_ORDER = "ChannelShuffle GroupNorm InstanceNorm LRN LpPool PRelu PadImage ResizeNearest SpatialBN"
 _NAMES_OF_ELEMENTWISE = """Abs Clip Copy Elu Exp Gelu HardSigmoid LeakyRelu Log Max Mean Min Mish Negative Relu ReluN
@@ -34,7 +36,7 @@ def to_nchw(graph: Graph) -> int:
 
 
 class _Conversion:
-    """Each converted operator is put between two transposes. Those cancel wherever two such operators meet."""
+    """A change of layout. Each operator is put between two transposes, which cancel where two such operators meet."""
 
     def __init__(self, graph: Graph, old: str, new: str) -> None:
         self._graph = graph
@@ -57,29 +59,29 @@ class _Conversion:
         return count
 
     def _plan(self, node: Node) -> _Plan | None:
-        kind = node.type if node.type == "StopGradient" else node.type.removesuffix("Gradient")
+        base_type = node.type if node.type == "StopGradient" else node.type.removesuffix("Gradient")
         inputs, outputs = list(range(len(node.inputs))), list(range(len(node.outputs)))
         twins = [self._twins[value] for value in node.inputs if value in self._twins]
-        if not twins and kind not in _STARTERS:
+        if not twins and base_type not in _STARTERS:
             return None
-        if kind in _STARTERS or kind in _ORDERED or node.type == "AffineChannel":
+        if base_type in _STARTERS or base_type in _ORDERED or node.type == "AffineChannel":
             images, call = f"{ops.find_operator(node.type).images} X Y W dX dY dW", Call(node.op)
             slots = call.operator.inputs.select(images, len(inputs)), call.output_slots.select(images, len(outputs))
             return (*slots, {"order": self._new}) if node.args["order"] == self._old else None
-        if kind in _ELEMENTWISE or (kind == "Dropout" and node.is_pure):
+        if base_type in _ELEMENTWISE or (base_type == "Dropout" and node.is_pure):
             return inputs, outputs, {}
 
         rank = twins[0].ndim if twins[0].spec else 4
         channels = (1, 1 - rank) if self._old == "NCHW" else (-1, rank - 1)
         new_axis = 1 if self._new == "NCHW" else -1
-        if kind in ("Concat", "Split") and not node.args["add_axis"]:
+        if base_type in ("Concat", "Split") and not node.args["add_axis"]:
             axis = node.args["order"].index("C") if node.args["axis"] is None else node.args["axis"]
-            slots = (inputs, [0]) if kind == "Concat" else ([0], outputs)
+            slots = (inputs, [0]) if base_type == "Concat" else ([0], outputs)
             return (*slots, {"axis": new_axis, "order": None}) if axis in channels else None
-        if kind in _BROADCASTING and not node.args["axis_str"]:
+        if base_type in _BROADCASTING and not node.args["axis_str"]:
             if all(value.ndim == rank if value.spec else value in self._twins for value in node.inputs):
                 return inputs, outputs, {}
-            is_vector = node.type == kind and node.inputs[1].spec and node.inputs[1].ndim == 1
+            is_vector = node.type == base_type and node.inputs[1].spec and node.inputs[1].ndim == 1
             if is_vector and node.inputs[0] in self._twins and node.args["broadcast"] and node.args["axis"] in channels:
                 return [0], outputs, {"axis": new_axis}
         return None

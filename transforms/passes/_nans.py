@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from netbrew.transforms import Graph, Value, graph_pass
-from netbrew.transforms._net_defs import is_check, names_of
+from netbrew.transforms._graph import is_check, names_of
 
 
 @graph_pass

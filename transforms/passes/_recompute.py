@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from netbrew.ops._schema import did_you_mean
-from netbrew.transforms import Graph, Node, Skip, TransformError, Value, graph_pass, liveness
-from netbrew.transforms._net_defs import names_of
+from netbrew.transforms import Graph, Node, Skip, TransformError, Value, graph_pass
+from netbrew.transforms._analysis import liveness
+from netbrew.transforms._graph import names_of
 
 
 @graph_pass

@@ -53,5 +53,5 @@ def fold_constants(graph: Graph) -> int | Skip:
             if node.is_pure and not is_needed_copy and all(value.is_constant for value in node.inputs):
                 graph.replace(node, graph.before(node).init.like(node))
                 count += 1
-    question = next(filter(None, map(question_about, graph.inputs.values())), None)
+    question = next(filter(None, (question_about(graph, value) for value in graph.inputs.values())), None)
     return Skip(question) if question and not count else count

@@ -10,13 +10,16 @@ from typing import Any, Literal
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
 from netbrew.transforms import Builder, GradientSlice, Graph, TransformError, Value, graph_pass
-from netbrew.transforms._net_defs import is_check, names_of
+from netbrew.transforms._graph import is_check, names_of
 
 _DEVICE = re.compile(r"^[cg]pu_\d+/")
 
 
 def _gradients(graph: Graph) -> dict[str, Value | GradientSlice]:
-    """A model knows its gradients. In a bare net they go by their names, and the data's is left out if that shows."""
+    """The parameters' gradients.
+
+    A model knows its gradients. In a bare net they go by their names, and the data's is left out if that shows.
+    """
     if graph.parameters or graph.frozen:
         return graph.gradients
     named = [name for name in graph.inputs if f"{name}_grad" in graph]
@@ -50,7 +53,10 @@ def freeze(graph: Graph, names: Iterable[Any]) -> int:
 
 
 def parameters_named(graph: Graph, patterns: list[str], parameters: Collection[str]) -> set[str]:
-    """A layer goes by its operator's name, by its output, and by its parameters' names without their last word."""
+    """The parameters that these names or globs match.
+
+    A layer goes by its operator's name, by its output, and by its parameters' names without their last word.
+    """
     groups = {name: {name} for name in parameters}
     for node in graph:
         if node.is_gradient:

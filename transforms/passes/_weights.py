@@ -10,15 +10,15 @@ import numpy as np
 from netbrew.transforms import Graph, Value
 
 
-def question_about(value: Value) -> str | None:
+def question_about(graph: Graph, value: Value) -> str | None:
     """What the user would have to declare for this blob to count as a constant, if that is all that it lacks."""
-    roles = value.graph._facts.roles
+    roles = graph.analysis.roles
     return roles.question(value.name, "shapes") if value.producer is None and roles.is_doubtful(value.name) else None
 
 
 @contextmanager
 def tidy_weights(graph: Graph) -> Iterator[None]:
-    """The weights that the block adds become plain fills, and those that it leaves unread are dropped."""
+    """Turn the weights that the block adds into plain fills, and drop those that it leaves unread."""
     init = graph.init_graph
     if init is None:
         yield

@@ -5,6 +5,16 @@ from netbrew.transforms.show._drawing import draw, draw_diff, notebook_html
 from netbrew.transforms.show._listing import listing
 from netbrew.transforms.show._summary import Summary, Totals, summary
 
+# isort: split
+# For netbrew's other rooms. `__all__` has only what the manual documents.
+from netbrew.transforms.show._text import counted as counted
+from netbrew.transforms.show._text import decoded as decoded
+from netbrew.transforms.show._text import name_text as name_text
+from netbrew.transforms.show._text import names_text as names_text
+from netbrew.transforms.show._text import printable as printable
+from netbrew.transforms.show._text import spec_text as spec_text
+from netbrew.transforms.show._text import table as table
+
 __all__ = [
     "Change",
     "Diff",

@@ -10,10 +10,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 
-from netbrew.transforms.show._flow import Flow, Step
+from netbrew.transforms._analysis import Graph
+from netbrew.transforms._graph import Node, Value
+from netbrew.transforms.show._view import View
 
-Key = Callable[[Step], Hashable]
-Neighbours = Callable[[Step], Iterable[Step]]
+Key = Callable[[Node], Hashable]
+Neighbours = Callable[[Node], Iterable[Node]]
 
 # How many unpaired operators in a row the search steps over, and how many it looks at in all.
 _REACH = 4
@@ -21,28 +23,28 @@ _MOST_CANDIDATES = 32
 
 
 class Alignment:
-    """`partner` maps the steps of each flow to those of the other."""
+    """A pairing of two graphs' operators. `partner` maps those of each to those of the other."""
 
-    def __init__(self, old: Flow, new: Flow) -> None:
-        self.partner: dict[Step, Step] = {}
-        self._unexplored: deque[Step] = deque()
-        self._signature = functools.cache(_signature)
+    def __init__(self, view: View, old: Graph, new: Graph) -> None:
+        self.partner: dict[Node, Node] = {}
+        self._unexplored: deque[Node] = deque()
+        self._signature = functools.cache(functools.partial(_signature, view))
         past = self._pasts(old) | self._pasts(new)
         future = self._futures(old) | self._futures(new)
-        both = old.steps, new.steps
+        both = old.nodes, new.nodes
 
         # An edit changes an operator's past or its future but never both, so names are needed only to tell twins apart.
-        self._pair(*both, lambda step: (past[step], future[step], _written(step)))
-        self._pair(*both, lambda step: (past[step], future[step]))
+        self._pair(*both, lambda node: (past[node], future[node], _written(node)))
+        self._pair(*both, lambda node: (past[node], future[node]))
         self._pair(*both, future.__getitem__, only_unique=True)
-        self._pair(*both, lambda step: (past[step], _written(step)))
+        self._pair(*both, lambda node: (past[node], _written(node)))
         self._pair(*both, past.__getitem__, only_unique=True)
         self._spread()
         # Between edits, from the surest clue to the weakest.
         clues: list[Key] = [
-            lambda step: (self._signature(step), _read(step), _written(step)),
-            lambda step: (step.type, _parameters(step) or step),
-            lambda step: (step.type, _written(step)),
+            lambda node: (self._signature(node), _read(node), _written(node)),
+            lambda node: (node.type, _parameters(node) or node),
+            lambda node: (node.type, _written(node)),
         ]
         for clue in clues:
             self._pair(*both, clue, only_unique=True)
@@ -51,30 +53,30 @@ class Alignment:
             self._pair(*both, clue)
             self._spread()
 
-    def _pasts(self, flow: Flow) -> dict[Step, int]:
+    def _pasts(self, graph: Graph) -> dict[Node, int]:
         """A hash of each operator with all that it depends on."""
-        found: dict[Step, int] = {}
-        for step in flow.steps:
-            sources = [(found[v.writer], v.position) if v.writer else v.name for v in step.inputs]
-            found[step] = hash((self._signature(step), *sources))
+        found: dict[Node, int] = {}
+        origins: dict[Value, Hashable] = {}
+        for node in graph:
+            found[node] = hash((self._signature(node), *(origins.get(value, value.name) for value in node.reads)))
+            origins.update((value, (found[node], position)) for position, value in enumerate(node.writes))
         return found
 
-    def _futures(self, flow: Flow) -> dict[Step, int]:
+    def _futures(self, graph: Graph) -> dict[Node, int]:
         """A hash of each operator with all that depends on it."""
-        found: dict[Step, int] = {}
-        uses: dict[Step, int] = defaultdict(int)
-        for step in reversed(flow.steps):
-            found[step] = hash((self._signature(step), _parameters(step), uses[step]))
-            for position, version in enumerate(step.inputs):
-                if version.writer:
-                    uses[version.writer] += hash((found[step], position, version.position))
+        found: dict[Node, int] = {}
+        uses: dict[Value, int] = defaultdict(int)
+        for node in reversed(graph):
+            found[node] = hash((self._signature(node), _parameters(node), *(uses[value] for value in node.writes)))
+            for position, value in enumerate(node.reads):
+                uses[value] += hash((found[node], position))
         return found
 
-    def _pair(self, olds: Iterable[Step], news: Iterable[Step], key: Key, only_unique: bool = False) -> None:
-        groups: dict[Hashable, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
-        for side, steps in enumerate((olds, news)):
-            for step in self._unpaired(steps):
-                groups[key(step)][side].append(step)
+    def _pair(self, olds: Iterable[Node], news: Iterable[Node], key: Key, only_unique: bool = False) -> None:
+        groups: dict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+        for side, nodes in enumerate((olds, news)):
+            for node in self._unpaired(nodes):
+                groups[key(node)][side].append(node)
         for old_group, new_group in groups.values():
             if not only_unique or len(old_group) == len(new_group) == 1:
                 for old, new in zip(old_group, new_group, strict=False):
@@ -85,50 +87,50 @@ class Alignment:
         """Pair the neighbours of pairs, and then theirs."""
         while self._unexplored:
             pair = (old := self._unexplored.popleft()), self.partner[old]
-            for neighbours in (_readers, _writers):
-                olds, news = (self._unpaired(neighbours(step)) for step in pair)
+            for neighbours in (_readers, _producers):
+                olds, news = (self._unpaired(neighbours(node)) for node in pair)
                 if olds and news:
-                    self._pair(olds, news, lambda step: (self._signature(step), _parameters(step)))
-                    self._pair(olds, news, lambda step: (step.type, _parameters(step) or step))
+                    self._pair(olds, news, lambda node: (self._signature(node), _parameters(node)))
+                    self._pair(olds, news, lambda node: (node.type, _parameters(node) or node))
                     self._pair(olds, news, self._signature)
                     self._pair(self._beyond(olds, neighbours), self._beyond(news, neighbours), self._signature, True)
                     self._pair(olds, self._beyond(news, neighbours), self._signature)
                     self._pair(self._beyond(olds, neighbours), news, self._signature)
-                    self._pair(olds, news, lambda step: step.type)
+                    self._pair(olds, news, lambda node: node.type)
 
-    def _beyond(self, steps: list[Step], neighbours: Neighbours) -> list[Step]:
-        """The unpaired steps within reach of these, nearest first."""
-        found = layer = self._unpaired(steps)[:_MOST_CANDIDATES]
+    def _beyond(self, nodes: list[Node], neighbours: Neighbours) -> list[Node]:
+        """The unpaired nodes within reach of these, nearest first."""
+        found = layer = self._unpaired(nodes)[:_MOST_CANDIDATES]
         for _ in range(_REACH):
-            nearby = (each for step in layer for each in islice(neighbours(step), _MOST_CANDIDATES))
+            nearby = (each for node in layer for each in islice(neighbours(node), _MOST_CANDIDATES))
             layer = self._unpaired(nearby)[:_MOST_CANDIDATES]
             found = found + layer
         return found
 
-    def _unpaired(self, steps: Iterable[Step]) -> list[Step]:
-        return [step for step in dict.fromkeys(steps) if step not in self.partner]
+    def _unpaired(self, nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in dict.fromkeys(nodes) if node not in self.partner]
 
 
-def _signature(step: Step) -> Hashable:
-    settings = frozenset((name, setting.key) for name, setting in step.settings.items())
-    return step.type, settings, len(step.inputs), len(step.outputs)
+def _signature(view: View, node: Node) -> Hashable:
+    settings = frozenset((name, setting.key) for name, setting in view.settings(node).items())
+    return node.type, settings, len(node.reads), len(node.writes)
 
 
-def _read(step: Step) -> Hashable:
-    return tuple(version.name for version in step.inputs)
+def _read(node: Node) -> Hashable:
+    return tuple(value.name for value in node.reads)
 
 
-def _written(step: Step) -> Hashable:
-    return tuple(version.name for version in step.outputs)
+def _written(node: Node) -> Hashable:
+    return tuple(value.name for value in node.writes)
 
 
-def _parameters(step: Step) -> Hashable:
-    return tuple(version.name for version in step.inputs[1:] if version.writer is None)
+def _parameters(node: Node) -> Hashable:
+    return tuple(value.name for value in node.reads[1:] if value.producer is None)
 
 
-def _readers(step: Step) -> Iterator[Step]:
-    return (reader for version in step.outputs for reader in version.readers)
+def _readers(node: Node) -> Iterator[Node]:
+    return (reader for value in node.writes for reader in value.readers)
 
 
-def _writers(step: Step) -> Iterator[Step]:
-    return (version.writer for version in step.inputs if version.writer)
+def _producers(node: Node) -> Iterator[Node]:
+    return (value.producer for value in node.reads if value.producer)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import html
 from typing import TYPE_CHECKING
 
-from netbrew.transforms._net_defs import NetLike, proto_of
+from netbrew.transforms._analysis import Shapes
+from netbrew.transforms._graph import NetLike, proto_of
 from netbrew.transforms.show._diff import Comparison
-from netbrew.transforms.show._flow import Flow, Shapes
 from netbrew.transforms.show._listing import listing
+from netbrew.transforms.show._view import View
 
 if TYPE_CHECKING:
-    from netbrew.transforms.show._graphviz import Drawing
+    from netbrew.transforms.show.graphviz import Drawing
 
 # A notebook shows an object unasked, so that must be quick and mustn't flood the page.
 _MOST_DRAWN = 200
@@ -22,7 +23,8 @@ def draw(net: NetLike, shapes: Shapes | None = None, *, init_net: NetLike | None
     """Operators as boxes that list their parameters, and blobs as arrows with their shapes."""
     from netbrew.transforms.show._picture import Picture
 
-    return Picture(Flow(net, shapes, init_net).with_shapes()).drawing
+    view = View()
+    return Picture(view, view.open(net, shapes, init_net)).drawing
 
 
 def draw_diff(
@@ -36,9 +38,10 @@ def draw_diff(
     """The new net with its added operators green and its changed ones amber, and the removed ones in red beside it."""
     from netbrew.transforms.show._picture import Picture
 
-    before = Flow(old, shapes, init_net if old_init_net is None else old_init_net)
-    after = Flow(new, shapes, init_net).with_shapes()
-    return Picture(after, Comparison(before, after)).drawing
+    view = View()
+    before = view.open(old, shapes, init_net if old_init_net is None else old_init_net, with_shapes=False)
+    after = view.open(new, shapes, init_net)
+    return Picture(view, after, Comparison(view, before, after)).drawing
 
 
 def notebook_html(net: NetLike) -> str:

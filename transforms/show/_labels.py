@@ -7,9 +7,10 @@ import itertools
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from netbrew.transforms.show._flow import Step, Version
+from netbrew.transforms._graph import Node, Value
 from netbrew.transforms.show._listing import settings_text
 from netbrew.transforms.show._text import decoded, printable, spec_text
+from netbrew.transforms.show._view import View
 
 INK, FAINT, ALARM = "#1f2937", "#64748b", "#b91c1c"
 _WIDTH = 40  # characters
@@ -22,15 +23,15 @@ def escaped(text: str) -> str:
     return html.escape(plain).replace("]", "&#93;").encode("ascii", "xmlcharrefreplace").decode() or " "
 
 
-def box(step: Step, listed: Sequence[Version], sign: str = "", notes: Iterable[str] = ()) -> str:
+def box(view: View, node: Node, listed: Sequence[Value], sign: str = "", notes: Iterable[str] = ()) -> str:
     """The operator's type and settings, and the inputs that get no arrow."""
-    settings = " ".join(text.replace(", ", ",") for text in settings_text(step))
-    rows = [_row(f"<b>{escaped(sign + _cut(step.type))}</b>", 12, INK)]
+    settings = " ".join(text.replace(", ", ",") for text in settings_text(view, node))
+    rows = [_row(f"<b>{escaped(sign + _cut(node.type))}</b>", 12, INK)]
     rows += [_row(escaped(line), 8, INK) for line in _wrapped(settings)]
-    groups = list(_grouped(listed))
+    groups = list(_grouped(view, listed))
     rows += [_row(group, 8, FAINT) for group in groups[:_MOST_ROWS]]
     rows += [_row("...", 8, FAINT)] * (len(groups) > _MOST_ROWS)
-    remarks = (line for remark in (*notes, step.problem) for line in _wrapped(remark))
+    remarks = (line for remark in (*notes, view.problems.get(node, "")) for line in _wrapped(remark))
     rows += [_row(escaped(line), 8, ALARM) for line in remarks]
     return _table(rows)
 
@@ -39,30 +40,31 @@ def title(text: str) -> str:
     return _table([_row(escaped(_cut(text)), 11, FAINT)])
 
 
-def terminal(version: Version) -> str:
+def terminal(view: View, value: Value) -> str:
     """An input or an output of the net."""
     return _table(
-        [_row(escaped(_cut(version.name)), 11, INK), *([_row(_shape(version), 9, FAINT)] * bool(version.spec))]
+        [_row(escaped(_cut(value.name)), 11, INK), *([_row(_shape(view, value), 9, FAINT)] * (value in view.specs))]
     )
 
 
-def arrow(version: Version, named: bool) -> str:
-    rows = [_row(escaped(_cut(version.name)), 8, FAINT, "left")] * named
-    rows += [_row(_shape(version), 9, INK, "left")] * bool(version.spec)
+def arrow(view: View, value: Value, named: bool) -> str:
+    rows = [_row(escaped(_cut(value.name)), 8, FAINT, "left")] * named
+    rows += [_row(_shape(view, value), 9, INK, "left")] * (value in view.specs)
     return _table(rows, margin=4) if rows else ""
 
 
-def _grouped(versions: Sequence[Version]) -> Iterator[str]:
+def _grouped(view: View, values: Sequence[Value]) -> Iterator[str]:
     """Neighbours with one stem and one shape share a row, as in "bn_{s,b,rm,riv}  64"."""
-    for (stem, shape), group in itertools.groupby(versions, lambda v: (decoded(v.name).rpartition("_")[0], _shape(v))):
-        names = [decoded(version.name) for version in group]
+    groups = itertools.groupby(values, lambda v: (decoded(v.name).rpartition("_")[0], _shape(view, v)))
+    for (stem, shape), group in groups:
+        names = [decoded(value.name) for value in group]
         if stem and len(names) > 1:
             names = [stem + "_{" + ",".join(name.rpartition("_")[2] for name in names) + "}"]
         yield from (f"{escaped(_cut(name))}  {shape}".rstrip() for name in names)
 
 
-def _shape(version: Version) -> str:
-    return spec_text(version.spec, times="&#215;") if version.spec else ""
+def _shape(view: View, value: Value) -> str:
+    return spec_text(view.specs[value], times="&#215;") if value in view.specs else ""
 
 
 def _cut(name: str) -> str:

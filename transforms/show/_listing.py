@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from netbrew import ops
-from netbrew.transforms._net_defs import NetLike
-from netbrew.transforms.show._flow import Flow, Shapes, Step, Version
+from netbrew.transforms._analysis import Graph, Shapes
+from netbrew.transforms._graph import NetLike, Node, Value
 from netbrew.transforms.show._text import abridged, counted, name_text, quoted, spec_text
+from netbrew.transforms.show._view import View, outputs_of
 
 _MOST_BLOBS = 12
 
@@ -17,37 +18,40 @@ def listing(net: NetLike, shapes: Shapes | None = None, *, init_net: NetLike | N
 
     Tuning hints and arguments at their defaults are left out, and long arguments are abridged.
     """
-    flow = Flow(net, shapes, init_net).with_shapes()
-    inputs = [version for version in flow.inputs.values() if not version.is_parameter]
-    name = f"net {quoted(flow.net_def.name)}" if flow.net_def.name else "unnamed net"
-    lines = [f"{name}, {counted(len(flow.steps), 'operator')}"]
-    lines += [f"inputs: {_declarations(inputs)}"] if inputs else []
-    lines += _body(flow, "")
-    lines += [f"outputs: {_declarations(flow.outputs)}"] if flow.outputs else []
+    view = View()
+    graph = view.open(net, shapes, init_net)
+    outputs = outputs_of(graph)
+    inputs = [value for value in graph.inputs.values() if value not in view.parameters]
+    name = f"net {quoted(graph.net_def.name)}" if graph.net_def.name else "unnamed net"
+    lines = [f"{name}, {counted(len(graph), 'operator')}"]
+    lines += [f"inputs: {_declarations(view, inputs)}"] if inputs else []
+    lines += _body(view, graph, "")
+    lines += [f"outputs: {_declarations(view, outputs)}"] if outputs else []
     return "\n".join(lines)
 
 
-def step_text(step: Step) -> str:
-    """As in `y: 8x10 = FC(x, w, b, axis=2)`."""
-    reads = [abridged([name_text(version.name) for version in step.named_inputs], _MOST_BLOBS)] if step.op.input else []
-    call = f"{name_text(step.type)}({', '.join([*reads, *settings_text(step)])})"
-    return f"{_declarations(step.named_outputs)} = {call}" if step.op.output else call
+def node_text(view: View, node: Node) -> str:
+    """An operator as text, as in `y: 8x10 = FC(x, w, b, axis=2)`."""
+    reads = [abridged([name_text(value.name) for value in node.inputs], _MOST_BLOBS)] if node.op.input else []
+    call = f"{name_text(node.type)}({', '.join([*reads, *settings_text(view, node)])})"
+    return f"{_declarations(view, node.outputs)} = {call}" if node.op.output else call
 
 
-def settings_text(step: Step) -> list[str]:
-    return [f"{name}={setting}" for name, setting in step.settings.items()]
+def settings_text(view: View, node: Node) -> list[str]:
+    return [f"{name}={setting}" for name, setting in view.settings(node).items()]
 
 
-def _body(flow: Flow, indent: str) -> Iterator[str]:
-    width = len(str(len(flow.steps) - 1)) + 2
-    for step in flow.steps:
-        remark = step.problem if ops.is_operator(step.type) else "not an operator of netbrew's"
-        yield f"{indent}{step.index:{width}}  {step_text(step)}" + (f"  # {remark}" if remark else "")
+def _body(view: View, graph: Graph, indent: str) -> Iterator[str]:
+    width = len(str(len(graph) - 1)) + 2
+    for node in graph:
+        remark = view.problems.get(node) if ops.is_operator(node.type) else "not an operator of netbrew's"
+        yield f"{indent}{node.index:{width}}  {node_text(view, node)}" + (f"  # {remark}" if remark else "")
         inner = indent + " " * (width + 4)
-        for name, nested in step.nested.items():
-            yield f"{inner}{name_text(name)}:" + ("" if nested.steps else " empty")
-            yield from _body(nested, inner)
+        for name, nested in view.nested(node).items():
+            yield f"{inner}{name_text(name)}:" + ("" if len(nested) else " empty")
+            yield from _body(view, nested, inner)
 
 
-def _declarations(versions: list[Version]) -> str:
-    return abridged([name_text(v.name) + (f": {spec_text(v.spec)}" if v.spec else "") for v in versions], _MOST_BLOBS)
+def _declarations(view: View, values: Iterable[Value]) -> str:
+    texts = [name_text(v.name) + (f": {spec_text(view.specs[v])}" if v in view.specs else "") for v in values]
+    return abridged(texts, _MOST_BLOBS)

@@ -13,7 +13,7 @@ import numpy as np
 from netbrew import ops
 from netbrew.ops._schema import HINTS, Operator
 from netbrew.proto import argument_floats, argument_value, caffe2_pb2, make_argument
-from netbrew.transforms._arguments import Arguments
+from netbrew.transforms._graph import Arguments
 from netbrew.transforms.show._text import counted, decoded, name_text, quoted
 
 _MOST_ITEMS = 8

@@ -9,16 +9,17 @@ from dataclasses import astuple, dataclass
 
 from netbrew.ops import Spec
 from netbrew.ops.kit import OPAQUE
-from netbrew.transforms._net_defs import NetLike
-from netbrew.transforms.show._flow import Flow, Shapes, Step, Version
-from netbrew.transforms.show._text import counted, name_text, names_text, table
+from netbrew.transforms._analysis import Graph, Shapes
+from netbrew.transforms._graph import NetLike, Node
+from netbrew.transforms.show._text import counted, decoded, name_text, names_text, table
+from netbrew.transforms.show._view import View, is_backward, is_product
 
 _MOST_TYPES = 12
 
 
 @dataclass
 class Totals:
-    """`flops` is two for each multiply-add of a convolution or a matrix product. Other operators add nothing."""
+    """Counts for some operators. `flops` is two for each multiply-add of a convolution or a matrix product."""
 
     operators: int = 0
     parameters: int = 0
@@ -27,7 +28,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class Summary:
-    """The totals leave out what has no shape. A parameter counts for the type of its first reader."""
+    """A net's totals, without what has no shape. A parameter counts for the type of its first reader."""
 
     total: Totals
     by_type: dict[str, Totals]
@@ -61,56 +62,55 @@ class Summary:
 
 def summary(net: NetLike, shapes: Shapes | None = None, *, init_net: NetLike | None = None) -> Summary:
     """Count for each operator type. A nested net counts once, however often it would run."""
-    flow = Flow(net, shapes, init_net).with_shapes()
+    view = View()
+    graph = view.open(net, shapes, init_net)
     by_type: dict[str, Totals] = defaultdict(Totals)
     first_readers: dict[str, str] = {}
     uncounted = 0
-    for step in flow.walk():
-        flops = _flops(step)
+    for node in view.walk(graph):
+        type, flops = decoded(node.type), _flops(view, node)
         uncounted += flops is None
-        by_type[step.type].operators += 1
-        by_type[step.type].flops += flops or 0
-        for name in step.op.input:
-            first_readers.setdefault(name, step.type)
+        by_type[type].operators += 1
+        by_type[type].flops += flops or 0
+        for name in node.op.input:
+            first_readers.setdefault(name, type)
 
-    parameters = _parameters(flow)
-    for version in parameters:
-        by_type[first_readers[version.name]].parameters += version.spec.size if version.spec else 0
-    inputs = {name: version.spec for name, version in flow.inputs.items() if not version.is_parameter}
-    return Summary(_sum(by_type.values()), dict(by_type), inputs, {v.name: v.spec for v in parameters}, uncounted)
+    parameters = _parameters(view, graph)
+    for name, spec in parameters.items():
+        by_type[first_readers[name]].parameters += spec.size if spec else 0
+    inputs = {name: view.specs.get(value) for name, value in graph.inputs.items() if value not in view.parameters}
+    return Summary(_sum(by_type.values()), dict(by_type), inputs, parameters, uncounted)
 
 
 def _sum(rows: Iterable[Totals]) -> Totals:
     return Totals(*map(sum, zip(*map(astuple, rows), strict=True)))
 
 
-def _parameters(flow: Flow) -> list[Version]:
-    """Those of the forward pass: what a training net first reads later is its optimizer's state."""
-    backward = next((step.index for step in flow.steps if step.is_gradient), len(flow.steps))
-    found = (
-        version for version in flow.inputs.values() if version.is_parameter and version.readers[0].index < backward
-    )
-    return [version for version in found if not version.spec or version.spec.dtype != OPAQUE]
+def _parameters(view: View, graph: Graph) -> dict[str, Spec | None]:
+    """The parameters of the forward pass: what a training net first reads later is its optimizer's state."""
+    backward = next((node.position for node in graph if is_backward(node)), math.inf)
+    found = (v for v in graph.inputs.values() if v in view.parameters and v.readers[0].position < backward)
+    return {v.name: spec for v in found if (spec := view.specs.get(v)) is None or spec.dtype != OPAQUE}
 
 
-def _flops(step: Step) -> int | None:
-    if not step.is_product:
+def _flops(view: View, node: Node) -> int | None:
+    if not is_product(node):
         return 0
-    kind, is_gradient = step.type.removeprefix("Int8").removesuffix("Gradient"), step.type.endswith("Gradient")
-    specs = [version.spec for version in (*step.inputs, *step.outputs) if version.spec]
-    if len(specs) < len(step.inputs) + len(step.outputs) or not step.outputs or step.problem:
+    base_type, is_gradient = node.type.removeprefix("Int8").removesuffix("Gradient"), node.type.endswith("Gradient")
+    specs = [view.specs[value] for value in (*node.reads, *node.writes) if value in view.specs]
+    if len(specs) < len(node.reads) + len(node.writes) or not node.writes or node in view.problems:
         return None
     # Gradients read X, W and dY, and repeat the forward product for each of dX and dW that they give.
-    X, W, Y = specs[0], specs[1], specs[2 if is_gradient else len(step.inputs)]
+    X, W, Y = specs[0], specs[1], specs[2 if is_gradient else len(node.reads)]
     if not (X.size and W.size and Y.size):
         return 0
-    if kind == "ConvTranspose":
+    if base_type == "ConvTranspose":
         products = X.size * W.size // W.shape[0]
-    elif kind.startswith("Conv"):
+    elif base_type.startswith("Conv"):
         products = Y.size * W.size // W.shape[0]
-    elif kind == "BatchMatMul":
-        products = Y.size * X.shape[-2 if "trans_a" in step.settings and X.ndim > 1 else -1]
+    elif base_type == "BatchMatMul":
+        products = Y.size * X.shape[-2 if "trans_a" in view.settings(node) and X.ndim > 1 else -1]
     else:  # the sizes are MK, KN and MN, however the axes are folded
         products = math.isqrt(X.size * W.size * Y.size)
-    has_bias = kind != "BatchMatMul" and "no_bias" not in step.settings
-    return 2 * products * (len(step.outputs) - has_bias if is_gradient else 1)
+    has_bias = base_type != "BatchMatMul" and "no_bias" not in view.settings(node)
+    return 2 * products * (len(node.writes) - has_bias if is_gradient else 1)

@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def decoded(text: str | bytes) -> str:
-    """Protobuf gives bytes for a name that isn't UTF-8."""
+    """The name as a string. Protobuf gives bytes for one that isn't UTF-8."""
     return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
 
 
@@ -29,7 +29,7 @@ def quoted(text: str | bytes) -> str:
 
 
 def name_text(name: str) -> str:
-    """In quotes, if it could be taken for a listing's punctuation."""
+    """The name, in quotes if it could be taken for a listing's punctuation."""
     return name if _PLAIN_NAME.fullmatch(decoded(name)) else quoted(name)
 
 
@@ -42,7 +42,7 @@ def abridged(items: Sequence[str], most: int) -> str:
 
 
 def spec_text(spec: Spec, times: str = "x") -> str:
-    """As in "8x10", or "8 int32": float32 goes without saying."""
+    """A spec as text, as in "8x10" or "8 int32": float32 goes without saying."""
     if spec.dtype == OPAQUE:
         return "object"
     shape = times.join(map(str, spec.shape)) or "scalar"
@@ -54,7 +54,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> str:
-    """`align` has "<" or ">" for each column."""
+    """The rows in aligned columns. `align` has "<" or ">" for each."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     cells = ([f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)] for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in cells)

@@ -16,8 +16,8 @@ from netbrew.net.onnx._export.sources import Sources
 from netbrew.net.onnx._export.walk import Scope, Walk
 from netbrew.net.onnx._export.writing import to_model
 from netbrew.ops import BlobError
-from netbrew.transforms._file_access import confine
-from netbrew.transforms._net_defs import results_of
+from netbrew.transforms._analysis import confine
+from netbrew.transforms._graph import results_of
 
 
 def export_model(

@@ -19,9 +19,9 @@ from netbrew.ops._schema import Call, as_tensor, did_you_mean
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms import Roles
-from netbrew.transforms.shapes import natural_type
-from netbrew.transforms.show._flow import Flow, Step, Version
+from netbrew.transforms import Graph, Node, Roles
+from netbrew.transforms import Value as Version
+from netbrew.transforms._analysis import natural_type
 
 # The rank that an input has, or may as well have, by its reader and its place there.
 _RANKS = {
@@ -57,14 +57,14 @@ class Sources:
         free_axes: Mapping[str, Iterable[int]],
     ) -> None:
         self._g, self._given, self._free_axes = builder, given, free_axes
-        self._flow = flow = Flow(net)
+        self._graph = graph = Graph(net)
         self._roles, self._fixed = Roles(net, init_net, given or None), declarations.shapes(net)
         for name in (*given, *free_axes):
-            if name not in flow.inputs and name not in net.external_input:
-                raise BlobError(f'the net has no input "{name}"', did_you_mean(name, flow.inputs))
+            if name not in graph.inputs and name not in net.external_input:
+                raise BlobError(f'the net has no input "{name}"', did_you_mean(name, graph.inputs))
         self._weights = evaluated(init_net)
         self._values: dict[str, Value] = {}
-        self._order = list(dict.fromkeys((*given, *net.external_input, *flow.inputs)))
+        self._order = list(dict.fromkeys((*given, *net.external_input, *graph.inputs)))
         self._has_batch = False
         for name in given:
             self.read(name)
@@ -80,7 +80,7 @@ class Sources:
         return self._values[name]
 
     def _find(self, name: str) -> Value:
-        version = self._flow.inputs.get(name)
+        version = self._graph.inputs.get(name)
         filled = self._weights.fetch_blob(name) if self._weights.has_blob(name) else None
         if name in self._given:
             return self._input(name, _as_spec(name, self._given[name], _type(version, filled)))
@@ -98,7 +98,7 @@ class Sources:
             if filled.size == 1 and _rank(version, self._weights) not in (None, filled.ndim):
                 return self._shapeless(version, filled)
             return self._input(name, Spec(filled.shape, filled.dtype))
-        if version and self._flow.final[name] is not version:
+        if version and self._graph.final[name] is not version:
             raise Refusal(f'"{name}" is not an input, so the net keeps it between runs, and ONNX has no such state')
         return self._g.constant(filled)
 
@@ -145,10 +145,10 @@ def _as_spec(name: str, given: Any, dtype: DType) -> Spec:
     return Spec(given, dtype)
 
 
-def _readers(version: Version) -> Iterable[tuple[Step, Call, int]]:
-    for step in version.readers:
+def _readers(version: Version) -> Iterable[tuple[Node, Call, int]]:
+    for node in version.readers:
         try:
-            yield step, Call(step.op), step.named_inputs.index(version)
+            yield node, Call(node.op), node.inputs.index(version)
         except (NetError, ValueError):  # it is reported in its turn, or only its nested net reads the blob
             continue
 
@@ -163,13 +163,13 @@ def _type(version: Version | None, filled: object) -> DType:
 
 def _rank(version: Version, weights: Workspace) -> int | None:
     """What the first operator that cares needs."""
-    for step, call, position in _readers(version):
-        place = f"{step.type} {call.operator.inputs.label(position)}"
-        if re.fullmatch(r"(Int8)?Conv\w* X", place) and weights.has_blob(step.op.input[1]):
-            return int(np.ndim(weights.fetch_blob(step.op.input[1])))
+    for node, call, position in _readers(version):
+        place = f"{node.type} {call.operator.inputs.label(position)}"
+        if re.fullmatch(r"(Int8)?Conv\w* X", place) and weights.has_blob(node.op.input[1]):
+            return int(np.ndim(weights.fetch_blob(node.op.input[1])))
         for pattern, rank in _RANKS.items():
             if re.fullmatch(pattern, place):
                 return rank
-        if position == 0 and _KEEP_RANK.fullmatch(step.type) and (later := _rank(step.outputs[0], weights)):
+        if position == 0 and _KEEP_RANK.fullmatch(node.type) and (later := _rank(node.outputs[0], weights)):
             return later
     return None

@@ -18,7 +18,7 @@ from netbrew.ops._cpu import run_call
 from netbrew.ops._schema import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
-from netbrew.transforms._nested import nested_names
+from netbrew.transforms._graph import nested_names
 
 Scope = ChainMap[str, Value]
 

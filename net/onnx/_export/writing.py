@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from netbrew.net.onnx._export.builder import IR_VERSION, OPSET
 from netbrew.net.onnx._export.values import Graph, Node, Value
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms._net_defs import every_operator
+from netbrew.transforms._graph import every_operator
 
 
 def output_names(net: NetDef, inputs: Iterable[str]) -> dict[str, str]:

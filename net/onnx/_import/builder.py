@@ -12,11 +12,11 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Dims, Step, Value, constant
-from netbrew.net.predictor._fills import unscoped_operator
 from netbrew.ops import NetError, Spec, default_output_count
 from netbrew.ops._schema import Call
 from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2, data_type_of
+from netbrew.transforms._graph import unscoped_operator
 
 _NUMBERED = re.compile(r"(onnx::\w+_|val_|_v_)?\d+")
 _BROADCASTING = {"Add", "Div", "Mul", "Sub"}  # their sizes follow from the inputs', so no Shape need read a result

@@ -10,10 +10,8 @@ import numpy as np
 from netbrew.ops import Spec
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph, Node, Value, graph_pass
-from netbrew.transforms.passes import recognize_gelu, recognize_layer_norm
-from netbrew.transforms.passes._activations import swish
-from netbrew.transforms.passes._exactness import is_rounded
-from netbrew.transforms.passes._formulas import number_in
+from netbrew.transforms._analysis import is_rounded
+from netbrew.transforms.passes import number_in, recognize_gelu, recognize_layer_norm, swish
 
 _TINY = float(np.finfo(np.float32).tiny)
 _CURVES = {"Erf", "Softmax"}  # of Gelu and of attention

@@ -11,10 +11,10 @@ from netbrew.net.onnx._errors import ConversionError, Problem
 from netbrew.net.onnx._import.rewrites import recognize_formulas
 from netbrew.net.onnx._import.values import Step, Value
 from netbrew.net.onnx._import.walk import Walk
-from netbrew.net.predictor._fills import fills, unscoped_operator
 from netbrew.ops import BlobError, Spec
 from netbrew.ops.kit import PLAIN, STRING, Array
 from netbrew.proto import caffe2_pb2, data_type_of, declarations
+from netbrew.transforms._graph import fill_operators, unscoped_operator
 
 _SMALL = 64  # elements of a constant that could be a shape
 _MOST, _PIECE = 2**27, 2**24  # elements in one fill, as protobuf can't copy an operator of 2 GB; and in a piece of more
@@ -146,12 +146,12 @@ def _fills(name: str, array: Array, compact: bool) -> Iterator[caffe2_pb2.Operat
     if compact and array.dtype == np.float32 and array.size > 1 and (array == array.flat[0]).all():
         yield unscoped_operator("ConstantFill", [], [name], shape=array.shape, value=array.flat[0])
     elif array.size <= _MOST:
-        yield from fills(name, array)
+        yield from fill_operators(name, array)
     else:
         flat, starts = array.reshape(-1), range(0, array.size, _PIECE)
         pieces = [f"{name}__piece{number}" for number in range(len(starts))]
         for piece, start in zip(pieces, starts, strict=True):
-            yield from fills(piece, flat[start : start + _PIECE])
+            yield from fill_operators(piece, flat[start : start + _PIECE])
         yield unscoped_operator("Concat", pieces, [name, f"{name}__sizes"], axis=0)
         yield from (unscoped_operator("Free", [piece], [piece]) for piece in pieces)
         yield unscoped_operator("Reshape", [name], [name, f"{name}__sizes"], shape=array.shape)

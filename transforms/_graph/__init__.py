@@ -1,0 +1,80 @@
+"""The one editable view of a NetDef: values, nodes, the builder, names, fills, creation sites and nested nets."""
+
+from netbrew.transforms._graph import sites, writing
+from netbrew.transforms._graph.arguments import Arguments, same
+from netbrew.transforms._graph.builder import Builder
+from netbrew.transforms._graph.dataflow import BY_A_PASS, UNREAD, Dataflow
+from netbrew.transforms._graph.errors import TransformError, UnknownShape, VerificationError
+from netbrew.transforms._graph.fills import fill_operators, single_fill
+from netbrew.transforms._graph.names import NameAllocator, rename_in
+from netbrew.transforms._graph.nested import (
+    FixedPointCache,
+    every_name,
+    nested_names,
+    nested_nets,
+    nesting_of,
+    rename_nested,
+    uses_workspace,
+)
+from netbrew.transforms._graph.net_defs import (
+    HasProto,
+    Model,
+    NetLike,
+    arguments_of,
+    as_model,
+    every_operator,
+    free_inputs,
+    is_check,
+    is_gradient,
+    names_of,
+    proto_of,
+    results_of,
+    signature_of,
+    unscoped_operator,
+)
+from netbrew.transforms._graph.values import GradientSlice, Node, Role, Value, parts_of, upstream
+
+__all__ = [
+    "BY_A_PASS",
+    "UNREAD",
+    "Arguments",
+    "Builder",
+    "Dataflow",
+    "FixedPointCache",
+    "GradientSlice",
+    "HasProto",
+    "Model",
+    "NameAllocator",
+    "NetLike",
+    "Node",
+    "Role",
+    "TransformError",
+    "UnknownShape",
+    "Value",
+    "VerificationError",
+    "arguments_of",
+    "as_model",
+    "every_name",
+    "every_operator",
+    "fill_operators",
+    "free_inputs",
+    "is_check",
+    "is_gradient",
+    "names_of",
+    "nested_names",
+    "nested_nets",
+    "nesting_of",
+    "parts_of",
+    "proto_of",
+    "rename_in",
+    "rename_nested",
+    "results_of",
+    "same",
+    "signature_of",
+    "single_fill",
+    "sites",
+    "unscoped_operator",
+    "upstream",
+    "uses_workspace",
+    "writing",
+]

@@ -1,0 +1,29 @@
+"""Int8 quantization of a prepared float net: plan, calibrate, try, convert and report. `passes.quantize` drives it."""
+
+from netbrew.transforms._quantize.calibration import Calibration
+from netbrew.transforms._quantize.converting import Conversion, with_last_axis
+from netbrew.transforms._quantize.exclusions import Exclusions
+from netbrew.transforms._quantize.planning import Plan
+from netbrew.transforms._quantize.ranges import METHODS
+from netbrew.transforms._quantize.report import LayerReport, QuantizationReport
+from netbrew.transforms._quantize.running import BatchRunner
+from netbrew.transforms._quantize.samples import Batch, batch_parts, checked, peek
+from netbrew.transforms._quantize.trials import MAX_ERROR, Trials
+
+__all__ = [
+    "MAX_ERROR",
+    "METHODS",
+    "Batch",
+    "BatchRunner",
+    "Calibration",
+    "Conversion",
+    "Exclusions",
+    "LayerReport",
+    "Plan",
+    "QuantizationReport",
+    "Trials",
+    "batch_parts",
+    "checked",
+    "peek",
+    "with_last_axis",
+]
