@@ -14,7 +14,7 @@ PATHS = {
     ".".join(("netbrew", *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(".__init__"): path
     for folder in FOLDERS
     for path in (ROOT / folder).rglob("*.py")
-    if path.parent.name != "_schema"  # generated
+    if path.parent != ROOT / "proto" / "_schema"  # generated
 }
 TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 PUBLIC = sorted(module for module in TREES if "._" not in module and not module.endswith("_pb2"))
@@ -24,6 +24,7 @@ OF_LIBRARIES = {"_cache", "_exit", "_fields", "_getframe", "_getvalue", "_insert
 OF_LIBRARIES |= {"_at_fork_reinit", "_current_frames"}
 # For hooks, Parallelize and saving.
 OF_MODELS = {"_devices", "_device_prefix", "_device_type", "_frozen", "_losses", "_parameters_info", "_trains_in_part"}
+OF_MODELS |= {"_computed_params", "_rename_parameter"}
 OF_NETS = {"_overwrite", "_proto"}  # likewise
 
 

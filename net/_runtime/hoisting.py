@@ -79,7 +79,7 @@ class Kept:
 
 
 class Keeper:
-    """Lets a program's plans, and a Predictor's concurrent calls, share one copy of each value for as long as any needs it."""
+    """Lets a program's plans, and a Predictor's concurrent calls, share one copy of a value while any needs it."""
 
     def __init__(self) -> None:
         self._kept: weakref.WeakValueDictionary[Hashable, Kept] = weakref.WeakValueDictionary()

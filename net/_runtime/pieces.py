@@ -17,7 +17,7 @@ _MOST_GROWTH, _SMALL = 4, 1 << 16  # a hoisted value may be so many times as lar
 
 @dataclass(eq=False, slots=True)
 class Value:
-    """One version of a blob, in one layout. It lies in its span from `offset` on, and an alias shares another's span."""
+    """One version of a blob, in one layout. It lies in its span from `offset` on. An alias shares another's span."""
 
     name: str | None
     type: TensorType
@@ -44,7 +44,7 @@ class Piece:
 
 
 class Pieces:
-    """`type_of` describes a blob from before the run. What follows from the `weights` alone is hoisted, unless that is None."""
+    """`type_of` describes a blob from before the run. What follows from the `weights` alone, if given, is hoisted."""
 
     def __init__(
         self, compiler: Compiler, type_of: Callable[[str], TensorType], weights: Container[str] | None

@@ -41,7 +41,7 @@ def place(spans: Iterable[Span]) -> int:
 
 
 class _Slots:
-    """Symbolic sizes can't be fitted into each other's gaps. So spans take turns in slots, each as large as its largest."""
+    """Symbolic sizes don't fit into each other's gaps. So spans take turns in slots, each as large as its largest."""
 
     def __init__(self) -> None:
         self._slots: list[list[Span]] = []

@@ -204,7 +204,7 @@ def _live(pieces: list[Piece], stored: Iterable[Value]) -> list[Piece]:
 
 
 def _work_in_place(piece: Piece, time: int, sharing: Mapping[Span, list[Value]]) -> None:
-    """Give outputs the memory of inputs that die here, where the kernels allow that. `sharing` has each span's values."""
+    """Give outputs the memory of inputs that die here, if the kernels allow it. `sharing` has each span's values."""
     if piece.is_copy:
         return
     read, taken = piece.compiled.reads, set[Span]()

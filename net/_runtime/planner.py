@@ -33,7 +33,7 @@ _RESTLESS = 3  # a blob that has changed before so many runs in a row is data, n
 
 
 class Planner:
-    """Planning finds out where the segment stops, and which blobs it reads. It gets shorter if a known value changes."""
+    """Plans a segment, and so finds where it stops and which blobs it reads. It shortens if a known value changes."""
 
     def __init__(self, program: Program, start: int, read: Callable[[str], Blob], write: Callable[[str], Blob]) -> None:
         self.stop = len(program.operations)

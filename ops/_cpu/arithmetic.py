@@ -1,4 +1,4 @@
-"""Symbolic sizes as a small program over registers, and the native loops that run it and patch the results into code."""
+"""Symbolic sizes as a small program over registers, and the native loops that run it and patch in the results."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from netbrew.ops._schema import (
     key_of,
 )
 
-# An instruction is one of these, the register that it writes, the number of its operands, and those. They are registers,
-# but a polynomial has, for each term, its factor, the number of its atoms and then their registers.
+# An instruction is one of these, the register that it writes, the number of its operands, and those. They are
+# registers, but a polynomial has, for each term, its factor, the number of its atoms and then their registers.
 TERMS, CALL, AT_LEAST_ZERO, IS_ZERO, IS_NOT_ZERO = range(5)
 QUOTIENT, LEAST, GREATEST, SIGN, CHOICE, AS_FLOAT, FLOAT_SUM, FLOAT_PRODUCT, FLOAT_QUOTIENT = range(5, 14)
 _GUARDS = {">=": AT_LEAST_ZERO, "==": IS_ZERO, "!=": IS_NOT_ZERO}
@@ -44,7 +44,7 @@ ZERO = 0  # the register that holds 0
 
 
 class SizeProgram:
-    """Instructions that work out sizes from those for which `is_given` holds, which the caller puts in their registers."""
+    """Instructions that work out sizes from those for which `is_given` holds. The caller puts those in registers."""
 
     def __init__(self, is_given: Callable[[SymInt], bool]) -> None:
         self.instructions: list[int] = []

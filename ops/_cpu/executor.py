@@ -31,7 +31,7 @@ _CALL_COST = 100  # of a step, beyond its own
 
 @jit.inline
 def share_out(cost: int, most_threads: int, part_cost: int) -> tuple[int, int]:
-    """How many threads a cost is worth, and into how many parts to cut each one's share, so that a faster can take some."""
+    """How many threads a cost is worth, and into how many parts to cut a share, so that a faster one can take some."""
     if cost < 2 * part_cost or most_threads == 1:
         return 1, 1
     threads = min(most_threads, cost // part_cost)

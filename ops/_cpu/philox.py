@@ -1,7 +1,7 @@
 """Random numbers for kernels: Philox 4x32-10 (Salmon et al., 2011), with one counter in each lane.
 
-The generator has no state. An element's bits follow from the seed, the RNG counter and its index, so neither the number of
-threads nor the vector width changes them. A kernel is split by blocks, which `blocks` counts:
+The generator has no state. An element's bits follow from the seed, the RNG counter and its index, so neither the
+number of threads nor the vector width changes them. A kernel is split by blocks, which `blocks` counts:
 
     for counter in range(start * COUNTERS, stop * COUNTERS, LANES):
         at = first_element(counter)

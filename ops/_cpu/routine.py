@@ -1,4 +1,4 @@
-"""`evaluate` for callers who come back: an operator is lowered once for each set of input types, and then only bound."""
+"""`evaluate` for callers who come back: an operator is lowered once for its input types, and then only bound."""
 
 from __future__ import annotations
 

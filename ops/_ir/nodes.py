@@ -126,7 +126,7 @@ class KernelCall:
 
 @dataclass(eq=False, slots=True)
 class Alloc:
-    """Uninitialised memory for the nodes after it, which keeps its contents beyond its block only if that is a Hoist."""
+    """Uninitialised memory for the nodes after it. It keeps its contents beyond its block only in a Hoist."""
 
     tensor: Tensor
 

@@ -1,8 +1,8 @@
 """Symbolic sizes: integers that differ from run to run, so that one plan, trace or export serves them all.
 
 A SymInt goes through shape rules and lowerings like an int. Arithmetic gives other SymInts. Whatever needs a definite
-answer gets the one for the `hint`, and leaves a guard that says when that answer holds: a comparison guards its outcome,
-and any other use, such as `range(n)`, specializes the size to its hint. The functions of `choices` decide
+answer gets the one for the `hint`, and leaves a guard that says when that answer holds: a comparison guards its
+outcome, and any other use, such as `range(n)`, specializes the size to its hint. The functions of `choices` decide
 nothing, and so leave no guard.
 """
 

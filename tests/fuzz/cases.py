@@ -34,12 +34,12 @@ def _fused_net(rng, operators):
     return mutations.mutant(rng.choice(seeds.FUSED)(rng), rng, mutations.OF_NETS, (0, 1, 1, 2))
 
 
-# Each kind's share of the numbers, what makes a case, and what runs it.
 def _any_net(rng, operators):
     make = rng.choice([_small_net, _fused_net, *[functools.partial(_operator, changes=mutations.OF_SHAPES)] * 4])
     return make(rng, operators)
 
 
+# Each kind's share of the numbers, what makes a case, and what runs it.
 KINDS = {
     "operator": (50, _operator, checks.check_operator),
     "net": (4, _small_net, checks.check_net),

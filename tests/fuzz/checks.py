@@ -197,7 +197,7 @@ def check_net(case, rng):
 
 
 def check_sizes(case, rng):
-    """A plan with symbolic sizes gives the very bits of one that was made for the sizes at hand, or the same refusal."""
+    """A plan with symbolic sizes gives the very bits of one made for the sizes at hand, or the same refusal."""
     require_harmless(case.net)
     if not _has_pure_operators(case.net) or not all(isinstance(x, np.ndarray) for x in case.feeds.values()):
         raise Skipped("isn't a function of tensors")

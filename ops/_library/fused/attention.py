@@ -133,7 +133,7 @@ class _Work(NamedTuple):
 
 @size_function
 def _tiles(work: _Work) -> tuple[int, int]:
-    """Into how many tiles to cut a head's queries, so that they fit the cache and keep the threads busy; and their height."""
+    """The number and the height of the tiles of a head's queries, which fit the cache and keep the threads busy."""
     to_share = 1 if work.heads >= 8 * work.threads else work.threads // math.gcd(work.threads, work.heads)
     to_fit = max(1, min(work.queries // _LEAST_QUERIES, -(-work.queries * work.keys // _SCORES)))
     height = max(1, -(-work.queries // (-(-to_fit // to_share) * to_share)))
