@@ -16,6 +16,13 @@ PATHS = {
     for path in (ROOT / folder).rglob("*.py")
     if path.parent != ROOT / "proto" / "_schema"  # generated
 }
+# In the order in which they may import each other. The modules at a folder's top may use all its rooms.
+ROOMS = [
+    *("ops._schema", "ops._ir", "ops._cpu", "ops._library"),
+    *("transforms._graph", "transforms._analysis", "transforms.autodiff", "transforms._verify"),
+    *("transforms._rewriting", "transforms.show", "transforms._quantize", "transforms.passes"),
+    *("net._runtime", "net.eager", "net.onnx", "net._cli"),
+]
 TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 PUBLIC = sorted(module for module in TREES if "._" not in module and not module.endswith("_pb2"))
 
@@ -69,6 +76,35 @@ def test_folders_import_only_from_those_above():
     for module, tree in TREES.items():
         allowed = FOLDERS[: FOLDERS.index(module.split(".")[1]) + 1]
         assert {name.split(".")[1] for name in imports(ast.walk(tree))} <= set(allowed), module
+
+
+def room_of(module):
+    module = module.replace("ops.vector", "ops._cpu")  # the back end's public part
+    return next((room for room in ROOMS if f"{module}.".startswith(f"netbrew.{room}.")), None)
+
+
+def test_rooms_import_only_from_those_above():
+    upward = [
+        (module, name)
+        for module, tree in TREES.items()
+        for name in imports(ast.walk(tree))
+        if room_of(module) and room_of(name) and ROOMS.index(room_of(name)) > ROOMS.index(room_of(module))
+    ]
+    assert upward == []
+
+
+def test_others_use_only_what_a_rooms_door_lists():
+    strays = []
+    for module, tree in TREES.items():
+        for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module in TREES):
+            room = room_of(node.module)
+            if room == room_of(module) or "._" not in node.module:
+                continue
+            is_door = node.module == f"netbrew.{room}"
+            if room or node.module.split(".")[1] != module.split(".")[1]:
+                listed = importlib.import_module(node.module).__all__ if is_door else ()
+                strays += [(module, node.module, alias.name) for alias in node.names if alias.name not in listed]
+    assert strays == []
 
 
 def test_no_import_cycle_even_through_a_function():

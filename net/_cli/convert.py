@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from netbrew.net._cli.files import Model, is_folder, is_onnx
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.terminal import ALLOW_WRITES
+from netbrew.net._cli.values import parse_axes
 from netbrew.proto import data_type_of, declarations
 from netbrew.transforms import Roles, declare_roles
 from netbrew.transforms._analysis import refuse_writes
@@ -45,7 +45,7 @@ def _export(model: Model, inputs: Inputs, options: Namespace) -> None:
     if not options.allow_writes:
         refuse_writes(model.init_net, "init net", ALLOW_WRITES)
         refuse_writes(model.net, "net", ALLOW_WRITES)
-    free_axes = dict(map(_axes, options.free_axes))
+    free_axes = dict(map(parse_axes, options.free_axes))
     exported = onnx.export_model(
         model.init_net,
         model.net,
@@ -98,9 +98,3 @@ def _verify(counterpart: ModelProto | str, model: Model, inputs: Inputs, options
 def _folder(options: Namespace) -> str:
     home = options.init or options.net
     return home if os.path.isdir(home) else os.path.dirname(home) or "."
-
-
-def _axes(text: str) -> tuple[str, list[int]]:
-    if not (match := re.fullmatch(r"(.+)=(\d{1,2}(,\d{1,2})*)?", text, re.ASCII | re.DOTALL)):
-        raise ValueError(f"--free-axes {text}: expected a name and axes, as in data=0,2,3")
-    return match[1], [int(axis) for axis in (match[2] or "").split(",") if axis]

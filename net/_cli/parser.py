@@ -31,7 +31,11 @@ def build() -> argparse.ArgumentParser:
 
     show = command("show", "list a net's operators and shapes, and count its parameters and FLOPs")
     _add_net(show)
-    show.add_argument("--summary", action="store_true", help="print only the counts")
+    view = show.add_mutually_exclusive_group()
+    view.add_argument("--summary", action="store_true", help="print only the counts")
+    view.add_argument("--lowered", action="store_true", help="print the lowered IR, as `run` would plan the net")
+    purpose = "with --lowered: this input's axes that get symbolic sizes, as data=0,2,3"
+    show.add_argument("--free-axes", action="append", default=[], metavar="NAME=AXES", help=purpose)
 
     run = command("run", "run a net once, and describe or save its outputs")
     _add_net(run, "; a shape is filled with random numbers")

@@ -81,3 +81,10 @@ def _load(path: str, dtype: DType | None) -> Array:
         fix = f"; convert it with {path}:{nearest}" if nearest else ""
         raise ValueError(f"{path} holds {array.dtype}, which can't be read as {dtype or 'a tensor'}{fix}")
     return array
+
+
+def parse_axes(text: str) -> tuple[str, list[int]]:
+    """One value of `--free-axes`."""
+    if not (match := re.fullmatch(r"(.+)=(\d{1,2}(,\d{1,2})*)?", text, re.ASCII | re.DOTALL)):
+        raise ValueError(f"--free-axes {text}: expected a name and axes, as in data=0,2,3")
+    return match[1], [int(axis) for axis in (match[2] or "").split(",") if axis]

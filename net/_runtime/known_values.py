@@ -13,6 +13,11 @@ from netbrew.ops.kit import INDICES
 _MOST_ELEMENTS = 64
 
 
+def may_be_known(type: TensorType) -> bool:
+    """Whether a blob of this type is such a one."""
+    return type.constant and type.is_static and type.dtype in INDICES and math.prod(type.shape) <= _MOST_ELEMENTS
+
+
 class KnownValues:
     """A blob that is written after a plan took its contents joins `varying`, and is never taken again."""
 
@@ -24,9 +29,7 @@ class KnownValues:
 
     def with_value(self, name: str, type: TensorType) -> TensorType:
         """The blob's type, with its value if it can count as a constant."""
-        if not self.are_wanted or not type.constant or not type.is_static or name in self._varying:
-            return type
-        if type.dtype not in INDICES or math.prod(type.shape) > _MOST_ELEMENTS:
+        if not self.are_wanted or name in self._varying or not may_be_known(type):
             return type
         blob = self._read(name)
         blob.watched = True
@@ -38,17 +41,11 @@ class KnownValues:
 
     def drop_changed(self) -> bool:
         """Whether any has changed, so that the plans so far are wrong."""
-        return self._drop([name for name, taken in self._taken.items() if self._state_of(name) != taken])
-
-    def drop_all(self) -> bool:
-        """Whether there were any."""
-        return self._drop(list(self._taken))
-
-    def _drop(self, names: list[str]) -> bool:
-        for name in names:
+        changed = [name for name, taken in self._taken.items() if self._state_of(name) != taken]
+        for name in changed:
             self._varying.add(name)
             del self._taken[name]
-        return bool(names)
+        return bool(changed)
 
     def _state_of(self, name: str) -> tuple[Blob, int] | None:
         try:

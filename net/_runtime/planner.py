@@ -64,8 +64,6 @@ class Planner:
             self.plans, self._deferred = [], set()
         if self.known_values.drop_changed():
             self.plans = []
-        if self._specialized and len(self.plans) == MOST_PLANS and self.known_values.drop_all():
-            self.plans, self._specialized = [], set()  # with a host step between them, the parts may take any size
         try:
             types = {name: self._read(name).require() for name in self._latest}
         except NetError:  # planning meets the same fault, and knows the operator to blame

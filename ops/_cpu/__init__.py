@@ -14,7 +14,7 @@ from netbrew.ops._cpu.integer_kernels import nearest_level, stage_line
 from netbrew.ops._cpu.jit import compiled_kernels, generic, inline, intrinsic
 from netbrew.ops._cpu.maps import Broadcast, Function, Lanewise
 from netbrew.ops._cpu.memory import Memory, aligned
-from netbrew.ops._cpu.nests import cut
+from netbrew.ops._cpu.nests import cut, table
 from netbrew.ops._cpu.philox import COUNTERS, below, blocks, first_element, normals, unit, words
 from netbrew.ops._cpu.pool import get_num_threads, pool, set_num_threads, share_cpus, usable_cpus
 from netbrew.ops._cpu.reduction import ROW_CHUNK, SUM_OF_SQUARES, Reducer, merged_axes, reduce_to, sum_to
@@ -83,6 +83,7 @@ __all__ = [
     "smaller",
     "stage_line",
     "sum_to",
+    "table",
     "unit",
     "usable_cpus",
     "words",

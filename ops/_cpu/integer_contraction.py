@@ -18,7 +18,7 @@ from netbrew.ops._cpu.integer_kernels import Blocking, Shifts, nearest_level, st
 from netbrew.ops._cpu.integer_microkernel import HAS_VNNI, HEIGHT, PANEL
 from netbrew.ops._cpu.nests import ROW_MULTIPLE, merge_loops, nest_table, offsets_in
 from netbrew.ops._ir import Loop, Steps, Tensor, count_iterations
-from netbrew.ops._schema import Array, DType, Shape
+from netbrew.ops._schema import Array, DType, Shape, at_least, gcd
 from netbrew.ops.vector.simd import LANES
 
 __all__ = ["IntegerContraction", "Operand", "Rounding", "nearest_level", "stage_line"]
@@ -145,6 +145,7 @@ def _row_block(rows: int, panels: int, row_bytes: int, b_bytes: int, parts: int)
     """If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass."""
     most = 8 * HEIGHT if b_bytes <= _CACHED else min(40, max(8, 4 * _CACHED // (row_bytes * HEIGHT))) * HEIGHT + HEIGHT
     blocks = -(-rows // most)
-    if blocks * panels < 8 * parts:  # so few pieces of work must come out even
-        blocks += -blocks % (parts // math.gcd(parts, panels))
-    return -(-rows // (blocks * HEIGHT)) * HEIGHT
+    are_few = 1 - at_least(blocks * panels, 8 * parts)  # so few pieces of work must come out even
+    blocks += are_few * (-blocks % (parts // gcd(parts, panels)))
+    block: int = -(-rows // (blocks * HEIGHT)) * HEIGHT
+    return block

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netbrew.ops._cpu.commands import run_kernel
 from netbrew.ops._cpu.jit import inline
 from netbrew.ops._ir import Loop, Steps, Tensor, merge_axes
-from netbrew.ops._schema import Array, Flat, Kernel, Rows, Shape, is_static
+from netbrew.ops._schema import Array, Flat, Kernel, Rows, Shape, is_static, kernel
 
 ROW_MULTIPLE = 24  # of the rows of every microkernel
 _MOST_INTERPRETED = 32  # rows of a table that Python fills sooner than the executor is set up
@@ -22,17 +24,17 @@ def merge_loops(loops: Sequence[Loop]) -> list[Loop]:
     return merge_axes(loops) or [Loop(1)]
 
 
-def table(steps: Steps, fill: Kernel, shape: Shape, *arguments: Any) -> Tensor | Array:
-    """An int64 table that a kernel writes, as its first parameter: now, or on each run if it has symbolic sizes."""
+def table(steps: Steps, fill: Kernel, shape: Shape, *arguments: Any, dtype: DTypeLike = np.int64) -> Tensor | Array:
+    """A table that a kernel writes, as its first parameter: now, or on each run if it has symbolic sizes."""
     if is_static(*shape, *(size for argument in arguments for size in np.array(argument, object).flat)):
-        array = np.empty(shape, np.int64)
-        if shape[0] > _MOST_INTERPRETED:
+        array = np.zeros(shape, dtype)
+        if math.prod(shape[:-1] or shape) > _MOST_INTERPRETED:
             run_kernel(fill, array, *arguments)
         else:
             fill.function(array, *(np.array(each, np.int64) if type(each) is list else each for each in arguments))
         return array
     with steps.hoist():
-        result = steps.scratch(shape, np.int64)
+        result = steps.scratch(shape, dtype)
         steps.run(fill, result, *arguments)
     return result
 
@@ -71,6 +73,14 @@ def boundary(total: int, pieces: int, number: int, multiple: int) -> int:
 def cut(total: int, pieces: int, multiple: int = 1) -> list[tuple[int, int]]:
     """Ranges of about equal length that cover `total`."""
     return list(itertools.pairwise(boundary(total, pieces, number, multiple) for number in range(pieces + 1)))
+
+
+@kernel
+def list_cuts(ranges: Rows, total: int) -> None:
+    """`cut`, for a `table`."""
+    for piece in range(len(ranges)):
+        for end in range(2):
+            ranges[piece, end] = boundary(total, len(ranges), piece + end, 1)
 
 
 @inline

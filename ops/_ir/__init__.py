@@ -21,6 +21,7 @@ from netbrew.ops._ir.nodes import (
 )
 from netbrew.ops._ir.steps import Steps
 from netbrew.ops._ir.tensor import Buffer, Strided, Tensor, dense_strides
+from netbrew.ops._ir.text import lines_of
 from netbrew.ops._ir.types import TensorType
 from netbrew.ops._ir.views import merge_axes
 
@@ -48,6 +49,7 @@ __all__ = [
     "check_lengths",
     "count_iterations",
     "dense_strides",
+    "lines_of",
     "lower",
     "lower_call",
     "lower_copy",

@@ -11,6 +11,7 @@ from netbrew.ops._schema.choices import (
     clamp,
     env_of,
     equal,
+    gcd,
     greatest,
     least,
     select,
@@ -34,7 +35,7 @@ from netbrew.ops._schema.layout import declared_view, layout_matters, stored_sha
 from netbrew.ops._schema.limits import require_fit
 from netbrew.ops._schema.locks import new_lock
 from netbrew.ops._schema.nesting import Cancelled, Nesting, Scope, cancellation, check_cancellation, named_nets
-from netbrew.ops._schema.operator import (
+from netbrew.ops._schema.registry import (
     InputRole,
     Operator,
     Options,
@@ -89,6 +90,7 @@ from netbrew.ops._schema.symbolic import (
     SymInt,
     as_size,
     float_word,
+    guarded,
     hint_of,
     is_same,
     is_static,
@@ -191,8 +193,10 @@ __all__ = [
     "find_operator",
     "float_word",
     "fresh_seed",
+    "gcd",
     "gradient_operator",
     "greatest",
+    "guarded",
     "headline",
     "hint_of",
     "ignore_or_refuse",

@@ -17,7 +17,7 @@ from netbrew.ops._schema.errors import ArgumentWarning, GradientError, NetError,
 from netbrew.ops._schema.frames import user_frame
 from netbrew.ops._schema.gradient import ZERO_FOR_INTEGERS, Backward, GradientOp, Ref, Slices
 from netbrew.ops._schema.layout import layout_matters
-from netbrew.ops._schema.operator import find_operator
+from netbrew.ops._schema.registry import find_operator
 from netbrew.ops._schema.slots import Slots, call_by_name, parameters
 from netbrew.ops._schema.spec import QUANTIZED, STRING, DType, Spec, Types, is_among, type_name
 from netbrew.ops._schema.symbolic import hint_of

@@ -6,8 +6,9 @@ A condition is 1 or 0: `a * b` is "and", and `1 - a` is "not".
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from netbrew.ops._schema.kernel import Kernel
 from netbrew.ops._schema.symbolic import (
@@ -102,6 +103,21 @@ def size_function(function: Callable[..., tuple[int, int]]) -> Callable[..., tup
 def env_of(*sizes: Any) -> ShapeEnv | None:
     """The environment of the first that is symbolic."""
     return next((size.env for size in sizes if type(size) is SymInt), None)
+
+
+class _Pair(NamedTuple):
+    a: int
+    b: int
+
+
+@size_function
+def _divisor(pair: _Pair) -> tuple[int, int]:
+    return math.gcd(pair.a, pair.b), 0
+
+
+def gcd(a: Any, b: Any) -> Any:
+    """`math.gcd(a, b)`."""
+    return 1 if is_same(a, 1) or is_same(b, 1) else _divisor(_Pair(a, b))[0]
 
 
 def broadcast_shapes(

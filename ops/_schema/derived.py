@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from netbrew.ops._schema.errors import OperatorError, ShapeError
 from netbrew.ops._schema.gradient import GradientOp
-from netbrew.ops._schema.operator import Operator, Options, register
+from netbrew.ops._schema.registry import Operator, Options, register
 from netbrew.ops._schema.slots import Slots, call_by_name
 from netbrew.ops._schema.spec import Spec, type_name
 

@@ -186,9 +186,9 @@ def _divide(env: ShapeEnv, a: Any, b: Any) -> Any:
         whole = {atoms: factor // b for atoms, factor in _terms(a) if not atoms or factor % b == 0}
         quotient = env._polynomial(whole)
         rest = a - quotient * b
-        return (
-            quotient if type(rest) is int else quotient + env.atom(DIVIDE, (rest, b), 0 if _is_natural(rest) else None)
-        )
+        if type(rest) is int:
+            return quotient
+        return quotient + env.atom(DIVIDE, (rest, b), None if rest.low is None else rest.low // b)
     quotient, rest = 0, a
     lead, divisor = max(b.terms, key=_degree)
     while not is_same(rest, 0):
@@ -373,6 +373,12 @@ class SymFloat:
     __add__, __radd__ = _float_arithmetic(FLOAT_ADD, operator.add)
     __mul__, __rmul__ = _float_arithmetic(FLOAT_MULTIPLY, operator.mul)
     __truediv__, __rtruediv__ = _float_arithmetic(FLOAT_DIVIDE, operator.truediv)
+
+
+def guarded(size: Any) -> int:
+    """The hint, with a guard but no specialization. It is for a size that takes few values, such as a parity."""
+    operator.eq(size, hint := hint_of(size))
+    return hint
 
 
 # Looking at a size, with no guard

@@ -11,7 +11,7 @@ import pytest
 from fuzz import cases, checks, seeds
 
 from netbrew import ops
-from netbrew.ops.kit import Kernel
+from netbrew.ops._cpu import entry_points
 from netbrew.transforms import passes
 
 
@@ -29,7 +29,7 @@ def outcomes(bench, monkeypatch, kind, numbers, operators):
 
     seeds.prepare(operators)
     with monkeypatch.context() as patch:
-        patch.setattr(Kernel, "_compile", refuse)
+        patch.setattr(entry_points, "_compile", refuse)
         return {bench.run(kind, number, operators) for number in numbers}
 
 

@@ -293,3 +293,22 @@ def test_script_runs_a_caffe2_program_as_python_would():
     Path("fails.py").write_text("1 / 0")
     done = subprocess.run([*COMMAND, "script", "fails.py"], capture_output=True, text=True)
     assert done.returncode == 1 and "ZeroDivisionError" in done.stderr and "runpy" not in done.stderr
+
+
+def test_show_lowered_prints_the_ir_with_symbolic_sizes(capsys):
+    assert _cli.main(["show", "model", "--input", "x=2x3", "--lowered", "--free-axes", "x=0"]) == 0
+    text = capsys.readouterr().out
+    assert "x: float32[s0, 3]" in text and "y: float32[s0, 2]" in text
+    assert "Contraction(A=x, B=w" in text and "Epilogue(bias=b)" in text and "Map(" in text
+
+
+def test_show_lowered_says_what_it_leaves_out(capsys):
+    save_net(net(("Unique", "x", "u", {}), ("Negative", "u", "v", {}), ("Negative", "x", "y", {})), "host.pb")
+    assert _cli.main(["show", "host.pb", "--input", "x=4:int32", "--lowered"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:3] == [
+        "Unique (op 0): a host step",
+        "Negative (op 1): not lowered, for want of the shape of u",
+        "Negative (op 2)",
+    ]
+    assert _cli.main(["show", "host.pb", "--input", "x=4:int32", "--lowered", "--free-axes", "x=1"]) == 2

@@ -98,14 +98,14 @@ def test_a_shape_may_change_along_with_a_length():
         np.testing.assert_array_equal(workspace.FetchBlob("y"), X[:length].reshape(-1, 2))
 
 
-def test_constants_give_way_where_every_new_length_would_need_a_whole_plan():
+def test_a_known_shape_serves_every_length():
     runner = created(reshaping_net())
     workspace.FeedBlob("shape", np.array([-1, 2]))
     for length in range(20, 200, 2):
         workspace.FeedBlob("x", x := np.arange(length, dtype=np.float32))
         runner.run()
         np.testing.assert_array_equal(workspace.FetchBlob("y"), -x.reshape(-1, 2))
-    assert [len(runner._stages[at].planner.plans) <= 2 for at in (0, 2)] == [True, True]
+    assert [len(stage.planner.plans) for stage in runner._stages.values()] == [2]
 
 
 def test_a_predictor_may_override_the_shape():

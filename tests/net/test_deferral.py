@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from netbrew import ops
 from netbrew.net import core, workspace
-from netbrew.net._runtime import deferral
+from netbrew.net._runtime.deferral import DeferredGradient
 
 rng = np.random.default_rng(0)
 
@@ -19,8 +19,10 @@ def draw(*shape):
 @pytest.fixture
 def worked_out(monkeypatch):
     """The shapes of the blobs that were worked out late."""
-    shapes, work_out = [], deferral.Means.work_out
-    monkeypatch.setattr(deferral.Means, "work_out", lambda *args: shapes.append(args[1].shape) or work_out(*args))
+    shapes, materialize = [], DeferredGradient.materialize
+    monkeypatch.setattr(
+        DeferredGradient, "materialize", lambda *args: shapes.append(args[1].shape) or materialize(*args)
+    )
     return shapes
 
 
@@ -96,16 +98,16 @@ def test_a_run_during_the_working_out_wins(monkeypatch):
     feed(40)
     workspace.CreateNet(net := training_net())
     workspace.RunNet(net)
-    work_out, later = deferral.Means.work_out, []
+    materialize, later = DeferredGradient.materialize, []
 
-    def overtaken(means, like):
-        result = work_out(means, like)
+    def overtaken(thunk, like):
+        result = materialize(thunk, like)
         if not later:
             later.append(feed(40))
             workspace.RunNet(net)
         return result
 
-    monkeypatch.setattr(deferral.Means, "work_out", overtaken)
+    monkeypatch.setattr(DeferredGradient, "materialize", overtaken)
     workspace.FetchBlob("dx")
     assert_holds("dx", later[0])
 

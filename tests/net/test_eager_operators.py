@@ -114,7 +114,7 @@ def test_errors_name_the_operator_and_the_line():
 
 
 def test_an_operator_may_be_defined_again(monkeypatch):
-    monkeypatch.setattr(registry._operator, "_registry", dict(registry._operator._registry))
+    monkeypatch.setattr(registry._schema.registry, "_registry", dict(registry._schema.registry._registry))
     for factor in 2, 3:
 
         @define("EagerTimes", host=lambda X, factor=factor: X * factor)

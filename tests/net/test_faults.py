@@ -1,5 +1,6 @@
 """Kills, full disks, threads, forks and long runs."""
 
+import gc
 import os
 import resource
 import signal
@@ -170,6 +171,7 @@ def test_memory_is_flat_over_100_000_steps():
             workspace.FeedBlob("x", batches[step // 50 % 5])
             workspace.RunNet(net)
             workspace.FetchBlob("loss")
+        gc.collect()  # which also empties the lists of spare tuples
         return resident_bytes(), sys.getallocatedblocks()
 
     before, after = run(1000), run(100_000)

@@ -4,7 +4,7 @@ import pytest
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net.gradient_checker import GradientChecker, GradientMismatch, NetGradientChecker, check_gradients
-from netbrew.ops._schema.operator import operator as _operator
+from netbrew.ops._schema import registry
 from netbrew.ops.kit import Spec, operator
 
 RNG = np.random.default_rng(0)
@@ -36,7 +36,7 @@ def as_net(op):
 @pytest.fixture
 def square(monkeypatch):
     """Defines the operator Square, with the given gradient."""
-    monkeypatch.setattr(_operator, "_registry", dict(_operator._registry))
+    monkeypatch.setattr(registry, "_registry", dict(registry._registry))
 
     def define(gradient):
         @operator(host=lambda X: X * X, gradient=gradient)

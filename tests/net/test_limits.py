@@ -20,7 +20,7 @@ from netbrew.proto import FormatError, limits, load_net, make_argument, numpy_to
 from netbrew.proto.blobs import blob_to_records
 from netbrew.proto.caffe2_pb2 import BlobProto, NetDef, OperatorDef, TensorProto, TensorProtos
 from netbrew.proto.minidb import write_minidb
-from netbrew.transforms import Graph, passes, shapes
+from netbrew.transforms import Graph, _analysis, passes, shapes
 from netbrew.transforms.autodiff import _nested as _nested_gradient
 from netbrew.transforms.autodiff import add_gradients
 
@@ -194,7 +194,7 @@ def count_calls(monkeypatch, owner, name):
 
 def test_the_work_on_nested_loops_does_not_double_with_each_level(monkeypatch):
     net = nested_loops(depth := 8)
-    inferences = count_calls(monkeypatch, shapes, "_infer")
+    inferences = count_calls(monkeypatch, _analysis.shapes, "_infer")
     found = shapes.infer_shapes(net, {"x": (1,)})
     assert found["y"].shape == (1,) and "grown0" not in found and len(inferences) <= depth**2
 

@@ -5,7 +5,7 @@ import pytest
 
 from netbrew import ops
 from netbrew.net import core
-from netbrew.net._runtime import operation
+from netbrew.net._runtime import hoisting
 from netbrew.net.workspace import Workspace
 from netbrew.ops._schema.call import Call
 from netbrew.ops.kit import Refused
@@ -164,10 +164,10 @@ def test_changing_numbers_of_boxes_share_the_packed_weights(monkeypatch):
     workspace.run_net(net)
     expected = workspace.fetch_blob("scores")
 
-    prepared, prepare = [], operation.Prepared.__init__
-    monkeypatch.setattr(operation.Prepared, "__init__", lambda *args: prepared.append(prepare(*args)))
+    packed, compute = [], hoisting.Kept._compute
+    monkeypatch.setattr(hoisting.Kept, "_compute", lambda *args: packed.append(compute(*args)))
     for count in [*range(89, 9, -1), 1, 0, 90]:
         workspace.feed_blob("rois", boxes[:count])
         workspace.run_net(net)
         np.testing.assert_allclose(workspace.fetch_blob("scores"), expected[:count], atol=1e-2)
-    assert len(prepared) <= 4
+    assert len(packed) <= 4

@@ -9,7 +9,7 @@ import pytest
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.ops import reference
-from netbrew.ops._schema.operator import operator as _operator
+from netbrew.ops._schema import registry
 from netbrew.ops.kit import FLOATS, Spec, gradient_operator, operator
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ def Shift(X: Spec):
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
-    monkeypatch.setattr(_operator, "_registry", dict(_operator._registry))
+    monkeypatch.setattr(registry, "_registry", dict(registry._registry))
 
 
 def test_the_reference_is_current():
@@ -76,7 +76,7 @@ def test_an_argument_that_is_written_like_an_input_is_refused():
 
 
 def test_netbrews_own_definitions_have_no_such_mistakes():
-    built_in = map(ops.find_operator, sorted(_operator._built_in))
+    built_in = map(ops.find_operator, sorted(registry._built_in))
     assert [(each.name, mistake) for each in built_in for mistake in each.mistakes()] == []
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from netbrew.ops import evaluate
-from netbrew.ops._schema.operator import _registry
+from netbrew.ops._schema.registry import _registry
 from netbrew.ops.kit import Flat, Spec, kernel, operator
 from netbrew.ops.vector import vmath
 from netbrew.ops.vector.simd import LANES, load, store

@@ -5,14 +5,14 @@ A thread takes a few patches at a time into that basis, multiplies and comes bac
 
 from __future__ import annotations
 
-import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from netbrew.ops._cpu.executor import share_out
 from netbrew.ops._cpu.jit import inline
 from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
-from netbrew.ops._cpu.nests import cut
+from netbrew.ops._cpu.nests import boundary, list_cuts, table
 from netbrew.ops._cpu.winograd import transforms as basis
 from netbrew.ops._cpu.winograd.direct import correlate_uneven, redo_outputs
 from netbrew.ops._cpu.winograd.patches import (
@@ -29,7 +29,7 @@ from netbrew.ops._cpu.winograd.patches import (
 )
 from netbrew.ops._cpu.winograd.transforms import SPARE
 from netbrew.ops._ir import Epilogue, Steps, Tensor
-from netbrew.ops._schema import Flat, Rank4, Rows, kernel
+from netbrew.ops._schema import Flat, Rank4, Rows, at_least, clamp, greatest, is_static, kernel, size_function, typical
 from netbrew.ops.vector.simd import LANES, Vec, load, splat, store, total
 
 _SKEW = 16  # elements between the 36 matrices, or they would all fall in one set of the cache
@@ -39,18 +39,22 @@ _MOST_PATCHES = 2**14  # in one sum for the filter's gradient, or adding up its 
 
 
 class Winograd(Tiling):
-    """The lowerings of a convolution that is cut into patches."""
+    """The lowerings of a convolution that is cut into patches. Its channels and its units must each fill a vector."""
 
     @property
     def patches(self) -> int:
         return self.batch * -(-self.height // 4) * -(-self.width // 4)
 
-    def pays(self, least_patches: int) -> bool:
-        """The filter is four times as large in the basis, so with fewer patches than that its traffic sets the pace."""
+    def pays(self, least_patches: int) -> int:
+        """The condition that it beats the direct sums.
+
+        The filter is four times as large in the basis, so with fewer patches than the least its traffic sets the pace.
+        """
         direct = self.batch * self.height * self.width * 9 * self.channels * self.units
-        products = max(self.patches, least_patches) * 42 * self.channels * whole(self.units)
+        products = greatest(self.patches, least_patches) * 42 * self.channels * whole(self.units)
         transforms = self.patches * _TRANSFORM_COST * (whole(self.channels) + whole(self.units))
-        return min(self.channels, self.units) >= LANES and direct > 2_000_000 and products + transforms < 0.85 * direct
+        pays: int = at_least(direct, 2_000_001) * at_least(17 * direct - 1, 20 * (products + transforms))
+        return pays
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, taps: Taps, Y: Tensor, epilogue: Epilogue) -> None:
         channels, units = whole(self.channels), whole(self.units)
@@ -59,36 +63,30 @@ class Winograd(Tiling):
             spare = steps.scratch((steps.threads, SPARE), W.dtype)
             sizes = Winograd(0, self.channels, self.units, 0, 0, 0, 0)  # so that images of all sizes share the result
             steps.run(_transform_filter, W, taps, sizes, spare, U, units // LANES * self.channels, cost=2 * U.size)
-        # Threads share the patches while each gets enough to pay for reading the filter, and then the panels.
-        parts, panels = steps.parts(self._cost), -(-units // PANEL)
-        by_panels = min(
-            n for n in range(1, parts + 1) if parts % n == 0 and (n == parts or self.patches * n >= 24 * parts)
-        )
-        by_panels = min(by_panels, panels)
-        by_patches = parts // by_panels
-        by_patches *= max(
-            1, min(share_out(self._cost, steps.threads, steps.part_cost)[1], self.patches // (24 * by_patches))
-        )
-        jobs = [(*a, *b) for a, b in itertools.product(cut(self.patches, by_patches), cut(panels, by_panels))]
-        longest = max(job[1] - job[0] for job in jobs)
-        block = min(longest, 24 if longest > 60 or self.channels <= 32 else 30)
+        panels = -(-units // PANEL)
+        by_patches, by_panels = _slices(_Work(self.patches, panels, self._cost, steps.threads, steps.part_cost))
+        jobs = table(steps, _list_jobs, (by_patches * by_panels, 4), self.patches, panels, by_panels)
+        longest = -(-self.patches // by_patches)
+        block = 24 if typical(longest) > 60 or self.channels <= 32 else 30
+        block = min(block, longest) if is_static(longest) else block
         V, M = (steps.scratch((steps.threads, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, PANEL))
         spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(block, channels, PANEL)
         uneven = steps.scratch((self.patches,), np.uint8)
-        arrays = X, U, Y, np.array(jobs), rows, (0,), V, M, spare, uneven
+        arrays = X, U, Y, jobs, rows, (0,), V, M, spare, uneven
         steps.run(_convolve, *arrays, self, block, *epilogue.arguments, cost=self._cost)
         redo_outputs(steps, self, uneven, X, W, taps, Y, epilogue, self._cost)
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor, taps: Taps) -> None:
         channels, units = whole(self.channels), whole(self.units)
-        parts = min(steps.parts(self._cost), max(1, self.patches // 32))
-        jobs = cut(self.patches, parts * -(-self.patches // (parts * _MOST_PATCHES)))
+        parts = clamp(self.patches // 32, 1, steps.parts(self._cost))
+        count = parts * -(-self.patches // (parts * _MOST_PATCHES))
+        jobs = table(steps, list_cuts, (count, 2), self.patches)
         block = 48 if channels + units <= 64 else 64
-        V, Z = (steps.scratch((len(jobs), 36 * (block * size + _SKEW)), X.dtype) for size in (channels, units))
-        sums = steps.scratch((len(jobs), 36 * (self.channels * units + _SKEW)), X.dtype)
+        V, Z = (steps.scratch((count, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, units))
+        sums = steps.scratch((count, 36 * (self.channels * units + _SKEW)), X.dtype)
         spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(self.channels, 1, units)
         uneven = steps.scratch((self.patches,), np.uint8)
-        arrays = X, dY, np.array(jobs), rows, (0,), V, Z, sums, spare, uneven
+        arrays = X, dY, jobs, rows, (0,), V, Z, sums, spare, uneven
         steps.run(_correlate, *arrays, self, block, cost=self._cost)
         direct = correlate_uneven(steps, self, uneven, X, dY, jobs, self._cost)
         work = units // LANES * self.channels
@@ -97,6 +95,35 @@ class Winograd(Tiling):
     @property
     def _cost(self) -> int:
         return self.patches * 36 * self.channels * self.units // 8
+
+
+class _Work(NamedTuple):
+    patches: int
+    panels: int
+    cost: int
+    threads: int
+    part_cost: int
+
+
+@size_function
+def _slices(work: _Work) -> tuple[int, int]:
+    """Threads share the patches while each gets enough to pay for reading the filter, and then the panels."""
+    parts, split = share_out(work.cost, work.threads, work.part_cost)
+    by_panels = 1
+    while by_panels < parts and (parts % by_panels or work.patches * by_panels < 24 * parts):
+        by_panels += 1
+    by_panels = max(1, min(by_panels, work.panels))
+    by_patches = parts // by_panels
+    return by_patches * max(1, min(split, work.patches // (24 * by_patches))), by_panels
+
+
+@kernel
+def _list_jobs(jobs: Rows, patches: int, panels: int, by_panels: int) -> None:
+    """A range of patches and a range of panels for each job."""
+    for job in range(len(jobs)):
+        for end in range(2):
+            jobs[job, end] = boundary(patches, len(jobs) // by_panels, job // by_panels + end, 1)
+            jobs[job, 2 + end] = boundary(panels, by_panels, job % by_panels + end, 1)
 
 
 @inline

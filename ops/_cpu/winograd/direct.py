@@ -19,7 +19,7 @@ from netbrew.ops._cpu.winograd.patches import (
     whole,
 )
 from netbrew.ops._ir import Epilogue, Steps, Tensor
-from netbrew.ops._schema import Flat, Rank4, Rows, kernel
+from netbrew.ops._schema import Array, Flat, Rank4, Rows, kernel
 from netbrew.ops.vector.simd import LANES, convert, load, store, total, zeros
 
 _OUTPUTS = 16  # of a patch
@@ -50,13 +50,13 @@ def redo_outputs(
 
 
 def correlate_uneven(
-    steps: Steps, shape: Tiling, uneven: Tensor, X: Tensor, dY: Tensor, jobs: list[tuple[int, int]], cost: int
+    steps: Steps, shape: Tiling, uneven: Tensor, X: Tensor, dY: Tensor, jobs: Tensor | Array, cost: int
 ) -> tuple[Tensor, Tensor]:
     """Each job's sums for the filter's gradient, by tap, channel and unit; and how many pixels went into them."""
     depth, units = 9 * shape.channels, whole(shape.units)
     windows, pixels = (steps.scratch((steps.threads, (_PIXELS + _OUTPUTS) * n), X.dtype) for n in (depth, units))
-    sums, counts = steps.scratch((len(jobs), depth * units), X.dtype), steps.scratch((len(jobs),), np.int64)
-    arrays = uneven, X, dY, np.array(jobs), row_table(depth, 1, units), (0,), windows, pixels, sums, counts
+    sums, counts = steps.scratch((jobs.shape[0], depth * units), X.dtype), steps.scratch(jobs.shape[:1], np.int64)
+    arrays = uneven, X, dY, jobs, row_table(depth, 1, units), (0,), windows, pixels, sums, counts
     steps.run(_correlate, *arrays, shape, cost=cost)
     return sums, counts
 

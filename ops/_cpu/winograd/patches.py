@@ -1,7 +1,7 @@
 """The patches that Winograd's method cuts an image into, and the test of whether it suits one.
 
 The basis mixes a patch's pixels, so the rounding error of a huge one, or a NaN, would reach outputs whose windows don't
-hold it. So a patch whose energy, a sum of squares, is spread unevenly is left to `winograd_direct`.
+hold it. So a patch whose energy, a sum of squares, is spread unevenly is left to `direct`.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class Taps(NamedTuple):
 
 
 def row_table(rows: int, a_step: int, c_step: int) -> Array:
-    """The rows of a product, for the tile. The last row comes again, to fill any tile."""
+    """The rows of a product, for the microkernel. The last comes again, to fill any microkernel."""
     return np.outer(np.minimum(np.arange(rows + ROW_MULTIPLE), rows - 1), [a_step, c_step])
 
 

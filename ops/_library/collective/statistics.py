@@ -53,7 +53,7 @@ def _(steps: Steps, X: Tensor, Xs: list[Tensor], sums: Tensor, squares: Tensor) 
     moves.fill(steps, squares, 0)
     for batch in (X, *Xs) if X.size else ():
         layout = Layout.of_batch(batch, sums.size)
-        steps.run(_add_moments, channels.measure(steps, layout, batch), float(layout.pixels), sums, squares)
+        steps.run(_add_moments, channels.measure(steps, layout, batch), layout.pixels, sums, squares)
 
 
 @ChannelStats.differentiate

@@ -103,7 +103,7 @@ class ConvTransposeArgs(ConvArgs):
             raise ShapeError(f"the arguments give a kernel of {declared}, but {W} has one of {taps}")
         axes = zip(spatial, stride, taps, dilation, before, after, self.adjustments(stride), strict=True)
         wide = tuple((n - 1) * s + (k - 1) * d + 1 + extra - low - high for n, s, k, d, low, high, extra in axes)
-        if min(wide) < 1 or 0 in spatial:
+        if any(size < 1 for size in wide) or 0 in spatial:
             raise ShapeError(f"{X} would give an output of size {wide}")
         geometry = Geometry(batch, per_group * self.group, wide, spatial, taps, stride, dilation, before, after)
         return Convolution(geometry, units, self.group, self.order), self.window.image(batch, geometry.channels, wide)

@@ -16,17 +16,21 @@ from numba.core import cgutils
 from netbrew.ops._cpu import load_all, multiply_add, rolled_loop
 from netbrew.ops._ir import Epilogue
 from netbrew.ops._library.conv.window import Geometry
+from netbrew.ops._schema import at_least, greatest
 from netbrew.ops.kit import Flat, Kernel, Rank4, Rows, Steps, Tensor, intrinsic, kernel
 from netbrew.ops.vector.simd import LANES, load, maximum, minimum, prefetch, splat, store, zeros
 
 _STRIP = 7  # with the widest window's weights, it fills 16 registers
 
 
-def suits(g: Geometry) -> bool:
+def suits(g: Geometry) -> int:
+    """The condition that `convolve` can do it."""
     if len(g.kernel) != 2 or g.kernel[1] not in (3, 5, 7) or g.stride[1] > 2 or g.dilation != (1, 1):
-        return False
+        return 0
     overhang = (g.output[1] - 1) * g.stride[1] + g.kernel[1] - g.before[1] - g.input[1]
-    return g.channels >= LANES and g.output[1] >= _STRIP and max(g.before[1], overhang) <= g.kernel[1] // 2
+    edge = g.kernel[1] // 2
+    suits: int = at_least(g.output[1], _STRIP) * at_least(edge, greatest(g.before[1], overhang))
+    return suits * (g.channels >= LANES)
 
 
 def convolve(steps: Steps, g: Geometry, X: Tensor, weights: Tensor, Y: Tensor, epilogue: Epilogue) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from netbrew.ops._cpu import attains, larger
 from netbrew.ops._library.conv.pool_kernels import Axis, Function, advance, axes_of, clear, locate, taps_of
 from netbrew.ops._library.conv.window import Geometry
+from netbrew.ops._schema import is_same, is_static
 from netbrew.ops.kit import Flat, Kernel, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, Vec, convert, iota, load, store, where, zeros
 
@@ -20,8 +21,9 @@ _UNROLLED = {(1, 2, 2): 2, (1, 3, 3): 3}  # the usual windows, and their sides
 def spread_to_largest(steps: Steps, place: Geometry, X: Tensor, dY: Tensor, dX: Tensor) -> None:
     """Share each window's dY among its largest elements."""
     D, H, W = axes_of(place)
-    overlaps = any(axis.stride < axis.kernel and axis.output > 1 for axis in (D, H, W))
-    spread = _spreader(_UNROLLED.get((D.kernel, H.kernel, W.kernel), 0), overlaps)
+    overlaps = any(not is_same(axis.output, 1) and axis.stride < axis.kernel for axis in (D, H, W))
+    window = D.kernel, H.kernel, W.kernel
+    spread = _spreader(_UNROLLED.get(window, 0) if is_static(*window) else 0, overlaps)
     lines, cost = place.batch * D.input * H.input, X.size + 2 * dY.size * math.prod(place.kernel)
     steps.run(spread, X, dY, dX, D, H, W, place.channels, lines, cost=cost)
 

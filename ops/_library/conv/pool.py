@@ -138,7 +138,7 @@ def AveragePool(X: Spec, *, window: Window, count_include_pad: bool = False) -> 
 def _(steps: Steps, X: Tensor, Y: Tensor, window: Window, count_include_pad: bool) -> None:
     if Y.size:
         place = window.over(X)
-        SUM.forward(steps, place, X, Y, average_weights(place, count_include_pad))
+        SUM.forward(steps, place, X, Y, average_weights(steps, place, count_include_pad))
 
 
 AveragePoolGradient = gradient_operator(AveragePool, "X Y dY", "dX", images="X Y dY dX")
@@ -148,7 +148,7 @@ AveragePoolGradient = gradient_operator(AveragePool, "X Y dY", "dX", images="X Y
 def _(steps: Steps, X: Tensor, dY: Tensor, dX: Tensor, window: Window, count_include_pad: bool) -> None:
     if dX.size and dX.wanted:
         place = window.over(X)
-        SUM.backward(steps, place, X, None, dY, dX, average_weights(place, count_include_pad))
+        SUM.backward(steps, place, X, None, dY, dX, average_weights(steps, place, count_include_pad))
 
 
 @AveragePoolGradient.differentiate

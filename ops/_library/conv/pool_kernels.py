@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.ops._cpu import larger
+from netbrew.ops._cpu import larger, table
 from netbrew.ops._library.conv.window import Geometry
+from netbrew.ops._schema import least
 from netbrew.ops.kit import Array, Double, Flat, Kernel, Rows, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, Vec, convert, load, splat, store, where, zeros
 from netbrew.ops.vector.vmath import copysign, power
 
 Function = Callable[..., Any]
+Weights = Tensor | Array | None
 
 
 class Axis(NamedTuple):
@@ -44,7 +46,7 @@ class Pooling:
         self._running = running
 
     def forward(
-        self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, weights: Array | None = None, p: float = 0
+        self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, weights: Weights = None, p: float = 0
     ) -> None:
         D, H, W = axes_of(place)
         columns = _lines(steps, place, 1, self._running or X.dtype)
@@ -68,13 +70,13 @@ class SummedPooling(Pooling):
         Y: Tensor | None,
         dY: Tensor,
         dX: Tensor,
-        weights: Array | None = None,
+        weights: Weights = None,
         p: float = 0,
     ) -> None:
         """Y can be left out if `share` has no use for it."""
         D, H, W = axes_of(place)
-        covers, stretched = _covering_windows(W), _lines(steps, place, 2, X.dtype)
-        layers = np.diff(covers).max()
+        covers, stretched = table(steps, _list_covers, (W.input, 2), W), _lines(steps, place, 2, X.dtype)
+        layers = least(-(-W.kernel // W.stride), W.output)
         lines, cost = place.batch * D.input * H.input, X.size + 2 * dY.size * math.prod(place.kernel)
         sizes = covers, layers, D, H, W, place.channels, lines
         steps.run(self._backward, X, Y, dY, dX, stretched, weights, p, *sizes, cost=cost)
@@ -86,15 +88,9 @@ class SummedPooling(Pooling):
         steps.run(self._tangent, X, Y, U, V, p, D, H, W, place.channels, lines, cost=cost)
 
 
-def average_weights(place: Geometry, count_include_pad: bool) -> Array:
+def average_weights(steps: Steps, place: Geometry, count_include_pad: bool) -> Weights:
     """One over the number of elements, for each window of an image."""
-    if count_include_pad:
-        return np.full(math.prod(place.output), 1 / math.prod(place.kernel))
-    counts: Array = np.ones(1)
-    for axis in axes_of(place):
-        first = np.arange(axis.output) * axis.stride - axis.before
-        counts = np.outer(counts, np.minimum(first + axis.kernel, axis.input) - np.maximum(first, 0))
-    return 1 / counts.ravel()
+    return table(steps, _list_weights, (math.prod(place.output),), *axes_of(place), count_include_pad, dtype=np.float64)
 
 
 def axes_of(place: Geometry) -> list[Axis]:
@@ -107,11 +103,21 @@ def _lines(steps: Steps, place: Geometry, count: int, dtype: DTypeLike) -> Tenso
     return steps.scratch((steps.threads * count, (place.input[-1] * place.channels // 16 + 3) * 16), dtype)
 
 
-def _covering_windows(axis: Axis) -> Array:
+@kernel
+def _list_covers(covers: Rows, axis: Axis) -> None:
     """For each input position, the range of the windows that hold it."""
-    padded = np.arange(axis.before, axis.before + axis.input)[:, None]
-    windows: Array = ((padded - (axis.kernel, 0)) // axis.stride + 1).clip(0, axis.output)
-    return windows
+    for at in range(len(covers)):
+        covers[at, 0] = min(max((axis.before + at - axis.kernel) // axis.stride + 1, 0), axis.output)
+        covers[at, 1] = min(max((axis.before + at) // axis.stride + 1, 0), axis.output)
+
+
+@kernel
+def _list_weights(weights: Flat, D: Axis, H: Axis, W: Axis, count_include_pad: bool) -> None:
+    for window in range(len(weights)):
+        depth, row, column = locate(window, H.output, W.output)
+        (front, back), (top, bottom), (left, right) = taps_of(D, depth), taps_of(H, row), taps_of(W, column)
+        inside = float(back - front) * (bottom - top) * (right - left)
+        weights[window] = 1 / (float(D.kernel) * H.kernel * W.kernel if count_include_pad else inside)
 
 
 @inline

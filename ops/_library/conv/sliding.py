@@ -6,15 +6,15 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
-
 from netbrew.ops._cpu import Taps, Winograd
-from netbrew.ops._ir import Contraction, Epilogue, Loop, Strided, moves
+from netbrew.ops._ir import Contraction, Epilogue, Loop, Strided, dense_strides, moves
 from netbrew.ops._library.conv import depthwise
 from netbrew.ops._library.conv.taps import Axis, sum_taps
 from netbrew.ops._library.conv.window import Geometry
+from netbrew.ops._schema import at_least, greatest, guarded, is_same, is_zero, least
 from netbrew.ops.kit import Flat, Rank4, Shape, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
 
@@ -63,39 +63,54 @@ class Convolution:
         return FilterStrides(units, channels, tuple(taps))
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
-        if self.is_depthwise and depthwise.suits(self.geometry):
-            depthwise.convolve(steps, self.geometry, X, self._by_tap(steps, W), Y, epilogue)
-        elif self.is_depthwise:
-            sum_taps(steps, X.stored, self._by_tap(steps, W), Y.stored, self._reads(), epilogue)
-        elif (winograd := self._winograd) and winograd.pays(least_patches=14):
-            w = self.filter_strides(W)
-            winograd.forward(steps, X, W, Taps(0, w.channels, w.units, *w.taps), Y, epilogue)
+        g, w = self.geometry, self.filter_strides(W)
+        if self.is_depthwise:
+            weights = self._by_tap(steps, W)
+            steps.branch(
+                depthwise.suits(g),
+                lambda: depthwise.convolve(steps, g, X, weights, Y, epilogue),
+                lambda: sum_taps(steps, X.stored, weights, Y.stored, self._reads(), epilogue),
+            )
         else:
-            self._slide(steps, X, W, Y, epilogue)
+            steps.branch(
+                self.suits_winograd and self._winograd.pays(least_patches=14),
+                lambda: self._winograd.forward(steps, X, W, Taps(0, w.channels, w.units, *w.taps), Y, epilogue),
+                lambda: self._slide(steps, X, W, Y, epilogue),
+            )
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
-        if (winograd := self._winograd) and winograd.pays(least_patches=64):
-            w = self.filter_strides(dW)
-            winograd.to_filter(steps, X, dY, dW, Taps(0, w.channels, w.units, *w.taps))
-        else:
-            self._slide_to_filter(steps, X, dY, dW)
+        w = self.filter_strides(dW)
+        steps.branch(
+            self.suits_winograd and self._winograd.pays(least_patches=64),
+            lambda: self._winograd.to_filter(steps, X, dY, dW, Taps(0, w.channels, w.units, *w.taps)),
+            lambda: self._slide_to_filter(steps, X, dY, dW),
+        )
 
     def to_input(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, epilogue: Epilogue) -> None:
         """A convolution of dY with the flipped filter; or each output's window worked out, and those added up."""
         g = self.geometry
+
+        def directly() -> None:
+            steps.branch(
+                self._spreading_pays,
+                lambda: self._spread(steps, dY, W, dX, epilogue),
+                lambda: self._slide_to_input(steps, dY, W, dX, epilogue),
+            )
+
         if not dX.size:
             return
-        flipped = self._winograd and Winograd(g.batch, self.units, g.channels, *g.input, *(2 - pad for pad in g.before))
         if self.is_depthwise:
             axes = self._spreads(dY.stored.strides[1:-1], [0] * len(g.input))
             sum_taps(steps, dY.stored, self._by_tap(steps, W), dX.stored, axes, epilogue)
-        elif flipped and flipped.pays(least_patches=14):
+        elif self.suits_winograd:
+            flipped = Winograd(g.batch, self.units, g.channels, *g.input, *(2 - pad for pad in g.before))
             units, channels, (row, column) = self.filter_strides(W)
-            flipped.forward(steps, dY, W, Taps(2 * (row + column), units, channels, -row, -column), dX, epilogue)
-        elif self._spreading_pays:
-            self._spread(steps, dY, W, dX, epilogue)
+            taps = Taps(2 * (row + column), units, channels, -row, -column)
+            steps.branch(
+                flipped.pays(least_patches=14), lambda: flipped.forward(steps, dY, W, taps, dX, epilogue), directly
+            )
         else:
-            self._slide_to_input(steps, dY, W, dX, epilogue)
+            directly()
 
     def _slide(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
         image, start, pixels, taps = self._windows(steps, X)
@@ -106,7 +121,7 @@ class Convolution:
             Loop(channels, 1, w.channels),
         ]
         nest = self._by_group(Loop(self.groups, channels, units * w.units, units), Loop(units, b=w.units, c=1))
-        steps.add(Contraction(image, W, Y, rows, depth, *nest, Loop(1, a=start), epilogue=epilogue))
+        steps.add(Contraction(image, W, Y, rows, depth, *nest, Loop(1, a=start), epilogue, in_one_go=True))
 
     def _slide_to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         image, start, pixels, taps = self._windows(steps, X)
@@ -124,7 +139,8 @@ class Convolution:
         phases = list(map(axis_phases, g.input, g.kernel, g.stride, g.dilation, g.before))
         lows = [min((p.output for p in axis if p.taps), default=0) for axis in phases]
         highs = [
-            max((p.output + p.size + (len(p.taps) - 1) * p.gap for p in axis if p.taps), default=0) for axis in phases
+            reduce(greatest, (p.output + p.size + (len(p.taps) - 1) * p.gap for p in axis if p.taps), 0)
+            for axis in phases
         ]
         image, origin = _padded(steps, dY.stored, lows, highs)
         (a_image, *a_steps, _), (c_image, *c_steps, _) = image.strides, dX.stored.strides
@@ -147,40 +163,49 @@ class Convolution:
             moves.copy_strided(
                 steps, matrix.shape, Strided(W, (w.units, *w.taps, w.channels)), Strided(matrix, matrix.strides)
             )
-        at_once = min(g.batch, steps.threads * max(1, _SPREAD_ELEMENTS // (pixels * window)))
+        at_once = least(g.batch, steps.threads * greatest(1, _SPREAD_ELEMENTS // (pixels * window)))
         spread = steps.scratch((at_once, *g.output, *g.kernel, g.channels), W.dtype)
         axes = self._spreads(spread.strides[1 : 1 + len(g.output)], spread.strides[1 + len(g.output) : -1])
-        for first in range(0, g.batch, at_once):
-            images = slice(first, first + at_once)
-            some = spread[: dX[images].shape[0]]
-            rows = Loop(some.shape[0] * pixels, a=self.units, c=window)
-            steps.add(
-                Contraction(dY[images], matrix, some, [rows], [Loop(self.units, 1, window)], Loop(window, b=1, c=1))
-            )
-            sum_taps(
-                steps,
-                some,
-                None,
-                dX[images],
-                axes,
-                replace(epilogue, addend=epilogue.addend and epilogue.addend[images]),
-            )
+
+        def lower(first: int, count: int) -> None:
+            def images(tensor: Tensor, first: int = first) -> Tensor:
+                image = tensor.stored.shape[1:]
+                return tensor.part(first * math.prod(image), count, *image)
+
+            rows, K = Loop(count * pixels, a=self.units, c=window), Loop(self.units, 1, window)
+            steps.add(Contraction(images(dY), matrix, images(spread, 0), [rows], [K], Loop(window, b=1, c=1)))
+            own = replace(epilogue, addend=epilogue.addend and images(epilogue.addend))
+            sum_taps(steps, images(spread, 0), None, images(dX), axes, own)
+
+        whole, left = divmod(g.batch, at_once)
+        if is_same(whole, 1):
+            lower(0, at_once)
+        else:
+            with steps.loop(whole, [matrix.buffer]) as index:
+                lower(index * at_once, at_once)
+        steps.branch(at_least(left, 1), lambda: lower(whole * at_once, left))
 
     @property
-    def _spreading_pays(self) -> bool:
+    def _spreading_pays(self) -> int:
         """Sliding wastes work on the padding, and lanes when there are few channels. Spreading costs a pass."""
         g, taps = self.geometry, math.prod(self.geometry.kernel)
         lanes = -(-g.channels // LANES) * LANES
-        sliding = math.prod(g.input) / math.prod(g.stride) * taps * self.units * lanes
+        sliding = math.prod(g.input) * taps * self.units * lanes
         spreading = math.prod(g.output) * ((self.units + 12) * max(taps * g.channels, LANES) + taps * lanes * 4)
-        return self.groups == 1 and g.channels * self.units > 0 and spreading < sliding
+        pays: int = at_least((sliding - 1) // math.prod(g.stride), spreading)
+        return pays * (self.groups == 1 and g.channels * self.units > 0)
 
     @property
-    def _winograd(self) -> Winograd | None:
+    def suits_winograd(self) -> bool:
         g = self.geometry
         fits = (g.kernel, g.stride, g.dilation, self.groups) == ((3, 3), (1, 1), (1, 1), 1)
-        fits = fits and max(g.before + g.after) < 3  # its test for outliers needs a pixel in every window
-        return Winograd(g.batch, g.channels, self.units, *g.output, *g.before) if fits else None
+        fits = fits and min(g.channels, self.units) >= LANES
+        return fits and max(g.before + g.after) < 3  # its test for outliers needs a pixel in every window
+
+    @property
+    def _winograd(self) -> Winograd:
+        g = self.geometry
+        return Winograd(g.batch, g.channels, self.units, *g.output, *g.before)
 
     def _by_tap(self, steps: Steps, W: Tensor) -> Tensor:
         """A depthwise filter with its channels last."""
@@ -191,24 +216,21 @@ class Convolution:
 
     def _reads(self) -> list[Axis]:
         """The inputs that each output's taps read."""
-        g, axes = self.geometry, []
-        for i, (size, outputs, taps) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
-            output, tap = np.indices((outputs, taps))
-            at = output * g.stride[i] + tap * g.dilation[i] - g.before[i]
-            steps = [math.prod(sizes[i + 1 :]) * g.channels for sizes in (g.input, g.kernel)]
-            axes.append(((at >= 0) & (at < size), at * steps[0], tap * steps[1]))
-        return axes
+        g = self.geometry
+        sources, weights = (dense_strides(sizes, g.channels) for sizes in (g.input, g.kernel))
+        return [
+            Axis(g.output[i], g.kernel[i], g.stride[i], g.dilation[i], -g.before[i], 1, size, sources[i], 0, weights[i])
+            for i, size in enumerate(g.input)
+        ]
 
     def _spreads(self, output_steps: Sequence[int], tap_steps: Sequence[int]) -> list[Axis]:
         """The outputs whose taps reach each input, in a tensor with these strides."""
-        g, axes = self.geometry, []
-        for i, (size, outputs, taps) in enumerate(zip(g.input, g.output, g.kernel, strict=True)):
-            at, tap = np.indices((size, taps))
-            output, missed = np.divmod(at + g.before[i] - tap * g.dilation[i], g.stride[i])
-            exists = (missed == 0) & (output >= 0) & (output < outputs)
-            weight_step = math.prod(g.kernel[i + 1 :]) * g.channels
-            axes.append((exists, output * output_steps[i] + tap * tap_steps[i], tap * weight_step))
-        return axes
+        g = self.geometry
+        steps = zip(output_steps, tap_steps, dense_strides(g.kernel, g.channels), strict=True)
+        return [
+            Axis(g.input[i], g.kernel[i], 1, -g.dilation[i], g.before[i], g.stride[i], g.output[i], *own)
+            for i, own in enumerate(steps)
+        ]
 
     def _by_group(self, groups: Loop, columns: Loop) -> tuple[Loop, list[Loop]]:
         """The columns and the batch. Groups of one channel would fill one lane each, so they become the lanes."""
@@ -220,6 +242,7 @@ class Convolution:
         lows = [-before for before in g.before]
         axes = zip(lows, g.output, g.stride, g.kernel, g.dilation, strict=True)
         highs = [low + (outputs - 1) * stride + (taps - 1) * gap + 1 for low, outputs, stride, taps, gap in axes]
+        highs = [size if is_zero(pad) else high for size, pad, high in zip(g.input, g.after, highs, strict=True)]
         image, origin = _padded(steps, X.stored, lows, highs)
         per_image, *strides, _ = image.strides
         sizes = g.batch, *g.output
@@ -231,24 +254,22 @@ class Convolution:
 
 def axis_phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> list[Phase]:
     """Tap `k` of output `o` reads the input `o * stride + k * dilation - before`."""
-    period = stride // math.gcd(stride, dilation)
+    before, period = guarded(before), stride // math.gcd(stride, dilation)
     last_taps = {(tap * dilation - before) % stride: tap for tap in range(max(0, kernel - period), kernel)}
     phases = []
-    for first in range(min(stride, size)):
+    for first in itertools.takewhile(lambda first: first < size, range(stride)):
         tap = last_taps.get(first, -1)
-        output = (first + before - tap * dilation) // stride
-        phases.append(
-            Phase(first, len(range(first, size, stride)), range(tap, -1, -period), output, period * dilation // stride)
-        )
+        output, count = (first + before - tap * dilation) // stride, (size - first + stride - 1) // stride
+        phases.append(Phase(first, count, range(tap, -1, -period), output, period * dilation // stride))
     return phases
 
 
 def _padded(steps: Steps, image: Tensor, lows: Sequence[int], highs: Sequence[int]) -> tuple[Tensor, int]:
     """The image with zeros wherever the ranges from `lows` to `highs` leave it, and where its first pixel now lies."""
     batch, *sizes, channels = image.shape
-    before = [max(0, -low) for low in lows]
-    wider = [pad + max(size, high) for pad, size, high in zip(before, sizes, highs, strict=True)]
-    if wider == sizes:
+    before = [greatest(0, -low) for low in lows]
+    wider = [pad + greatest(size, high) for pad, size, high in zip(before, sizes, highs, strict=True)]
+    if all(map(is_same, wider, sizes)):
         return image, 0
     padded = steps.scratch((batch, *wider, channels), image.dtype)
     unit = [1] * (3 - len(sizes))

@@ -5,54 +5,78 @@ Each axis lists the taps that exist at each of its positions, so borders need no
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple
 
-import numpy as np
-
-from netbrew.ops._cpu import apply_epilogue
+from netbrew.ops._cpu import apply_epilogue, table
 from netbrew.ops._ir import Epilogue
-from netbrew.ops.kit import Array, Cube, Flat, Kernel, Rows, Steps, Tensor, inline, kernel
+from netbrew.ops._schema import is_zero
+from netbrew.ops.kit import Cube, Flat, Kernel, Rows, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, Vec, fma, load, store, zeros
 
-# For each position and tap of an axis: whether the tap exists, and its offsets in the source and in the weights.
-Axis: TypeAlias = tuple[Array, Array, Array]
+
+class Axis(NamedTuple):
+    """Tap `k` of position `p` reads the source at `(p * stride + k * gap + shift) / divisor`, if that exists."""
+
+    positions: int
+    taps: int
+    stride: int
+    gap: int
+    shift: int
+    divisor: int
+    sources: int
+    source_step: int  # the strides of the source's positions and taps, and of the weights' taps
+    tap_step: int
+    weight_step: int
+
+
+_POINT = Axis(1, 1, 0, 0, 0, 1, 1, 0, 0, 0)
 
 
 def sum_taps(
     steps: Steps, source: Tensor, weights: Tensor | None, target: Tensor, axes: Sequence[Axis], epilogue: Epilogue
 ) -> None:
     """`source` and `target` start with the batch, and `target` ends with the channels. No weights count as ones."""
-    if not target.size:
+    if is_zero(target.size):
         return
-    *outer, columns = axes
-    lines = (np.ones((1, 1), bool), np.zeros((1, 1), np.int64), np.zeros((1, 1), np.int64))
-    for axis in outer:
-        lines = _joined(lines, axis)
+    depths, rows, columns = [_POINT] * (3 - len(axes)) + list(axes)
+    lists = [
+        table(steps, _list_taps, (outer.positions * inner.positions, 1 + outer.taps * inner.taps, 2), outer, inner)
+        for outer, inner in ((depths, rows), (_POINT, columns))
+    ]
     batch, channels = target.shape[0], target.shape[-1]
-    image = target.reshape(batch * len(lines[0]), len(columns[0]), channels)
-    taps = max(1, int(lines[0].sum()) * int(columns[0].sum()) // (len(lines[0]) * len(columns[0])))
+    image = target.reshape(batch * depths.positions * rows.positions, columns.positions, channels)
+    taps = max(1, math.prod(axis.taps for axis in axes) // math.prod(axis.divisor for axis in axes))
     steps.run(
         _plain if weights is None else _weighted,
-        *(source.reshape(batch, -1), weights, image, *_listed(lines), *_listed(columns), *epilogue.arguments),
-        cost=image.size // channels * max(channels, LANES) * (taps + 2) // 2,
+        *(source.reshape(batch, math.prod(source.shape[1:])), weights, image, *lists, *epilogue.arguments),
+        cost=math.prod(image.shape[:2]) * max(channels, LANES) * (taps + 2) // 2,
     )
 
 
-def _joined(outer: Axis, inner: Axis) -> Axis:
-    shape = len(outer[0]) * len(inner[0]), -1
-    exists, reads, weights = (
-        combine(a[:, None, :, None], b[None, :, None, :]).reshape(shape)
-        for combine, a, b in zip((np.logical_and, np.add, np.add), outer, inner, strict=True)
-    )
-    return exists, reads, weights
+@inline
+def _read(axis: Axis, position: int, tap: int) -> int:
+    """The offset in the source, or -1."""
+    at, missed = divmod(position * axis.stride + tap * axis.gap + axis.shift, axis.divisor)
+    exists = (missed == 0) & (at >= 0) & (at < axis.sources)
+    return at * axis.source_step + tap * axis.tap_step if exists else -1
 
 
-def _listed(axis: Axis) -> tuple[Array, Array]:
-    """Where each position's taps start in a list, and that list."""
-    exists, reads, weights = axis
-    return np.array([0, *itertools.accumulate(exists.sum(1).tolist())]), np.stack([reads[exists], weights[exists]], 1)
+@kernel
+def _list_taps(lists: Cube, outer: Axis, inner: Axis) -> None:
+    """For each position along two axes: the number of its taps, and then their offsets in the source and weights."""
+    for position in range(len(lists)):
+        count = 0
+        for i in range(outer.taps):
+            above = _read(outer, position // inner.positions, i)
+            for j in range(inner.taps):
+                beside = _read(inner, position % inner.positions, j)
+                if min(above, beside) >= 0:
+                    count += 1
+                    lists[position, count, 0] = above + beside
+                    lists[position, count, 1] = i * outer.weight_step + j * inner.weight_step
+        lists[position, 0, 0] = count
 
 
 def _summer(weighted: bool) -> Kernel:
@@ -66,10 +90,8 @@ def _summer(weighted: bool) -> Kernel:
         source: Rows,
         weights: Flat,
         target: Cube,
-        line_starts: Flat,
-        line_taps: Rows,
-        column_starts: Flat,
-        column_taps: Rows,
+        line_taps: Cube,
+        column_taps: Cube,
         scale: Flat,
         bias: Flat,
         addend: Flat,
@@ -81,10 +103,10 @@ def _summer(weighted: bool) -> Kernel:
         (_, width, channels), epilogue = target.shape, (scale, bias, addend, low, high)
         blocked = channels - channels % (4 * LANES)  # four sums at once hide each other's latency
         for line in range(start, stop):
-            n, y = divmod(line, len(line_starts) - 1)
-            above = line_taps[line_starts[y] : line_starts[y + 1]]
+            n, y = divmod(line, len(line_taps))
+            above = line_taps[y, 1 : 1 + line_taps[y, 0, 0]]
             for x in range(width):
-                beside = column_taps[column_starts[x] : column_starts[x + 1]]
+                beside = column_taps[x, 1 : 1 + column_taps[x, 0, 0]]
                 image, pixel = n * source.shape[1], (line * width + x) * channels
                 for c in range(0, blocked, 4 * LANES):
                     s0 = s1 = s2 = s3 = zeros(source)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from netbrew.ops._schema import at_least
 from netbrew.ops.kit import OperatorError, Shape, ShapeError, Spec
 
 EXPLICIT, VALID, SAME, CAFFE = range(4)  # the values of legacy_pad
@@ -115,7 +116,7 @@ class Window:
             raise ShapeError(f"a kernel of {size} can't slide over {X}")
         spans = tuple((taps - 1) * gap + 1 for taps, gap in zip(size, dilation, strict=True))
         output, before, after = zip(*map(self.place, spatial, spans, stride, before, after), strict=True)
-        if min(output) < 1 or max(after) > 2 * _LIMIT:
+        if any(size < 1 for size in output) or any(pad > 2 * _LIMIT for pad in after):
             raise ShapeError(f"a window of {spans} doesn't fit {X} in order {self.order}, padded by {before + after}")
         return Geometry(batch, channels, spatial, output, size, stride, dilation, before, after)
 
@@ -124,12 +125,12 @@ class Window:
         if self.legacy_pad == SAME and not self.global_pooling:
             output = -(-size // stride)
             needed = (output - 1) * stride + span - size
-            before = int(needed / 2)
+            before = (needed + at_least(-1, needed)) // 2  # rounded towards 0
             return output, before, needed - before
         if self.legacy_pad == CAFFE:
             # Caffe pads both ends alike, and adds a window for what is left over, if that starts on the input.
             whole, left_over = divmod(size + 2 * before - span, stride)
-            extra = left_over > 0 and (whole + 1) * stride < size + before
+            extra = at_least(left_over, 1) * at_least(size + before - 1, (whole + 1) * stride)
             after = before + extra * stride
         return (size + before + after - span) // stride + 1, before, after
 

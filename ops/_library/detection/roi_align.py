@@ -19,6 +19,7 @@ from netbrew.ops._library.detection._rois import (
 )
 from netbrew.ops._library.detection._taps import blend_row
 from netbrew.ops._library.shape.pixels import Order
+from netbrew.ops._schema import greatest
 from netbrew.ops.kit import (
     Array,
     Cube,
@@ -71,7 +72,7 @@ class Sampling(Bins):
         images, corners = images_of(steps, RoIs, count), corners_of(steps, RoIs, self.spatial_scale)
         if self.aligned and not self.allow_inverted:
             steps.run(_require_ordered, corners, note=str(RoIs))
-        table = steps.threads, self.pooled_h + self.pooled_w, max(height, width)
+        table = steps.threads, self.pooled_h + self.pooled_w, greatest(height, width)
         taps = steps.scratch(table[:2], np.int64), steps.scratch(table, np.int64), steps.scratch(table, RoIs.dtype)
         grid = Grid(height, width, self.pooled_h, self.pooled_w, max(self.sampling_ratio, 0), self.aligned)
         return images, corners, *taps, grid

@@ -162,9 +162,8 @@ def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repa
 
         def score(epilogue: Epilogue) -> None:
             loops = [Loop(rows, a=q_down, c=keys)], [Loop(depth, a=q_across, b=k_down)], Loop(keys, b=k_across, c=1)
-            steps.add(
-                Contraction(Q.matrix(batch, head, first), K.matrix(batch, head), scores, *loops, epilogue=epilogue)
-            )
+            operands = Q.matrix(batch, head, first), K.matrix(batch, head), scores
+            steps.add(Contraction(*operands, *loops, epilogue=epilogue, a_size=rows * depth))
 
         if mask is None:
             score(Epilogue(factors))
@@ -177,5 +176,14 @@ def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repa
         softmax_rows(steps, scores, scores)
         if repair:
             lower_call(steps, repair, [scores], [scores])
-        loops = [Loop(rows, a=keys, c=y_down)], [Loop(keys, a=1, b=v_down)], Loop(width, b=v_across, c=y_across)
-        steps.add(Contraction(scores, V.matrix(batch, head), Y.matrix(batch, head, first), *loops))
+
+        def mix(target: Tensor, down: int, across: int) -> None:
+            loops = [Loop(rows, a=keys, c=down)], [Loop(keys, a=1, b=v_down)], Loop(width, b=v_across, c=across)
+            steps.add(Contraction(scores, V.matrix(batch, head), target, *loops))
+
+        if is_same(tiles * rows, queries):
+            mix(Y.matrix(batch, head, first), y_down, y_across)
+        else:  # a long sum is added up in its target, which two threads mustn't do to the rows that they share
+            mix(mixed := steps.scratch((rows, width), Y.tensor.dtype), width, 1)
+            target = Strided(Y.matrix(batch, head, first), (y_down, y_across))
+            moves.copy_strided(steps, mixed.shape, Strided(mixed, mixed.strides), target)

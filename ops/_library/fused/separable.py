@@ -124,7 +124,8 @@ class Separable(Group):
             ):
                 raise Unsuited
             stages.append(_Stage(how.plan(own[0], own[1])[0], own[1], chain.epilogue(steps, own, made[0])))
-        if any(stage.epilogue.addend for stage in stages[:-1]):
+        # Whether a net runs in tiles depends on its sizes being static, so they mustn't change a bit, as patches would.
+        if any(stage.convolution.suits_winograd for stage in stages) or any(s.epilogue.addend for s in stages[:-1]):
             raise Unsuited
         return stages
 

@@ -12,6 +12,7 @@ from netbrew.ops._ir import moves
 from netbrew.ops._library.norm import channels
 from netbrew.ops._library.norm._second_order import View, with_given_statistics, with_own_statistics
 from netbrew.ops._library.norm.channels import Layout, Order, along_channels, channel_count
+from netbrew.ops._schema import greatest
 from netbrew.ops.kit import (
     Array,
     Backward,
@@ -165,14 +166,14 @@ def _(
             moves.fill(steps, nothing, 0)
         return
     layout = Layout.of_batch(X, scale.size)
-    count = float(layout.pixels * settings.num_batches)
+    count = layout.pixels * settings.num_batches
     if settings.is_pooled:
         moments = steps.scratch((1, layout.channels, 2), np.float64)
         steps.run(_moments_of_sums, sums, squares, count, moments[0])
     else:
         moments = channels.measure(steps, layout, X)
     channels.normalize(steps, layout, X, moments, settings.epsilon, scale, bias, Y)
-    steps.run(_blend, moments[0], count / max(count - 1, 1), settings.momentum, mean, var, *running)
+    steps.run(_blend, moments[0], count / greatest(count - 1, 1), settings.momentum, mean, var, *running)
     channels.save(steps, moments, settings.epsilon, *saved)
 
 

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from netbrew.ops._schema import gcd, least
 from netbrew.ops.kit import Array, Cube, Double, Flat, Kernel, Rows, Spec, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, Vec, convert, iota, load, store, stream, where, zeros
 
@@ -38,7 +39,7 @@ class Layout(NamedTuple):
     @staticmethod
     def of(samples: int, pixels: int, channels: int, run: int = 1) -> Layout:
         whole_vectors = math.lcm(channels, LANES) if channels < 16 * LANES else channels
-        width = min(whole_vectors * -(-_SHORTEST_LINE // whole_vectors), pixels * channels)
+        width = least(whole_vectors * -(-_SHORTEST_LINE // whole_vectors), pixels * channels)
         return Layout(samples, pixels, channels, run, width, -(-pixels * channels // width))
 
     @staticmethod
@@ -132,7 +133,7 @@ def _centred_terms(steps: Steps, layout: Layout, centres: Tensor | Array, like: 
 def _sums(steps: Steps, layout: Layout, add_up: Kernel, X: Tensor, dY: Tensor | None, terms: Tensor) -> Tensor:
     cost = 2 * X.size
     parts = steps.parts(cost)
-    chunks = min(parts // math.gcd(parts, layout.samples), layout.lines)  # of each sample, so that threads get as many
+    chunks = least(parts // gcd(parts, layout.samples), layout.lines)  # of each sample, so that threads get as many
     partial = steps.scratch((layout.samples * chunks, 2, layout.width), np.float64)
     sums = steps.scratch((layout.samples, layout.channels, 2), np.float64)
     steps.run(add_up, X, dY, terms, partial, layout, chunks, cost=cost)

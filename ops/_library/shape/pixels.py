@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from netbrew.ops._cpu import table
 from netbrew.ops._ir import moves
 from netbrew.ops.kit import (
     FLOATS,
@@ -19,11 +21,13 @@ from netbrew.ops.kit import (
     Rank4,
     Refused,
     Sample,
+    Shape,
     ShapeError,
     Spec,
     Steps,
     Tensor,
     gradient_operator,
+    inline,
     kernel,
     operator,
 )
@@ -31,6 +35,8 @@ from netbrew.ops.vector.simd import LANES, convert, load, splat, store, zeros
 
 Order: TypeAlias = Literal["NCHW", "NHWC"]
 _OUTSIDE = -1  # in place of a row or a column: the constant is taken
+_MODES = "constant", "reflect", "edge"
+_REFLECT, _EDGE, _SCALED = 1, 2, 3
 
 
 @kernel(split="work")
@@ -46,43 +52,78 @@ def _pick(X: Rank4, Y: Rank4, rows: Flat, columns: Flat, constant: float, work: 
 
 
 @kernel(split="work")
-def _add_back(
-    dY: Rank4, dX: Rank4, rows: Flat, row_bounds: Flat, columns: Flat, column_bounds: Flat, work: int,
-    start: int, stop: int,
-) -> None:  # fmt: skip
-    """Row r of the input went to the output's `rows[row_bounds[r] : row_bounds[r + 1]]`, and the columns likewise."""
+def _add_back(dY: Rank4, dX: Rank4, rows: Flat, columns: Flat, work: int, start: int, stop: int) -> None:
+    """`rows` and `columns` are from `_list_takers`."""
     _, height, width, channels = dX.shape
     for item in range(start, stop):
         image, row = divmod(item, height)
         for column in range(width):
             for c in range(0, channels, LANES):
                 sums = zeros(np.float64)
-                for i in range(row_bounds[row], row_bounds[row + 1]):
+                for i in range(rows[row], rows[row + 1]):
                     line = (image * dY.shape[1] + rows[i]) * dY.shape[2]
-                    for j in range(column_bounds[column], column_bounds[column + 1]):
+                    for j in range(columns[column], columns[column + 1]):
                         sums += convert(load(dY, (line + columns[j]) * channels + c, channels - c), sums)
                 store(dX, (item * width + column) * channels + c, sums, channels - c)
 
 
+class _Axis(NamedTuple):
+    """How the output's positions along an axis map to the input's: as by padding, or else by a scale."""
+
+    size: int
+    before: int
+    mode: int
+    scale: int = 0  # a float32's bits
+
+
+@inline
+def _source(axis: _Axis, position: int) -> int:
+    at = position - axis.before
+    if axis.mode == _SCALED:
+        return min(int(np.float32(at) / np.int32(axis.scale).view(np.float32)), axis.size - 1)
+    if axis.mode == _REFLECT:
+        return axis.size - 1 - abs(axis.size - 1 - at % max(2 * axis.size - 2, 1))
+    if axis.mode == _EDGE:
+        return min(max(at, 0), axis.size - 1)
+    return at if 0 <= at < axis.size else _OUTSIDE
+
+
+@kernel
+def _list_sources(sources: Flat, axis: _Axis) -> None:
+    for position in range(len(sources)):
+        sources[position] = _source(axis, position)
+
+
+@kernel
+def _list_takers(takers: Flat, axis: _Axis, length: int) -> None:
+    """The output's positions, sorted by their sources. Source r's are `takers[takers[r] : takers[r + 1]]`."""
+    takers[: axis.size + 1] = 0
+    for position in range(length):
+        if (source := _source(axis, position)) != _OUTSIDE:
+            takers[source] += 1
+    end = axis.size + 1
+    for source in range(axis.size + 1):
+        takers[source] = end = end + takers[source]
+    for position in range(length - 1, -1, -1):
+        if (source := _source(axis, position)) != _OUTSIDE:
+            takers[source] -= 1
+            takers[takers[source]] = position
+
+
 def _forward(steps: Steps, X: Tensor, Y: Tensor, mapping: Padding | Scales, constant: float = 0) -> None:
     if Y.size:
-        rows, columns = mapping.sources(X.stored.shape[1:3], Y.stored.shape[1:3])
-        steps.run(_pick, X, Y, rows, columns, constant, Y.shape[0] * len(rows))
+        axes = zip(mapping.axes(X.stored.shape[1:3]), Y.stored.shape[1:3], strict=True)
+        rows, columns = (table(steps, _list_sources, (length,), axis) for axis, length in axes)
+        steps.run(_pick, X, Y, rows, columns, constant, math.prod(Y.stored.shape[:2]))
 
 
 def _backward(steps: Steps, dY: Tensor, dX: Tensor, mapping: Padding | Scales) -> None:
     if not (dY.size and dX.size):
         moves.fill(steps, dX, 0)
         return
-    images, height, width, _ = dX.stored.shape
-    rows, columns = mapping.sources((height, width), dY.stored.shape[1:3])
-    steps.run(_add_back, dY, dX, *_takers(rows, height), *_takers(columns, width), images * height)
-
-
-def _takers(sources: Array, size: int) -> tuple[Array, Array]:
-    """The output's positions along an axis, ordered by their sources, and where each source's start among them."""
-    takers = np.argsort(sources, kind="stable")
-    return takers, np.searchsorted(sources[takers], np.arange(size + 1))
+    axes = zip(mapping.axes(dX.stored.shape[1:3]), dY.stored.shape[1:3], strict=True)
+    rows, columns = (table(steps, _list_takers, (axis.size + 1 + length,), axis, length) for axis, length in axes)
+    steps.run(_add_back, dY, dX, rows, columns, math.prod(dX.stored.shape[:2]))
 
 
 def _plane(X: Spec, order: Order) -> tuple[int, int]:
@@ -121,22 +162,16 @@ class Padding:
         """X with the padding added, or with `sign` -1 taken away."""
         given = _plane(X, order)
         found = [size + sign * sum(pair) for size, pair in zip(given, self.sides, strict=True)]
-        if min(found) < 0:
+        if any(size < 0 for size in found):
             raise ShapeError(f"{X} is too small for the padding {self.sides}")
         if self.mode != "constant" and 0 in (given if sign > 0 else found):
             raise ShapeError(f'mode "{self.mode}" needs an image with pixels, which {X} doesn\'t give')
         return _with_plane(X, order, *found)
 
-    def sources(self, plane: tuple[int, ...], padded: tuple[int, ...]) -> list[Array]:
-        found = []
-        for size, length, (before, _) in zip(plane, padded, self.sides, strict=True):
-            index = np.arange(length) - before
-            if self.mode == "reflect":
-                index = size - 1 - abs(size - 1 - index % max(2 * size - 2, 1))
-            elif self.mode == "edge":
-                index = index.clip(0, size - 1)
-            found.append(np.where((index >= 0) & (index < size), index, _OUTSIDE))
-        return found
+    def axes(self, plane: Shape) -> list[_Axis]:
+        return [
+            _Axis(size, before, _MODES.index(self.mode)) for size, (before, _) in zip(plane, self.sides, strict=True)
+        ]
 
 
 @operator(
@@ -198,13 +233,17 @@ class Scales:
         factors = self.height_scale, self.width_scale
         if not all(2**-64 < factor < 2**64 for factor in factors):
             raise ShapeError(f"the scales must be positive and finite, not {factors[0]:g} and {factors[1]:g}")
-        return _with_plane(X, order, *map(int, np.multiply(_plane(X, order), factors, dtype=np.float32)))
+        return _with_plane(X, order, *map(_scaled, _plane(X, order), map(np.float32, factors)))
 
-    def sources(self, plane: tuple[int, ...], resized: tuple[int, ...]) -> list[Array]:
-        return [
-            np.divide(np.arange(length), factor, dtype=np.float32).astype(np.int64).clip(max=size - 1)
-            for size, length, factor in zip(plane, resized, (self.height_scale, self.width_scale), strict=True)
-        ]
+    def axes(self, plane: Shape) -> list[_Axis]:
+        bits = np.array([self.height_scale, self.width_scale], np.float32).view(np.int32).tolist()
+        return [_Axis(size, 0, _SCALED, scale) for size, scale in zip(plane, bits, strict=True)]
+
+
+def _scaled(size: int, factor: np.float32) -> int:
+    """A product that float32 holds exactly may stay symbolic."""
+    above, below = factor.as_integer_ratio()
+    return size * above // below if above < 2**10 and size * above < 2**24 else int(np.float32(int(size)) * factor)
 
 
 @operator(
