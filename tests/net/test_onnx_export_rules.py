@@ -137,10 +137,16 @@ def check(name, number, op, arrays, mode):
     if (name, number) in UNRUNNABLE:
         return False
     results = run(model, inputs)
+    axes = {
+        dim.dim_param: size
+        for each in model.graph.input
+        for dim, size in zip(each.type.tensor_type.shape.dim, inputs[each.name].shape, strict=True)
+    }
     for got, want, declared in zip(results, ops.evaluate(op, arrays), model.graph.output, strict=True):
         assert_same(got, want)
         dims = declared.type.tensor_type.shape.dim
         assert all(dim.dim_value == n for dim, n in zip(dims, got.shape, strict=True) if dim.HasField("dim_value"))
+        assert all(axes[dim.dim_param] == n for dim, n in zip(dims, got.shape, strict=True) if dim.dim_param)
     return True
 
 

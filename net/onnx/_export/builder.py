@@ -1,4 +1,4 @@
-"""What rules emit nodes with. It knows each value's type and rank, and the sizes that are the same in every run."""
+"""What rules emit nodes with. It knows each value's type and rank, and its sizes as far as ONNX infers them."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._export.values import Dim, Graph, Node, Size, Value
+from netbrew.net.onnx._export.values import Dims, Graph, Node, Size, Value
+from netbrew.net.onnx._sizes import Dim, are_same, dim_params
 from netbrew.ops import ShapeError
+from netbrew.ops._schema import SymInt, is_same
 from netbrew.ops.kit import Array, DType
 
 OPSET, IR_VERSION = 21, 10
@@ -48,7 +50,7 @@ class Builder:
         type: str,
         inputs: Sequence[Any],
         count: int = 1,
-        dims: Sequence[Dim] | None = None,
+        dims: Sequence[Dim | None] | None = None,
         dtype: DType | None = None,
         **attributes: Any,
     ) -> list[Value]:
@@ -59,7 +61,8 @@ class Builder:
             # Transposes move down the graph until they cancel, which leaves the layers of an NHWC net in NCHW.
             sources = [each.transposes[0] if each and each.transposes else each for each in values]
             return [self.transpose(self.emit(type, sources, dtype=dtype, **attributes)[0], permutation)]
-        outputs = [self._typed(found) for found in _infer(type, values, count, attributes)]
+        symbols: dict[str, SymInt] = {}
+        outputs = [self._typed(found, symbols) for found in _infer(type, values, count, attributes, symbols)]
         outputs[0].shape = outputs[0].shape if dims is None else tuple(dims)
         outputs[0].dtype = outputs[0].dtype if dtype is None else dtype
         self.graph.nodes.append(Node(type, values, outputs, attributes))
@@ -107,11 +110,11 @@ class Builder:
             return self._derived(value, value.array.reshape(numbers))
         if len(numbers) == len(sizes) - 1 and min(numbers, default=1) > 0:  # the usual case: only the batch is free
             sizes = [size if isinstance(size, int) else -1 for size in sizes]
-            if len(dims) == value.ndim and [dim for dim in dims if dim is not None] == [
-                have for have, dim in zip(value.dims, dims, strict=True) if dim is not None
-            ]:
+            if len(dims) == value.ndim and all(
+                size < 0 or is_same(size, have) for size, have in zip(sizes, value.dims, strict=True)
+            ):
                 return value
-        elif dims == value.shape and None not in dims:
+        elif are_same(dims, value.shape):
             return value
         literal = {} if all(isinstance(size, int) and size for size in sizes) else {"allowzero": 1}
         return self.Reshape(value, list(sizes), dims=dims, dtype=value.dtype, **literal)
@@ -213,7 +216,7 @@ class Builder:
             ranks = (each.likely_rank if each.shape is None else each.ndim for each in (first, second))
             return Value(self, first.dtype, None, likely_rank=max(ranks))
         return Value(
-            self, first.dtype, tuple(a if a == b else None for a, b in zip(first.dims, second.dims, strict=True))
+            self, first.dtype, tuple(a if is_same(a, b) else None for a, b in zip(first.dims, second.dims, strict=True))
         )
 
     def _operand(self, given: Any, neighbours: Sequence[Any]) -> Value | None:
@@ -230,21 +233,25 @@ class Builder:
     def _derived(self, source: Value, array: Array) -> Value:
         return Value(self, source.dtype, array.shape, array, source.blob)
 
-    def _typed(self, found: onnx.TypeProto) -> Value:
+    def _typed(self, found: onnx.TypeProto, symbols: dict[str, SymInt]) -> Value:
         tensor = found.tensor_type
-        dims = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
+        dims = tuple(
+            dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param) for dim in tensor.shape.dim
+        )
         return Value(
             self, helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None
         )
 
 
-def _infer(type: str, inputs: Sequence[Value | None], count: int, attributes: dict[str, Any]) -> list[onnx.TypeProto]:
+def _infer(
+    type: str, inputs: Sequence[Value | None], count: int, attributes: dict[str, Any], symbols: dict[str, SymInt]
+) -> list[onnx.TypeProto]:
     """The outputs' types, by ONNX's own rules, which also check the node."""
     given = {f"in{index}": value for index, value in enumerate(inputs) if value}
     names = [f"in{index}" if value else "" for index, value in enumerate(inputs)]
     type = type.removesuffix("OrEqual")  # older onnx packages infer nothing for these
     node = helper.make_node(type, names, [f"out{index}" for index in range(count)], **attributes)
-    types = {name: value.type_proto() for name, value in given.items()}
+    types = {name: value.type_proto(dim_params(value.shape, symbols)) for name, value in given.items()}
     contents = {
         name: numpy_helper.from_array(value.array.view(value.storage))
         for name, value in given.items()
@@ -257,7 +264,7 @@ def _infer(type: str, inputs: Sequence[Value | None], count: int, attributes: di
     return [found[name] for name in node.output]
 
 
-def _dims(sizes: Sequence[Size]) -> tuple[Dim, ...]:
+def _dims(sizes: Sequence[Size]) -> Dims:
     return tuple(size.measures if isinstance(size, Value) else None if size < 0 else size for size in sizes)
 
 

@@ -12,6 +12,7 @@ import onnx
 from netbrew.net._runtime.given import as_net_def, blob_name
 from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.inference import Inference
 from netbrew.net.onnx._export.sources import Sources
 from netbrew.net.onnx._export.walk import Scope, Walk
 from netbrew.net.onnx._export.writing import to_model
@@ -48,10 +49,10 @@ def export_model(
     names = list(dict.fromkeys(results_of(net) if outputs is None else map(blob_name, outputs)))
     if not names:
         raise BlobError("the net has no outputs to export")
-    g = Builder()
+    g, inference = Builder(), Inference()
     given, free = ({blob_name(key): each for key, each in (named or {}).items()} for named in (inputs, free_axes))
-    sources = Sources(g, init, net, given, free)
-    walk = Walk(g, sources.read)
+    sources = Sources(g, inference, init, net, given, free)
+    walk = Walk(g, inference, sources.read)
     scope: Scope = ChainMap()
     walk.net(net, scope, names)
     for name in names:

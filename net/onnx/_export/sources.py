@@ -13,9 +13,11 @@ from netbrew import ops
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
-from netbrew.net.onnx._export.values import Dim, Value
+from netbrew.net.onnx._export.inference import Inference
+from netbrew.net.onnx._export.values import Value
+from netbrew.net.onnx._sizes import Dim
 from netbrew.ops import BlobError, NetError, ShapeError, Spec
-from netbrew.ops._schema import Call, as_tensor, did_you_mean
+from netbrew.ops._schema import Call, SymInt, as_tensor, did_you_mean
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef
@@ -51,12 +53,13 @@ class Sources:
     def __init__(
         self,
         builder: Builder,
+        inference: Inference,
         init_net: NetDef,
         net: NetDef,
         given: Mapping[str, Any],
         free_axes: Mapping[str, Iterable[int]],
     ) -> None:
-        self._g, self._given, self._free_axes = builder, given, free_axes
+        self._g, self._inference, self._given, self._free_axes = builder, inference, given, free_axes
         self._graph = graph = Graph(net)
         self._roles, self._fixed = Roles(net, init_net, given or None), declarations.shapes(net)
         for name in (*given, *free_axes):
@@ -111,8 +114,8 @@ class Sources:
         for axis in map(labelled.axis, self._free_axes.get(name, [0] if fixed[:1] == (None,) else [])):
             if fixed[axis] is not None:
                 raise ShapeError(f'axis {axis} of "{name}" can\'t be free: the net was made for {fixed[axis]} alone')
-            dims[axis] = self._axis_name(name, axis)
-        return Value(self._g, spec.dtype, tuple(dims), example=spec)
+            dims[axis] = self._free_axis(name, axis, spec.shape[axis])
+        return Value(self._g, spec.dtype, tuple(dims))
 
     def _shapeless(self, version: Version, filled: Array | None) -> Value:
         sizes: declarations.Sizes
@@ -124,15 +127,14 @@ class Sources:
             sizes = (0,) * rank
         else:
             raise Refusal(f'the rank of the input "{version.name}" is unknown; give its shape among the inputs')
-        dims = tuple(size or self._axis_name(version.name, axis) for axis, size in enumerate(sizes))
+        dims = tuple(size or self._free_axis(version.name, axis) for axis, size in enumerate(sizes))
         return Value(self._g, _type(version, filled), dims)
 
-    def _axis_name(self, name: str, axis: int) -> str:
+    def _free_axis(self, name: str, axis: int, example: int | None = None) -> SymInt:
         """Runtimes take axes of one name to be equal, and those of two inputs needn't be."""
-        if axis == 0 and not self._has_batch:
-            self._has_batch = True
-            return "batch"
-        return f"{name}_{axis or 'batch'}"
+        is_first_batch = axis == 0 and not self._has_batch
+        self._has_batch |= axis == 0
+        return self._inference.symbol("batch" if is_first_batch else f"{name}_{axis or 'batch'}", example)
 
 
 def _as_spec(name: str, given: Any, dtype: DType) -> Spec:

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 
-from netbrew.ops import ShapeError, Spec
+from netbrew.net.onnx._sizes import Dim
+from netbrew.ops import ShapeError
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import quantization_of
 
 if TYPE_CHECKING:
     from netbrew.net.onnx._export.builder import Builder
 
-Dim: TypeAlias = int | str | None  # a number, the name of a free axis, or unknown
+Dims: TypeAlias = tuple[Dim | None, ...]  # a size is None only while the rule that makes the value runs
 Size: TypeAlias = "int | Value"  # a number, or an int64 scalar that the model works out
 
 
@@ -34,11 +35,11 @@ class Value:
 
     builder: Builder
     dtype: DType
-    shape: tuple[Dim, ...] | None  # None only where the branches of an If give different ranks
+    shape: Dims | None  # None only where the branches of an If give different ranks
     array: Array | None = None  # the contents of a constant
     blob: str = ""  # the first blob that held it
-    example: Spec | None = None  # what netbrew's shape rules give for the example inputs
-    measures: Dim = None  # for a Size: the axis that it is the length of
+    items: Array | None = None  # of the result of shape arithmetic: its Dims, as objects
+    measures: Dim | None = None  # for a Size: the axis that it is the length of
     transposes: tuple[Value, tuple[int, ...]] | None = None  # what it is a transpose of, and by which permutation
     likely_rank: int = 0  # for declaring an output that has no shape
 
@@ -52,7 +53,7 @@ class Value:
     __array_ufunc__ = None  # so NumPy's numbers leave arithmetic to these
 
     @property
-    def dims(self) -> tuple[Dim, ...]:
+    def dims(self) -> Dims:
         if self.shape is None:
             raise ShapeError(f'the rank of "{self.blob}" depends on which branch of an If runs')
         return self.shape
@@ -91,8 +92,9 @@ class Value:
         """The type that ONNX sees. The scale and zero point of a quantized tensor go into the nodes that read it."""
         return quantization.storage if (quantization := quantization_of(self.dtype)) else self.dtype
 
-    def type_proto(self) -> onnx.TypeProto:
-        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(self.storage), self.shape)
+    def type_proto(self, shape: Sequence[int | str | None] | None) -> onnx.TypeProto:
+        """Its type, given its shape in ONNX's terms."""
+        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(self.storage), shape)
 
 
 @dataclass(eq=False)

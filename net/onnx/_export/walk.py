@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 
@@ -12,11 +11,12 @@ from netbrew import ops
 from netbrew.net.onnx._errors import Problem, Refusal
 from netbrew.net.onnx._export import families
 from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.inference import Inference
 from netbrew.net.onnx._export.values import Value
+from netbrew.net.onnx._sizes import refuse_guards
 from netbrew.ops import NetError, Spec
 from netbrew.ops._cpu import run_call
 from netbrew.ops._schema import Call
-from netbrew.ops.kit import ValuesNeeded
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._graph import nested_names
 
@@ -26,9 +26,9 @@ Scope = ChainMap[str, Value]
 class Walk:
     """`source` gives the value of a blob that the net reads before it writes it: an input or a weight."""
 
-    def __init__(self, builder: Builder, source: Callable[[str], Value]) -> None:
+    def __init__(self, builder: Builder, inference: Inference, source: Callable[[str], Value]) -> None:
         self.problems: list[Problem] = []
-        self._g, self._source = builder, source
+        self._g, self._inference, self._source = builder, inference, source
         self._guessed: set[Value] = set()  # what stands in for a refused operator's outputs, and what follows from it
 
     def net(self, net: NetDef, scope: Scope, wanted: Iterable[str], within: str = "") -> None:
@@ -52,6 +52,7 @@ class Walk:
                 results = {name: known.get(name) or self._guess(inputs) for name in (*op.output, *needed)}
             for name, value in results.items():
                 value.blob = value.blob or name
+                self._inference.complete(value)
                 scope[name] = value
             self._guessed.update(results.values() if is_guess else ())
 
@@ -65,8 +66,9 @@ class Walk:
             return dict(zip(op.output, results, strict=False))
         if op.type not in families.RULES:
             raise Refusal("there is no rule for this operator")
-        examples = _examples(call, inputs) if self._guessed.isdisjoint(inputs) else []
+        specs = self._inference.infer(call, inputs) if self._guessed.isdisjoint(inputs) else []
         outputs = families.RULES[op.type].apply(self._g, call, inputs)
+        refuse_guards(self._inference.env)
         lacking = [
             f'its output {call.output_slots.label(index)} "{name}" has no counterpart in ONNX'
             for index, name in enumerate(op.output[len(outputs) :], len(outputs))
@@ -74,8 +76,8 @@ class Walk:
         ]
         if lacking:
             raise Refusal("; ".join(lacking))
-        for value, example in zip(outputs, examples, strict=False):
-            value.example = example
+        for value, spec in zip(outputs, specs, strict=False):
+            self._inference.complete(value, spec)
         return dict(zip(op.output, outputs, strict=False))
 
     def _branch(
@@ -112,16 +114,10 @@ class Walk:
     def _stand_ins(self, op: OperatorDef, inputs: Sequence[Value]) -> dict[str, Value]:
         """A refused operator's outputs, as far as its shape rule tells. With them, later ones are judged in full."""
         try:
-            examples = _examples(Call(op), inputs)
+            specs = self._inference.infer(Call(op), inputs)
         except NetError:
             return {}
-        free = {axis for value in inputs for axis, dim in enumerate(value.shape or ()) if not isinstance(dim, int)}
-        return {
-            name: Value(
-                self._g, spec.dtype, tuple(None if i in free else n for i, n in enumerate(spec.shape)), example=spec
-            )
-            for name, spec in zip(op.output, examples, strict=False)
-        }
+        return {name: Value(self._g, spec.dtype, spec.shape) for name, spec in zip(op.output, specs, strict=False)}
 
     def _guess(self, inputs: Sequence[Value]) -> Value:
         """Most operators keep their first input's rank. With that, later rules can still refuse their arguments."""
@@ -141,18 +137,3 @@ def needed_operators(net: NetDef, wanted: Iterable[str]) -> list[tuple[int, Oper
             live -= set(op.output) - set(writes)  # a nested net may leave a blob as it was
             live.update(op.input, reads)
     return found[::-1]
-
-
-def _examples(call: Call, inputs: Sequence[Value]) -> list[Spec]:
-    """Have netbrew's shape rule check the operator. Beyond the example inputs' reach, only its arguments count."""
-    call.check_types([Spec((), value.dtype) for value in inputs])
-    specs = [value.example if value.array is None else Spec.of(value.array) for value in inputs]
-    is_real = all(specs)
-    with contextlib.suppress(ValuesNeeded, *(() if is_real else (ops.ShapeError, ops.DataError))):
-        found = call.infer([spec or _made_up(value) for spec, value in zip(specs, inputs, strict=True)])
-        return found if is_real else []
-    return []
-
-
-def _made_up(value: Value) -> Spec:
-    return Spec([dim if isinstance(dim, int) else 64 for dim in value.shape or ()], value.dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,8 +12,9 @@ from onnx import helper, numpy_helper
 
 from netbrew.net.onnx._export.builder import IR_VERSION, OPSET
 from netbrew.net.onnx._export.values import Graph, Node, Value
+from netbrew.ops._schema import SymInt, text_of
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms._graph import every_operator
+from netbrew.transforms._graph import NameAllocator, every_operator
 
 
 def output_names(net: NetDef, inputs: Iterable[str]) -> dict[str, str]:
@@ -38,14 +38,14 @@ def to_model(graph: Graph, net: NetDef, outputs: Sequence[str]) -> onnx.ModelPro
         producer_version=importlib.metadata.version("netbrew"),
     )
     _prune(graph, set())
-    writer = _Writer(model.graph)
+    writer = _Writer(model.graph, graph.inputs)
     writer.reserve(graph.inputs, [value.blob for value in graph.inputs])
     renamed = output_names(net, (value.blob for value in graph.inputs))
     writer.reserve(graph.outputs, [renamed.get(blob, blob) for blob in outputs])
     writer.write(graph, model.graph, net.name or "predict")
     for declared, value in zip(model.graph.output, graph.outputs, strict=True):
         if value.shape is None:  # ONNX insists on a rank here
-            declared.type.CopyFrom(replace(value, shape=(None,) * value.likely_rank).type_proto())
+            declared.type.CopyFrom(value.type_proto([None] * value.likely_rank))
     return model
 
 
@@ -70,12 +70,12 @@ def _prune(graph: Graph, used: set[Value | None]) -> None:
 
 
 class _Writer:
-    def __init__(self, main: onnx.GraphProto) -> None:
+    def __init__(self, main: onnx.GraphProto, inputs: Iterable[Value]) -> None:
         self._main = main  # it holds all the constants
         self._names: dict[Value, str] = {}
         self._small: dict[tuple[object, ...], str] = {}  # rules make the same few constants again and again
-        self._taken: set[str] = set()
-        self._counts = Counter[str]()
+        self._fresh = NameAllocator(first=1).fresh
+        self._axes = {dim.number: text_of(dim) for value in inputs for dim in value.dims if isinstance(dim, SymInt)}
 
     def reserve(self, values: Iterable[Value], names: Iterable[str]) -> None:
         self._names.update(zip(values, map(self._fresh, names), strict=True))
@@ -95,7 +95,11 @@ class _Writer:
         return target
 
     def _declared(self, value: Value) -> onnx.ValueInfoProto:
-        return helper.make_value_info(self._name(value, "state"), value.type_proto())
+        """Of the symbolic sizes, only the inputs' free axes have names."""
+        shape = [self._axes.get(dim.number) if isinstance(dim, SymInt) else dim for dim in value.shape or ()]
+        return helper.make_value_info(
+            self._name(value, "state"), value.type_proto(None if value.shape is None else shape)
+        )
 
     def _name(self, value: Value, fallback: str) -> str:
         if value in self._names:
@@ -109,12 +113,4 @@ class _Writer:
             self._main.initializer.add().CopyFrom(numpy_helper.from_array(array.view(value.storage), name))
         if key and not value.blob:
             self._small[key] = name
-        return name
-
-    def _fresh(self, wish: str) -> str:
-        name = wish
-        while name in self._taken:
-            self._counts[wish] += 1
-            name = f"{wish}_{self._counts[wish]}"
-        self._taken.add(name)
         return name

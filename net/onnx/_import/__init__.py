@@ -68,7 +68,7 @@ def _inputs(walk: Walk, graph: onnx.GraphProto, given: Mapping[str, Given]) -> d
 
 
 def _input_type(type: onnx.TypeProto, given: Given | None) -> Inferred:
-    """Sizes that share a name aren't taken to be equal, since exporters name them as they are told to."""
+    """Each free axis becomes a symbol of its own: exporters name axes as they are told to, equal or not."""
     if (known := read_type(type, {})) is None:
         raise Refusal("only tensors are supported")
     dtype, dims = known

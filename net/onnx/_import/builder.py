@@ -13,7 +13,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Dims, Step, Value, constant
 from netbrew.ops import NetError, Spec, default_output_count
-from netbrew.ops._schema import Call
+from netbrew.ops._schema import Call, SymInt
 from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2, data_type_of
 from netbrew.transforms._graph import unscoped_operator
@@ -65,13 +65,15 @@ class Builder(Operators):
         return results if outputs else results[0]
 
     def values(self, given: tuple[Any, ...]) -> list[Value | None]:
-        """A number becomes a scalar of the first tensor's type, and a list of Dims an int64 vector."""
+        """A number becomes a scalar of the first tensor's type. A SymInt, or a list of Dims, is an int64 vector."""
         dtype = next((each.dtype for each in given if isinstance(each, Value)), None)
         return [self._value(each, dtype) for each in given]
 
     def _value(self, given: Any, dtype: DType | None) -> Value | None:
         if given is None or isinstance(given, Value):
             return given
+        if isinstance(given, SymInt):
+            return self.sizes.blob(given)
         return self.sizes.tensor(given) if isinstance(given, list | tuple) else constant(given, dtype)
 
     def cast(self, x: Value, dtype: DType) -> Value:

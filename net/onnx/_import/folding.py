@@ -12,9 +12,16 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.arithmetic import (
+    ARITHMETIC,
+    is_size,
+    modulo,
+)
 from netbrew.net.onnx._import.nodes import Inferred, Node, element_type
-from netbrew.net.onnx._import.sizes import ARITHMETIC, Sizes
-from netbrew.net.onnx._import.values import Dim, Value, constant, is_size
+from netbrew.net.onnx._import.sizes import Sizes
+from netbrew.net.onnx._import.values import Value, constant
+from netbrew.net.onnx._sizes import Dim
+from netbrew.ops._schema import equal, is_static
 from netbrew.ops.kit import INDICES, Array
 
 MAX_MADE = 2**22  # elements; a larger result isn't stored unless an input is as large
@@ -53,7 +60,7 @@ def fold(sizes: Sizes, node: Node, types: Sequence[Inferred | None]) -> list[Val
         return None
     if all(value.array is not None for value in inputs):
         return _on_constants(node, inputs, types)
-    results = [np.array(each, object) for each in _on_sizes(sizes, node) or ()]
+    results = [np.array(each, object) for each in _on_sizes(node) or ()]
     if not results or any(each.ndim > 1 or each.size > _MAX_SIZES for each in results):
         return None
     return [sizes.tensor(result, known[0]) for result, known in zip(results, types, strict=True) if known]
@@ -88,19 +95,19 @@ def _on_constants(node: Node, inputs: list[Value], types: Sequence[Inferred | No
     return results
 
 
-def _on_sizes(sizes: Sizes, node: Node) -> list[Any] | None:
+def _on_sizes(node: Node) -> list[Any] | None:
     items = {name: _items(value) for name, value in node.named.items()}
     if node.type in _MOVES:
         return _moved(node, items)
     operands = list(items.values())
     if node.type in ARITHMETIC:
-        return [functools.reduce(np.frompyfunc(functools.partial(sizes.combine, node.type), 2, 1), operands)]
+        return [functools.reduce(np.frompyfunc(ARITHMETIC[node.type], 2, 1), operands)]
     if node.type == "Cast" and element_type(node.attributes["to"]) in INDICES:
         return operands
     if node.type == "Neg":
-        return [np.frompyfunc(sizes.sub, 2, 1)(0, operands[0])]
+        return [-operands[0]]
     if node.type == "Mod" and not node.attributes["fmod"] and all(map(is_size, operands[1].flat)):
-        return [np.frompyfunc(sizes.modulo, 2, 1)(*operands)]
+        return [np.frompyfunc(modulo, 2, 1)(*operands)]
     if node.type == "Equal":
         verdicts = np.array(np.frompyfunc(_equal, 2, 1)(*operands), object)
         return None if None in verdicts.flat else [verdicts]
@@ -125,10 +132,7 @@ def _items(value: Value) -> Array:
 
 
 def _equal(a: Dim, b: Dim) -> bool | None:
-    if a == b or (isinstance(a, int) and isinstance(b, int)):
-        return a == b
-    is_negative = any(isinstance(dim, int) and dim < 0 for dim in (a, b))
-    return False if is_negative and (is_size(a) or is_size(b)) else None
+    return bool(verdict) if is_static(verdict := equal(a, b)) else None
 
 
 def _evaluate(node: Node, arrays: dict[str, Array]) -> list[Any]:

@@ -11,7 +11,9 @@ import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.values import Dim, Value
+from netbrew.net.onnx._import.values import Value
+from netbrew.net.onnx._sizes import Dim, dim_params
+from netbrew.ops._schema import SymInt
 from netbrew.ops.kit import Array, DType
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
@@ -38,7 +40,7 @@ class Node:
 
     def infer(self) -> list[Inferred | None]:
         """Check the node against its definition, and say what that tells of each output."""
-        symbols: dict[str, Value] = {}
+        symbols: dict[str, SymInt] = {}
         types = {name: type_of(value, symbols) for name, value in self.named.items()}
         data = {
             name: numpy_helper.from_array(value.array)
@@ -112,15 +114,12 @@ def array_of(tensor: onnx.TensorProto) -> Array:
         raise Refusal(f"its data is damaged: {error}") from None
 
 
-def type_of(value: Value, symbols: dict[str, Value]) -> onnx.TypeProto:
-    """`symbols` collects the names that stand for unknown sizes."""
-    dims = value.dims or ()
-    symbols.update((str(id(dim)), dim) for dim in dims if isinstance(dim, Value))
-    shape = [str(id(dim)) if isinstance(dim, Value) else dim for dim in dims]
-    return helper.make_tensor_type_proto(element_code(value.dtype), None if value.dims is None else shape)
+def type_of(value: Value, symbols: dict[str, SymInt]) -> onnx.TypeProto:
+    """`symbols` collects the names that stand for symbolic sizes."""
+    return helper.make_tensor_type_proto(element_code(value.dtype), dim_params(value.dims, symbols))
 
 
-def read_type(type: onnx.TypeProto, symbols: dict[str, Value]) -> Inferred | None:
+def read_type(type: onnx.TypeProto, symbols: dict[str, SymInt]) -> Inferred | None:
     """None for anything but a tensor."""
     tensor = type.tensor_type
     if tensor.elem_type not in _DTYPES:

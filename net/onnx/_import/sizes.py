@@ -1,145 +1,43 @@
-"""Arithmetic on sizes. It is done at once on numbers, and otherwise by operators, which are dropped if unread."""
+"""Between symbolic sizes and the int64 blobs that hold them. Their operators are dropped if nothing reads them."""
 
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Iterable
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.values import INT64, Dim, Dims, Value, constant, is_size
+from netbrew.net.onnx._import.arithmetic import MODULO, is_size, product, quotient
+from netbrew.net.onnx._import.values import INT64, Dims, Value, constant
+from netbrew.net.onnx._sizes import LOWEST, Dim
+from netbrew.ops._schema import MAX, MIN, ShapeEnv, SymInt, greatest, is_same, is_static, key_of, least
 from netbrew.ops.kit import Array, DType
 
 if TYPE_CHECKING:
     from netbrew.net.onnx._import.builder import Builder
 
-_MAX_FACTORS = 16
-
-
-def _quotient(a: int, b: int) -> int:
-    if not b:
-        raise Refusal("a size is divided by zero")
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
-# For each operator: what it does to numbers, its neutral second input, and which inputs make the result a size.
-ARITHMETIC: dict[str, tuple[Callable[[int, int], int], int | None, Callable[[Iterable[bool]], bool]]] = {
-    "Add": (operator.add, 0, all),
-    "Sub": (operator.sub, 0, lambda _: False),
-    "Mul": (operator.mul, 1, all),
-    "Div": (_quotient, 1, all),
-    "Min": (min, None, all),
-    "Max": (max, None, any),
-}
+_HINT = 1  # there is no example, and nothing may be decided by it
+_EXTREMES = {MIN: "Min", MAX: "Max"}
 
 
 class Sizes:
+    """The symbols of one import, and the blob of shape (1,) for each size that an operator has asked for."""
+
     def __init__(self, op: Builder) -> None:
+        self.env = ShapeEnv()
         self._op = op
-        self._results: dict[tuple[Any, ...], Value] = {}
-        self._sources: dict[Dim, frozenset[Dim]] = {}  # the sizes that broadcast to each
-        self._stretches: dict[frozenset[Dim], Dim] = {}
-        self.add, self.sub, self.mul, self.div, self.min, self.max = (
-            functools.partial(self.combine, type) for type in ARITHMETIC
-        )
+        self._blobs: dict[Any, Value] = {}
+        self._vectors: dict[tuple[Any, ...], Value] = {}
+        self._sources: dict[Any, frozenset[Any]] = {}  # the sizes that broadcast to each
+        self._broadcasts: dict[frozenset[Any], Dim] = {}
 
-    def measure(self, tensor: Value, axis: int) -> Value:
+    def measure(self, tensor: Value, axis: int) -> SymInt:
         """A size of which nothing is known but where to look it up."""
-        size: Value = self._op.Shape(tensor, axes=[axis], dtype=INT64)
-        size.name, size.dims, size.is_size = f"{tensor.name}_size{axis}", (1,), True
-        return size
-
-    def combine(self, type: str, a: Dim, b: Dim) -> Dim:
-        on_numbers, neutral, keeps_sign = ARITHMETIC[type]
-        if isinstance(a, int) and isinstance(b, int):
-            if not -(2**63) <= (number := on_numbers(a, b)) < 2**63:
-                raise Refusal(f"a size of {number} doesn't fit an int64")
-            return number
-        if isinstance(a, int) and type not in ("Sub", "Div"):
-            a, b = b, a
-        if b == neutral or (type in ("Min", "Max") and a is b):
-            return a
-        if (type == "Sub" and a is b) or (type == "Mul" and b == 0):
-            return 0
-        if type in ("Min", "Max") and is_size(a) and isinstance(b, int) and b <= 0:
-            return b if type == "Min" else a
-        if type == "Div" and (exact := self.exact_quotient([a], [b])) is not None:
-            return exact
-        if (type, a, b) not in self._results:
-            result = self._results[type, a, b] = self._op.add(type, self.blob(a), self.blob(b))
-            result.is_size = keeps_sign(map(is_size, (a, b)))
-            if type == "Mul" and len(factors := _factors([a, b])) <= _MAX_FACTORS:
-                result.factors = factors
-        return self._results[type, a, b]
-
-    def modulo(self, a: Dim, b: Dim) -> Dim:
-        """Python's `%`, for a positive `b`."""
-        if not is_size(a):  # Div rounds towards zero
-            a = self.add(self._remainder(a, b), b)
-        rest = self._remainder(a, b)
-        if isinstance(rest, Value):
-            rest.is_size = True
-        return rest
-
-    def _remainder(self, a: Dim, b: Dim) -> Dim:
-        return self.sub(a, self.mul(self.div(a, b), b))
-
-    def product(self, dims: Iterable[Dim]) -> Dim:
-        total: Dim = 1
-        for dim in dims:
-            total = self.mul(total, dim)
-        return total
-
-    def exact_quotient(self, above: Iterable[Dim], below: Iterable[Dim]) -> Dim | None:
-        """One product over another, if the factors show that nothing is left over."""
-        top, bottom = _factors(above), _factors(below)
-        unknowns = [dim for dim in top if isinstance(dim, Value)]
-        for dim in bottom:
-            if isinstance(dim, Value):
-                if dim not in unknowns:
-                    return None
-                unknowns.remove(dim)
-        a, b = (functools.reduce(operator.mul, (d for d in each if isinstance(d, int)), 1) for each in (top, bottom))
-        return self.product([*unknowns, a // b]) if b and not a % b else None
-
-    def broadcast(self, *shapes: Dims) -> Dims:
-        """The shape that NumPy's rule gives."""
-        result: list[Dim] = []
-        for axis in range(-max(map(len, shapes)), 0):
-            dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-            known = [dim for dim in dims if isinstance(dim, int)]
-            result.append(known[0] if known else functools.reduce(self._stretched, dims or [1]))
-        return tuple(result)
-
-    def _stretched(self, a: Dim, b: Dim) -> Dim:
-        """The one of two sizes that isn't 1: the larger, unless it is 0. The same sources give the same object."""
-        sources = self._sources.get(a, frozenset([a])) | self._sources.get(b, frozenset([b]))
-        if sources not in self._stretches:
-            result = self._stretches[sources] = a if a is b else self.min(self.max(a, b), self.mul(a, b))
-            self._sources[result] = sources
-        return self._stretches[sources]
-
-    def blob(self, dim: Dim) -> Value:
-        return constant([dim], INT64) if isinstance(dim, int) else dim
-
-    def tensor(self, dims: Any, dtype: DType = INT64) -> Value:
-        """A Dim as a scalar, or a list of them as a vector."""
-        items: Array = np.array(dims, object)
-        if all(isinstance(dim, int) for dim in items.flat):
-            return constant(items.astype(INT64).astype(dtype))
-        op, key = self._op, ("Concat", *items.flat)
-        if items.size > 1 and key not in self._results:
-            self._results[key] = op.Concat(*map(self.blob, items.flat), axis=0)
-        result: Value = self._results[key] if items.size > 1 else items.item()
-        if not items.ndim:
-            result = op.Squeeze(result, dims=[0])
-        result = op.cast(result, dtype)
-        if dtype.kind == "i":
-            result.items = items
-        return result
+        blob: Value = self._op.Shape(tensor, axes=[axis], dtype=INT64)
+        blob.name, blob.dims = f"{tensor.name}_size{axis}", (1,)
+        return self._symbol(blob, 0)
 
     def elements(self, vector: Value) -> list[Dim]:
         """The elements of a scalar or a vector of integers, whether they are known or not."""
@@ -150,8 +48,84 @@ class Sizes:
         op, count = self._op, vector.size(0) if vector.ndim else 1
         flat = op.cast(vector if vector.ndim else op.FlattenToVec(vector), INT64)
         # The Reshape tells an export, in which the vector's length is free, that each is one element.
-        return [op.Reshape(op.Slice(flat, starts=[index], ends=[index + 1]), shape=[1]) for index in range(count)]
+        blobs = (op.Reshape(op.Slice(flat, starts=[index], ends=[index + 1]), shape=[1]) for index in range(count))
+        return [self._symbol(blob, LOWEST) for blob in blobs]
+
+    def _symbol(self, blob: Value, low: int) -> SymInt:
+        symbol: SymInt = self.env.symbol(blob.name, _HINT, low)
+        self._blobs[symbol.key] = blob
+        return symbol
+
+    def broadcast(self, *shapes: Dims) -> Dims:
+        """The shape that NumPy's rule gives. Which of two free sizes is 1 is left to the run."""
+        result: list[Dim] = []
+        for axis in range(-max(map(len, shapes)), 0):
+            dims = [shape[axis] for shape in shapes if len(shape) >= -axis and not is_same(shape[axis], 1)]
+            known = list(filter(is_static, dims))
+            result.append(known[0] if known else functools.reduce(self._not_one, dims or [1]))
+        return tuple(result)
+
+    def _not_one(self, a: Dim, b: Dim) -> Dim:
+        """The one of two sizes that isn't 1: the larger, unless it is 0. The same sources give the same size."""
+        first, second = (self._sources.get(key, frozenset([key])) for key in map(key_of, (a, b)))
+        if (sources := first | second) not in self._broadcasts:
+            result = self._broadcasts[sources] = a if is_same(a, b) else least(greatest(a, b), product((a, b)))
+            self._sources[key_of(result)] = sources
+        return self._broadcasts[sources]
+
+    def tensor(self, dims: Any, dtype: DType = INT64) -> Value:
+        """A Dim as a scalar, or a list of them as a vector."""
+        items: Array = np.array(dims, object)
+        if is_static(*items.flat):
+            return constant(_int64(items).astype(dtype))
+        op, key = self._op, tuple(map(key_of, items.flat))
+        if items.size > 1 and key not in self._vectors:
+            self._vectors[key] = op.Concat(*map(self.blob, items.flat), axis=0)
+        result: Value = self._vectors[key] if items.size > 1 else self.blob(items.item())
+        if not items.ndim:
+            result = op.Squeeze(result, dims=[0])
+        result = op.cast(result, dtype)
+        if dtype.kind == "i":
+            result.items = items
+        return result
+
+    def blob(self, dim: Dim) -> Value:
+        """A vector of one element, with the operators that work it out."""
+        if not isinstance(dim, SymInt):
+            return constant(_int64(np.array([dim], object)))
+        if dim.key not in self._blobs:
+            self._blobs[dim.key] = self._polynomial(dim) if dim.operation is None else self._atom(dim)
+        return self._blobs[dim.key]
+
+    def _polynomial(self, size: SymInt) -> Value:
+        """One operator on two smaller sizes, whose blobs similar sizes then share."""
+        atoms, factor = max(size.terms, key=lambda term: (term[1] < 0, not term[0], term[0]))
+        factors: list[Any] = [self.env.sizes[number] for number in atoms]
+        if len(size.terms) > 1:
+            term = factor * math.prod(factors)
+            is_subtracted = LOWEST < factor < 0
+            return self._emit("Sub", size - term, -term) if is_subtracted else self._emit("Add", size - term, term)
+        if factor != 1:
+            return self._emit("Mul", math.prod(factors), factor)
+        half = (len(factors) + 1) // 2
+        return self._emit("Mul", math.prod(factors[:half]), math.prod(factors[half:]))
+
+    def _atom(self, size: SymInt) -> Value:
+        (a, b), operation = size.operands, size.operation
+        assert operation is not None
+        if operation is not MODULO:
+            return self._emit(_EXTREMES.get(operation, operation.name), a, b)
+        if not is_size(a):  # Div rounds towards zero
+            a = a - quotient(a, b) * b + b
+        return self._emit("Sub", a, quotient(a, b) * b)
+
+    def _emit(self, type: str, a: Dim, b: Dim) -> Value:
+        result: Value = self._op.add(type, self.blob(a), self.blob(b))
+        return result
 
 
-def _factors(dims: Iterable[Dim]) -> Dims:
-    return tuple(each for dim in dims for each in (isinstance(dim, Value) and dim.factors) or [dim])
+def _int64(numbers: Array) -> Array:
+    for number in numbers.flat:
+        if not LOWEST <= number < -LOWEST:
+            raise Refusal(f"a size of {number} doesn't fit an int64")
+    return numbers.astype(INT64)

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._sizes import Dim
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import caffe2_pb2
 
 INT64: DType = np.dtype(np.int64)
 
-# A size is a number, or else the int64 blob of shape (1,) that will hold it. Sizes that are one object are equal.
-Dim: TypeAlias = "int | Value"
 Dims: TypeAlias = tuple[Dim, ...]
 
 
@@ -30,7 +29,7 @@ class Step(NamedTuple):
 class Value:
     """A constant, an input, or an operator's output."""
 
-    name: str  # a wish; clashes are settled when the nets are written
+    name: str  # a hint; clashes are settled when the nets are written
     dtype: DType
     dims: tuple[Dim | None, ...] | None = None  # a rule leaves as None what ONNX's inference is to fill in
     array: Array | None = None  # of a constant
@@ -41,8 +40,6 @@ class Value:
     is_weight: bool = False  # fine-tuning may change it
     is_pinned: bool = False  # the nets have its contents built in elsewhere, so feeding it would change only some uses
     is_overridable: bool = False  # it is an initializer that the graph lists as an input too
-    is_size: bool = False  # it can't be negative
-    factors: Dims = ()  # of a product of sizes
     transposes: Value | None = None  # of a stored matrix that was transposed: the original
     step: Step | None = None  # that makes it
 
@@ -99,10 +96,6 @@ class Value:
 def constant(array: Any, dtype: DType | None = None, name: str = "constant") -> Value:
     data = np.asarray(array, dtype)
     return Value(name, data.dtype, data.shape, data)
-
-
-def is_size(dim: Dim) -> bool:
-    return dim >= 0 if isinstance(dim, int) else dim.is_size
 
 
 def zeros(shape: tuple[int, ...], like: Value) -> Value:

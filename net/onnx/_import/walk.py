@@ -14,11 +14,15 @@ import onnx
 
 from netbrew.net.onnx._errors import Problem, Refusal
 from netbrew.net.onnx._import import nodes
+from netbrew.net.onnx._import.arithmetic import (
+    assume_size,
+)
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.folding import FOLDED, fold
 from netbrew.net.onnx._import.nodes import NEWEST_OPSET, STANDARD, Inferred, Node
 from netbrew.net.onnx._import.table import RULES
 from netbrew.net.onnx._import.values import Value, constant
+from netbrew.net.onnx._sizes import refuse_guards
 from netbrew.ops.kit import PLAIN, Array
 
 _RULES_OPSET = 18  # that of `op.onnx`
@@ -105,6 +109,7 @@ class Walk:
             source = _as_called(source, scope)
             try:
                 results = self._node(source, scope, place)
+                refuse_guards(self.op.sizes.env)
             except Refusal as refusal:
                 kind = source.op_type if source.domain in STANDARD else f"{source.domain}.{source.op_type}"
                 self.problems.append(Problem(kind, place, str(refusal)))
@@ -226,7 +231,7 @@ class Walk:
         return self._import(Node(source, self.op.values(inputs), _RULES_OPSET))[0]
 
     def _complete(self, value: Value, known: Inferred | None) -> None:
-        """Each size is what the rule said, or else what ONNX inferred, or else a new unknown."""
+        """Each size is what the rule said, or else what ONNX inferred, or else a new symbol."""
         inferred = known[1] if known else None
         if (stated := inferred if value.dims is None else value.dims) is None:
             return
@@ -235,8 +240,7 @@ class Walk:
             raise Refusal(f"its result has rank {len(others)}, but netbrew's would have rank {len(stated)}")
         dims = [other if dim is None else dim for dim, other in zip(stated, others, strict=True)]
         for dim in dims:
-            if isinstance(dim, Value):
-                dim.is_size = True
+            assume_size(dim)
         value.dims = None
         value.dims = tuple(self.op.sizes.measure(value, axis) if dim is None else dim for axis, dim in enumerate(dims))
 

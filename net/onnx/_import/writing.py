@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,14 +13,14 @@ from netbrew.net.onnx._import.walk import Walk
 from netbrew.ops import BlobError, Spec
 from netbrew.ops.kit import PLAIN, STRING, Array
 from netbrew.proto import caffe2_pb2, data_type_of, declarations
-from netbrew.transforms._graph import fill_operators, unscoped_operator
+from netbrew.transforms._graph import NameAllocator, fill_operators, unscoped_operator
 
 _SMALL = 64  # elements of a constant that could be a shape
 _MOST, _PIECE = 2**27, 2**24  # elements in one fill, as protobuf can't copy an operator of 2 GB; and in a piece of more
 
 
 class _Names:
-    """Each value gets the name that it wishes for, with a number if that is taken.
+    """Each value gets its own name, with a number if that is taken.
 
     A Predictor takes weights by name. So an initializer's name goes only to a blob that means all that it meant.
     """
@@ -29,19 +28,13 @@ class _Names:
     def __init__(self, fixed: Mapping[Value, str], stored: Mapping[str, Value]) -> None:
         self.of = dict(fixed)
         self._stored = stored
-        self._taken = {*fixed.values(), *stored}
-        self._counts = Counter[str]()
+        self._names = NameAllocator([*fixed.values(), *stored], first=1)
 
     def __call__(self, value: Value) -> str:
         if value not in self.of and self._stored.get(value.name) is value and not value.is_pinned:
             self.of[value] = value.name
         if value not in self.of:
-            name = wish = f"{value.name}_folded" if value.name in self._stored else value.name
-            while name in self._taken:
-                self._counts[wish] += 1
-                name = f"{wish}_{self._counts[wish]}"
-            self._taken.add(name)
-            self.of[value] = name
+            self.of[value] = self._names.fresh(f"{value.name}_folded" if value.name in self._stored else value.name)
         return self.of[value]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
+from netbrew.ops._schema import is_same
 
 for _name in "Mish", "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh":
     rule(_name)(lambda g, X, type=_name: g.emit(type, [X]))
@@ -32,6 +33,6 @@ def glu(g: Builder, X: Value, dim: int) -> Value:
 
 @rule("Softmax")
 def softmax(g: Builder, X: Value, axis: int) -> Value:
-    if all(dim == 1 for dim in X.dims[X.axis(axis) + 1 :]):
+    if all(is_same(dim, 1) for dim in X.dims[X.axis(axis) + 1 :]):
         return g.Softmax(X, axis=axis)
     return g.reshape(g.Softmax(g.fold(X, axis), axis=1), X.sizes)

@@ -22,6 +22,7 @@ from netbrew.ops._library import (
     Selecting,
     Suppression,
 )
+from netbrew.ops._schema import is_same
 
 _GONE = -np.inf  # the score of a box that is out of the running
 
@@ -200,7 +201,7 @@ def _detections(g: Builder, scores: Value, boxes: Value, selecting: Selecting) -
 
 def _indexed(g: Builder, rois: Value) -> Value:
     """Boxes with no column for the image lie in the first."""
-    return rois if rois.dims[1] == 5 else g.Pad(rois, [5 - rois.size(1), 0], None, [1], dims=[rois.dims[0], 5])
+    return rois if is_same(rois.dims[1], 5) else g.Pad(rois, [5 - rois.size(1), 0], None, [1], dims=[rois.dims[0], 5])
 
 
 @rule("CollectRpnProposals", ignores="rpn_min_level rpn_max_level")  # the number of inputs says how many levels

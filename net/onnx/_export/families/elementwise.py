@@ -12,6 +12,7 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops._library import Broadcasting, named_dtype
+from netbrew.ops._schema import is_same
 from netbrew.ops.kit import STRING
 
 _UNARY = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Not Reciprocal Sin Sinh Sqrt Tan"
@@ -24,7 +25,7 @@ def _lined_up(g: Builder, A: Value, B: Value, how: Broadcasting) -> Value:
     if not how.broadcast:
         return B
     axis = how.first_axis(A.ndim - B.ndim)
-    if not 0 <= axis <= A.ndim - B.ndim or all(dim == 1 for dim in B.dims):
+    if not 0 <= axis <= A.ndim - B.ndim or all(is_same(dim, 1) for dim in B.dims):
         return g.reshape(B, [])  # only a single element may stand anywhere
     return g.widen(B, A.ndim - axis)
 

@@ -25,6 +25,7 @@ from netbrew.ops._library import (
     Window,
     levels,
 )
+from netbrew.ops._schema import is_same
 from netbrew.ops.kit import DType
 from netbrew.proto import Quantization, quantization_of
 
@@ -109,7 +110,7 @@ rule("Int8Transpose", ignores=_KEPT)(shape.transpose)
 def fc(
     g: Builder, X: Value, W: Value, B: Value, axis: int, axis_w: int, out: Levels, scales: Value | None = None
 ) -> Value:
-    if 0 in W.dims:  # ONNX Runtime's integer product then leaves its output unset
+    if any(is_same(dim, 0) for dim in W.dims):  # ONNX Runtime's integer product then leaves its output unset
         raise Refusal(f'the weights "{W.blob}" are empty')
     rows, weights = _real(g, g.fold(X, axis)), _real(g, g.fold(W, axis_w), scales=scales)
     Y = _quantized(g, dense.fc(g, rows, weights, _bias(g, X, W, B, scales), 1, 1), out.dtype())

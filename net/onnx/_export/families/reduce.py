@@ -13,6 +13,7 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops._library import Broadcasting
+from netbrew.ops._schema import is_same
 
 
 def _over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
@@ -86,7 +87,7 @@ def running_sums(g: Builder, X: Value, axis: int, exclusive: bool, reverse: bool
 @rule("SumReduceLike", ignores="broadcast order")
 def sum_reduce_like(g: Builder, A: Value, B: Value, rule: Broadcasting) -> Value:
     first = rule.first_axis(A.ndim - B.ndim)
-    kept = {axis: dim for axis, dim in enumerate(B.dims, first) if dim != 1}
+    kept = {axis: dim for axis, dim in enumerate(B.dims, first) if not is_same(dim, 1)}
     if not all(isinstance(dim, int) for dim in kept.values()):
         raise Refusal(f'the shape of "{B.blob}" says which axes to sum, so it must be fixed')
     return g.reshape(_over(g, "Sum", A, [axis for axis in range(A.ndim) if axis not in kept]), B.sizes)

@@ -9,6 +9,7 @@ from netbrew.net.onnx._export.families.shape import image_scales
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops._library import LEAST_CURVATURE, MAX_STEP, Bins, Sampling, Scales
+from netbrew.ops._schema import is_same
 
 rule("BatchPermutation")(lambda g, X, indices: g.Gather(X, indices))
 
@@ -16,7 +17,7 @@ rule("BatchPermutation")(lambda g, X, indices: g.Gather(X, indices))
 def split_rois(g: Builder, rois: Value) -> tuple[Value, Value]:
     """Each box's image and its corners. Without a column for it, the image is the first."""
     rois.require_rank(2)
-    if rois.dims[1] == 5:
+    if is_same(rois.dims[1], 5):
         return g.cast(g.pick(rois, 1, 0), np.int64), g.slice(rois, 1, 1)
     images = g.pick(g.Pad(rois, [5 - rois.size(1), 0], None, [1], dims=[rois.dims[0], 5]), 1, 0)
     return g.cast(images, np.int64), g.reshape(g.slice(rois, 1, -4), [rois.size(0), 4])

@@ -8,6 +8,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Value
+from netbrew.ops._schema import is_same
 
 
 def _plain(type: str) -> None:
@@ -59,7 +60,7 @@ def Gelu(op: Builder, x: Value, *, approximate: Literal["none", "tanh"]) -> Any:
 def PRelu(op: Builder, x: Value, slope: Value) -> Any:
     op.parameter(slope, "weight")
     sizes = (1,) * (x.ndim - slope.ndim) + slope.shape
-    if x.ndim > 1 and x.dtype.kind == "f" and all(size == 1 for axis, size in enumerate(sizes) if axis != 1):
+    if x.ndim > 1 and x.dtype.kind == "f" and all(is_same(size, 1) for axis, size in enumerate(sizes) if axis != 1):
         return op.PRelu(x, slope if slope.ndim == 1 else op.onnx.Reshape(slope, [-1]))
     return op.onnx.Where(op.onnx.Less(x, 0), op.Mul(x, slope), x)
 

@@ -9,9 +9,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.arithmetic import (
+    modulo,
+    quotient,
+)
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import Dim, Value, constant
+from netbrew.net.onnx._import.values import Value, constant
+from netbrew.net.onnx._sizes import Dim
+from netbrew.ops._schema import SymInt, greatest, least
 from netbrew.transforms import Arguments
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -39,20 +45,19 @@ class _Window:
 
     def share(self, totals: Sequence[Dim], more_after: bool) -> None:
         """Pad each axis by its total, half at each end."""
-        sizes = self._op.sizes
-        before = [sizes.div(total if more_after else sizes.add(total, 1), 2) for total in totals]
-        self.pads = [*before, *(sizes.max(sizes.sub(*pair), 0) for pair in zip(totals, before, strict=True))]
+        before = [quotient(total if more_after else total + 1, 2) for total in totals]
+        self.pads = [*before, *(greatest(total - half, 0) for total, half in zip(totals, before, strict=True))]
 
     def pad(self, auto_pad: AutoPad, is_pool: bool = False) -> _Window:
         """Where the strides skip elements, ONNX Runtime crops X: for a pool as Caffe2 does, and else by one less."""
         if not auto_pad.startswith("SAME"):
             return self
-        sizes, totals = self._op.sizes, list[Dim]()
+        totals = list[Dim]()
         for size, span, stride in zip(self.x.shape[2:], self.spans, self.strides, strict=True):
-            total = sizes.sub(span - 1, sizes.modulo(sizes.add(size, stride - 1), stride) if stride > 1 else 0)
+            total = span - 1 - modulo(size + stride - 1, stride)
             if (span, stride) == (1, 2):  # a shortcut's, which is the same at any size
                 total = 0
-            totals.append(total if is_pool else sizes.max(total, sizes.min(sizes.add(total, 1), 0)))
+            totals.append(total if is_pool else greatest(total, least(total + 1, 0)))
         self.share(totals, auto_pad == "SAME_UPPER")
         crops = any(stride > span + 1 for span, stride in zip(self.spans, self.strides, strict=True))
         if self.needs_a_pad and auto_pad == "SAME_UPPER" and not (self.is_dilated if is_pool else crops):
@@ -66,7 +71,7 @@ class _Window:
     @property
     def needs_a_pad(self) -> bool:
         """Whether no argument can hold the pads, since they crop, or change with the size of X."""
-        return any(isinstance(pad, Value) or pad < 0 for pad in self.pads)
+        return any(isinstance(pad, SymInt) or pad < 0 for pad in self.pads)
 
     def pad_first(self) -> _Window:
         """Put the zeros around X, in an operator of their own."""
@@ -123,8 +128,8 @@ class _Window:
         """Along one axis after another, combine a slice of the padded X for each tap of the kernel."""
         op, x = self._op, self._padded(x, padding)
         for axis, (span, gap, stride) in enumerate(zip(self.spans, self.dilations, self.strides, strict=True), 2):
-            stop = op.sizes.max(op.sizes.sub(x.shape[axis], span - 1), 0)
-            ranges = [([at], [op.sizes.add(stop, at)]) for at in range(0, span, gap)]
+            stop = greatest(x.shape[axis] - span + 1, 0)
+            ranges = [([at], [stop + at]) for at in range(0, span, gap)]
             taps: list[Value] = [op.onnx.Slice(x, *bounds, [axis], [stride]) for bounds in ranges]
             for tap in taps:  # their free sizes are equal
                 tap.dims = taps[0].dims

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from typing import Any
 
@@ -10,6 +11,7 @@ from netbrew.net.onnx._import.builder import Builder, is_numbered
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value, zeros
+from netbrew.net.onnx._sizes import are_same
 
 
 def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
@@ -31,7 +33,7 @@ def MatMul(op: Builder, a: Value, b: Value) -> Any:
         return _layer(op, a, b, is_transposed=True)
     if a.ndim == b.ndim == 1:  # Caffe2 would give a vector of one
         return op.Squeeze(op.BatchMatMul(a, b), dims=[0])
-    are_alike = a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2]
+    are_alike = a.ndim == b.ndim >= 2 and are_same(a.shape[:-2], b.shape[:-2])
     result = op.BatchMatMul(a, b, broadcast=None if are_alike else 1)
     if min(a.ndim, b.ndim) >= 2:
         result.dims = *op.sizes.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
@@ -103,7 +105,7 @@ def _contracted(op: Builder, a: Value, a_letters: str, b: Value, b_letters: str,
 
     def matrices(x: Value, letters: str, first: str, second: str) -> Any:
         own = dict(zip(letters, x.shape, strict=True))
-        shape = [op.sizes.product(map(own.__getitem__, group)) for group in (*batch, first, second)]
+        shape = [math.prod(map(own.__getitem__, group)) for group in (*batch, first, second)]
         return reshape(op, _ordered(op, x, letters, batch + first + second), shape)
 
     product = op.onnx.MatMul(matrices(a, a_letters, rows, inner), matrices(b, b_letters, inner, columns))

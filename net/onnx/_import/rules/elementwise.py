@@ -14,6 +14,7 @@ from netbrew.net.onnx._import.nodes import element_code, element_type
 from netbrew.net.onnx._import.rules.shape import broadcast
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Value, constant
+from netbrew.net.onnx._sizes import are_same
 from netbrew.ops.kit import DType
 
 _BOOL: DType = np.dtype(np.bool_)
@@ -52,7 +53,7 @@ for _type, _ours in _COMPARISONS.items():
 def _can_be_bias(new: Value, product: Value, old: Value) -> bool:
     if old.is_stored or old.array is None or old.array.any() or new.array is None or new.ndim > product.ndim:
         return False
-    return (new.is_weight or new.readers <= 1) and new.shape == (1,) * (new.ndim - 1) + product.shape[-1:]
+    return (new.is_weight or new.readers <= 1) and are_same(new.shape, (1,) * (new.ndim - 1) + product.shape[-1:])
 
 
 @rule()

@@ -7,12 +7,18 @@ from typing import Any, Literal
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.arithmetic import (
+    is_size,
+    product,
+)
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import rule
-from netbrew.net.onnx._import.values import Dim, Value, is_size, zeros
+from netbrew.net.onnx._import.values import Value, zeros
+from netbrew.net.onnx._sizes import Dim, are_same
+from netbrew.ops._schema import clamp, greatest, is_same, is_static, is_zero, least
 
 _Pairs = dict[int, tuple[Dim, Dim]]  # by axis
 _FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
@@ -47,14 +53,14 @@ def _as_rows(op: Builder, data: Value, indices: Value, batch_dims: int = 0) -> t
     depth = batch_dims + indices.size(-1)
     if not batch_dims < depth <= data.ndim:
         raise Refusal(f"tuples of {indices.size(-1)} indices aren't supported for data of rank {data.ndim}")
-    count = op.sizes.product(data.shape[:depth])
+    count = product(data.shape[:depth])
     rows: Any = 0
     for place, axis in enumerate(range(batch_dims, depth)):
         positions = count_to(op, data.shape[axis])
         index = op.onnx.Gather(positions, op.onnx.Gather(indices, op.sizes.tensor(place), axis=-1))
         rows = op.onnx.Add(op.onnx.Mul(rows, op.sizes.tensor(data.shape[axis])), index) if place else index
     if batch_dims:
-        stride = op.sizes.tensor(op.sizes.product(data.shape[batch_dims:depth]))
+        stride = op.sizes.tensor(product(data.shape[batch_dims:depth]))
         starts = op.onnx.Range(op.sizes.tensor(0), op.sizes.tensor(count), stride)
         rows = op.onnx.Add(rows, reshape(op, starts, [*data.shape[:batch_dims], *[1] * (rows.ndim - batch_dims)]))
     return reshape(op, data, [count, *data.shape[depth:]]), rows
@@ -68,7 +74,7 @@ def GatherND(op: Builder, data: Value, indices: Value, *, batch_dims: int = 0) -
 @rule()
 def ScatterND(op: Builder, data: Value, indices: Value, updates: Value) -> Any:
     table, rows = _as_rows(op, data, indices)
-    slices = reshape(op, updates, [op.sizes.product(rows.shape), *table.shape[1:]])
+    slices = reshape(op, updates, [product(rows.shape), *table.shape[1:]])
     return op.ResizeLike(op.ScatterAssign(table, op.FlattenToVec(rows), slices), data)
 
 
@@ -83,43 +89,42 @@ def Slice(op: Builder, x: Value, starts: Value, ends: Value, axes: Value | None,
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
         size = x.shape[axis]
         if step == 1:
-            ranges[axis] = _from_front(op, start, size, 0), _from_front(op, end, size, 0)
+            ranges[axis] = _from_front(start, size, 0), _from_front(end, size, 0)
         else:
             x = op.onnx.Gather(x, _stepping(op, size, start, end, step), axis=axis)
     return _cut(op, x, ranges)
 
 
-def _from_front(op: Builder, index: Dim, size: Dim, least: int) -> Dim:
+def _from_front(index: Dim, size: Dim, lowest: int) -> Any:
     """An index that may count from the end, as one that doesn't. It may lie beyond the end."""
-    sizes = op.sizes
     if is_size(index):
         return size if isinstance(index, int) and index >= _FAR else index
     if isinstance(index, int):
-        return least if index <= -_FAR else sizes.max(sizes.add(size, index), least)
-    is_negative = sizes.sub(0, sizes.max(sizes.min(index, 0), -1))
-    return sizes.max(sizes.add(index, sizes.mul(is_negative, size)), least)
+        return lowest if index <= -_FAR else greatest(size + index, lowest)
+    is_negative = -clamp(index, -1, 0)
+    return greatest(index + is_negative * size, lowest)
 
 
 def _stepping(op: Builder, size: Dim, start: Dim, end: Dim, step: int) -> Any:
-    most = size if step > 0 else op.sizes.sub(size, 1)
-    first = op.sizes.min(_from_front(op, start, size, 0), most)
-    stop = op.sizes.min(_from_front(op, end, size, 0 if step > 0 else -1), most)
+    most = size if step > 0 else size - 1
+    first = least(_from_front(start, size, 0), most)
+    stop = least(_from_front(end, size, 0 if step > 0 else -1), most)
     return op.onnx.Range(op.sizes.tensor(first), op.sizes.tensor(stop), step)
 
 
 def _cut(op: Builder, x: Value, ranges: _Pairs) -> Value:
     """Caffe2's Slice. It holds bounds to the size by itself, but refuses an end before the start."""
-    sizes, dims = op.sizes, list(x.shape)
+    dims = list(x.shape)
     starts: list[Dim] = [0] * x.ndim
     ends: list[Dim] = [-1] * x.ndim
     for axis, (start, end) in ranges.items():
         size = x.shape[axis]
-        if end != size:
-            ends[axis] = end = sizes.max(end, start)
-        starts[axis], dims[axis] = start, sizes.max(sizes.sub(sizes.min(end, size), sizes.min(start, size)), 0)
-    if tuple(dims) == x.shape:
+        if not is_same(end, size):
+            ends[axis] = end = greatest(end, start)
+        starts[axis], dims[axis] = start, greatest(least(end, size) - least(start, size), 0)
+    if are_same(dims, x.shape):
         return x
-    if all(isinstance(bound, int) for bound in starts + ends):
+    if is_static(*starts, *ends):
         result: Value = op.Slice(x, starts=starts, ends=ends)
     else:
         result = op.Slice(x, starts, ends)
@@ -149,17 +154,16 @@ def Pad(
 
 
 def _cropped(op: Builder, x: Value, pads: _Pairs) -> Value:
-    sizes = op.sizes
     ranges = {
-        axis: (sizes.sub(0, sizes.min(before, 0)), sizes.max(sizes.add(x.shape[axis], sizes.min(after, 0)), 0))
+        axis: (greatest(-before, 0), greatest(x.shape[axis] + least(after, 0), 0))
         for axis, (before, after) in pads.items()
     }
     return _cut(op, x, ranges)
 
 
 def _padded(op: Builder, x: Value, pads: _Pairs, mode: str, filler: Value) -> Value:
-    widths = {axis: (op.sizes.max(before, 0), op.sizes.max(after, 0)) for axis, (before, after) in pads.items()}
-    pairs = {axis: pair for axis, pair in widths.items() if pair != (0, 0)}
+    widths = {axis: (greatest(before, 0), greatest(after, 0)) for axis, (before, after) in pads.items()}
+    pairs = {axis: pair for axis, pair in widths.items() if not all(map(is_zero, pair))}
     if pairs and (padded := _padded_image(op, x, pairs, mode, filler)):
         return padded
     for axis, pair in pairs.items():
@@ -181,7 +185,7 @@ def _padded_image(op: Builder, x: Value, pairs: _Pairs, mode: str, filler: Value
     if mode == "wrap" or filler.scalar is None or (mode == "reflect" and is_wide):
         return None
     result: Value = op.PadImage(x, pads=pads, mode=mode, value=filler.scalar or None)
-    grown = (op.sizes.add(size, pads[i] + pads[i + 2]) for i, size in enumerate(x.shape[2:]))
+    grown = (size + pads[i] + pads[i + 2] for i, size in enumerate(x.shape[2:]))
     result.dims = *x.shape[:2], *grown
     return result
 
@@ -189,8 +193,8 @@ def _padded_image(op: Builder, x: Value, pairs: _Pairs, mode: str, filler: Value
 def _sources(op: Builder, size: Dim, before: Dim, after: Dim, mode: str) -> Any:
     """For each position along a padded axis, the one that it is copied from."""
     onnx, sizes = op.onnx, op.sizes
-    positions = onnx.Range(sizes.tensor(sizes.sub(0, before)), sizes.tensor(sizes.add(size, after)), 1)
-    last = sizes.tensor(sizes.sub(size, 1))
+    positions = onnx.Range(sizes.tensor(-before), sizes.tensor(size + after), 1)
+    last = sizes.tensor(size - 1)
     if mode == "edge":
         return onnx.Min(onnx.Max(positions, 0), last)
     if mode == "wrap":

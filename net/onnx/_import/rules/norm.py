@@ -11,6 +11,7 @@ from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.rules.shape import expand, reshape
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Value, constant, zeros
+from netbrew.ops._schema import is_same
 
 
 def _affine(op: Builder, scale: Value, bias: Value) -> tuple[Value, Value]:
@@ -35,7 +36,7 @@ def InstanceNormalization(op: Builder, x: Value, scale: Value, bias: Value, *, e
 
 @rule()
 def GroupNormalization(op: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int) -> Any:
-    if scale.shape != x.shape[1:2] and isinstance(x.shape[1], int) and scale.static_shape:
+    if isinstance(x.shape[1], int) and scale.static_shape and scale.static_shape != x.shape[1:2]:
         raise Refusal("only a scale for each channel is supported, as from opset 21 on")
     result = op.GroupNorm(x, *_affine(op, scale, bias), group=num_groups, epsilon=epsilon)
     result.dims = x.dims
@@ -45,7 +46,7 @@ def GroupNormalization(op: Builder, x: Value, scale: Value, bias: Value, *, epsi
 def _per_column(op: Builder, x: Value, axis: int, scale: Value, bias: Value | None) -> list[Value]:
     """The scale and the bias in the shape of the normalised axes."""
     shape = x.shape[x.axis(axis) :]
-    if any(size != 1 for each in (scale, bias) if each for size in each.shape[: -len(shape)]):
+    if not all(is_same(size, 1) for each in (scale, bias) if each for size in each.shape[: -len(shape)]):
         raise Refusal("a scale or a bias that differs from row to row isn't supported")
     pair = op.parameter(scale, "weight"), op.parameter(bias, "bias") if bias else zeros((), x)
     return [expand(op, op.cast(each, x.dtype), shape) for each in pair]

@@ -9,9 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.arithmetic import (
+    product,
+)
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import INT64, Dim, Value, constant, zeros
+from netbrew.net.onnx._import.values import INT64, Value, constant, zeros
+from netbrew.net.onnx._sizes import Dim
+from netbrew.ops._schema import greatest, is_same, least
 
 Reduce: TypeAlias = Callable[[str, Value], Value]
 
@@ -50,7 +55,7 @@ def _extreme(type: str, of_nothing: float) -> None:
         if x.dtype.kind != "f" or (x.static_shape is not None and 0 not in x.static_shape):
             return result
         # Of no elements, Caffe2's gives the last finite number. Where X is empty, all of the result is of none.
-        is_empty = op.onnx.Equal(op.sizes.tensor(op.sizes.product(x.shape)), 0)
+        is_empty = op.onnx.Equal(op.sizes.tensor(product(x.shape)), 0)
         return op.Add(result, op.onnx.Where(is_empty, constant(of_nothing, x.dtype), zeros((), x)))
 
     _reduction(type, compute)
@@ -86,8 +91,8 @@ def ReduceLogSumExp(
 def ReduceProd(op: Builder, x: Value, axes: Value | None, *, keepdims: Flag) -> Any:
     """One multiplication for each element of an axis, which suits what exporters use it for: a product of sizes."""
     if x.items is not None and x.ndim == 1:
-        product = op.sizes.product(x.items)
-        return op.sizes.tensor([product] if keepdims else product, x.dtype)
+        total = product(x.items)
+        return op.sizes.tensor([total] if keepdims else total, x.dtype)
     chosen = sorted({x.axis(axis) for axis in (axes.tolist() if axes else [])} or range(x.ndim))
     for axis in chosen:
         if not 0 < x.size(axis) <= 64:
@@ -101,7 +106,7 @@ def _ranking(type: str) -> None:
     def _(op: Builder, x: Value, *, axis: int, keepdims: Flag, select_last_index: Flag = 0) -> Any:
         ordered = op.onnx.Slice(x, [-1], [-(2**62)], [axis], [-1]) if select_last_index else x
         index = op.add(type, op.widened(ordered), axis=x.axis(axis), keepdims=keepdims, dtype=INT64)
-        return op.Sub(op.sizes.tensor(op.sizes.sub(x.shape[axis], 1)), index) if select_last_index else index
+        return op.Sub(op.sizes.tensor(x.shape[axis] - 1), index) if select_last_index else index
 
 
 _ranking("ArgMax")
@@ -121,16 +126,15 @@ def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: Flag = 1) -> An
 
 def _largest(op: Builder, x: Value, axis: int, count: Dim) -> list[Value]:
     """Caffe2's TopK takes no count of 0, and pads a short axis. A Split gives the first, and refuses the second."""
-    sizes = op.sizes
     if isinstance(count, int) and count < 0:
         raise Refusal(f"it asks for {count} elements")
-    found = sizes.min(count, x.shape[axis])
-    taken = sizes.max(found, 1)
+    found = least(count, x.shape[axis])
+    taken = greatest(found, 1)
     given = {"k": taken} if isinstance(taken, int) else {}
     results: list[Value] = op.TopK(x, None if given else taken, outputs=2, axis=axis, **given)
     results[1].dtype = INT64
-    if count != taken:
-        results = [op.Split(each, [count, sizes.sub(taken, found)], outputs=2, axis=axis)[0] for each in results]
+    if not is_same(count, taken):
+        results = [op.Split(each, [count, taken - found], outputs=2, axis=axis)[0] for each in results]
     for each in results:
         each.dims = *x.shape[:axis], count, *x.shape[axis + 1 :]
     return results

@@ -9,12 +9,16 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.arithmetic import (
+    exact_quotient,
+)
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import INT64, Dim, Value, constant, zeros
+from netbrew.net.onnx._import.values import INT64, Value, constant, zeros
+from netbrew.net.onnx._sizes import Dim
 from netbrew.ops.kit import DType
 
 Coordinates: TypeAlias = Literal[
@@ -28,24 +32,23 @@ _TIE = 1e-6  # as in ONNX Runtime, a position this near to a half is one, since 
 class _Axis:
     """An axis that goes from `size` to `target`. `scale` is what the node gives, or else their ratio."""
 
-    def __init__(self, op: Builder, index: int, size: Dim, goal: Dim) -> None:
+    def __init__(self, op: Builder, index: int, size: Dim, goal: Dim | Value) -> None:
         """The goal is the target, or the scale as a float scalar."""
         self.op, self.index, self.size = op, index, size
         self.old = op.sizes.tensor(size, _FLOAT)
-        scale = goal if isinstance(goal, Value) and goal.dtype == _FLOAT else None
-        self.target = self._scaled(scale) if scale else goal
+        self.target = self._scaled(goal) if isinstance(goal, Value) else goal
         self.new = op.sizes.tensor(self.target, _FLOAT)
-        self.scale = scale or self._ratio()
+        self.scale = goal if isinstance(goal, Value) else self._ratio()
 
     def _scaled(self, scale: Value) -> Dim:
         if scale.scalar is not None and not 0 < scale.scalar < np.inf:
             raise Refusal(f"its scales must be positive, not {scale.scalar}")
         if scale.scalar is not None and scale.scalar % 1 == 0:
-            return self.op.sizes.mul(self.size, int(scale.scalar))
+            return self.size * int(scale.scalar)
         return self.op.sizes.elements(self.op.onnx.Cast(self.op.onnx.Mul(self.old, scale), to=element_code(INT64)))[0]
 
     def _ratio(self) -> Value:
-        exact = self.op.sizes.exact_quotient([self.target], [self.size])
+        exact = exact_quotient(self.target, self.size)
         return constant(exact, _FLOAT) if isinstance(exact, int) else self.op.onnx.Div(self.new, self.old)
 
     def positions(self, coordinates: Coordinates) -> Any:
