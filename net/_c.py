@@ -12,7 +12,7 @@ import sys
 import weakref
 
 from netbrew.net._endings import Watch, is_dropping_an_error, record_exits
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace
 from netbrew.ops import OperatorError
 from netbrew.ops._library import database
 from netbrew.proto.atomic import atomic_write

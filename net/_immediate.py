@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from typing import Any
 
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace
 from netbrew.ops import BlobError
 from netbrew.proto import caffe2_pb2
 

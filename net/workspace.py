@@ -20,11 +20,7 @@ from netbrew.net._immediate import (
     StartImmediate,
     StopImmediate,
 )
-from netbrew.net._runtime.given import as_net_def, blob_name, net_name
-from netbrew.net._runtime.net_names import net_names
-from netbrew.net._runtime.predictor import Predictor
-from netbrew.net._runtime.steps import run_plan
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Predictor, Workspace, as_net_def, blob_name, net_name, net_names, run_plan
 from netbrew.ops.kit import OPAQUE, Array
 from netbrew.proto import DTYPES, caffe2_pb2, data_type_of, dequantize, quantization_of, quantized_type
 from netbrew.transforms._graph import every_name, sites

@@ -1,6 +1,12 @@
 """Caffe2's schema and file formats: binary and text nets, tensors, minidb and saved blobs."""
 
 from netbrew.proto import caffe2_pb2, metanet_pb2, predictor_consts_pb2
+from netbrew.proto._arrays import plain_array
+from netbrew.proto._diagnosis import is_minidb_at, stray_file, stray_file_at
+from netbrew.proto._drafts import drafting, require_writable
+from netbrew.proto._names import require_utf8
+from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE, bridged, read_net_file, write_pair_files
+from netbrew.proto._seals import sealed_records
 from netbrew.proto.arguments import argument_floats, argument_value, make_argument
 from netbrew.proto.atomic import atomic_write
 from netbrew.proto.errors import FormatError
@@ -10,23 +16,36 @@ from netbrew.proto.tensors import DTYPES, data_type_of, numpy_to_tensor, tensor_
 
 __all__ = [
     "DTYPES",
+    "INIT_FILE",
+    "PREDICT_FILE",
     "FormatError",
     "Quantization",
     "argument_floats",
     "argument_value",
     "atomic_write",
+    "bridged",
     "caffe2_pb2",
     "data_type_of",
     "dequantize",
+    "drafting",
+    "is_minidb_at",
     "load_net",
     "make_argument",
     "metanet_pb2",
     "numpy_to_tensor",
     "parse_net",
+    "plain_array",
     "predictor_consts_pb2",
     "quantization_of",
     "quantize",
     "quantized_type",
+    "read_net_file",
+    "require_utf8",
+    "require_writable",
     "save_net",
+    "sealed_records",
+    "stray_file",
+    "stray_file_at",
     "tensor_to_numpy",
+    "write_pair_files",
 ]

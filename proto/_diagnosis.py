@@ -68,6 +68,7 @@ def other_kind_of_message(net: NetDef, data: bytes) -> str | None:
 
 
 def is_minidb_at(path: str) -> bool:
+    """Whether the file starts as a minidb does."""
     if not os.path.isfile(path):  # What is read from a pipe is gone.
         return False
     with open(path, "rb") as file:

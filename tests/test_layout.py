@@ -28,7 +28,7 @@ PUBLIC = sorted(module for module in TREES if "._" not in module and not module.
 
 # Attributes with an underscore that may be used outside the package that defines them.
 OF_LIBRARIES = {"_cache", "_exit", "_fields", "_getframe", "_getvalue", "_insert", "_rebuild", "_reduce", "_replace"}
-OF_LIBRARIES |= {"_at_fork_reinit", "_current_frames"}
+OF_LIBRARIES |= {"_asdict", "_at_fork_reinit", "_field_defaults", "_current_frames"}
 # For hooks, Parallelize and saving.
 OF_MODELS = {"_devices", "_device_prefix", "_device_type", "_frozen", "_losses", "_parameters_info", "_trains_in_part"}
 OF_MODELS |= {"_computed_params", "_rename_parameter"}

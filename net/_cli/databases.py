@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace
 from netbrew.net.predictor import predictor_py_utils as entries
 from netbrew.net.predictor_constants import predictor_constants as keys
 from netbrew.ops import BlobError, Spec

@@ -11,10 +11,7 @@ from netbrew.net._cli import databases, values
 from netbrew.net.pair._files import find, read_pair, write_pair
 from netbrew.ops._library import Database
 from netbrew.ops._schema import did_you_mean
-from netbrew.proto import save_net
-from netbrew.proto._diagnosis import is_minidb_at
-from netbrew.proto._names import require_utf8
-from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE
+from netbrew.proto import INIT_FILE, PREDICT_FILE, is_minidb_at, require_utf8, save_net
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.nets import TEXT_SUFFIXES
 from netbrew.transforms.show import names_text
@@ -92,8 +89,7 @@ def _database_at(path: str) -> Database | None:
 
 
 def _imported(path: str, inputs: Sequence[str]) -> Model:
-    from netbrew.net.onnx import import_model  # it needs an extra
-    from netbrew.net.onnx._import.files import parse_model
+    from netbrew.net.onnx import import_model, parse_model  # it needs an extra
 
     names = [each.name for each in parse_model(path).graph.input]
     given = values.parse(inputs, names, lambda name: did_you_mean(name, names) or f"It has {names_text(names)}.")

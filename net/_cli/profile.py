@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 
 from netbrew import ops
-from netbrew.net._runtime.runner import Runner
+from netbrew.net._runtime import Runner
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms.show import name_text, names_text, table
 

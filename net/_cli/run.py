@@ -14,7 +14,7 @@ from netbrew.net._cli import profile, terminal
 from netbrew.net._cli.files import Model
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.terminal import ALLOW_WRITES
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import STRING

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from netbrew.net._cli.files import Model
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.values import parse_axes
-from netbrew.net._runtime.listing import lowered_listing
+from netbrew.net._runtime import lowered_listing
 from netbrew.ops._schema import ShapeEnv, Spec
 from netbrew.transforms import show
-from netbrew.transforms._graph.net_defs import results_of
+from netbrew.transforms._graph import results_of
 from netbrew.transforms.shapes import infer_shapes
 
 

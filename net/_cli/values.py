@@ -11,7 +11,7 @@ from netbrew.net._cli import terminal
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import ANY, STRING, TENSORS, Array, DType, Shape, is_among
-from netbrew.proto._diagnosis import stray_file_at
+from netbrew.proto import stray_file_at
 
 _SHAPE = re.compile(r"\d{1,15}(x\d{1,15}){0,31}|scalar", re.ASCII)
 _TYPED = re.compile(r"(.+):(\w+)", re.DOTALL)

@@ -19,3 +19,28 @@ steps              a PlanDef's loops and threads
 listing            the lowered IR of a net, as text
 predictor          a pair of nets that many threads can call
 """
+
+from netbrew.net._runtime.blob import Blob
+from netbrew.net._runtime.given import as_net_def, as_pair, blob_name, net_name, refuse_swapped
+from netbrew.net._runtime.listing import lowered_listing
+from netbrew.net._runtime.net_names import UniqueNames, net_names
+from netbrew.net._runtime.predictor import Predictor
+from netbrew.net._runtime.runner import Runner
+from netbrew.net._runtime.steps import run_plan
+from netbrew.net._runtime.workspace import Workspace
+
+__all__ = [
+    "Blob",
+    "Predictor",
+    "Runner",
+    "UniqueNames",
+    "Workspace",
+    "as_net_def",
+    "as_pair",
+    "blob_name",
+    "lowered_listing",
+    "net_name",
+    "net_names",
+    "refuse_swapped",
+    "run_plan",
+]

@@ -11,7 +11,7 @@ import numpy as np
 from netbrew.ops import BlobError
 from netbrew.ops._cpu import Memory
 from netbrew.ops._ir import TensorType
-from netbrew.ops._schema import as_tensor, declared_view, new_lock, stored_shape
+from netbrew.ops._schema import as_tensor, declared_view, stored_shape
 from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, is_among, require_fit
 
 
@@ -40,7 +40,6 @@ class Watcher:
         return [self.changed.pop() for _ in range(len(self.changed))]
 
 
-_lock = new_lock()
 _NO_MEMORY = Memory(0)
 _UNSET = "has no value yet"
 _INTERRUPTED = "has no value, because a write to it was interrupted"
@@ -76,7 +75,7 @@ class Blob:
         self._array: Array | None = None  # the memory, in the declared shape
         self._object: Any = None
         self._absence = _UNSET
-        self._watchers: tuple[weakref.ref[Watcher], ...] = ()
+        self._watchers: set[weakref.ref[Watcher]] = set()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f'the blob "{self.name}" belongs to its workspace. Fetch its value, or copy the workspace.')
@@ -188,13 +187,11 @@ class Blob:
 
     def watch(self, watcher: Watcher) -> Blob:
         """Tell the watcher of changes from now on, for as long as it lives."""
-        if (reference := weakref.ref(watcher)) not in self._watchers:
-            with _lock:
-                self._watchers = (*(each for each in self._watchers if each()), reference)
+        self._watchers.add(weakref.ref(watcher, self._watchers.discard))
         return self
 
     def notify(self) -> None:
-        for reference in self._watchers:
+        for reference in tuple(self._watchers):
             if watcher := reference():
                 watcher.changed.add(self)
 

@@ -13,8 +13,7 @@ from netbrew.net._runtime.operation import Compiled, Operation
 from netbrew.ops import BlobError, NetError
 from netbrew.ops._library import Group
 from netbrew.ops._schema import BoundedCache, Call, NetSeeds, did_you_mean, fresh_seed, named_nets, random_source
-from netbrew.proto import caffe2_pb2, declarations
-from netbrew.proto._names import require_utf8
+from netbrew.proto import caffe2_pb2, declarations, require_utf8
 from netbrew.transforms import Roles
 from netbrew.transforms._graph import every_operator, nested_names, sites
 

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from netbrew.ops._library import GIVEN_FILLS
-from netbrew.proto import caffe2_pb2
-from netbrew.proto._arrays import plain_array
+from netbrew.proto import caffe2_pb2, plain_array
 from netbrew.transforms._graph import single_fill
 
 

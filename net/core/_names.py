@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from netbrew.net import scope
-from netbrew.net._runtime.net_names import UniqueNames
+from netbrew.net._runtime import UniqueNames
 
 step_names = UniqueNames()
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike, DTypeLike
 
 from netbrew import ops
-from netbrew.net._runtime.net_names import net_names
+from netbrew.net._runtime import net_names
 from netbrew.net.core import _cloning, _python
 from netbrew.net.core._blob import (
     Blob,
@@ -28,8 +28,7 @@ from netbrew.net.core._index import BlobIndex
 from netbrew.net.core._names import BlobNames
 from netbrew.net.core._operator import make_operator
 from netbrew.net.scope import CurrentDeviceScope
-from netbrew.proto import caffe2_pb2, declarations
-from netbrew.proto._names import require_utf8
+from netbrew.proto import caffe2_pb2, declarations, require_utf8
 from netbrew.proto.arguments import make_argument
 from netbrew.transforms._graph import sites
 from netbrew.transforms.autodiff import GradientSlice, add_gradients

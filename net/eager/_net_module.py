@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from netbrew.net._runtime.given import as_net_def
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace, as_net_def
 from netbrew.net.eager._module import Module
 from netbrew.net.eager._operation import Operation, apply
 from netbrew.net.eager._sizes import hold_fixed

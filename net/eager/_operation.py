@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace
 from netbrew.net.eager._state import current, traces
 from netbrew.net.eager._terms import Node, Term
 from netbrew.ops import NetError, OperatorError, find_operator, is_operator

@@ -18,8 +18,7 @@ from netbrew.net.eager._state import current
 from netbrew.ops._cpu import Storage
 from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import TENSORS, Array, DType, Shape, is_among
-from netbrew.proto import quantization_of, quantize
-from netbrew.proto._arrays import plain_array
+from netbrew.proto import plain_array, quantization_of, quantize
 
 if TYPE_CHECKING:
     from netbrew.net.eager._operation import Operation

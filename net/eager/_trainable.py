@@ -7,8 +7,7 @@ from typing import Any
 
 from netbrew.net import _hooks, core, scope
 from netbrew.net import optimizer as builders
-from netbrew.net._runtime.runner import Runner
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Runner, Workspace
 from netbrew.net.eager._optimizers import Optimizer
 from netbrew.net.eager._recording import Symbol
 from netbrew.net.eager._tensor import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.gradient_checker._runs import (
     Feeds,

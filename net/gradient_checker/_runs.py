@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netbrew.net._runtime.given import as_net_def, blob_name
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace, as_net_def, blob_name
 from netbrew.net.core._cloning import clone
 from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import FLOATS, Array

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import onnx
 from google.protobuf.message import Message
 
-from netbrew.proto._drafts import drafting
+from netbrew.proto import drafting
 from netbrew.proto.atomic import atomic_write, atomic_writes
 
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes

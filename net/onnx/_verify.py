@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from netbrew.net._runtime.given import as_net_def, blob_name
+from netbrew.net._runtime import as_net_def, blob_name
 from netbrew.net.onnx._export.sources import evaluated
 from netbrew.net.onnx._export.walk import needed_operators
 from netbrew.net.onnx._export.writing import output_names

@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from netbrew.net._runtime.given import refuse_swapped
-from netbrew.proto import caffe2_pb2, parse_net
-from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE, bridged, read_net_file, write_pair_files
+from netbrew.net._runtime import refuse_swapped
+from netbrew.proto import INIT_FILE, PREDICT_FILE, bridged, caffe2_pb2, parse_net, read_net_file, write_pair_files
 from netbrew.proto.atomic import atomic_read
 from netbrew.proto.nets import TEXT_SUFFIXES, net_bytes
 

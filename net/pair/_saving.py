@@ -3,8 +3,7 @@
 import copy
 import os
 
-from netbrew.net._runtime.given import as_net_def, as_pair
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace, as_net_def, as_pair
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._net import Net
 from netbrew.net.pair._files import write_pair

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from netbrew.net import core
-from netbrew.net._runtime.given import as_pair
+from netbrew.net._runtime import as_pair
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.initializers import ExternalInitializer

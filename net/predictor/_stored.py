@@ -7,9 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from netbrew import ops
-from netbrew.net._runtime.blob import Blob
-from netbrew.net._runtime.given import as_net_def
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Blob, Workspace, as_net_def
 from netbrew.ops import BlobError
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef

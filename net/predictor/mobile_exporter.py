@@ -3,8 +3,7 @@
 from functools import partial
 from typing import Any, Protocol
 
-from netbrew.net._runtime.given import as_net_def
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace, as_net_def
 from netbrew.net.core._blob import Blob, Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import _fills, _layers

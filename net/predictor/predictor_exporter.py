@@ -9,8 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from netbrew.net import core, scope
-from netbrew.net._runtime.given import as_net_def
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace, as_net_def
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import predictor_py_utils as utils

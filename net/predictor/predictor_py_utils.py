@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from netbrew.net._runtime.given import blob_name
+from netbrew.net._runtime import blob_name
 from netbrew.proto.caffe2_pb2 import NetDef, PlanDef
 from netbrew.proto.metanet_pb2 import MetaNetDef
 

@@ -14,11 +14,12 @@ from typing import Any, cast
 from netbrew.ops._cpu.extremes import larger, smaller
 from netbrew.ops._cpu.jit import inline
 from netbrew.ops._ir import Reduce, Steps, Tensor, moves
-from netbrew.ops._schema import Cube, Flat, Kernel, Rows, Shape, hint_of, is_same, is_static, kernel
+from netbrew.ops._schema import Cube, Flat, Kernel, Rows, Shape, at_least, hint_of, is_same, is_static, kernel
 from netbrew.ops.vector.simd import LANES, Vec, iota, largest, load, smallest, splat, store, total, where
 
 ROW_CHUNK = 256 * LANES
 COLUMN_CHUNK = 256
+_USUAL_LENGTH = 2**22  # of a symbolic axis; a longer one needs another plan
 GROUP = 8  # rows that are combined in a register before they meet the running result
 STRIP = 512  # columns in one piece of work
 
@@ -73,23 +74,35 @@ def expand_reduce(steps: Steps, node: Reduce) -> None:
     pending = sorted((axis for axis, (_, reduced) in enumerate(runs) if reduced), key=sizes.__getitem__)
     if not pending:
         sizes, pending = [1, source.size], [0]
-    unfinished = False
-    while pending:
-        axis = pending.pop()
-        outer, length, inner = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
-        by_columns = inner > 1
-        chunk = COLUMN_CHUNK if by_columns else ROW_CHUNK
-        # A pass over one chunk's result changes no bit. So a symbolic length always gets two, which is enough for most.
-        unfinished = (not is_static(length) and not unfinished) or length > chunk
-        sizes[axis] = chunks = -(-length // chunk) if unfinished else 1
-        pending += [axis] * unfinished
-        result = steps.scratch(tuple(sizes), node.target.dtype) if pending else node.target
-        if by_columns:
-            work = outer * chunks * -(-inner // STRIP)
-            steps.run(reducer.down_columns, source.reshape(outer, length, inner), result, chunks, work)
-        else:
-            steps.run(reducer.along_rows, source.reshape(outer, length), result, chunks)
-        source, reducer = result, reducer.then
+    _reduce_axes(steps, reducer, source, node.target, sizes, pending)
+
+
+def _reduce_axes(
+    steps: Steps, reducer: Reducer, source: Tensor, target: Tensor, sizes: list[int], axes: list[int]
+) -> None:
+    """The last of `axes` goes first, in passes that each reduce chunks of it."""
+    *others, axis = axes
+    outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
+
+    def add_passes(by_columns: bool, reducer: Reducer = reducer, source: Tensor = source) -> None:
+        chunk, length = COLUMN_CHUNK if by_columns else ROW_CHUNK, sizes[axis]
+        for number in itertools.count(1):
+            # A pass over one chunk's result changes no bit. So a symbolic length gets enough of them for most values.
+            goes_on = (not is_static(length) and chunk**number < _USUAL_LENGTH) or length > chunk
+            chunks = -(-length // chunk) if goes_on else 1
+            result = steps.scratch((outer, chunks, inner), target.dtype) if goes_on or others else target
+            if by_columns:
+                work = outer * chunks * -(-inner // STRIP)
+                steps.run(reducer.down_columns, source.reshape(outer, length, inner), result, chunks, work)
+            else:
+                steps.run(reducer.along_rows, source.part(0, outer, length), result, chunks)
+            source, reducer, length = result, reducer.then, chunks
+            if not goes_on:
+                break
+        if others:
+            _reduce_axes(steps, reducer, source, target, [*sizes[:axis], 1, *sizes[axis + 1 :]], others)
+
+    steps.branch(at_least(inner, 2), lambda: add_passes(True), lambda: add_passes(False))
 
 
 def merged_axes(full: Shape, kept: Shape) -> list[tuple[int, bool]]:

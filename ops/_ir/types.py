@@ -18,7 +18,6 @@ from netbrew.ops._schema import (
     is_static,
     key_of,
     layout_matters,
-    new_lock,
     text_of,
     type_name,
 )
@@ -84,8 +83,7 @@ class TensorType:
         new.constant, new.may_be_constant = constant, may_be_constant
         new.sizes, new.nbytes, new.is_static = sizes, math.prod(shape) * dtype.itemsize, is_static(*sizes)
         new.is_float, new.is_quantized = dtype.kind == "f", quantization_of(dtype) is not None
-        with _lock:
-            return _types.setdefault(key, new)
+        return _types.setdefault(key, new)  # if two threads race, the loser's twin costs a plan, and no more
 
     def but(self, **changes: Any) -> TensorType:
         """The type with some fields changed."""
@@ -110,4 +108,3 @@ class TensorType:
 
 
 _types: weakref.WeakValueDictionary[Hashable, TensorType] = weakref.WeakValueDictionary()
-_lock = new_lock()

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from netbrew.ops._schema.errors import ShapeError
 from netbrew.ops._schema.symbolic import as_size, hint_of, is_static
-from netbrew.proto._arrays import plain_array
+from netbrew.proto import plain_array
 from netbrew.proto.limits import MAX_RANK
 from netbrew.proto.quantized import quantization_of
 

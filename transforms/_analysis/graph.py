@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from netbrew.proto import caffe2_pb2, declarations
-from netbrew.proto._names import require_utf8
+from netbrew.proto import caffe2_pb2, declarations, require_utf8
 from netbrew.transforms._analysis.analysis import Analysis, Shapes
 from netbrew.transforms._analysis.interface import Interface
 from netbrew.transforms._graph import Dataflow, GradientSlice, TransformError, Value, parts_of, rename_in

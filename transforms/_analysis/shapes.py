@@ -9,8 +9,7 @@ import numpy as np
 from netbrew.ops import NetError, Spec
 from netbrew.ops._schema import Call
 from netbrew.ops.kit import FLOATS, DType, Nesting, ValuesNeeded
-from netbrew.proto import caffe2_pb2
-from netbrew.proto._names import require_utf8
+from netbrew.proto import caffe2_pb2, require_utf8
 from netbrew.proto.limits import check_nesting
 from netbrew.transforms._graph import FixedPointCache, every_name, nested_names, nesting_of, sites
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from netbrew.net._runtime.given import as_net_def, blob_name
+from netbrew.net._runtime import as_net_def, blob_name
 from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.inference import Inference

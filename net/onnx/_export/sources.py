@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from netbrew import ops
-from netbrew.net._runtime.workspace import Workspace
+from netbrew.net._runtime import Workspace
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.inference import Inference

@@ -9,7 +9,7 @@ from typing import Any
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._sizes import Dim
-from netbrew.ops._schema import DIVIDE, SymInt, env_of, greatest, is_same, is_zero, least, low_of
+from netbrew.ops._schema import Operation, SymInt, env_of, greatest, is_same, is_zero, least, low_of
 
 _MAX_LENGTH = 32  # terms and factors of a polynomial, which repeated products would otherwise blow up
 
@@ -18,14 +18,14 @@ def _truncated(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0
 
 
-def _operation(name: str, compute: Callable[[int, int], int]) -> Any:
+def _operation(name: str, compute: Callable[[int, int], int]) -> Operation:
     """A kind of atom, whose result wraps around as an int64 does."""
-    return DIVIDE._replace(name=name, compute=lambda a, b: (compute(a, b) + 2**63) % 2**64 - 2**63)
+    return Operation(name, lambda a, b: (compute(a, b) + 2**63) % 2**64 - 2**63)
 
 
 # Each but the last is named after the operator that computes it.
 _QUOTIENT = _operation("Div", _truncated)
-_UNEXPANDED: dict[Callable[..., Any], Any] = {
+_UNEXPANDED: dict[Callable[..., Any], Operation] = {
     compute: _operation(type, compute)
     for type, compute in {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}.items()
 }
@@ -66,7 +66,7 @@ def product(dims: Iterable[Dim]) -> Dim:
     return functools.reduce(ARITHMETIC["Mul"], [1, *dims])
 
 
-def _apply(operation: Any, a: Dim, b: Dim, gives_size: bool) -> Dim:
+def _apply(operation: Operation, a: Dim, b: Dim, gives_size: bool) -> Dim:
     env = env_of(a, b)
     result: Dim = operation.compute(a, b) if env is None else env.atom(operation, (a, b), 0 if gives_size else None)
     return result

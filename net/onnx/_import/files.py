@@ -14,8 +14,7 @@ from google.protobuf.message import DecodeError, Message
 
 from netbrew.net.onnx._import.nodes import element_code
 from netbrew.ops.kit import PLAIN, Array
-from netbrew.proto import FormatError, parse_net
-from netbrew.proto._diagnosis import stray_file
+from netbrew.proto import FormatError, parse_net, stray_file
 from netbrew.proto.atomic import atomic_read
 
 _POINTER_SIZE = 1024  # a Git LFS pointer is shorter
@@ -56,7 +55,7 @@ def _read_model(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
 
 
 def parse_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
-    """The model's own file alone."""
+    """Read a model's own file, without its external data."""
     data = Path(path).read_bytes()
     try:
         model = onnx.ModelProto.FromString(data)

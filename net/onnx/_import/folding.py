@@ -12,11 +12,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import (
-    ARITHMETIC,
-    is_size,
-    modulo,
-)
+from netbrew.net.onnx._import.arithmetic import ARITHMETIC, is_size, modulo
 from netbrew.net.onnx._import.nodes import Inferred, Node, element_type
 from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Value, constant

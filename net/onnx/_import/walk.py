@@ -14,9 +14,7 @@ import onnx
 
 from netbrew.net.onnx._errors import Problem, Refusal
 from netbrew.net.onnx._import import nodes
-from netbrew.net.onnx._import.arithmetic import (
-    assume_size,
-)
+from netbrew.net.onnx._import.arithmetic import assume_size
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.folding import FOLDED, fold
 from netbrew.net.onnx._import.nodes import NEWEST_OPSET, STANDARD, Inferred, Node

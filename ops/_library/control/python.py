@@ -134,7 +134,7 @@ class Callback:
             if name in given:
                 return given[name].copy() if isinstance(given[name], np.ndarray) else given[name]
             blob = None if workspace is None else workspace.blobs.get(name)
-            return blob.fetch() if blob and blob.form else None
+            return blob.fetch() if blob and blob.type else None
 
         outputs = [_Output(name, current) for name in op.output]
         if not self.find().pass_workspace:

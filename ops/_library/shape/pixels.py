@@ -80,12 +80,12 @@ class _Axis(NamedTuple):
 def _source(axis: _Axis, position: int) -> int:
     at = position - axis.before
     if axis.mode == _SCALED:
-        return min(int(np.float32(at) / np.int32(axis.scale).view(np.float32)), axis.size - 1)
-    if axis.mode == _REFLECT:
-        return axis.size - 1 - abs(axis.size - 1 - at % max(2 * axis.size - 2, 1))
-    if axis.mode == _EDGE:
-        return min(max(at, 0), axis.size - 1)
-    return at if 0 <= at < axis.size else _OUTSIDE
+        at = min(int(np.float32(at) / np.int32(axis.scale).view(np.float32)), axis.size - 1)
+    elif axis.mode == _REFLECT:
+        at = axis.size - 1 - abs(axis.size - 1 - at % max(2 * axis.size - 2, 1))
+    elif axis.mode == _EDGE:
+        at = min(max(at, 0), axis.size - 1)
+    return at if (at >= 0) & (at < axis.size) else _OUTSIDE
 
 
 @kernel
@@ -99,13 +99,15 @@ def _list_takers(takers: Flat, axis: _Axis, length: int) -> None:
     """The output's positions, sorted by their sources. Source r's are `takers[takers[r] : takers[r + 1]]`."""
     takers[: axis.size + 1] = 0
     for position in range(length):
-        if (source := _source(axis, position)) != _OUTSIDE:
+        source = _source(axis, position)
+        if source != _OUTSIDE:
             takers[source] += 1
     end = axis.size + 1
     for source in range(axis.size + 1):
         takers[source] = end = end + takers[source]
     for position in range(length - 1, -1, -1):
-        if (source := _source(axis, position)) != _OUTSIDE:
+        source = _source(axis, position)
+        if source != _OUTSIDE:
             takers[source] -= 1
             takers[takers[source]] = position
 

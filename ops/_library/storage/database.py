@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from netbrew.ops._library.storage import lmdb_files
 from netbrew.ops._schema import new_lock
 from netbrew.ops.kit import DataError, OperatorError, require_fit
-from netbrew.proto._seals import sealed_records
+from netbrew.proto import sealed_records
 from netbrew.proto.minidb import append_minidb, minidb_writer, read_minidb
 
 Record: TypeAlias = tuple[str, bytes]

@@ -14,9 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from netbrew.ops.kit import OperatorError
-from netbrew.proto import FormatError
-from netbrew.proto._diagnosis import stray_file_at
-from netbrew.proto._drafts import drafting, require_writable
+from netbrew.proto import FormatError, drafting, require_writable, stray_file_at
 
 DATA_FILE = "data.mdb"
 _BLOCK_BYTES = 4 << 20  # read, or written in one transaction, at a time

@@ -9,10 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import (
-    modulo,
-    quotient,
-)
+from netbrew.net.onnx._import.arithmetic import modulo, quotient
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value, constant

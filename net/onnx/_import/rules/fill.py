@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import (
-    is_size,
-)
+from netbrew.net.onnx._import.arithmetic import is_size
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.folding import MAX_MADE
 from netbrew.net.onnx._import.nodes import element_code

@@ -7,10 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import (
-    is_size,
-    product,
-)
+from netbrew.net.onnx._import.arithmetic import is_size, product
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to

@@ -9,9 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import (
-    product,
-)
+from netbrew.net.onnx._import.arithmetic import product
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Value, constant, zeros

@@ -9,9 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import (
-    exact_quotient,
-)
+from netbrew.net.onnx._import.arithmetic import exact_quotient
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to

@@ -6,12 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import (
-    exact_quotient,
-    is_size,
-    product,
-    quotient,
-)
+from netbrew.net.onnx._import.arithmetic import exact_quotient, is_size, product, quotient
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Dims, Value, constant
