@@ -21,7 +21,7 @@ ROOMS = [
     *("ops._schema", "ops._ir", "ops._cpu", "ops._library"),
     *("transforms._graph", "transforms._analysis", "transforms.autodiff", "transforms._verify"),
     *("transforms._rewriting", "transforms.show", "transforms._quantize", "transforms.passes"),
-    *("net._runtime", "net.eager", "net.onnx", "net._cli"),
+    *("net._runtime", "net.eager._autograd", "net.eager._modules", "net.eager._tracing", "net.onnx", "net._cli"),
 ]
 TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 PUBLIC = sorted(module for module in TREES if "._" not in module and not module.endswith("_pb2"))

@@ -124,7 +124,8 @@ class ShapeEnv:
             size = SymInt(self, terms, None, (), hint, typical, low, indices)
         return size
 
-    def _guard(self, size: SymInt, relation: Literal[">=", "==", "!="]) -> None:
+    def guard(self, size: SymInt, relation: Literal[">=", "==", "!="]) -> None:
+        """Note that some decision rests on this relation between the size and 0."""
         if size.indices:
             raise AssertionError(f"{text_of(size)} changes within a run, so nothing can be decided by it")
         if (key := (relation, size.number)) not in self._known:
@@ -143,6 +144,8 @@ def _arithmetic(compute: Callable[[ShapeEnv, Any, Any], Any], plain: Callable[[A
 
     def method(self: SymInt, other: Any, is_reflected: bool = False) -> Any:
         if type(other) is not int and type(other) is not SymInt:
+            if _takes_over(other):
+                return NotImplemented
             if not isinstance(other, numbers.Integral):
                 mine = SymFloat.of(self) if isinstance(other, float | SymFloat) else int(self)
                 return plain(other, mine) if is_reflected else plain(mine, other)
@@ -220,12 +223,14 @@ def _without(atoms: Monomial, others: Monomial) -> Monomial | None:
 def _comparison(difference: Callable[[Any, Any], Any], plain: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     """A method that is true where `difference` is 0 or more."""
 
-    def compare(self: SymInt, other: Any) -> bool:
+    def compare(self: SymInt, other: Any) -> Any:
+        if _takes_over(other):
+            return NotImplemented
         if not _is_whole(other):
             return plain(self.hint if other in (math.inf, -math.inf) else int(self), other)
         gap = difference(self, other)
         if type(gap) is SymInt and sign_of(gap) is None:
-            self.env._guard(gap if gap.hint >= 0 else -gap - 1, ">=")
+            self.env.guard(gap if gap.hint >= 0 else -gap - 1, ">=")
         return hint_of(gap) >= 0
 
     return compare
@@ -260,7 +265,7 @@ class SymInt:
         env._known[self.terms] = self
 
     def __index__(self) -> int:
-        self.env._guard(self - self.hint, "==")
+        self.env.guard(self - self.hint, "==")
         self.env.specialized.append(self)
         return self.hint
 
@@ -269,7 +274,7 @@ class SymInt:
             return int(self) == other if isinstance(other, float) else NotImplemented
         gap = self - other
         if type(gap) is SymInt and sign_of(gap - 1) != 1 and sign_of(gap) != -1:
-            self.env._guard(gap if gap.terms[-1][1] > 0 else -gap, "!=" if gap.hint else "==")
+            self.env.guard(gap if gap.terms[-1][1] > 0 else -gap, "!=" if gap.hint else "==")
         return not hint_of(gap)
 
     def __bool__(self) -> bool:
@@ -294,12 +299,14 @@ class SymInt:
         return other // self, other % self
 
     def __truediv__(self, other: Any) -> Any:
-        return SymFloat.of(self) / other
+        return NotImplemented if _takes_over(other) else SymFloat.of(self) / other
 
     def __rtruediv__(self, other: Any) -> Any:
         return other / SymFloat.of(self)
 
     def __pow__(self, exponent: Any) -> Any:
+        if _takes_over(exponent):
+            return NotImplemented
         return math.prod([self] * exponent) if type(exponent) is int and 0 <= exponent < 4 else int(self) ** exponent
 
     def __repr__(self) -> str:
@@ -320,6 +327,8 @@ class SymInt:
 
 def _float_arithmetic(operation: Operation, plain: Callable[[float, float], float]) -> tuple[Any, Any]:
     def method(self: SymFloat, other: Any, is_reflected: bool = False) -> Any:
+        if _takes_over(other):
+            return NotImplemented
         if not isinstance(other, int | float | SymInt | SymFloat):
             return plain(other, float(self)) if is_reflected else plain(float(self), other)
         theirs = float_word(other) if isinstance(other, int | float) else SymFloat.of(other).bits
@@ -366,6 +375,24 @@ class SymFloat:
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
+
+    def __lt__(self, other: Any) -> Any:
+        return NotImplemented if _takes_over(other) else float(self) < other
+
+    def __le__(self, other: Any) -> Any:
+        return NotImplemented if _takes_over(other) else float(self) <= other
+
+    def __gt__(self, other: Any) -> Any:
+        return NotImplemented if _takes_over(other) else float(self) > other
+
+    def __ge__(self, other: Any) -> Any:
+        return NotImplemented if _takes_over(other) else float(self) >= other
+
+    def __pow__(self, other: Any) -> Any:
+        return NotImplemented if _takes_over(other) else float(self) ** other
+
+    def __round__(self, digits: Any = None) -> Any:
+        return round(float(self), digits)
 
     def __repr__(self) -> str:
         return repr(_float(self.bits.hint))
@@ -444,6 +471,11 @@ def text_of(size: Any) -> str:
 def is_zero(size: Any) -> bool:
     """Whether it is 0 whatever the symbols are."""
     return type(size) is not SymInt and not size
+
+
+def _takes_over(value: object) -> bool:
+    """Whether it does arithmetic with a symbolic size itself, as an eager tensor does."""
+    return not isinstance(value, SymInt | SymFloat) and getattr(value, "__array_priority__", 0) >= 100
 
 
 def _is_whole(value: object) -> bool:

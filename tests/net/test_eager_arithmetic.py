@@ -96,8 +96,10 @@ def test_quantized_tensors_run_the_int8_operators():
     close(total.astype(np.float32), dequantize(a) + dequantize(b), atol=0.016)
     close(ops.Relu(Tensor(a)).astype(np.float32), np.maximum(dequantize(a), 0))
     assert Tensor(dequantize(a)).astype(a.dtype).numpy().tobytes() == a.tobytes()
-    _, net = eager.trace(lambda x, y: ops.Relu(x + y).reshape(x.shape[0], 1, -1), a, b)
+    _, net = eager.trace(lambda x: ops.Relu(x + x).reshape(x.shape[0], 1, -1), a)
     assert [op.type for op in net.op] == ["Int8Add", "Int8Relu", "Int8Reshape"]
+    traced = eager.NetModule(*eager.trace(lambda x, y: (x + y).reshape(x.shape[0], 1, -1), a, b))
+    assert traced(a[:1], b[:1]).shape == (1, 1, 5)
     with pytest.raises(ShapeError, match=r"Mul: .* is quantized uint8"):
         Tensor(a) * Tensor(b)
     with pytest.raises(ShapeError, match=r"Int8Add: .* must be quantized"):

@@ -12,7 +12,8 @@ from eager_values import close, draw
 
 from netbrew import ops as registry
 from netbrew.net import eager
-from netbrew.net.eager import Tensor, _operation, ops
+from netbrew.net.eager import Tensor, ops
+from netbrew.net.eager._autograd import operation as _operation
 from netbrew.ops import GradientError, OperatorError, ShapeError
 from netbrew.ops._cpu import routine as _routine
 from netbrew.ops._schema.cache import BoundedCache

@@ -165,7 +165,7 @@ def test_sizes_that_are_fixed_or_tied_give_no_warning():
     def function(x, y):
         total, picked = x + y, x[x > 0]
         assert total.shape == x.shape == y.shape and picked.shape == picked.shape
-        return total[:1] / len(total[:1]) / int(x.size // x.shape[0])
+        return total[:1] / total[:1].shape[0] / int(x.size // x.shape[0])
 
     close(predict(eager.trace(function, IMAGES, IMAGES), IMAGES[:3], IMAGES[:3])[0], IMAGES[:1] / 16)
 
@@ -220,9 +220,9 @@ def test_reading_a_value_into_python_is_refused_with_the_line(read):
         lambda x: list(x),
         lambda x: range(x.shape[0]),
         lambda x: np.zeros(x.shape),
-        lambda x: 1 / x.shape[0],
+        lambda x: x.shape[0] ** 0.5,
         lambda x: x.shape[0] == 8,
-        lambda x: ops.ConstantFill(shape=x.shape),
+        lambda x: ops.TopK(x, k=x.shape[0] - 6),
     ],
 )
 def test_reading_the_batch_size_into_python_fixes_it(read):
@@ -423,11 +423,6 @@ def test_a_branch_may_use_blobs_that_its_operator_does_not_list():
     net.Scale("y", "z", scale=2.0)
     module = eager.NetModule(core.Net("nothing"), net, inputs=["x", "flip", "shift"])
     assert [module([1.0], [flip], [4.0]).item() for flip in (False, True)] == [-2, 10]
-
-
-def test_reading_the_batch_size_leaves_the_other_axes_free():
-    predictor = workspace.Predictor(*eager.trace(lambda x: x.reshape(x.shape[0], -1, 2), IMAGES))
-    close(predictor.run([IMAGES[:3, :, :3]])[0], IMAGES[:3, :, :3].reshape(3, -1, 2))
 
 
 def test_work_in_another_thread_is_refused():

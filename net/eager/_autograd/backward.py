@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netbrew.net.eager._operation import Operation, apply, explained, run
-from netbrew.net.eager._state import current, switched
-from netbrew.net.eager._terms import Leaf, Node, Term
+from netbrew.net.eager._autograd.operation import Operation, apply, explained, run
+from netbrew.net.eager._autograd.state import current, switched
+from netbrew.net.eager._autograd.terms import Leaf, Node, Term
 from netbrew.ops import GradientError, NetError
 from netbrew.ops.kit import Backward, Slices
 from netbrew.proto import caffe2_pb2, data_type_of
@@ -97,7 +97,7 @@ def _differentiate(node: Node, gradients: list[Gradient | None], recording: bool
     if (recipe := operation.recipes.get(key := (needed, given, recording))) is None:
         recipe = operation.recipes[key] = _Recipe(operation, needed, given, recording)
     outputs = [
-        Term(value, node if recording and index in operation.smooth and value.type.is_float else None, index)
+        Term(value, node if recording and index in operation.differentiable and value.type.is_float else None, index)
         for index, value in enumerate(node.outputs)
     ]
     slots = [*inputs, *outputs, *[part for gradient in gradients for part in _parts(gradient)]]

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.net.eager import _functions as functions
-from netbrew.net.eager._operation import run, run_all
-from netbrew.net.eager._sizes import Size, any_traced, if_less, now, scalar_of, shape_of, vector_of
-from netbrew.net.eager._terms import Holder, Term, literal
+from netbrew.net.eager._autograd import functions
+from netbrew.net.eager._autograd.operation import run, run_all
+from netbrew.net.eager._autograd.sizes import is_natural, scalar_of, shape_of, size_along, vector_of
+from netbrew.net.eager._autograd.terms import Holder, Term, literal
+from netbrew.ops._schema import SymInt, at_least, clamp, greatest, hint_of, is_same, is_static, select
 
 
 def index(term: Term, key: Any) -> Term:
     if term.ndim and type(key) in (int, slice):  # the commonest, with no preamble
         return _slice(term, 0, key) if isinstance(key, slice) else _gather(term, _position(key, term, 0), 0)
     items = [_checked(item) for item in (key if isinstance(key, tuple) else (key,))]
-    picks = [at for at, item in enumerate(items) if isinstance(item, Term | int | Size)]
+    picks = [at for at, item in enumerate(items) if isinstance(item, Term | int | SymInt)]
     are_together = not picks or picks[-1] - picks[0] == len(picks) - 1
     arrays: dict[int, Term] = {}  # by axis
     has_arrays = any(isinstance(item, Term) for item in items)
@@ -40,8 +41,8 @@ def index(term: Term, key: Any) -> Term:
 
 
 def _checked(item: Any) -> Any:
-    """An index as None, an ellipsis, a slice, an int, a Size or a term."""
-    if item is None or item is Ellipsis or isinstance(item, slice | Size):
+    """An index as None, an ellipsis, a slice, an int, a SymInt or a term."""
+    if item is None or item is Ellipsis or isinstance(item, slice | SymInt):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
@@ -65,8 +66,8 @@ def _expanded(items: list[Any], term: Term) -> list[Any]:
     return [*items[: gaps[0]], *[slice(None)] * (term.ndim - used), *items[gaps[0] + 1 :]] if gaps else items
 
 
-def _position(item: int | Size, term: Term, axis: int) -> Term:
-    if not -term.shape[axis] <= now(item) < term.shape[axis]:
+def _position(item: int | SymInt, term: Term, axis: int) -> Term:
+    if not -term.shape[axis] <= hint_of(item) < term.shape[axis]:
         raise IndexError(f"index {item} is out of range for an axis of size {term.shape[axis]}")
     return scalar_of(item)
 
@@ -78,12 +79,13 @@ def _gather(term: Term, positions: Term, axis: int) -> Term:
 def _slice(term: Term, axis: int, part: slice) -> Term:
     if part.start is None and part.stop is None and part.step is None:
         return term
-    size, step = shape_of(term)[axis], 1 if part.step is None else operator.index(part.step)
+    size, step = size_along(term, axis), 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise ValueError("a slice's step can't be zero")
-    if any_traced([size, part.start, part.stop]):
+    if not is_static(size, part.start, part.stop):
         start, stop = (
-            bound if bound is None or type(bound) is Size else now(bound) for bound in (part.start, part.stop)
+            bound if bound is None or type(bound) is SymInt else operator.index(bound)
+            for bound in (part.start, part.stop)
         )
         return _traced_slice(term, axis, size, start, stop, step)
     chosen = range(size)[part]
@@ -101,17 +103,17 @@ def _traced_slice(term: Term, axis: int, size: Any, start: Any, stop: Any, step:
     first = first if start is None else _within(start, size, low, high)
     last = last if stop is None else _within(stop, size, low, high)
     if step == 1:
-        return _cut(term, axis, first, if_less(last, first, first, last))
+        return _cut(term, axis, first, greatest(first, last))
     return _gather(term, functions.count(first, last, step), axis)
 
 
 def _as_for_the_operator(start: Any, stop: Any) -> tuple[Any, Any] | None:
     """The bounds for Slice, if some mean the same at any size. It counts from past the end: -1 keeps the last."""
-    if stop is None and Size.of(start).is_natural:
+    if stop is None and is_natural(start):
         return start, -1
-    if isinstance(stop, Size):
-        return (0, stop) if stop.is_natural and not isinstance(start, Size) and start == 0 else None
-    if isinstance(start, Size):
+    if isinstance(stop, SymInt):
+        return (0, stop) if is_natural(stop) and is_same(start, 0) else None
+    if isinstance(start, SymInt):
         return None
     if stop is not None and 0 <= start <= stop:
         return start, stop
@@ -120,14 +122,13 @@ def _as_for_the_operator(start: Any, stop: Any) -> tuple[Any, Any] | None:
 
 def _within(bound: Any, size: Any, low: int, high: Any) -> Any:
     """The bound, counted from the end if it is negative, and then kept from `low` to `high`."""
-    from_end = bound + size
-    return if_less(bound, 0, if_less(from_end, low, low, from_end), if_less(bound, high, bound, high))
+    return clamp(select(at_least(bound, 0), bound, bound + size), low, high)
 
 
 def _cut(term: Term, axis: int, start: Any, stop: Any) -> Term:
     starts, ends = [0] * term.ndim, [-1] * term.ndim
     starts[axis], ends[axis] = start, stop
-    if any_traced([start, stop]):
+    if not is_static(start, stop):
         return run("Slice", term, vector_of(starts), vector_of(ends))
     return run("Slice", term, starts=starts, ends=ends)
 

@@ -10,12 +10,25 @@ from typing import Any, ClassVar
 import numpy as np
 
 from netbrew.net import optimizer as builders
-from netbrew.net.eager import _backward
-from netbrew.net.eager._module import Module
-from netbrew.net.eager._operation import explained, operation_for, run, run_all
-from netbrew.net.eager._state import current, switched
-from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._terms import Term, literal, number
+from netbrew.net.eager._autograd import (
+    Gradient,
+    Tensor,
+    Term,
+    current,
+    explained,
+    flattened,
+    gradient_of,
+    is_parameter,
+    literal,
+    number,
+    operation_for,
+    run,
+    run_all,
+    set_term,
+    switched,
+    term_of,
+)
+from netbrew.net.eager._modules.module import Module
 from netbrew.ops import GradientError, NetError, find_operator
 from netbrew.ops._cpu import Storage
 from netbrew.ops._schema import new_lock
@@ -45,7 +58,7 @@ class Optimizer:
         self.parameters = list({id(p): p for p in (given.values() if isinstance(given, Mapping) else given)}.values())
         if not self.parameters:
             raise ValueError(f"{kind} got no parameters")
-        if not all(isinstance(each, Tensor) and each._leaf for each in self.parameters):
+        if not all(map(is_parameter, self.parameters)):
             raise TypeError(f"{kind}: each parameter must be a tensor that was made with requires_grad=True")
         if not any(each.requires_grad for each in self.parameters):
             raise ValueError(f"{kind} would train nothing, since all its parameters are frozen")
@@ -75,18 +88,18 @@ class Optimizer:
         iteration = literal([self.steps + 1])  # as a net counts
         with switched(grad=False), _stepping:
             for position, parameter in enumerate(self.parameters):
-                if parameter._grad is not None and parameter.requires_grad:
-                    given = self._prepared(parameter, parameter._grad._as_gradient())
+                if parameter.requires_grad and (gradient := gradient_of(parameter)) is not None:
+                    given = self._prepared(parameter, gradient)
                     self._update(
                         position, given | {"lr": number(self._rate(), parameter.dtype), "iteration": iteration}
                     )
         self.steps += 1
 
-    def _prepared(self, parameter: Tensor, gradient: _backward.Gradient) -> dict[str, Term]:
+    def _prepared(self, parameter: Tensor, gradient: Gradient) -> dict[str, Term]:
         """The inputs `grad` and perhaps `indices`: with each row once, and with the weight decay."""
-        weights, found = parameter._term, {}
+        weights, found = term_of(parameter), {}
         if isinstance(gradient, Slices):
-            indices, values = _backward.flattened(gradient)
+            indices, values = flattened(gradient)
             found["indices"], places = run_all("Unique", run("WrapIndices", weights, indices), outputs=2)
             gradient = run("UnsortedSegmentSum", values, places, num_segments=found["indices"].shape[0])
         if self.weight_decay and weights.ndim > 1:
@@ -113,8 +126,10 @@ class Optimizer:
         results = {outputs.index(f"new_{name}"): tensor for name, tensor in carried.items()}
         _in_place(operator.name, inputs, results, self._settings)
 
-    def _for_a_net(self) -> builders.Optimizer:
-        return type(self)._builder(self.lr, **self._settings)
+
+def net_optimizer(optimizer: Optimizer) -> builders.Optimizer:
+    """The optimizer for nets that has this one's settings."""
+    return type(optimizer)._builder(optimizer.lr, **optimizer._settings)
 
 
 _stepping = new_lock()
@@ -142,14 +157,15 @@ def _in_place(type: str, inputs: Sequence[Tensor | Term], results: Mapping[int, 
     """
     awaited, into = {}, {}
     for output, tensor in results.items():
-        before = weakref.ref(tensor._term.value)
-        tensor._term = awaited[output] = _Awaited(tensor._term)
+        before = weakref.ref(term_of(tensor).value)
+        awaited[output] = _Awaited(term_of(tensor))
+        set_term(tensor, awaited[output])
         if before() is None:
             into[output] = awaited[output].result
         else:
             awaited[output].result = before() or awaited[output].result
     try:
-        terms = [item if isinstance(item, Term) else item._term for item in inputs]
+        terms = list(map(term_of, inputs))
         values = operation_for(type, terms, arguments).routine.run([term.value for term in terms], into=into)
         for output, term in awaited.items():
             term.result = values[output]
@@ -157,7 +173,7 @@ def _in_place(type: str, inputs: Sequence[Tensor | Term], results: Mapping[int, 
         raise explained(error, type) from None
     finally:
         for output, tensor in results.items():
-            tensor._term = Term(awaited[output].result, awaited[output].origin)
+            set_term(tensor, Term(awaited[output].result, awaited[output].origin))
 
 
 @dataclass(eq=False, repr=False)

@@ -8,12 +8,11 @@ from typing import Any
 from netbrew.net import _hooks, core, scope
 from netbrew.net import optimizer as builders
 from netbrew.net._runtime import Runner, Workspace
-from netbrew.net.eager._optimizers import Optimizer
-from netbrew.net.eager._recording import Symbol
-from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._terms import Leaf, as_array
-from netbrew.net.eager._trace import Function, input_names, record, title_of
-from netbrew.net.eager._writing import Written
+from netbrew.net.eager._autograd import Leaf, Tensor, as_array, is_parameter, term_of
+from netbrew.net.eager._modules import Optimizer, net_optimizer
+from netbrew.net.eager._tracing.recording import TracedValue
+from netbrew.net.eager._tracing.trace import FreeAxes, Function, input_names, record, title_of
+from netbrew.net.eager._tracing.writing import Written
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.initializers import ExternalInitializer
 from netbrew.net.modeling.parameter_info import ParameterTags
@@ -36,11 +35,11 @@ class TrainableModel(ModelHelper):
         self.workspace = Workspace()
         self._runner: Runner | None = None
         self._tensors = {blob: s.tensor for blob, s in written.weights.items() if isinstance(s.tensor, Tensor)}
-        for blob, symbol in written.weights.items():
-            self.param_init_net.extend_ops(fill_operators(blob, symbol.term.value.peek()))
+        for blob, value in written.weights.items():
+            self.param_init_net.extend_ops(fill_operators(blob, value.term.value.peek()))
             if blob in self._tensors:
                 reference = core.BlobReference(blob, self.param_init_net)
-                self.create_param(reference, symbol.term.shape, ExternalInitializer(), _tag(symbol))
+                self.create_param(reference, value.term.shape, ExternalInitializer(), _tag(value))
         self.net.AddExternalInput(*written.inputs, *written.weights)
         self.net.extend_ops(op_def for op_def, _ in written.operators)
         self.net.AddExternalOutput(_LOSS)
@@ -78,13 +77,13 @@ class TrainableModel(ModelHelper):
 
 
 def _is_frozen(tensor: Tensor) -> bool:
-    return tensor._leaf is not None and not tensor.requires_grad
+    return is_parameter(tensor) and not tensor.requires_grad
 
 
-def _tag(symbol: Symbol) -> str:
-    if not isinstance(symbol.term.origin, Leaf):
+def _tag(value: TracedValue) -> str:
+    if not isinstance(value.term.origin, Leaf):
         return ParameterTags.COMPUTED_PARAM
-    return ParameterTags.WEIGHT if symbol.term.ndim > 1 else ParameterTags.BIAS
+    return ParameterTags.WEIGHT if value.term.ndim > 1 else ParameterTags.BIAS
 
 
 def to_trainable(
@@ -95,28 +94,32 @@ def to_trainable(
     optimizer: Optimizer | Callable[[ModelHelper], object] | None = None,
     pre_grad_net_transformer_fun: _hooks.ForwardHook | None = None,
     net_transformer_fun: _hooks.BackwardHook | None = None,
+    free_axes: FreeAxes | None = None,
     name: str = "",
 ) -> TrainableModel:
     """Trace `loss(module(inputs), *targets)` in the module's present mode, and add the gradients and the update.
 
     `inputs` is an example, or a tuple of them. `optimizer` is an eager one, whose settings and choice of parameters
     count, but not what it has learnt; or a function that adds one to the model, as `optimizer.build_sgd` does.
+    `free_axes` is as for `trace`.
     """
     examples = inputs if isinstance(inputs, tuple) else (inputs,)
 
     def forward(*tensors: Tensor) -> Any:
         result = loss(module(*tensors[: len(examples)]), *tensors[len(examples) :])
-        if not isinstance(result, Tensor) or any(size != 1 for size in result._term.shape):
-            found = f"a tensor of shape {result._term.shape}" if isinstance(result, Tensor) else type(result).__name__
+        if not isinstance(result, Tensor) or any(size != 1 for size in term_of(result).shape):
+            found = (
+                f"a tensor of shape {term_of(result).shape}" if isinstance(result, Tensor) else type(result).__name__
+            )
             raise GradientError(f"the loss must be a tensor with one element, not {found}")
         if not result.requires_grad:
             raise GradientError("the loss doesn't depend on any tensor that requires a gradient")
         return result
 
     names = input_names(module, len(examples))
-    for wish in input_names(loss, 1 + len(targets))[1:]:
-        names.append(f"target_{len(names)}" if wish in (*names, _LOSS) else wish)
-    written = record(forward, [module, loss], [*examples, *targets], names, [_LOSS])
+    for name_hint in input_names(loss, 1 + len(targets))[1:]:
+        names.append(f"target_{len(names)}" if name_hint in (*names, _LOSS) else name_hint)
+    written = record(forward, [module, loss], [*examples, *targets], names, [_LOSS], free_axes)
     with scope.EmptyNameScope():  # the traced names are full names
         model = TrainableModel(name or f"{title_of(module)}_train", written)
         model.AddGradientOperators(
@@ -132,8 +135,8 @@ def to_trainable(
 def _has_fixed_layers(written: Written) -> bool:
     """Whether the backward pass would go where nothing learns: through frozen weights, or to an operator with none."""
     return any(
-        step.operation.smooth
-        and all(symbol.term.origin is None for symbol in step.inputs)
+        step.operation.differentiable
+        and all(value.term.origin is None for value in step.inputs)
         and (step.operation.call.operator.gradient is None or any(s.tensor is not None for s in step.inputs))
         for step in written.steps
     )
@@ -146,4 +149,4 @@ def _add_update(model: TrainableModel, optimizer: Optimizer) -> None:
         raise GradientError("none of the optimizer's parameters gets a gradient from the loss")
     if optimizer.weight_decay:
         builders.add_weight_decay(model, optimizer.weight_decay)
-    builders.build(model, optimizer._for_a_net(), parameters=chosen)
+    builders.build(model, net_optimizer(optimizer), parameters=chosen)

@@ -7,20 +7,20 @@ import functools
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from netbrew.net.eager._module import Module, introduce
-from netbrew.net.eager._probes import Probes
-from netbrew.net.eager._recording import Recording
-from netbrew.net.eager._state import switched, traces
-from netbrew.net.eager._tensor import wrap
-from netbrew.net.eager._terms import Holder, Term, term_of
-from netbrew.net.eager._writing import Written
+from netbrew.net.eager._autograd import Holder, Term, set_term, switched, term_of, traces, wrap
+from netbrew.net.eager._modules import Module, introduce
+from netbrew.net.eager._tracing.recording import Recording
+from netbrew.net.eager._tracing.writing import Written
 from netbrew.ops import BlobError
+from netbrew.ops._schema import did_you_mean
+from netbrew.ops.kit import Spec
 from netbrew.proto import caffe2_pb2
 
 Function = Callable[..., Any]
+FreeAxes = Mapping[Any, Iterable[int]]
 
 
 def trace(
@@ -28,44 +28,64 @@ def trace(
     *examples: Any,
     inputs: str | Sequence[str] = (),
     outputs: str | Sequence[str] = (),
+    free_axes: FreeAxes | None = None,
     name: str = "",
 ) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
     """The init net and the predict net of a module, in its present mode, or of a function that returns tensors.
 
-    The first axis of each example is its batch, which may have any size in the net. `inputs` and `outputs` name those
-    blobs; by default they are named after the function's parameters and the layers. The module is left as it was.
+    `inputs` and `outputs` name those blobs; by default they are named after the function's parameters and the layers.
+    An input's first axis may have any size in the net, unless `free_axes` lists others for it, as in
+    `{"words": [0, 1]}`. The module is left as it was.
     """
     given = _listed(inputs) or input_names(function, len(examples))
-    return record(function, [function], examples, given, _listed(outputs)).nets(name or title_of(function))
+    return record(function, [function], examples, given, _listed(outputs), free_axes).nets(name or title_of(function))
 
 
 def record(
-    function: Function, owners: Sequence[Function], examples: Sequence[Any], inputs: list[str], outputs: list[str]
+    function: Function,
+    owners: Sequence[Function],
+    examples: Sequence[Any],
+    inputs: list[str],
+    outputs: list[str],
+    free_axes: FreeAxes | None = None,
 ) -> Written:
     """Trace the function. The tensors that it reads are named as `owners` know them."""
     _require_names(len(examples), inputs, outputs)
     terms = [Term(term_of(example).value) for example in examples]
-    recording = Recording(Probes(terms))
+    recording, free = Recording(), _free_axes(free_axes or {}, dict(zip(inputs, terms, strict=True)))
     for term, name in zip(terms, inputs, strict=True):
-        recording.add_input(term, name)
+        recording.add_input(term, name, free.get(name))
     for owner in owners:
         introduce(recording, within_reach(owner))
     traces.append(recording)
     try:
         with switched(grad=True, trace=recording):
             result = function(*map(wrap, terms))
-            results = [recording.read(term) for term in terms_in(result)]
-        updates = {recording.symbol(old): recording.symbol(tensor._term) for tensor, old in recording.changed.values()}
+            results = recording.results(terms_in(result))
+        updates = {recording.value(old): recording.value(term_of(tensor)) for tensor, old in recording.changed.values()}
     finally:
         traces.remove(recording)
+        recording.shapes.finish()
         for tensor, old in recording.changed.values():
-            tensor._term = old
+            set_term(tensor, old)
     if isinstance(result, Mapping) and not outputs:
         outputs = list(map(str, result))
         _require_names(len(examples), inputs, outputs)
     if outputs and len(outputs) != len(results):
         raise BlobError(f"{title_of(function)} returns {len(results)} tensors, but outputs has {len(outputs)} names")
     return Written(recording, results, outputs, updates)
+
+
+def _free_axes(free_axes: FreeAxes, inputs: Mapping[str, Term]) -> dict[str, list[int]]:
+    """By the inputs' names, and counted from the front."""
+    found = {}
+    for key, axes in free_axes.items():
+        if (name := str(key)) not in inputs:
+            hint = did_you_mean(name, inputs) or f"The inputs are {list(inputs)}."
+            raise BlobError(f'free_axes names "{name}", which is not an input', hint)
+        labelled = Spec(inputs[name].shape, label=f'the input "{name}"')
+        found[name] = sorted(set(map(labelled.axis, axes)))
+    return found
 
 
 def _require_names(examples: int, inputs: list[str], outputs: list[str]) -> None:
@@ -79,7 +99,7 @@ def terms_in(result: Any) -> list[Term]:
     if not items or not all(isinstance(item, Holder) for item in items):
         found = ", ".join(type(item).__name__ for item in items) or "nothing"
         raise TypeError(f"a traced function must return a tensor, or a tuple or dict of them, not {found}")
-    return [item._term for item in items]
+    return [term_of(item) for item in items]
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:

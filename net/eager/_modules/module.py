@@ -6,10 +6,17 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, cast
 
-from netbrew.net.eager._recording import Recording, refuse
-from netbrew.net.eager._state import current
-from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._terms import Node, Term
+from netbrew.net.eager._autograd import (
+    Node,
+    Tensor,
+    Term,
+    Tracer,
+    current,
+    is_parameter,
+    matching,
+    term_of,
+    trace_error,
+)
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import Array
@@ -32,15 +39,15 @@ class Module:
             return self.forward(*inputs, **options)
         if id(self) not in trace.modules:
             introduce(trace, [(type(self).__name__.lower(), self)])
-        before, start = dict(self._own(Tensor)), len(trace.steps)
-        with trace.inside(self):
+        before = dict(self._own(Tensor))
+        with trace.inside(self) as start:
             result = self.forward(*inputs, **options)
             if isinstance(result, Tensor):
-                trace.name_result(result._term, start)
+                trace.name_result(term_of(result), start)
         for name, tensor in self._own(Tensor):
-            if (old := before.get(name, tensor)) is not tensor and trace.is_read(old._term, start):
+            if (old := before.get(name, tensor)) is not tensor and trace.is_read(term_of(old), start):
                 problem = f'{type(self).__name__} replaced its "{name}", but the net would keep the old one'
-                raise refuse(problem, "Use set_data.")
+                raise trace_error(problem, "Use set_data.")
         return result
 
     def _attributes(self) -> Iterable[tuple[str, Any]]:
@@ -65,12 +72,12 @@ class Module:
         found: dict[int, tuple[str, Tensor]] = {}
         for path, module in self.named_modules().items():
             for name, tensor in module._own(Tensor):
-                if not isinstance(tensor._term.origin, Node):
+                if not isinstance(term_of(tensor).origin, Node):
                     found.setdefault(id(tensor), (_joined(path, name), tensor))
         return dict(found.values())
 
     def named_parameters(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.named_tensors().items() if tensor._leaf}
+        return {name: tensor for name, tensor in self.named_tensors().items() if is_parameter(tensor)}
 
     def parameters(self) -> list[Tensor]:
         return list(self.named_parameters().values())
@@ -84,7 +91,7 @@ class Module:
         for module in self.named_modules().values():
             module.training = bool(mode)
         for tensor in () if mode else self.named_tensors().values():
-            tensor._term.value.settle()
+            term_of(tensor).value.settle()
         return self
 
     def eval(self) -> Self:
@@ -100,7 +107,7 @@ class Module:
         checked: dict[Tensor, Term] = {}
         for name, value in state.items():
             if (tensor := self._tensor_at(name)) is not None:
-                checked[tensor] = tensor._matching(value, name)
+                checked[tensor] = matching(tensor, value, name)
             elif strict and not name.endswith("num_batches_tracked"):  # PyTorch's BatchNorm has that too
                 raise BlobError(f'{kind} has no tensor "{name}"', did_you_mean(name, tensors) or _LENIENCE)
         if strict and (missing := [name for name, tensor in tensors.items() if tensor not in checked]):
@@ -112,7 +119,7 @@ class Module:
         """A tensor by any of its names: a shared one has several."""
         for name, item in self._own(Module | Tensor):
             if isinstance(item, Tensor):
-                if name == path and not isinstance(item._term.origin, Node):
+                if name == path and not isinstance(term_of(item).origin, Node):
                     return item
             elif path.startswith(f"{name}.") and (found := item._tensor_at(path[len(name) + 1 :])) is not None:
                 return cast("Tensor", found)
@@ -120,7 +127,7 @@ class Module:
 
     def __repr__(self) -> str:
         lines = [
-            f"{name}: {item!r}" if isinstance(item, Module) else f"{name}: {item._term.shape}"
+            f"{name}: {item!r}" if isinstance(item, Module) else f"{name}: {term_of(item).shape}"
             for name, item in self._own(Module | Tensor)
         ]
         if not any(self._own(Module)):
@@ -142,7 +149,7 @@ def members(named: Iterable[tuple[str, Any]], outer: tuple[int, ...] = ()) -> It
             yield from members(inner, (*outer, id(value)))
 
 
-def introduce(trace: Recording, named: Iterable[tuple[str, Any]]) -> None:
+def introduce(trace: Tracer, named: Iterable[tuple[str, Any]]) -> None:
     """Tell a trace the names of the modules and tensors among these values. The first name of each counts."""
     for name, item in members(named):
         if isinstance(item, Tensor):

@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from netbrew.net.eager._net_module import NetModule
-from netbrew.net.eager._original import Container, Original
-from netbrew.net.eager._tensor import Tensor
-from netbrew.net.eager._trace import Function
+from netbrew.net.eager._autograd import Tensor
+from netbrew.net.eager._modules import NetModule, accept_shapes
+from netbrew.net.eager._tracing.original import Container, Original
+from netbrew.net.eager._tracing.trace import Function
 from netbrew.transforms import passes
 from netbrew.transforms._quantize import MAX_ERROR, QuantizationReport, peek
 
@@ -59,7 +59,8 @@ def quantize(
     step = passes.quantize(samples=named, per_channel=per_channel, ranges=ranges, leave=left, max_error=max_error)
     report = step.apply(net, init_net=original.init_net)
     quantized = QuantizedModule(original.init_net, net, original.names, report)
-    quantized._shapes, quantized._container = original.shapes, original.container
+    accept_shapes(quantized, original.shapes)
+    quantized._container = original.container
     return quantized
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.net.eager._recording import refuse_read
-from netbrew.net.eager._sizes import shape_of
-from netbrew.net.eager._terms import Holder
+from netbrew.net.eager._autograd.sizes import shape_of, size_along
+from netbrew.net.eager._autograd.state import current
+from netbrew.net.eager._autograd.terms import Holder
+from netbrew.net.eager._autograd.tracer import trace_error
 from netbrew.ops._schema import type_name
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import dequantize
@@ -44,10 +45,15 @@ class Contents(Holder):
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("a scalar tensor has no len()")
-        return operator.index(self.shape[0])
+        return operator.index(size_along(self._term, 0))
+
+    def _refuse_in_a_trace(self, how: str) -> None:
+        if (trace := current.mode.trace) and trace.is_live(self._term):
+            problem = f"{how} reads a traced value into Python, so the net would always do what it did for the example"
+            raise trace_error(problem, "Compute with tensors, as in eager.ops.Where, or read the value before tracing.")
 
     def _peek(self, how: str) -> Any:
-        refuse_read(self._term, how)
+        self._refuse_in_a_trace(how)
         return self._term.value.peek()
 
     def numpy(self) -> Array:
@@ -63,7 +69,7 @@ class Contents(Holder):
         return self._real("tolist()").tolist()
 
     def _real(self, how: str) -> Any:
-        refuse_read(self._term, how)
+        self._refuse_in_a_trace(how)
         return self._shown()
 
     def __bool__(self) -> bool:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from netbrew.net._runtime import Workspace
-from netbrew.net.eager._state import current, traces
-from netbrew.net.eager._terms import Node, Term
+from netbrew.net.eager._autograd.state import current, traces
+from netbrew.net.eager._autograd.terms import Node, Term
 from netbrew.ops import NetError, OperatorError, find_operator, is_operator
 from netbrew.ops._cpu import Routine, Storage
-from netbrew.ops._schema import BoundedCache, Call, Slots, by_name, call_by_name, user_frame
+from netbrew.ops._schema import BoundedCache, Call, Slots, SymFloat, by_name, call_by_name, user_frame
 from netbrew.ops.kit import no_gradient
 from netbrew.proto import caffe2_pb2, make_argument, quantization_of
 
@@ -30,6 +30,7 @@ _PLAIN_DEFAULTS: dict[str, dict[str, Any]] = {  # where an Int8 form has another
     "ResizeNearest": {"order": "NCHW"},
     "RoIAlign": {"order": "NCHW"},
 }
+_PACKAGES = frozenset(f"netbrew.net.eager.{room}" for room in ("_autograd", "_modules", "_tracing"))
 _MADE_UP_NAME = re.compile(r' ?"_(?:in|out)\d+"')
 
 
@@ -56,7 +57,7 @@ class Operation:
         self.run = self._run_nested if call.uses_scope else self.routine.run
         constants = call.output_slots.select(call.operator.constants, self.made)
         stops = call.operator.gradient is no_gradient
-        self.smooth = [] if stops else [index for index in range(self.made) if index not in constants]
+        self.differentiable = [] if stops else [index for index in range(self.made) if index not in constants]
         self.recipes: dict[Hashable, Any] = {}  # its gradients, as the backward pass has worked them out
 
     def _run_nested(self, inputs: Sequence[Storage], workspace: object) -> list[Storage]:
@@ -78,14 +79,14 @@ def apply(operation: Operation, inputs: list[Term]) -> list[Term]:
         raise explained(error, operation.type) from error.__cause__
     mode = current.mode
     outputs = [Term(value) for value in values]
-    if mode.grad and operation.smooth:
+    if mode.grad and operation.differentiable:
         for term in inputs:
             if term.origin is not None:
                 frame = sys._getframe(2)
-                while frame.f_globals.get("__package__") == __package__ and frame.f_back:  # user_frame takes longer
+                while frame.f_globals.get("__package__") in _PACKAGES and frame.f_back:  # user_frame takes longer
                     frame = frame.f_back
                 node = Node(operation, inputs, values, frame.f_code, frame.f_lineno)
-                for index in operation.smooth:
+                for index in operation.differentiable:
                     if values[index].type.is_float:
                         outputs[index].origin, outputs[index].index = node, index
                 break
@@ -149,7 +150,9 @@ def _frozen(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """An argument with any size from a trace, or tensor of one integer, as an int."""
+    """An argument with any symbolic size, or tensor of one integer, as a plain number."""
+    if isinstance(value, SymFloat):
+        return float(value)
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     is_numpy = isinstance(value, np.ndarray | np.generic | type)

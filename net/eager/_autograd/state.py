@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from netbrew.net.eager._recording import Recording
+    from netbrew.net.eager._autograd.tracer import Tracer
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,7 +21,7 @@ class _Mode:
 
     def __init__(self) -> None:
         self.grad = True
-        self.trace: Recording | None = None
+        self.trace: Tracer | None = None
         self.outer: list[bool] = []  # `grad` outside each open `no_grad`
 
 
@@ -31,11 +31,11 @@ class _Thread(threading.local):
 
 
 current = _Thread()
-traces: list[Recording] = []  # that are under way, in any thread
+traces: list[Tracer] = []  # that are under way, in any thread
 
 
 @contextlib.contextmanager
-def switched(grad: bool, trace: Recording | None = None) -> Iterator[None]:
+def switched(grad: bool, trace: Tracer | None = None) -> Iterator[None]:
     mode = current.mode
     before = mode.grad, mode.trace
     mode.grad, mode.trace = grad, trace

@@ -9,17 +9,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.net.eager import _backward, _indexing
-from netbrew.net.eager import _functions as functions
-from netbrew.net.eager._contents import Contents
-from netbrew.net.eager._functions import OPERANDS, Axes, operands
-from netbrew.net.eager._operation import run
-from netbrew.net.eager._sizes import Size, now, scalar_of
-from netbrew.net.eager._state import current, switched
-from netbrew.net.eager._terms import Holder, Leaf, Node, Term, as_array, term_of
+from netbrew.net.eager._autograd import functions, indexing
+from netbrew.net.eager._autograd.backward import Gradient, added, dense, propagate
+from netbrew.net.eager._autograd.contents import Contents
+from netbrew.net.eager._autograd.functions import OPERANDS, Axes, operands
+from netbrew.net.eager._autograd.operation import run
+from netbrew.net.eager._autograd.sizes import SYMBOLIC, scalar_of
+from netbrew.net.eager._autograd.state import current, switched
+from netbrew.net.eager._autograd.terms import Holder, Leaf, Node, Term, as_array, term_of
 from netbrew.ops import GradientError, ShapeError
 from netbrew.ops._cpu import Storage
-from netbrew.ops._schema import new_lock, type_name
+from netbrew.ops._schema import SymFloat, new_lock, type_name, typical
 from netbrew.ops.kit import Slices
 
 _Method = Callable[["Tensor", Any], "Tensor"]
@@ -72,13 +72,13 @@ class Tensor(Contents):
         if requires_grad:
             self.requires_grad = True
         if trace := current.mode.trace:
-            trace.local[id(self)] = self
+            trace.add_local(self)
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Tensor:
-        return wrap(_indexing.index(self._term, key))
+        return wrap(indexing.index(self._term, key))
 
     # Gradients
 
@@ -104,7 +104,7 @@ class Tensor(Contents):
 
     @grad.setter
     def grad(self, gradient: Any) -> None:
-        self._grad = None if gradient is None else wrap(self._matching(gradient, "grad"))
+        self._grad = None if gradient is None else wrap(matching(self, gradient, "grad"))
 
     def backward(self, gradient: Any = None, keep_graph: bool = False, create_graph: bool = False) -> None:
         """Add to the `grad` of each tensor that this one came from. `gradient` is this one's, by default all ones.
@@ -112,13 +112,13 @@ class Tensor(Contents):
         The graph is freed on the way, unless `keep_graph`. With `create_graph`, it is kept, and the gradients can be
         differentiated in turn.
         """
-        found = _backward.propagate([self._seed(gradient)], keep_graph, create_graph)
+        found = propagate([self._seed(gradient)], keep_graph, create_graph)
         with switched(grad=create_graph), _accumulating:
             for (leaf, _), part in found.items():
                 tensor = leaf.tensor() if isinstance(leaf, Leaf) else None
                 if isinstance(tensor, Tensor) and tensor._term.origin is leaf:
                     earlier, like = tensor._grad, tensor._term
-                    total = part if earlier is None else _backward.added(earlier._as_gradient(), part, like)
+                    total = part if earlier is None else added(earlier._as_gradient(), part, like)
                     tensor._grad = gradient_tensor(total, like, create_graph)
 
     def detach(self) -> Tensor:
@@ -131,7 +131,7 @@ class Tensor(Contents):
         if isinstance(old.origin, Node):
             hint = "Make a new tensor, or call set_data on x.detach()."
             raise GradientError("set_data can't change the result of an operator, whose gradient wouldn't match", hint)
-        new = _stopped(self._matching(data, "set_data"))
+        new = _stopped(matching(self, data, "set_data"))
         if trace := current.mode.trace:
             trace.before_change(self)
         self._term = _renewed(new, old.origin)
@@ -142,23 +142,9 @@ class Tensor(Contents):
             raise GradientError("this tensor doesn't require a gradient", hint)
         if gradient is None:
             return term, term_of(np.ones(term.shape, term.dtype))
-        return term, self._matching(gradient, "backward")
+        return term, matching(self, gradient, "backward")
 
-    def _matching(self, data: Any, place: str) -> Term:
-        """The data in this tensor's shape and type. An array is converted, if it holds the same kind of number."""
-        term = self._term
-        if isinstance(data, Holder | Term):
-            given = term_of(data)
-        else:
-            array = np.asarray(data)
-            converts = array.dtype.kind in "biuf" and np.can_cast(array.dtype, term.dtype, "same_kind")
-            given = Term(Storage.copy_of(as_array(array, term.dtype if converts else None), constant=True))
-        if (given.shape, given.dtype) != (term.shape, term.dtype):
-            have, got = (f"{type_name(each.dtype)} of shape {each.shape}" for each in (term, given))
-            raise ShapeError(f"{place}: the tensor is {have}, but got {got}")
-        return given
-
-    def _as_gradient(self) -> _backward.Gradient:
+    def _as_gradient(self) -> Gradient:
         return self._term
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -254,9 +240,9 @@ class Tensor(Contents):
         return self.transpose(order)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
-        """Without these axes of size 1, or all such. In a trace, the batch's axis goes only if it is named."""
+        """Without these axes of size 1, or all such. In a trace, a free axis goes only if it is named."""
         if axis is None:
-            axis = [at for at, size in enumerate(self.shape) if now(size) == 1 and not isinstance(size, Size)]
+            axis = [at for at, size in enumerate(self.shape) if typical(size) == self._term.shape[at] == 1]
         dims = functions.axes_of("Squeeze", axis, self.ndim)
         return wrap(functions.move("Squeeze", self._term, dims=dims) if dims else self._term)
 
@@ -276,7 +262,7 @@ class SparseGradient(Tensor):
     def _term(self) -> Term:
         if self._full is None:
             with switched(grad=True):
-                self._full = _backward.dense(self._as_gradient(), self._shape)
+                self._full = dense(self._as_gradient(), self._shape)
         return self._full
 
     @_term.setter
@@ -288,7 +274,7 @@ class SparseGradient(Tensor):
         """The rows' indices, which may repeat, and what is added to each. None once `set_data` has replaced them."""
         return self._rows and (wrap(self._rows.indices), wrap(self._rows.values))
 
-    def _as_gradient(self) -> _backward.Gradient:
+    def _as_gradient(self) -> Gradient:
         return self._rows or self._term
 
 
@@ -301,7 +287,32 @@ def wrap(term: Term) -> Tensor:
     return tensor
 
 
-def gradient_tensor(gradient: _backward.Gradient, like: Term, recorded: bool) -> Tensor:
+def matching(tensor: Tensor, data: Any, place: str) -> Term:
+    """The data in the tensor's shape and type. An array is converted, if it holds the same kind of number."""
+    term = tensor._term
+    if isinstance(data, Holder | Term):
+        given = term_of(data)
+    else:
+        array = np.asarray(data)
+        converts = array.dtype.kind in "biuf" and np.can_cast(array.dtype, term.dtype, "same_kind")
+        given = Term(Storage.copy_of(as_array(array, term.dtype if converts else None), constant=True))
+    if (given.shape, given.dtype) != (term.shape, term.dtype):
+        have, got = (f"{type_name(each.dtype)} of shape {each.shape}" for each in (term, given))
+        raise ShapeError(f"{place}: the tensor is {have}, but got {got}")
+    return given
+
+
+def is_parameter(item: object) -> bool:
+    """Whether it is a tensor that collects gradients, or did until it was frozen."""
+    return isinstance(item, Tensor) and item._leaf is not None
+
+
+def gradient_of(tensor: Tensor) -> Gradient | None:
+    """Its `grad`, which stays sparse if it is."""
+    return None if tensor._grad is None else tensor._grad._as_gradient()
+
+
+def gradient_tensor(gradient: Gradient, like: Term, recorded: bool) -> Tensor:
     def finished(term: Term) -> Term:
         return term if recorded or term.origin is None else Term(term.value)
 
@@ -313,14 +324,14 @@ def gradient_tensor(gradient: _backward.Gradient, like: Term, recorded: bool) ->
 def _new_term(data: Any, dtype: DTypeLike | None) -> Term:
     if isinstance(data, Holder):
         return _stopped(data._term if dtype is None else functions.cast(data._term, dtype))
-    if isinstance(data, Size):
-        return functions.cast(scalar_of(data), dtype or np.int64)
+    if isinstance(data, SYMBOLIC):
+        return functions.cast(scalar_of(data), dtype or (np.float32 if isinstance(data, SymFloat) else np.int64))
     return Term(Storage.copy_of(as_array(data, dtype), constant=True))
 
 
 def _stopped(term: Term) -> Term:
     trace = current.mode.trace
-    if trace and trace.symbol(term).is_smooth:
+    if trace and trace.is_differentiable(term):
         with switched(grad=False, trace=trace):
             return run("StopGradient", term)
     return _renewed(term, None)
@@ -329,8 +340,8 @@ def _stopped(term: Term) -> Term:
 def _renewed(term: Term, origin: Leaf | None) -> Term:
     """The same value with another origin, which a trace takes for the same blob."""
     renewed = Term(term.value, origin)
-    if (trace := current.mode.trace) and term in trace.symbols:
-        trace.symbols[renewed] = trace.symbol(term)
+    if trace := current.mode.trace:
+        trace.alias(renewed, term)
     return renewed
 
 
@@ -352,7 +363,7 @@ def grad(
     edges = [(term.origin, term.index) for term in terms if term.origin]
     if len(edges) < len(terms):
         raise GradientError("grad: one of the inputs doesn't require a gradient")
-    found = _backward.propagate([output._seed(gradient)], keep_graph, create_graph, set(edges))
+    found = propagate([output._seed(gradient)], keep_graph, create_graph, set(edges))
     with switched(grad=create_graph):
         return [
             gradient_tensor(found[edge], term, create_graph) if edge in found else None

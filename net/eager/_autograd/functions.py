@@ -10,17 +10,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.net.eager._operation import explained, run
-from netbrew.net.eager._sizes import Size, any_traced, floor_quotient, now, scalar_of, shape_of, vector_of
-from netbrew.net.eager._terms import Holder, Literal, Term, as_array, number, require_no_gradient
+from netbrew.net.eager._autograd.operation import explained, run
+from netbrew.net.eager._autograd.sizes import SYMBOLIC, scalar_of, shape_of, size_along, vector_of
+from netbrew.net.eager._autograd.terms import Holder, Literal, Term, as_array, number, require_no_gradient
 from netbrew.ops import ShapeError
 from netbrew.ops._cpu import Storage
+from netbrew.ops._schema import SymFloat, SymInt, is_same, is_static
 from netbrew.ops.kit import INDICES, DType
 from netbrew.proto import data_type_of, quantization_of
 
 Axes: TypeAlias = int | Sequence[int] | None
 
-OPERANDS = (Holder, Size, int, float, np.ndarray, np.generic, list, tuple, str, bytes)
+OPERANDS = (Holder, *SYMBOLIC, int, float, np.ndarray, np.generic, list, tuple, str, bytes)
 _FLOAT32 = np.dtype(np.float32)
 _WIDTHS = {"b": 0, "u": 1, "i": 1, "f": 2}  # which kinds of number hold which
 
@@ -57,8 +58,10 @@ def _promoted(first: DType, second: DType) -> DType:
 
 def _beside(item: Any, dtype: DType) -> Term:
     """What isn't a tensor takes the type of the tensor beside it, if it is the same kind of number or a narrower."""
-    if isinstance(item, Size):
+    if isinstance(item, SymInt):
         return cast(scalar_of(item), dtype if dtype.kind in "if" else np.int64)
+    if isinstance(item, SymFloat):
+        return cast(scalar_of(item), dtype if dtype.kind == "f" else _FLOAT32)
     is_float = dtype.kind == "f" and type(item) in (int, float)
     if is_float or (type(item) is int and dtype in INDICES and abs(item) < 2**31):
         return number(item, dtype)
@@ -111,6 +114,14 @@ def floor_divide(a: Any, b: Any) -> Term:
     if x.dtype.kind == "f":
         raise refuse("Div", "// and % take integers. For floats there is ops.Floor(x / y)")
     return floor_quotient(x, y)
+
+
+def floor_quotient(x: Term, y: Term) -> Term:
+    """`x // y` for integers. Div rounds towards zero."""
+    quotient = run("Div", x, y)
+    rest = run("Sub", x, run("Mul", quotient, y))
+    is_above = run("LT", run("Mul", run("Sign", rest), run("Sign", y)), number(0, x.dtype))
+    return run("Sub", quotient, run("Cast", is_above, to=data_type_of(x.dtype)))
 
 
 def remainder(a: Any, b: Any) -> Term:
@@ -199,23 +210,25 @@ def position(op_type: str, term: Term, axis: int | None, keepdims: bool) -> Term
 
 
 def reshape(term: Term, shape: Sequence[Any]) -> Term:
-    """A size that depends on the batch is left to the operator's own 0 or -1 where it can be."""
-    example = list(map(now, shape))
+    """A symbolic size is left to the operator's own 0 or -1 where it can be."""
+    example = [size.hint if type(size) is SymInt else operator.index(size) for size in shape]
     if 0 in example and 0 not in term.shape:  # the operator would keep the size that is there
         raise refuse("Reshape", f"{term.shape} has {math.prod(term.shape)} elements, which don't fill {tuple(shape)}")
     if not shape:
         if any(size != 1 for size in term.shape):
             raise refuse("Reshape", f"{term.shape} must have one element to become a scalar")
         return move("Squeeze", term, dims=list(range(term.ndim))) if term.ndim else term
-    if not any_traced(shape):
+    if is_static(*shape):
         return run("Reshape", term, shape=example)
-    own = dict(enumerate(tuple.__iter__(shape_of(term))))  # unnoted, since no plain size is taken from it
-    is_kept = [isinstance(size, Size) and size.is_same(own.get(axis)) for axis, size in enumerate(shape)]
+    is_kept = [
+        type(size) is SymInt and axis < term.ndim and is_same(size, size_along(term, axis))
+        for axis, size in enumerate(shape)
+    ]
     sizes = [0 if kept else size for kept, size in zip(is_kept, shape, strict=True)]
-    free = [axis for axis, size in enumerate(sizes) if isinstance(size, Size) or size == -1]
+    free = [axis for axis, size in enumerate(sizes) if type(size) is SymInt or size == -1]
     if len(free) > 1 or 0 in term.shape:
         return run("Reshape", term, vector_of(shape))
-    if free and isinstance(sizes[free[0]], Size):
+    if free and type(sizes[free[0]]) is SymInt:
         if math.prod(example) != math.prod(term.shape):
             return run("Reshape", term, vector_of(shape))  # which says what is wrong
         sizes[free[0]] = -1
@@ -242,9 +255,9 @@ def filled(shape: Sequence[Any], value: float, dtype: DTypeLike) -> Term:
         return cast(filled(shape, value, _FLOAT32), dtype)
     kind = data_type_of(np.dtype(dtype))
     value = float(value) if np.dtype(dtype).kind == "f" else value
-    if any_traced(shape):
+    if not is_static(*shape):
         return run("ConstantFill", vector_of(shape), input_as_shape=1, value=value, dtype=kind)
-    return run("ConstantFill", shape=list(map(now, shape)), value=value, dtype=kind)
+    return run("ConstantFill", shape=list(map(operator.index, shape)), value=value, dtype=kind)
 
 
 def count(*limits: Any) -> Term:

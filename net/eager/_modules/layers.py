@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 
 from netbrew.net.eager import ops
-from netbrew.net.eager._functions import refuse
-from netbrew.net.eager._module import Module
-from netbrew.net.eager._state import switched
-from netbrew.net.eager._tensor import Tensor
+from netbrew.net.eager._autograd import Tensor, refuse, switched, term_of
+from netbrew.net.eager._modules.module import Module
 from netbrew.ops.kit import DType
 
 
@@ -25,7 +23,7 @@ def _sizes(layer: Module, *sizes: int) -> list[int]:
 
 
 def _shape(x: Any) -> tuple[int, ...]:
-    return x._term.shape if isinstance(x, Tensor) else np.shape(x)
+    return term_of(x).shape if isinstance(x, Tensor) else np.shape(x)
 
 
 def _drawn(fill: Callable[..., Tensor], **arguments: Any) -> Tensor:
@@ -58,7 +56,7 @@ class Linear(Module):
         self.weight, self.bias = _weight_and_bias(_sizes(self, outputs, inputs), bias)
 
     def forward(self, x: Any) -> Any:
-        bias = _no_bias(self.weight._term.shape[0], self.weight.dtype) if self.bias is None else self.bias
+        bias = _no_bias(term_of(self.weight).shape[0], self.weight.dtype) if self.bias is None else self.bias
         rank = len(_shape(x))
         if rank == 1:
             return ops.FC(ops.ExpandDims(x, dims=[0]), self.weight, bias).squeeze(0)
@@ -129,8 +127,8 @@ class LayerNorm(Module):
 
     def forward(self, x: Any) -> Any:
         axis, shape = -self.weight.ndim, _shape(x)
-        if shape[axis:] != self.weight._term.shape:  # the operator only counts the elements
-            raise refuse("LayerNorm", f"the input {shape} must end in the layer's shape, {self.weight._term.shape}")
+        if shape[axis:] != term_of(self.weight).shape:  # the operator only counts the elements
+            raise refuse("LayerNorm", f"the input {shape} must end in the layer's shape, {term_of(self.weight).shape}")
         return ops.LayerNorm(x, self.weight, self.bias, axis=axis, epsilon=self.epsilon, elementwise_affine=True)[0]
 
 

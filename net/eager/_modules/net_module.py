@@ -8,11 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from netbrew.net._runtime import Workspace, as_net_def
-from netbrew.net.eager._module import Module
-from netbrew.net.eager._operation import Operation, apply
-from netbrew.net.eager._sizes import hold_fixed
-from netbrew.net.eager._tensor import Tensor, wrap
-from netbrew.net.eager._terms import Term, term_of
+from netbrew.net.eager._autograd import Operation, Tensor, Term, apply, specialize, term_of, wrap
+from netbrew.net.eager._modules.module import Module
 from netbrew.net.predictor import _layers
 from netbrew.ops import BlobError, NetError, ShapeError
 from netbrew.ops._cpu import Storage
@@ -112,7 +109,7 @@ class NetModule(Module):
             fed = {name: sizes for name, sizes in shapes.items() if name in blobs}
             if not (found := [p for n, sizes in fed.items() if (p := declarations.misfit(n, sizes, blobs[n].shape))]):
                 for name, sizes in fed.items():
-                    hold_fixed(blobs[name], [axis for axis, size in enumerate(sizes) if size is not None])
+                    specialize(blobs[name], [axis for axis, size in enumerate(sizes) if size is not None])
                 return
             problems += found
         raise ShapeError(f'net "{self.net.name}" {problems[0]}', self._how_to_fit)
@@ -131,7 +128,7 @@ class NetModule(Module):
             for name, result in zip(operation.call.outputs, results, strict=True):
                 blobs[name] = result
                 state = self.weights.get(name)
-                if state is not None and (result.shape, result.dtype) == (state._term.shape, state.dtype):
+                if state is not None and (result.shape, result.dtype) == (term_of(state).shape, state.dtype):
                     state.set_data(result)
             yield operation.op_def, results
 
@@ -146,6 +143,11 @@ class NetModule(Module):
                     raise sites.explain(error, self.net, index) from None
             self._operations[self._mode] = operations
         return self._operations[self._mode]
+
+
+def accept_shapes(module: NetModule, shapes: list[dict[str, declarations.Sizes]]) -> None:
+    """Let the module take inputs that fit any of these, in place of those that its net records."""
+    module._shapes = shapes
 
 
 def _list_nested_blobs(net: caffe2_pb2.NetDef, outputs: Sequence[str]) -> None:
@@ -165,7 +167,7 @@ def _list_nested_blobs(net: caffe2_pb2.NetDef, outputs: Sequence[str]) -> None:
 def _in_mode(source: caffe2_pb2.OperatorDef, training: bool | None) -> caffe2_pb2.OperatorDef:
     op_def = copy.deepcopy(source)
     if training:
-        _layers.to_training_mode(op_def, lambda wish: wish)
+        _layers.to_training_mode(op_def, lambda name_hint: name_hint)
     elif training is not None and op_def.type in ("SpatialBN", "Dropout"):
         Arguments(op_def).update(is_test=True)
         del op_def.output[1:]

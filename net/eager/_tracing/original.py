@@ -8,11 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netbrew.net.eager._module import Module, members
-from netbrew.net.eager._net_module import NetModule
-from netbrew.net.eager._state import no_grad
-from netbrew.net.eager._tensor import Tensor, wrap
-from netbrew.net.eager._trace import Function, input_names, record, terms_in, title_of, within_reach
+from netbrew.net.eager._autograd import Tensor, no_grad, wrap
+from netbrew.net.eager._modules import Module, NetModule, accept_shapes, members
+from netbrew.net.eager._tracing.trace import Function, input_names, record, terms_in, title_of, within_reach
 from netbrew.ops import NetError, ShapeError
 from netbrew.ops.kit import Array
 from netbrew.proto import caffe2_pb2, declarations
@@ -73,7 +71,7 @@ class Original:
 
     def _unguarded(self) -> NetModule:
         traced = NetModule(*self._trace(), self.names)
-        traced._shapes = [{}]
+        accept_shapes(traced, [{}])
         return traced
 
     def _shape_of(self, batch: Batch) -> tuple[declarations.Sizes, ...]:

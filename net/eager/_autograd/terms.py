@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.net.eager._state import current
+from netbrew.net.eager._autograd.state import current
 from netbrew.ops._cpu import Storage
 from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import TENSORS, Array, DType, Shape, is_among
 from netbrew.proto import plain_array, quantization_of, quantize
 
 if TYPE_CHECKING:
-    from netbrew.net.eager._operation import Operation
+    from netbrew.net.eager._autograd.operation import Operation
 
 _numbers = itertools.count()
 
@@ -108,6 +108,11 @@ def term_of(item: Any, dtype: DTypeLike | None = None) -> Term:
         return item
     require_no_gradient(item)
     return (Literal if np.isscalar(item) else Term)(Storage.copy_of(as_array(item, dtype)))
+
+
+def set_term(tensor: Holder, term: Term) -> None:
+    """Give the tensor another term, with none of `set_data`'s checks, and unseen by any trace."""
+    tensor._term = term
 
 
 def require_no_gradient(item: Any) -> None:

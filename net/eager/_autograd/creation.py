@@ -1,4 +1,4 @@
-"""New tensors. In a trace, their sizes may depend on the batch."""
+"""New tensors. In a trace, their sizes may be symbolic."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netbrew.net.eager import _functions as functions
-from netbrew.net.eager._tensor import Tensor, wrap
+from netbrew.net.eager._autograd import functions
+from netbrew.net.eager._autograd.tensor import Tensor, wrap
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:
