@@ -66,7 +66,7 @@ def to_trainable(
     copy = core.Net(forward)
     for op in copy.Proto().op:
         if op.type != "SpatialBN" or not frozen.issuperset(op.input[1:3]):
-            _layers.to_training_mode(op, lambda wish: str(copy.NextBlob(wish)))
+            _layers.to_training_mode(op, lambda hint: str(copy.NextBlob(hint)))
     model.net.AddExternalInput(*(blob for blob in read if blob not in stored), *stored)
     model.net.extend_ops(copy.Proto().op)
     model.net.AddExternalOutput(*ends)

@@ -11,7 +11,7 @@ def in_test_mode(op: caffe2_pb2.OperatorDef) -> bool:
 
 
 def to_training_mode(op: caffe2_pb2.OperatorDef, fresh: Callable[[str], str]) -> None:
-    """Switch a SpatialBN or a Dropout to training. `fresh` makes an unused blob name from a wish."""
+    """Switch a SpatialBN or a Dropout to training. `fresh` makes an unused blob name from a hint."""
     if op.type == "SpatialBN" and len(op.output) == 1:
         op.output.extend([*op.input[3:5], fresh(f"{op.output[0]}_sm"), fresh(f"{op.output[0]}_siv")])
     elif op.type == "Dropout" and len(op.output) == 1:

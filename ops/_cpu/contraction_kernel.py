@@ -1,4 +1,4 @@
-"""The loops around the tile: a job's rows, K and columns, in blocks that stay in the cache."""
+"""The loops around the microkernel: a job's rows, K and columns, in blocks that stay in the cache."""
 
 from __future__ import annotations
 
@@ -76,7 +76,9 @@ def _multiplier(lanewise: bool) -> Kernel:
         for job in range(start, stop):
             left = jobs[job, END_ROW] - jobs[job, FIRST_ROW]
             while left:
-                rows = left if left < plan.row_block + ROW_MULTIPLE else plan.row_block  # a few rows make poor tiles
+                rows = (
+                    left if left < plan.row_block + ROW_MULTIPLE else plan.row_block
+                )  # a few rows make poor microkernels
                 list_rows(loops, jobs[job, END_ROW] - left, rows, row_table, own_rows)
                 left -= rows
                 for block in range(jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK]):

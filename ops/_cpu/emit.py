@@ -1,4 +1,4 @@
-"""LLVM instructions on vectors, shared by the vector type and the tile."""
+"""LLVM instructions on vectors, shared by the vector type and the microkernel."""
 
 from __future__ import annotations
 
@@ -73,21 +73,21 @@ def prefetch_line(builder: Any, pointer: Any, write: bool = False, level: int = 
 
 
 class Prefetcher:
-    """While `tiles` tiles go down one panel of B, the first few of them fetch the next, a row every few turns.
+    """While so many `microkernels` go down a panel of B, the first few fetch the next, a row every few iterations.
 
-    A prefetch in every turn would cost a tile 7% of its speed, even where the line is at hand. A countdown of its
-    own, which would allow any gap, costs about as much on AVX2.
+    A prefetch in every iteration would cost a microkernel 7% of its speed, even where the line is at hand. A
+    countdown of its own, which would allow any gap, costs about as much on AVX2.
     """
 
-    def __init__(self, builder: Any, start: Any, row_step: Any, row_bytes: int, tiles: Any) -> None:
+    def __init__(self, builder: Any, start: Any, row_step: Any, row_bytes: int, microkernels: Any) -> None:
         self._builder, self._row_step, self._row_bytes = builder, row_step, row_bytes
         self._place = cgutils.alloca_once_value(builder, start)
-        self._gap = tiles.type(1)  # a short power of two, so that the branch is predicted
-        for gap in map(tiles.type, (2, 4, 8)):
-            self._gap = builder.select(builder.icmp_signed(">=", tiles, gap), gap, self._gap)
+        self._gap = microkernels.type(1)  # a short power of two, so that the branch is predicted
+        for gap in map(microkernels.type, (2, 4, 8)):
+            self._gap = builder.select(builder.icmp_signed(">=", microkernels, gap), gap, self._gap)
 
-    def for_tile(self, number: Any) -> Callable[[Any], None]:
-        """What that tile calls in each turn, with the turns that are left. They end at 1, so one counter serves."""
+    def for_microkernel(self, number: Any) -> Callable[[Any], None]:
+        """What that microkernel calls in each iteration, with those left. They end at 1, so one counter serves."""
         b, zero = self._builder, number.type(0)
         mask = b.sub(b.select(b.icmp_signed("<", number, self._gap), self._gap, zero), number.type(1))
 

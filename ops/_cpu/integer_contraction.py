@@ -1,7 +1,8 @@
 """Sums of products of quantized tensors, over the same nests of loops as in `product`.
 
-With VNNI the tile multiplies the bytes as they are, with 128 taken from the weights so that they fit int8. Terms for
-each row and each column then make up for the zero points. Elsewhere both operands become int16, less their zero points.
+With VNNI the microkernel multiplies the bytes as they are, with 128 taken from the weights so that they fit int8.
+Terms for each row and each column then make up for the zero points. Elsewhere both operands become int16, less their
+zero points.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class Rounding(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """Channels-last images as the tile reads them: `shift` below their integers, with their first pixel at `origin`."""
+    """Channels-last images as the microkernel reads them: `shift` below their integers, the first pixel at `origin`."""
 
     tensor: Tensor
     strides: Shape

@@ -1,4 +1,4 @@
-"""The loops around the integer tile, and those that lay out its operands."""
+"""The loops around the integer microkernel, and those that lay out its operands."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""The register tile under quantized products, as LLVM instructions.
+"""The microkernel under quantized products, as LLVM instructions.
 
-It goes down the depth a word of four bytes at a time. A word of A meets a vector of B's words, and each lane adds the
+It goes down K a word of four bytes at a time. A word of A meets a vector of B's words, and each lane adds the
 products of their items to its int32 sum. A word is four bytes (uint8 in A, int8 in B) or two int16. Both are exact.
 """
 
@@ -46,7 +46,7 @@ class Sweep(NamedTuple):
     c: int
     column: int
     width: int
-    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a tile
+    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a microkernel
     rows: int
     words: int  # in a run
     ahead: int  # where the next sweep's B starts
@@ -77,14 +77,14 @@ def sweep(typing: Any, arrays: Any, job: Any) -> Any:
         filled = builder.udiv(builder.add(own.width, own.width.type(LANES - 1)), own.width.type(LANES))
         for vectors in range(1, VECTORS + 1):
             with builder.if_then(builder.icmp_signed("==", filled, filled.type(vectors))):
-                _emit_tiles(builder, fields, own, vectors)
+                _emit_microkernels(builder, fields, own, vectors)
         return context.get_dummy_value()
 
     return types.void(arrays, job), emit
 
 
-def _emit_tiles(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
-    """The last tile has at most one row to spare."""
+def _emit_microkernels(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
+    """The last microkernel has at most one row to spare."""
     number = job.rows.type
     tall = b.udiv(b.add(job.rows, number(1)), number(HEIGHT))
     short = b.udiv(b.sub(b.add(job.rows, number(1)), b.mul(tall, number(HEIGHT))), number(SHORT_HEIGHT))
@@ -93,11 +93,11 @@ def _emit_tiles(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
     for height, count, done in (HEIGHT, tall, number(0)), (SHORT_HEIGHT, short, tall):
         with rolled_loop(b, count) as turn:
             first = b.add(job.first_row, b.add(b.mul(done, number(HEIGHT)), b.mul(turn, number(height))))
-            tile = _Tile(b, arrays, job._replace(first_row=first), height, vectors)
-            tile.store(tile.accumulate(ahead.for_tile(b.add(done, turn))))
+            microkernel = _Microkernel(b, arrays, job._replace(first_row=first), height, vectors)
+            microkernel.store(microkernel.accumulate(ahead.for_microkernel(b.add(done, turn))))
 
 
-class _Tile:
+class _Microkernel:
     def __init__(self, builder: Any, arrays: _Arrays, job: Any, height: int, vectors: int) -> None:
         self.builder, self.arrays, self.job = builder, arrays, job
         self.rows, self.columns = range(height), range(0, vectors * LANES, LANES)

@@ -1,6 +1,6 @@
-"""The register tile under every matrix product and convolution, as LLVM instructions.
+"""The microkernel under every matrix product and convolution, as LLVM instructions.
 
-A tile keeps some rows by some vectors of C in registers while it runs down the depth. Its rows may lie anywhere, and
+A microkernel keeps some rows by some vectors of C in registers while it runs down K. Its rows may lie anywhere, and
 the depth is a list of runs, so a convolution reads its windows straight from the image.
 """
 
@@ -32,10 +32,10 @@ from netbrew.ops._cpu.emit import (
 from netbrew.ops._cpu.jit import intrinsic
 from netbrew.ops.vector.simd import REGISTERS
 
-# The rows of a tile, by its vectors: as many as the registers hold beside one row of B and one element of A.
+# The rows of a microkernel, by its vectors: as many as the registers hold beside one row of B and one element of A.
 MICROKERNEL_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
-PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the tile that loads least for its work
-SHORT_ROWS = 2  # of the tile that takes the last rows, or a batch of one
+PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the microkernel that loads least for its work
+SHORT_ROWS = 2  # of the microkernel that takes the last rows, or a batch of one
 
 
 class Sweep(NamedTuple):
@@ -47,7 +47,7 @@ class Sweep(NamedTuple):
     b_step: int
     c: int
     width: int
-    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a tile
+    first_row: int  # in the table of rows, which has each one's offset in A and in C, and goes on to fill a microkernel
     rows: int
     first_run: int  # in the table of runs, which has each one's offset in A
     runs: int
@@ -89,7 +89,7 @@ class _Emitter:
         self.int = job.width.type
 
     def dispatch(self) -> None:
-        """Branch to the tiles for the panel's width. One that is narrower than a vector uses masks."""
+        """Branch to the microkernels for the panel's width. One that is narrower than a vector uses masks."""
         b, width = self.builder, self.job.width
         with b.if_then(b.icmp_signed("<", width, self.int(LANES))):
             self._rows(1, masked=True)
@@ -101,27 +101,31 @@ class _Emitter:
                 self._rows(vectors, masked=False)
 
     def _rows(self, vectors: int, masked: bool) -> None:
-        """Tiles of full height; then some that are a row lower, if the count then comes out even, or a short one."""
+        """Microkernels of full height; then some a row lower, if the count then comes out even, or a short one."""
         b, count, height = self.builder, self.job.rows, MICROKERNEL_ROWS[vectors]
-        tiles = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
-        spare = b.sub(b.mul(tiles, self.int(height)), count)  # rows, if all the tiles were of full height
-        counts = {height: tiles}
+        microkernels = b.udiv(b.add(count, self.int(height - 1)), self.int(height))
+        spare = b.sub(b.mul(microkernels, self.int(height)), count)  # rows, if all the microkernels were of full height
+        counts = {height: microkernels}
         if vectors * LANES == PANEL:
-            counts[height - 1] = lower = b.select(b.icmp_signed("<=", spare, tiles), spare, self.int(0))
+            counts[height - 1] = lower = b.select(b.icmp_signed("<=", spare, microkernels), spare, self.int(0))
             counts[height], spare = b.sub(counts[height], lower), b.sub(spare, lower)
         if vectors > 1 and height > SHORT_ROWS:
             counts[SHORT_ROWS] = short = b.zext(b.icmp_signed(">=", spare, self.int(height - SHORT_ROWS)), self.int)
             counts[height] = b.sub(counts[height], short)
 
-        ahead = Prefetcher(b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * self.vector_bytes, tiles)
+        ahead = Prefetcher(
+            b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * self.vector_bytes, microkernels
+        )
         row = done = self.int(0)
         for rows, number in counts.items():
             with rolled_loop(b, number) as turn:
                 first = b.add(row, b.mul(turn, self.int(rows)))
-                self._tile(first, rows, vectors, masked, ahead.for_tile(b.add(done, turn)))
+                self._microkernel(first, rows, vectors, masked, ahead.for_microkernel(b.add(done, turn)))
             row, done = b.add(row, b.mul(number, self.int(rows))), b.add(done, number)
 
-    def _tile(self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None]) -> None:
+    def _microkernel(
+        self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None]
+    ) -> None:
         """The last vector overlaps its neighbour: the same sums, twice."""
         b, job = self.builder, self.job
         table = self._at(self.rows, job.first_row, job.first_row, first, first)

@@ -15,7 +15,7 @@ from netbrew.ops import Spec
 from netbrew.ops._schema import Call, ShapeEnv, SymInt, hint_of, is_static, symbols_in
 from netbrew.ops.kit import ValuesNeeded
 
-_MADE_UP = 64  # the hint of a size that no example gives
+_DEFAULT_HINT = 64  # the hint of a size that no example gives
 _MAX_ITEMS = 64  # of a tensor that may describe a shape
 
 
@@ -24,13 +24,13 @@ class Inference:
 
     def __init__(self) -> None:
         self.env = ShapeEnv()
-        self._made_up: set[int] = set()  # the symbols whose hints aren't the example's, by number
+        self._guessed: set[int] = set()  # the symbols whose hints aren't the example's, by number
 
     def symbol(self, name: str, example: int | None, least: int = 0) -> SymInt:
         """A new unknown, with its value for the example inputs if that is known."""
-        symbol: SymInt = self.env.symbol(name, _MADE_UP if example is None else example, least)
+        symbol: SymInt = self.env.symbol(name, _DEFAULT_HINT if example is None else example, least)
         if example is None:
-            self._made_up.add(symbol.number)
+            self._guessed.add(symbol.number)
         return symbol
 
     def infer(self, call: Call, inputs: Sequence[Value]) -> list[Spec]:
@@ -44,7 +44,7 @@ class Inference:
         specs = list(map(trial.spec, inputs))
         has_ranks = all(value.shape is not None for value in inputs)
         symbols = (symbol.number for size in trial.originals.values() for symbol in symbols_in(size))
-        is_real = has_ranks and self._made_up.isdisjoint(symbols)
+        is_real = has_ranks and self._guessed.isdisjoint(symbols)
         try:
             found = _outputs(call, specs)
         except ValuesNeeded:

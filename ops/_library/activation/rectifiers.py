@@ -73,7 +73,7 @@ def _(g: Backward, X: Ref, Y: Ref, dY: Ref, alpha: float) -> Ref:
 @pointwise(
     lambda x, alpha: where(x < 0, alpha * vmath.expm1(x), x),
     grad=lambda y, dy, alpha: where(y < 0, dy * (y + alpha), dy),
-    bend=lambda y: (-y).step(),
+    second_derivative=lambda y: (-y).step(),
     reference=lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     samples=[Sample((19,), alpha=0.5), Sample((5,), alpha=0)],
     cost=POLYNOMIAL,
@@ -86,7 +86,7 @@ def Elu(X: Spec, *, alpha: float = 1.0) -> Spec:
 @pointwise(
     lambda x, alpha, scale: scale * where(x < 0, alpha * vmath.expm1(x), x),
     grad=lambda y, dy, alpha, scale: where(y > 0, dy * scale, dy * (y + alpha * scale)),
-    bend=lambda y: (-y).step(),
+    second_derivative=lambda y: (-y).step(),
     reference=lambda x, alpha, scale: scale * np.where(x < 0, alpha * np.expm1(x), x),
     samples=[Sample((19,), alpha=0.5, scale=2.0), Refused((3,), scale=-1.0, says="positive")],
     cost=POLYNOMIAL,

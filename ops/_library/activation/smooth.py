@@ -14,13 +14,14 @@ from netbrew.ops.vector.simd import Vec, minimum
 
 # fmt: off
 unary("Sigmoid", "1 / (1 + exp(-X)).", vmath.sigmoid, reference=lambda x: 1 / (1 + np.exp(-x)), cost=POLYNOMIAL,
-      grad=lambda y, dy: dy * y * (1 - y), bend=lambda y: 1 - 2 * y)
+      grad=lambda y, dy: dy * y * (1 - y), second_derivative=lambda y: 1 - 2 * y)
 unary("Tanh", "The hyperbolic tangent of X.", vmath.tanh, reference=np.tanh, cost=POLYNOMIAL,
-      grad=lambda y, dy: dy * (1 - y * y), bend=lambda y: -2 * y)
+      grad=lambda y, dy: dy * (1 - y * y), second_derivative=lambda y: -2 * y)
 unary("Softplus", "log(1 + exp(X)).", vmath.softplus, reference=lambda x: np.logaddexp(0, x), cost=POLYNOMIAL,
-      grad=lambda y, dy: -dy * vmath.expm1(-y), bend=lambda y: (-y).Exp())
+      grad=lambda y, dy: -dy * vmath.expm1(-y), second_derivative=lambda y: (-y).Exp())
 unary("Softsign", "X / (1 + |X|).", lambda x: x / (1 + abs(x)), reference=lambda x: x / (1 + abs(x)),
-      grad=lambda x, dy: dy / ((1 + abs(x)) * (1 + abs(x))), bend=lambda x: -2 * x.Sign() * (1 + x.Abs()) ** -3)
+      grad=lambda x, dy: dy / ((1 + abs(x)) * (1 + abs(x))),
+      second_derivative=lambda x: -2 * x.Sign() * (1 + x.Abs()) ** -3)
 # fmt: on
 
 
@@ -29,7 +30,7 @@ def _swish_gradient(x: Vec, y: Vec, dy: Vec) -> Vec:
     return dy * gate * (1 + x * (1 - gate))
 
 
-def _swish_bend(x: Term) -> Term:
+def _swish_second_derivative(x: Term) -> Term:
     gate = x.Sigmoid()
     return gate * (1 - gate) * (2 + x * (1 - 2 * gate))
 
@@ -39,7 +40,7 @@ unary(
     "X sigmoid(X).",
     lambda x: x * vmath.sigmoid(x),
     grad=_swish_gradient,
-    bend=_swish_bend,
+    second_derivative=_swish_second_derivative,
     reference=lambda x: x / (1 + np.exp(-x)),
     cost=POLYNOMIAL,
 )
@@ -59,7 +60,7 @@ def _mish_gradient(x: Vec, y: Vec, dy: Vec) -> Vec:
     return dy * (gate + change)
 
 
-def _mish_bend(x: Term) -> Term:
+def _mish_second_derivative(x: Term) -> Term:
     gate, sigmoid = x.Softplus().Tanh(), x.Sigmoid()
     return (1 - gate * gate) * sigmoid * (2 + x * (1 - sigmoid * (1 + 2 * gate)))
 
@@ -69,7 +70,7 @@ unary(
     "X tanh(softplus(X)).",
     lambda x: x * _mish_gate(x)[0],
     grad=_mish_gradient,
-    bend=_mish_bend,
+    second_derivative=_mish_second_derivative,
     reference=lambda x: x * np.tanh(np.logaddexp(0, x)),
     cost=POLYNOMIAL,
 )
@@ -93,7 +94,7 @@ def _gelu_gradient(dy: Vec, x: Vec, fast_gelu: float) -> Vec:
     return dy * (gate + x * slope)
 
 
-def _gelu_bend(x: Term, fast_gelu: bool) -> Term:
+def _gelu_second_derivative(x: Term, fast_gelu: bool) -> Term:
     square = x * x
     if not fast_gelu:
         return 1 / math.sqrt(2 * math.pi) * (-0.5 * square).Exp() * (2 - square)
@@ -110,7 +111,7 @@ def _gelu_in_numpy(x: Array, fast_gelu: bool) -> Array:
 @pointwise(
     lambda x, fast_gelu: x * _gelu_gate(x, fast_gelu)[0],
     grad=_gelu_gradient,
-    bend=_gelu_bend,
+    second_derivative=_gelu_second_derivative,
     reference=_gelu_in_numpy,
     samples=[Sample((19,), fast_gelu=1)],
     cost=POLYNOMIAL,

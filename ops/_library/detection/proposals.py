@@ -92,9 +92,7 @@ def _decode_anchors(
         Refused(*_HEAD[:3], (2, 4), says="shape (3, 4)"),
     ],
 )
-def GenerateProposals(
-    scores: Spec, bbox_deltas: Spec, im_info: Spec, anchors: Spec, *, proposing: ProposalArgs
-) -> NoReturn:
+def GenerateProposals(scores: Spec, bbox_deltas: Spec, im_info: Spec, anchors: Spec, *, how: ProposalArgs) -> NoReturn:
     """Each image's best boxes as rows of (image, x1, y1, x2, y2), and their scores.
 
     `scores` (N, A, H, W) and `bbox_deltas` (N, 4A, H, W) are for the A `anchors`, placed at each pixel over
@@ -108,8 +106,8 @@ def GenerateProposals(
     anchors.require_shape((kinds, 4), f"to match {scores}")
     bbox_deltas.require_shape((images, 4 * kinds, height, width), f"to match {scores}")
     im_info.require_shape((images, 3), f"to match {scores}")
-    if not proposing.spatial_scale > 0:
-        raise OperatorError(f"spatial_scale must be positive, not {proposing.spatial_scale}")
+    if not how.spatial_scale > 0:
+        raise OperatorError(f"spatial_scale must be positive, not {how.spatial_scale}")
     raise ValuesNeeded("the number of proposals depends on the scores")
 
 
@@ -126,29 +124,29 @@ def _(
     bbox_deltas: Array,
     im_info: Array,
     anchors: Array,
-    proposing: ProposalArgs,
+    how: ProposalArgs,
 ) -> list[Array]:
     check_shapes(op, scores, bbox_deltas, im_info, anchors)
     width, (scores, deltas) = scores.shape[3], _by_anchor(scores, bbox_deltas)
-    chosen = best(scores, proposing.pre_nms_topN)
+    chosen = best(scores, how.pre_nms_topN)
     tables = np.empty((len(chosen), 5, chosen.shape[1]), scores.dtype)
-    rule = width, 1 / proposing.spatial_scale, proposing.min_size, proposing.legacy_plus_one
+    rule = width, 1 / how.spatial_scale, how.min_size, how.legacy_plus_one
     run_kernel(_decode_anchors, scores, deltas, im_info, anchors, chosen, tables, *rule, cost=16 * tables.size)
-    images, columns, kept_scores = proposing.suppression.apply(tables, np.full(len(chosen), chosen.shape[1]))
+    images, columns, kept_scores = how.suppression.apply(tables, np.full(len(chosen), chosen.shape[1]))
     return [np.column_stack([images.astype(scores.dtype), tables[images, :SCORE, columns]]), kept_scores]
 
 
 @GenerateProposals.in_numpy
-def _(scores: Array, bbox_deltas: Array, im_info: Array, anchors: Array, proposing: ProposalArgs) -> list[Array]:
-    y, x = np.indices(scores.shape[2:]) / proposing.spatial_scale
+def _(scores: Array, bbox_deltas: Array, im_info: Array, anchors: Array, how: ProposalArgs) -> list[Array]:
+    y, x = np.indices(scores.shape[2:]) / how.spatial_scale
     placed = (np.stack([x, y, x, y], axis=-1)[:, :, None] + anchors).reshape(-1, 4)
-    found, extra = [], proposing.legacy_plus_one
+    found, extra = [], how.legacy_plus_one
     for image, (score, deltas, info) in enumerate(zip(*_by_anchor(scores, bbox_deltas), im_info, strict=True)):
-        chosen = np.argsort(-score, kind="stable")[: limited(len(score), proposing.pre_nms_topN)]
+        chosen = np.argsort(-score, kind="stable")[: limited(len(score), how.pre_nms_topN)]
         boxes = decoded_in_numpy(placed[chosen], deltas[chosen], np.trunc(info[1::-1]), extra)
         sides = boxes[:, 2:] - boxes[:, :2] + extra
-        fits = ((sides >= proposing.min_size * info[2]) & (boxes[:, :2] + sides / 2 < info[1::-1])).all(axis=1)
-        kept = proposing.suppression.in_numpy(boxes[fits], score[chosen][fits])
+        fits = ((sides >= how.min_size * info[2]) & (boxes[:, :2] + sides / 2 < info[1::-1])).all(axis=1)
+        kept = how.suppression.in_numpy(boxes[fits], score[chosen][fits])
         found += [(image, *boxes[fits][row], value) for row, value in kept]
     rows = np.reshape(found, (-1, 6))
     return [rows[:, :5], rows[:, 5]]

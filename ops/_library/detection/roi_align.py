@@ -155,7 +155,7 @@ def _align(
             blend_row(X, images[box], Y, box, row, counts[thread], pixels[thread], weights[thread])
 
 
-@kernel(split="bands")
+@kernel(split="strips")
 def _spread(
     dY: Rank4,
     dX: Rank4,
@@ -165,7 +165,7 @@ def _spread(
     pixels: Cube,
     weights: Cube,
     grid: Grid,
-    bands: int,
+    strips: int,
     start: int,
     stop: int,
     thread: int,

@@ -124,9 +124,9 @@ def _(X: Array, RoIs: Array, bins: Bins, order: Order) -> list[Array]:
     return [stacked_in_numpy(each, X, bins, order) for each in (maxima, places)]
 
 
-@kernel(split="bands")
+@kernel(split="strips")
 def _exchange(
-    full: Rank4, pooled: Rank4, argmaxes: Rank4, images: Flat, scatter: bool, bands: int, start: int, stop: int
+    full: Rank4, pooled: Rank4, argmaxes: Rank4, images: Flat, scatter: bool, strips: int, start: int, stop: int
 ) -> None:
     """Add `pooled` to `full` at the argmaxes, or read it from there. Boxes overlap, so threads share the channels."""
     width, channels = full.shape[2:]

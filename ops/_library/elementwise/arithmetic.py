@@ -73,7 +73,7 @@ def binary(
         "inplace": {} if dtype else {"C": "A B"},
         "any_layout": True,
         "ignores": FAST_PATH,
-        "reference": lambda A, B, rule: in_numpy(A, rule.stretched(A, B)),
+        "reference": lambda A, B, rule: in_numpy(A, rule.broadcast_to(A, B)),
     }
     return operator(name, f"{doc} {BROADCASTS}", **defaults | options)(rule)
 

@@ -39,7 +39,7 @@ class Broadcasting:
             raise ShapeError(f"{A} and {B} can't be broadcast together", hint)
         return lined
 
-    def stretched(self, A: Array, B: Array) -> Array:
+    def broadcast_to(self, A: Array, B: Array) -> Array:
         """B in the shape that makes NumPy's rule do the same, for references."""
         return B.reshape(self.shapes(Spec.of(A), Spec.of(B))[1])
 

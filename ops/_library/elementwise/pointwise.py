@@ -43,7 +43,7 @@ class Row(TypedDict, total=False):
     """The operator in NumPy. A ufunc will do."""
     grad: Function
     """dX, on vectors. Its parameters, among x, y and dy, are the inputs of `<name>Gradient` in Caffe2's order."""
-    bend: Function
+    second_derivative: Function
     """The derivative of dX / dy by the x or y that it names, on Terms. A piecewise linear function has none."""
     chain: Function
     """In place of `grad`, where Caffe2 has no gradient operator: dX, on Terms."""
@@ -101,8 +101,10 @@ def _gradient_operator(forward: Operator, arguments: list[str], row: Row) -> Gra
 
     def differentiate(g: Backward, ddX: Ref, **named: Any) -> list[Ref | None]:
         found = {"dY": g.emit(name, *(ddX if read == "dY" else named[read] for read in reads), inherit=True)}
-        if bend := row.get("bend"):
-            found[_SLOTS[_names(bend)[0]]] = (_formula(g, bend, named) * Term(g, named["dY"]) * Term(g, ddX)).ref
+        if second_derivative := row.get("second_derivative"):
+            found[_SLOTS[_names(second_derivative)[0]]] = (
+                _formula(g, second_derivative, named) * Term(g, named["dY"]) * Term(g, ddX)
+            ).ref
         return [found.get(read) for read in reads]
 
     operator(

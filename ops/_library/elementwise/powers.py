@@ -110,7 +110,7 @@ def _(steps: Steps, A: Tensor, B: Tensor | None, C: Tensor, exponent: float, rul
 
 @Pow.in_numpy
 def _(A: Array, B: Array | None, exponent: float, rule: Broadcasting) -> Any:
-    power = exponent if B is None else rule.stretched(A, B)
+    power = exponent if B is None else rule.broadcast_to(A, B)
     if A.dtype.kind == "f":
         return A**power
     whole = np.asarray(power, A.dtype)

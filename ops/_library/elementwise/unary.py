@@ -38,42 +38,42 @@ unary("Ceil", "X rounded up.", ceil, reference=np.ceil)
 unary("Sqr", "X squared.", lambda x: x * x, reference=np.square,
       chain=lambda x, dy: 2 * dy * x)
 unary("Cube", "X cubed.", lambda x: x * x * x, reference=lambda x: x**3, types=NUMBERS, samples=_INTEGERS,
-      grad=lambda dy, x: 3 * dy * x * x, bend=lambda x: 6 * x)
+      grad=lambda dy, x: 3 * dy * x * x, second_derivative=lambda x: 6 * x)
 unary("Sqrt", "The square root of X.", sqrt, reference=np.sqrt, domain=positive,
       chain=lambda y, dy: 0.5 * dy / y)
 unary("Rsqrt", "1 / √X.", lambda x: 1 / sqrt(x), reference=lambda x: x**-0.5, domain=positive,
-      grad=lambda dy, y: -0.5 * dy * y * y * y, bend=lambda y: -1.5 * y * y)
+      grad=lambda dy, y: -0.5 * dy * y * y * y, second_derivative=lambda y: -1.5 * y * y)
 unary("Cbrt", "The cube root of X.", vmath.cbrt, reference=np.cbrt, domain=positive, cost=LIBM,
-      grad=lambda dy, y: dy / (3 * y * y), bend=lambda y: -2 / 3 * y**-3)
+      grad=lambda dy, y: dy / (3 * y * y), second_derivative=lambda y: -2 / 3 * y**-3)
 unary("Reciprocal", "1 / X.", lambda x: 1 / x, reference=np.reciprocal, domain=positive,
-      grad=lambda y, dy: -dy * y * y, bend=lambda y: -2 * y)
+      grad=lambda y, dy: -dy * y * y, second_derivative=lambda y: -2 * y)
 
 unary("Exp", "e to the power X.", vmath.exp, reference=np.exp, cost=POLYNOMIAL,
       chain=lambda y, dy: y * dy)
 unary("Log", "The natural logarithm of X.", vmath.log, reference=np.log, domain=positive, cost=POLYNOMIAL,
       chain=lambda x, dy: dy / x)
 unary("Log1p", "log(1 + X), accurate for small X.", vmath.log1p, reference=np.log1p, domain=positive, cost=POLYNOMIAL,
-      grad=lambda x, dy: dy / (1 + x), bend=lambda x: -((1 + x) ** -2))
+      grad=lambda x, dy: dy / (1 + x), second_derivative=lambda x: -((1 + x) ** -2))
 unary("Erf", "The error function of X.", vmath.erf, reference=np.vectorize(math.erf, "d"), cost=POLYNOMIAL,
       grad=lambda x, dy: 2 / math.sqrt(math.pi) * dy * vmath.exp(-x * x),
-      bend=lambda x: -4 / math.sqrt(math.pi) * x * (-x * x).Exp())
+      second_derivative=lambda x: -4 / math.sqrt(math.pi) * x * (-x * x).Exp())
 
 unary("Sin", "The sine of X.", vmath.sin, reference=np.sin, cost=POLYNOMIAL,
-      grad=lambda x, dy: dy * vmath.cos(x), bend=lambda x: -x.Sin())
+      grad=lambda x, dy: dy * vmath.cos(x), second_derivative=lambda x: -x.Sin())
 unary("Cos", "The cosine of X.", vmath.cos, reference=np.cos, cost=POLYNOMIAL,
-      grad=lambda x, dy: -dy * vmath.sin(x), bend=lambda x: -x.Cos())
+      grad=lambda x, dy: -dy * vmath.sin(x), second_derivative=lambda x: -x.Cos())
 unary("Tan", "The tangent of X.", vmath.tan, reference=np.tan, domain=_inside_one, cost=LIBM,
-      grad=lambda x, dy: dy / (vmath.cos(x) * vmath.cos(x)), bend=lambda x: 2 * x.Sin() * x.Cos() ** -3)
+      grad=lambda x, dy: dy / (vmath.cos(x) * vmath.cos(x)), second_derivative=lambda x: 2 * x.Sin() * x.Cos() ** -3)
 unary("Asin", "The arcsine of X.", vmath.asin, reference=np.arcsin, domain=_inside_one, cost=LIBM,
-      grad=lambda x, dy: dy / sqrt((1 - x) * (1 + x)), bend=lambda x: x * (1 - x * x) ** -1.5)
+      grad=lambda x, dy: dy / sqrt((1 - x) * (1 + x)), second_derivative=lambda x: x * (1 - x * x) ** -1.5)
 unary("Acos", "The arccosine of X.", vmath.acos, reference=np.arccos, domain=_inside_one, cost=LIBM,
-      grad=lambda x, dy: -dy / sqrt((1 - x) * (1 + x)), bend=lambda x: -x * (1 - x * x) ** -1.5)
+      grad=lambda x, dy: -dy / sqrt((1 - x) * (1 + x)), second_derivative=lambda x: -x * (1 - x * x) ** -1.5)
 unary("Atan", "The arctangent of X.", vmath.atan, reference=np.arctan, cost=LIBM,
-      grad=lambda x, dy: dy / (1 + x * x), bend=lambda x: -2 * x * (1 + x * x) ** -2)
+      grad=lambda x, dy: dy / (1 + x * x), second_derivative=lambda x: -2 * x * (1 + x * x) ** -2)
 unary("Sinh", "The hyperbolic sine of X.", vmath.sinh, reference=np.sinh, cost=LIBM,
-      grad=lambda dy, x: dy * vmath.cosh(x), bend=lambda x: x.Sinh())
+      grad=lambda dy, x: dy * vmath.cosh(x), second_derivative=lambda x: x.Sinh())
 unary("Cosh", "The hyperbolic cosine of X.", vmath.cosh, reference=np.cosh, cost=LIBM,
-      grad=lambda dy, x: dy * vmath.sinh(x), bend=lambda x: x.Cosh())
+      grad=lambda dy, x: dy * vmath.sinh(x), second_derivative=lambda x: x.Cosh())
 # fmt: on
 
 
@@ -102,7 +102,7 @@ def Clip(X: Spec, *, min: float = -sys.float_info.max, max: float = sys.float_in
 @pointwise(
     lambda x, eps: vmath.log(minimum(maximum(x, eps), 1 - eps) / (1 - minimum(maximum(x, eps), 1 - eps))),
     grad=lambda x, dy, eps: where((x < eps) | (x > 1 - eps), 0, dy / (x * (1 - x))),
-    bend=lambda x, eps: (2 * x - 1) * x.LogitGradient(1, eps=eps) ** 2,
+    second_derivative=lambda x, eps: (2 * x - 1) * x.LogitGradient(1, eps=eps) ** 2,
     reference=lambda x, eps: -np.log(1 / np.clip(x, eps, 1 - eps) - 1),
     domain=functools.partial(uniform, low=0.1, high=0.9),
     samples=[Sample(np.array([-1, 0.1, 0.3, 0.6, 0.9], np.float32), eps=0.25), Refused((3,), eps=0.5, says="eps")],

@@ -34,13 +34,13 @@ def _losses(
 ) -> None:
     for i in range(start, stop, LANES):
         x, t = load(logits, i, stop - i), load(targets, i, stop - i)
-        bend = softplus(-abs(x))  # added last, so that it isn't lost beside a large x
+        tail = softplus(-abs(x))  # added last, so that it isn't lost beside a large x
         if flipped:
-            loss = (2 * t - 1) * (maximum(-x, 0) + bend)
+            loss = (2 * t - 1) * (maximum(-x, 0) + tail)
         elif unjoined:
-            loss = (1 - t) * (maximum(x, 0) + bend) - x * t
+            loss = (1 - t) * (maximum(x, 0) + tail) - x * t
         else:
-            loss = maximum(x, 0) - x * t + bend
+            loss = maximum(x, 0) - x * t + tail
         store(losses, i, loss * load(weights, i, stop - i) if len(weights) else loss, stop - i)
 
 

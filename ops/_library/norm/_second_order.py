@@ -62,7 +62,7 @@ class Standardizing:
         g = self._g
         return g.Mul(g.Sub(self._centre(v), g.Mul(self.y, self._dot(v, self.y))), self._inverse)
 
-    def bend(self, u: Ref, v: Ref) -> Ref:
+    def second_derivative(self, u: Ref, v: Ref) -> Ref:
         """The gradient of u · slope(v) by x."""
         g, of_u, of_v = self._g, self.slope(u), self.slope(v)
         terms = (of_u, self._dot(v, self.y)), (of_v, self._dot(u, self.y)), (self.y, self._dot(u, of_v))
@@ -84,11 +84,11 @@ def with_own_statistics(
     dy, ddx = view.tensor(dY), view.tensor(ddX)
     tangent = norm.slope(ddx)
     if scale is None:
-        return g.ResizeLike(norm.bend(ddx, dy), X), None, g.ResizeLike(tangent, dY)
+        return g.ResizeLike(norm.second_derivative(ddx, dy), X), None, g.ResizeLike(tangent, dY)
     factor, ddfactor, ddoffset = (
         view.parameter(g.filled(scale, 0) if each is None else each) for each in (scale, ddscale, ddbias)
     )
-    of_x = g.Sum(norm.bend(ddx, g.Mul(dy, factor)), norm.slope(g.Mul(dy, ddfactor)))
+    of_x = g.Sum(norm.second_derivative(ddx, g.Mul(dy, factor)), norm.slope(g.Mul(dy, ddfactor)))
     of_dy = g.Add(g.Sum(g.Mul(tangent, factor), g.Mul(norm.y, ddfactor)), ddoffset)
     return g.ResizeLike(of_x, X), view.total(g.Mul(dy, tangent), scale), g.ResizeLike(of_dy, dY)
 

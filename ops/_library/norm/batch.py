@@ -62,7 +62,7 @@ class Settings:
 def factor_and_offset(
     steps: Steps, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor]:
-    """Scratch tensors with which SpatialBN at test time is `x * factor + offset`. They are steady if the inputs are."""
+    """Scratch tensors with which SpatialBN at test time is `x * factor + offset`. They are hoisted if they can be."""
     with steps.hoist(scale, bias, mean, var):
         factor, offset = steps.scratch((scale.size,), scale.dtype), steps.scratch((scale.size,), scale.dtype)
         steps.run(_fold, scale, bias, mean, var, epsilon, factor, offset)

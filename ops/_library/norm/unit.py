@@ -40,11 +40,11 @@ def _lowering(term: Function, inverse: Function, slope: Function) -> Function:
     def to_unit_length(X: Cube, dY: Flat, result: Flat, work: int, start: int, stop: int) -> None:
         """Y, or dX if there is a dY. The lanes run along one vector if that is contiguous, and else across several."""
         _, size, inner = X.shape
-        bands, step = -(-inner // LANES), inner if inner > 1 else LANES
-        outer, band = divmod(start, bands)
+        strips, step = -(-inner // LANES), inner if inner > 1 else LANES
+        outer, strip = divmod(start, strips)
         for _ in range(start, stop):
-            begin, end = outer * size * inner + band * LANES, (outer + 1) * size * inner
-            lanes = inner - band * LANES if inner > 1 else LANES
+            begin, end = outer * size * inner + strip * LANES, (outer + 1) * size * inner
+            lanes = inner - strip * LANES if inner > 1 else LANES
             summed = dot = zeros(np.float64)
             for i in range(begin, end, step):
                 x = convert(load(X, i, min(lanes, end - i)), np.float64)
@@ -60,7 +60,7 @@ def _lowering(term: Function, inverse: Function, slope: Function) -> Function:
                 if len(dY):
                     x = convert(load(dY, i, count), np.float64) - dot * factor * slope(x, summed, factor)
                 store(result, i, x * factor, count)
-            outer, band = (outer, band + 1) if band + 1 < bands else (outer + 1, 0)
+            outer, strip = (outer, strip + 1) if strip + 1 < strips else (outer + 1, 0)
 
     def lower(
         steps: Steps, X: Tensor, axis: int, Y: Tensor | None = None, dY: Tensor | None = None, dX: Tensor | None = None
@@ -117,7 +117,7 @@ def NormalizeL1(X: Spec, *, axis: int = -1) -> Spec:
 
 def _second_order(g: Backward, X: Ref, dY: Ref, ddX: Ref, axis: int) -> tuple[Ref, Ref]:
     unit = Standardizing(g, X, lambda v: g.ReduceSum(v, axes=[axis]), _SHORTEST**2, centred=False)
-    return unit.bend(ddX, dY), g.NormalizeGradient(X, ddX, inherit=True)
+    return unit.second_derivative(ddX, dY), g.NormalizeGradient(X, ddX, inherit=True)
 
 
 gradient_operator(Normalize, "X dY", "dX", lower=_lower_l2, gradient=_second_order, inplace={"dX": "dY"})

@@ -60,14 +60,14 @@ def _best_in_rows(X: Rows, Y: Flat, highest: bool, start: int, stop: int) -> Non
 def _best_in_columns(X: Cube, Y: Flat, highest: bool, work: int, start: int, stop: int) -> None:
     _, height, width = X.shape
     for item in range(start, stop):
-        plane, band = divmod(item, -(-width // LANES))
-        at, count = plane * height * width + band * LANES, width - band * LANES
+        plane, strip = divmod(item, -(-width // LANES))
+        at, count = plane * height * width + strip * LANES, width - strip * LANES
         best, place = load(X, at, count), zeros(Y)
         for row in range(1, height):
             x = load(X, at + row * width, count)
             better = x > best if highest else x < best
             best, place = where(better, x, best), where(better, row, place)
-        store(Y, plane * width + band * LANES, place, count)
+        store(Y, plane * width + strip * LANES, place, count)
 
 
 def _arg(name: str, in_numpy: Callable[..., Array], highest: bool) -> None:

@@ -110,27 +110,27 @@ def _softly_suppressed(g: Builder, low: Value, high: Value, scores: Value, how: 
 
 @rule("GenerateProposals GenerateProposalsCPP")
 def generate_proposals(
-    g: Builder, scores: Value, bbox_deltas: Value, im_info: Value, anchors: Value, proposing: ProposalArgs
+    g: Builder, scores: Value, bbox_deltas: Value, im_info: Value, anchors: Value, how: ProposalArgs
 ) -> list[Value]:
     scores.require_rank(4)
     images, kinds, height, width = scores.sizes
-    count, extra = height * width * kinds, int(proposing.legacy_plus_one)
-    best, chosen = _best(g, g.reshape(g.move_axis(scores, 1, -1), [images, count]), proposing.pre_nms_topN)
+    count, extra = height * width * kinds, int(how.legacy_plus_one)
+    best, chosen = _best(g, g.reshape(g.move_axis(scores, 1, -1), [images, count]), how.pre_nms_topN)
     deltas = g.GatherND(
         g.reshape(g.move_axis(bbox_deltas, 1, -1), [images, count, 4]), g.widen(chosen, 3), batch_dims=1
     )
 
     pixels = g.widen(chosen // kinds, 3)
     x, y = g.Mod(pixels, width), pixels // width
-    shifts = g.cast(g.Concat(x, y, x, y, axis=2), scores.dtype) * (1 / proposing.spatial_scale)
+    shifts = g.cast(g.Concat(x, y, x, y, axis=2), scores.dtype) * (1 / how.spatial_scale)
     sizes, scales = _frames(g, im_info)
     boxes = _decoded(g, g.Gather(anchors, g.Mod(chosen, kinds)) + shifts, deltas, g.Floor(sizes), extra)
 
     low, high = _halves(g, boxes)
     sides = high - low + extra
-    fits = (sides >= scales * proposing.min_size) & (low + 0.5 * sides < sizes)
+    fits = (sides >= scales * how.min_size) & (low + 0.5 * sides < sizes)
     best = g.Where(g.pick(fits, 2, 0) & g.pick(fits, 2, 1), best, _GONE)
-    places, kept = _suppressed(g, boxes, best, proposing.suppression)
+    places, kept = _suppressed(g, boxes, best, how.suppression)
     return [g.Concat(g.cast(g.slice(places, 1, 0, 1), scores.dtype), g.GatherND(boxes, places), axis=1), kept]
 
 
