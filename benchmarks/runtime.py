@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 
 import timing
-from figures import fetchable, gemm, idle, shapes, sharing, startup
+from figures import fetchable, gemm, idle, lengths, shapes, sharing, startup
 
 FIGURES = {
     "fetchable": fetchable,
     "shapes": shapes,
+    "lengths": lengths,
     "startup": startup,
     "gemm": gemm,
     "idle": idle,

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from netbrew.net._cli import main
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -31,6 +33,16 @@ def test_page_runs(page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_ir_is_as_the_architecture_page_shows_it(tmp_path, monkeypatch, capsys):
+    page = ROOT / "docs" / "architecture.md"
+    (tmp_path / "page.py").write_text("\n".join(code_of(page)), encoding="utf-8")
+    run("page.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    command, *lines = re.search(r"\$ netbrew (.*?)\n```", page.read_text(encoding="utf-8"), re.DOTALL)[1].splitlines()
+    assert main(command.split()) == 0
+    assert capsys.readouterr().out.splitlines()[:-2] == lines[:-2]  # the kernels depend on the CPU
 
 
 def test_demo_learns_the_digits(tmp_path):

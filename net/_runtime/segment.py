@@ -104,11 +104,11 @@ class Segment:
         return plan
 
     def _still_suits(self, plan: Plan, changed: list[Blob]) -> bool:
-        if plan.threads != pool.threads or not self.planner.plans:
+        if plan.threads != pool.threads or not self.planner.plans or any(blob.demanded for blob in self._deferred):
             return False
         for blob in changed:
             name = blob.name
-            if name in self.planner.known_values or (blob in self._deferred and blob.demanded):
+            if name in self.planner.known_values:
                 return False
             if name in self._blobs and not (plan.takes(name, blob.type) and self._resolves_to(name, blob)):
                 return False

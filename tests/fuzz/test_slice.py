@@ -72,6 +72,6 @@ def test_a_wrong_value_is_found(bench, monkeypatch):
 def test_a_byte_outside_a_buffer_is_fatal(at_end, offset):
     lines = ["import ctypes", "from fuzz import guards", f"guards.Mode.at_end = {at_end}"]
     lines += ["array, address = guards.allocate(100)", f"ctypes.string_at(address + {offset}, 1)"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}
     status = subprocess.run([sys.executable, "-c", "\n".join(lines)], env=environment, check=False).returncode
     assert -status in (signal.SIGSEGV, signal.SIGBUS)
