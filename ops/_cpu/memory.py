@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from netbrew.ops._schema import Array, DType, Shape, new_lock, require_fit
+from netbrew.ops._schema import Array, DType, Shape, require_fit
 
 ALIGNMENT = 64
 _BYTE = np.dtype(np.uint8)
@@ -58,26 +58,28 @@ def allocate(nbytes: int) -> tuple[Array, int]:
 class _Recycled(np.ndarray[Any, Any]):
     """A view of a block, which becomes idle when the view is freed."""
 
-    _idle: ClassVar[list[Array]] = []  # the latest last, since that is the likeliest to be in the cache
-    _lock: ClassVar = new_lock()
+    # By id, the latest last, since that is the likeliest to be in the cache. Whoever pops a block owns it.
+    _idle: ClassVar[dict[int, Array]] = {}
     _block: Array | None = None
 
     @classmethod
     def lease(cls, nbytes: int) -> _Recycled:
-        with cls._lock:
-            fitting = (
-                at
-                for at in range(len(cls._idle) - 1, -1, -1)
-                if 0 <= len(cls._idle[at]) - ALIGNMENT - nbytes <= nbytes // 4
-            )
-            block = np.empty(nbytes + ALIGNMENT, _BYTE) if (at := next(fitting, None)) is None else cls._idle.pop(at)
+        for block in reversed(list(cls._idle.values())):
+            if 0 <= len(block) - ALIGNMENT - nbytes <= nbytes // 4 and cls._idle.pop(id(block), None) is not None:
+                break
+        else:
+            block = np.empty(nbytes + ALIGNMENT, _BYTE)
         view = block.view(cls)
         view._block = block
         return view
 
     def __del__(self) -> None:
         if self._block is not None:
-            with self._lock:
-                self._idle.append(self._block)
-                while sum(map(len, self._idle)) > _MOST_IDLE:
-                    del self._idle[0]
+            self._idle[id(self._block)] = self._block
+            blocks = list(self._idle.values())
+            excess = sum(map(len, blocks)) - _MOST_IDLE
+            for block in blocks:
+                if excess <= 0:
+                    break
+                self._idle.pop(id(block), None)
+                excess -= len(block)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections import OrderedDict
 from typing import TypeVar
-
-from netbrew.ops._schema.locks import new_lock
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-_lock = new_lock()
 
+class BoundedCache(OrderedDict[K, V]):
+    """A dict that any thread may read and `add` to. The oldest entry makes room.
 
-class BoundedCache(dict[K, V]):
-    """A dict that any thread may read with no lock, and `add` to. The oldest entry makes room."""
-
-    __slots__ = ("limit",)
+    It has no lock, which Ctrl-C could leave held against the other threads.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
 
     def add(self, key: K, value: V) -> V:
-        with _lock:
-            evicted = self.pop(next(iter(self))) if len(self) >= self.limit else None
-            self[key] = value
-        del evicted  # only now, since freeing it may run any code
+        self[key] = value
+        with contextlib.suppress(KeyError):  # another thread has cleared it
+            while len(self) > self.limit:
+                self.popitem(last=False)
         return value

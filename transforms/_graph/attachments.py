@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from typing import Generic, TypeVar
 
-from netbrew.ops._schema import new_lock
 from netbrew.proto.caffe2_pb2 import NetDef
 
 T = TypeVar("T")
@@ -23,7 +22,6 @@ class Attachments(Generic[T]):
     def __init__(self) -> None:
         self._entries: dict[int, tuple[NetDef, T]] = {}
         self._allowance = 0
-        self._lock = new_lock()
 
     def get(self, net_def: NetDef) -> T | None:
         entry = self._entries.get(id(net_def))
@@ -36,13 +34,12 @@ class Attachments(Generic[T]):
 
     def sweep(self) -> None:
         """Let go of the nets that nothing else holds."""
-        with self._lock:
-            self._allowance += _CHECKS_PER_CALL
-            if self._allowance >= len(self._entries):
-                self._allowance, unheld = 0, _references((NetDef(), None))
-                for key in list(self._entries):
-                    if _references(self._entries[key]) <= unheld:
-                        del self._entries[key]
+        self._allowance += _CHECKS_PER_CALL
+        if self._allowance >= len(self._entries):
+            self._allowance, unheld = 0, _references((NetDef(), None))
+            for key, entry in self._entries.copy().items():  # the copy keeps the ids from being used again meanwhile
+                if _references(entry) <= unheld:
+                    self._entries.pop(key, None)
 
 
 def _references(entry: tuple[NetDef, object]) -> int:
