@@ -174,7 +174,7 @@ def test_the_net_checks_what_python_decided(decide, condition, taken, refused):
     def function(x):
         return x * 2 if decide(x.shape[1]) else -x
 
-    with pytest.warns(eager.TraceWarning, match=f'test_eager_free_axes.py.*axis 1 of "x".*{condition}'):
+    with pytest.warns(eager.TraceWarning, match=f'test_free_axes.py.*axis 1 of "x".*{condition}'):
         nets = eager.trace(function, draw(2, 6), free_axes=BOTH)
     for length in taken:
         assert_agree(nets, function, draw(3, length))

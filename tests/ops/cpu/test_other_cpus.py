@@ -28,8 +28,9 @@ def test_float16_conversions_match_numpys():
 
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this is the inner run")
 def test_generic_vectors():
-    products = "test_product.py::test_fc_and_its_gradient", "test_int8.py::test_extreme_values_do_not_saturate[int16]"
-    tests = __file__, *(Path(__file__).with_name(name) for name in products)
+    floats = "cpu/test_product.py::test_fc_and_its_gradient"
+    integers = "library/test_int8.py::test_extreme_values_do_not_saturate[int16]"
+    tests = __file__, *(Path(__file__).parents[1] / name for name in (floats, integers))
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     done = subprocess.run([sys.executable, "-m", "pytest", *tests], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -78,7 +78,7 @@ def test_node_cases():
 
 
 def test_the_manual_gives_the_count_and_the_operators():
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text(encoding="utf-8")
     words = page.partition("## Import")[2].replace(",", "").split()
     assert f"{PASSING} of the {TOTAL}" in " ".join(words)
     assert RULES.keys() <= set(words)

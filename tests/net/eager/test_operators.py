@@ -105,7 +105,7 @@ def test_random_operators_follow_the_seed():
 
 
 def test_errors_name_the_operator_and_the_line():
-    name = "test_eager_operators.py"
+    name = "test_operators.py"
     x, line = Tensor(draw(2, 3), requires_grad=True), sys._getframe().f_lineno
     with pytest.raises(ShapeError, match=rf"Add: A \(2, 3\) and B \(2,\) .*\n  Called at {name}:{line + 2}"):
         x + draw(2)

@@ -208,7 +208,7 @@ def test_an_example_that_is_no_batch():
     ],
 )
 def test_reading_a_value_into_python_is_refused_with_the_line(read):
-    with pytest.raises(eager.TraceError, match=f"test_eager_trace.py:{read.__code__.co_firstlineno}: "):
+    with pytest.raises(eager.TraceError, match=f"test_trace.py:{read.__code__.co_firstlineno}: "):
         eager.trace(lambda x: (read(x), -x)[1], IMAGES)
     read(Tensor(IMAGES))  # and only in a trace
 
@@ -309,7 +309,7 @@ def test_a_traced_dropout_draws_anew():
 def test_errors_of_the_net_name_the_traced_line():
     layer, line = eager.Linear(4, 2), sys._getframe().f_lineno + 1
     nets = eager.trace(lambda x: layer(x), IMAGES, name="traced_here")
-    with pytest.raises(ShapeError, match=rf'FC(?s:.*)"layer.weight"(?s:.*)test_eager_trace.py:{line}'):
+    with pytest.raises(ShapeError, match=rf'FC(?s:.*)"layer.weight"(?s:.*)test_trace.py:{line}'):
         predict(nets, IMAGES[..., :3])
 
 

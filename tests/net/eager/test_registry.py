@@ -59,7 +59,7 @@ def test_values_and_refusals(operator):
         if all(isinstance(value, np.ndarray) for value in inputs) and not operator.host:
             with pytest.raises(ops.NetError) as caught:
                 getattr(eager.ops, op.type)(*inputs, outputs=len(op.output), **sample.arguments)
-            assert operator.name in str(caught.value) and "test_eager_registry.py:" in str(caught.value)
+            assert operator.name in str(caught.value) and "test_registry.py:" in str(caught.value)
 
 
 @each_smooth_operator
