@@ -88,7 +88,7 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
             target = Strided(node.C, [loop.c for loop in loops], node.start.c)
             moves.copy_strided(steps, shape, Strided(sums, dense_strides(shape)), target)
         else:
-            _finish_from(steps, node, sums, dense_strides(shape))
+            _apply_epilogue_to(steps, node, sums, dense_strides(shape))
 
     are_neighbours = is_same(node.columns.c, 1) or is_same(columns, 1)
     steps.branch(equal(by_k, 1) * are_neighbours, directly, through_a_buffer)
@@ -130,7 +130,7 @@ def _run_of(K: Sequence[Loop]) -> tuple[int, int]:
     return length * at_least(count_iterations(outer), 1), stride
 
 
-def _finish_from(steps: Steps, node: Contraction, sums: Tensor, strides: Sequence[int]) -> None:
+def _apply_epilogue_to(steps: Steps, node: Contraction, sums: Tensor, strides: Sequence[int]) -> None:
     """Write C from sums that are complete, as their product with ones. `strides` are by batch, rows and columns."""
     ones = steps.scratch((node.columns.size,), sums.dtype)
     moves.fill(steps, ones, 1)

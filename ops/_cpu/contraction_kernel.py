@@ -11,7 +11,7 @@ from netbrew.ops._schema import Flat, Kernel, Rows, kernel
 from netbrew.ops.vector.simd import LANES
 
 # So few rows read B just once, and faster than a whole panel could arrive. They prefetch only a little way ahead.
-_ONE_TILE, _NEAR = MICROKERNEL_ROWS[PANEL // LANES], 1024
+_ONE_MICROKERNEL, _NEAR = MICROKERNEL_ROWS[PANEL // LANES], 1024
 
 
 class Blocking(NamedTuple):
@@ -87,7 +87,7 @@ def _multiplier(lanewise: bool) -> Kernel:
                     top, length = run * plan.length + skip, blocks[block, 3]
                     for panel in range(jobs[job, FIRST_PANEL], jobs[job, END_PANEL]):
                         column, width, b, b_step = _panel(plan, panel, top)
-                        if rows <= _ONE_TILE and not plan.b_step:
+                        if rows <= _ONE_MICROKERNEL and not plan.b_step:
                             ahead = b + _NEAR
                         elif panel + 1 < jobs[job, END_PANEL]:
                             ahead = _panel(plan, panel + 1, top)[2]

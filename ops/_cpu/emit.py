@@ -48,7 +48,7 @@ def spread(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
 
 @contextlib.contextmanager
 def rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
-    """A loop that LLVM may not unroll. It would load ahead for several turns, and run out of registers."""
+    """A loop that LLVM may not unroll. It would load ahead for several iterations, and run out of registers."""
     before, body, after = builder.block, builder.append_basic_block("rolled"), builder.append_basic_block("rolled.end")
     builder.cbranch(builder.icmp_signed(">", count, count.type(0)), body, after)
     builder.position_at_end(body)
@@ -91,14 +91,14 @@ class Prefetcher:
         b, zero = self._builder, number.type(0)
         mask = b.sub(b.select(b.icmp_signed("<", number, self._gap), self._gap, zero), number.type(1))
 
-        def turn(left: Any) -> None:
+        def prefetch(left: Any) -> None:
             with b.if_then(b.icmp_signed("==", b.and_(left, mask), zero), likely=False):
                 row = b.load(self._place)
                 for offset in range(0, self._row_bytes, LINE_BYTES):
                     prefetch_line(b, b.gep(b.bitcast(row, cgutils.voidptr_t), [number.type(offset)]), level=2)
                 b.store(b.gep(row, [self._row_step]), self._place)
 
-        return turn
+        return prefetch
 
 
 def load_all(builder: Any, pointer: Any) -> Any:

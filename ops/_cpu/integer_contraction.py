@@ -1,4 +1,4 @@
-"""Sums of products of quantized tensors, over the same nests of loops as in `product`.
+"""Sums of products of quantized tensors, over the same nests of loops as a Contraction has.
 
 With VNNI the microkernel multiplies the bytes as they are, with 128 taken from the weights so that they fit int8.
 Terms for each row and each column then make up for the zero points. Elsewhere both operands become int16, less their
@@ -69,14 +69,14 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class IntegerContraction:
-    """The last loop of the depth runs over neighbours in A. Columns are neighbours in C, and so are groups of them."""
+    """The last loop of K runs over neighbours in A. Columns are neighbours in C, and so are groups of them."""
 
     A: Operand
     W: Tensor
     w_zero_point: int
     C: Tensor
     rows: Sequence[Loop]
-    depth: Sequence[Loop]
+    K: Sequence[Loop]
     columns: Loop
     groups: Loop = Loop(1)  # noqa: RUF009
     start: Loop = Loop(1)  # noqa: RUF009
@@ -88,14 +88,14 @@ class IntegerContraction:
             return
         A, per_word = self.A.tensor, 4 // self.A.tensor.dtype.itemsize
         shifts = Shifts(self.A.zero_point, self.w_zero_point, self.A.shift, 128 if per_word == 4 else self.w_zero_point)
-        runs, depth = self._runs(together, per_word)
-        B, column_terms = self._packed(steps, depth, together, shifts)
+        runs, items = self._runs(together, per_word)
+        B, column_terms = self._packed(steps, items, together, shifts)
 
         cost = rows * (B.size // (4 * per_word) + groups * max(columns, LANES)) + B.nbytes // 2
         panels = groups * -(-columns // PANEL)
-        row_block = _row_block(rows, panels, len(depth) * A.dtype.itemsize, B.nbytes // groups, steps.parts(cost))
+        row_block = _row_block(rows, panels, len(items) * A.dtype.itemsize, B.nbytes // groups, steps.parts(cost))
         own = row_block + -row_block % (2 * ROW_MULTIPLE)  # room for `list_rows`, in whole cache lines
-        words = len(depth) // max(1, len(runs) * per_word)
+        words = len(items) // max(1, len(runs) * per_word)
         first = self.A.origin + self.start.a, self.start.c
         steps.run(
             kernels.multiply,
@@ -119,26 +119,26 @@ class IntegerContraction:
 
         Runs are filled up to whole words with items that belong to no group.
         """
-        *taps, channels = self.depth
+        *taps, channels = self.K
         loops = [*taps, Loop(together, a=self.groups.a, c=1), channels]
         if not count_iterations(loops):
             return np.zeros(0, np.int64), np.zeros((0, 2), np.int64)
         *outer, run = merge_loops([Loop(loop.size, loop.a) for loop in loops])
         outer, length = (outer, run.size) if run.a == 1 else ([*outer, run], 1)
-        depth = np.full((count_iterations(outer), -(-length // per_word) * per_word, 2), -1)
-        depth[:, :length, 0] = self.start.b + offsets_in(loops, "b").reshape(-1, length)
-        depth[:, :length, 1] = offsets_in(loops, "c").reshape(-1, length)
-        return offsets_in(outer, "a"), depth.reshape(-1, 2)
+        items = np.full((count_iterations(outer), -(-length // per_word) * per_word, 2), -1)
+        items[:, :length, 0] = self.start.b + offsets_in(loops, "b").reshape(-1, length)
+        items[:, :length, 1] = offsets_in(loops, "c").reshape(-1, length)
+        return offsets_in(outer, "a"), items.reshape(-1, 2)
 
-    def _packed(self, steps: Steps, depth: Array, together: int, shifts: Shifts) -> tuple[Tensor, Tensor]:
+    def _packed(self, steps: Steps, items: Array, together: int, shifts: Shifts) -> tuple[Tensor, Tensor]:
         """The weights in panels, with a row for each group; and each column's term."""
         groups, vectors = self.groups.size // together, -(-self.columns.size * together // LANES)
         owners = np.repeat(np.arange(self.groups.size) % together, self.columns.size)
         columns = np.stack([offsets_in([self.groups, self.columns], "b"), owners], axis=1)
         with steps.hoist(self.W):
-            B = steps.scratch((groups, vectors * LANES * len(depth)), f"i{self.A.tensor.dtype.itemsize}")
+            B = steps.scratch((groups, vectors * LANES * len(items)), f"i{self.A.tensor.dtype.itemsize}")
             terms = steps.scratch((len(columns) + LANES,), np.int32)
-            steps.run(kernels.pack, self.W, B, terms, depth, columns, shifts, groups * vectors, cost=8 * B.size)
+            steps.run(kernels.pack, self.W, B, terms, items, columns, shifts, groups * vectors, cost=8 * B.size)
         return B, terms
 
 

@@ -56,7 +56,7 @@ def multiply(
 ) -> None:  # fmt: skip
     arrays = A, B, C, row_table, runs, row_terms, column_terms, factors, offsets
     per_word, own_rows = 4 // A.itemsize, thread * row_terms.shape[1]
-    depth = len(runs) * plan.words * per_word
+    K = len(runs) * plan.words * per_word
     panels, blocks = -(-plan.columns // PANEL), -(-plan.rows // plan.row_block)
     for item in range(start, stop):
         panel, block, group = item % panels, item // panels % blocks, item // (panels * blocks)
@@ -68,8 +68,8 @@ def multiply(
                 found = _row_sum(A, first, runs, plan.words * per_word) if plan.row_factor else 0
                 row_terms[thread, row] = plan.row_factor * found
         column, width = group * plan.columns + panel * PANEL, min(PANEL, plan.columns - panel * PANEL)
-        b = group * B.shape[1] + panel * PANEL * depth
-        ahead = b + PANEL * depth if panel + 1 < panels else group * B.shape[1]  # after the last, the first comes again
+        b = group * B.shape[1] + panel * PANEL * K
+        ahead = b + PANEL * K if panel + 1 < panels else group * B.shape[1]  # after the last, the first comes again
         sweep(arrays, Sweep(a, b, plan.c, column, width, own_rows, rows, plan.words, ahead, zero_point, least))
 
 
@@ -93,11 +93,11 @@ class Shifts(NamedTuple):
 
 @kernel(split="work", fault="a sum for output channel {0} could reach {1}, which is beyond int32")
 def pack(
-    W: Flat, B: Rows, column_terms: Flat, depth: Rows, columns: Rows, shifts: Shifts, work: int, start: int, stop: int
+    W: Flat, B: Rows, column_terms: Flat, items: Rows, columns: Rows, shifts: Shifts, work: int, start: int, stop: int
 ) -> Fault:
     """Lay out the weights, a vector of columns at a time.
 
-    `depth` and `columns` have an offset in W and an owner for each item and column. They meet with a weight of zero
+    `items` and `columns` have an offset in W and an owner for each item and column. They meet with a weight of zero
     unless their owners are the same.
     """
     per_word, count = 4 // B.itemsize, len(columns) // len(B)
@@ -106,12 +106,12 @@ def pack(
         panel = first - first % PANEL
         pitch = min(PANEL, -(-(count - panel) // LANES) * LANES) * per_word
         for column in range(first, min(first + LANES, count)):
-            number, at = group * count + column, panel * len(depth) + (column - panel) * per_word
+            number, at = group * count + column, panel * len(items) + (column - panel) * per_word
             source, owner, found, size = columns[number, 0], columns[number, 1], 0, 0
-            for word in range(len(depth) // per_word):
+            for word in range(len(items) // per_word):
                 for part in range(per_word):
                     k, place = np.uint64(word * per_word + part), np.uint64(at + word * pitch + part)
-                    w = int(W[np.uint64(source + depth[k, 0])]) - shifts.w_zero if depth[k, 1] == owner else 0
+                    w = int(W[np.uint64(source + items[k, 0])]) - shifts.w_zero if items[k, 1] == owner else 0
                     B[np.uint64(group), place] = w + shifts.w_zero - shifts.w
                     found, size = found + w, size + abs(w)
             column_terms[number] = (shifts.x - shifts.x_zero) * found

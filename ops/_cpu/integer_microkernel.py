@@ -39,10 +39,10 @@ _PMADDWD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.
 
 
 class Sweep(NamedTuple):
-    """One panel of columns, down the whole depth, for a list of rows. Positions count items."""
+    """One panel of columns, down the whole of K, for a list of rows. Positions count items."""
 
     a: int
-    b: int  # the panel has whole vectors for each word of the depth
+    b: int  # the panel has whole vectors for each word of K
     c: int
     column: int
     width: int
@@ -59,7 +59,7 @@ class _Arrays(NamedTuple):
     B: Any
     C: Any
     rows: Any
-    runs: Any  # the offset in A of each run of the depth
+    runs: Any  # the offset in A of each run of K
     row_terms: Any  # a sum starts as its row's term plus its column's
     column_terms: Any
     factors: Any  # and ends as `nearest_level(sum * factor + offset)`
@@ -91,10 +91,10 @@ def _emit_microkernels(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
     start = b.bitcast(b.gep(arrays.B.data, [job.ahead]), I32.as_pointer())
     ahead = Prefetcher(b, start, number(vectors * LANES), vectors * LANES * 4, b.add(tall, short))
     for height, count, done in (HEIGHT, tall, number(0)), (SHORT_HEIGHT, short, tall):
-        with rolled_loop(b, count) as turn:
-            first = b.add(job.first_row, b.add(b.mul(done, number(HEIGHT)), b.mul(turn, number(height))))
+        with rolled_loop(b, count) as iteration:
+            first = b.add(job.first_row, b.add(b.mul(done, number(HEIGHT)), b.mul(iteration, number(height))))
             microkernel = _Microkernel(b, arrays, job._replace(first_row=first), height, vectors)
-            microkernel.store(microkernel.accumulate(ahead.for_microkernel(b.add(done, turn))))
+            microkernel.store(microkernel.accumulate(ahead.for_microkernel(b.add(done, iteration))))
 
 
 class _Microkernel:
@@ -115,8 +115,8 @@ class _Microkernel:
         place = cgutils.alloca_once(b, self.int)
         with rolled_loop(b, arrays.runs.nitems) as run:
             b.store(b.load(self._at(arrays.runs, run)), place)
-            with rolled_loop(b, job.words) as turn:
-                prefetch(b.sub(job.words, turn))
+            with rolled_loop(b, job.words) as iteration:
+                prefetch(b.sub(job.words, iteration))
                 weights = [load_all(b, b.gep(b.load(panel), [self.int(column)])) for column in self.columns]
                 index = freeze(b, b.load(place))  # or LLVM gives each row a counter of its own
                 for start, row in zip(starts, sums, strict=True):

@@ -1,7 +1,7 @@
 """The microkernel under every matrix product and convolution, as LLVM instructions.
 
 A microkernel keeps some rows by some vectors of C in registers while it runs down K. Its rows may lie anywhere, and
-the depth is a list of runs, so a convolution reads its windows straight from the image.
+K is a list of runs, so a convolution reads its windows straight from the image.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ SHORT_ROWS = 2  # of the microkernel that takes the last rows, or a batch of one
 
 
 class Sweep(NamedTuple):
-    """One panel of columns and one block of the depth, for a list of rows. Positions count elements."""
+    """One panel of columns and one block of K, for a list of rows. Positions count elements."""
 
     a: int
     a_step: int  # along a run
@@ -62,17 +62,19 @@ def _sweeper(lanewise: bool) -> Callable[..., Any]:
     and addends, the two limits, the positions of the scales and the biases (or -1), and whether to add and to clamp.
     """
 
-    def define(typing: Any, A: Any, B: Any, C: Any, rows: Any, runs: Any, sweep: Any, ending: Any) -> Any:
+    def define(typing: Any, A: Any, B: Any, C: Any, rows: Any, runs: Any, sweep: Any, epilogue: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             def unwrap(kind: Any, value: Any) -> Any:
                 return context.make_array(kind)(context, builder, value).data if hasattr(kind, "ndim") else value
 
             pointers = list(map(unwrap, signature.args[:5], args))
-            extras = [] if ending == types.none else list(map(unwrap, ending, cgutils.unpack_tuple(builder, args[6])))
+            extras = (
+                [] if epilogue == types.none else list(map(unwrap, epilogue, cgutils.unpack_tuple(builder, args[6])))
+            )
             _Emitter(builder, pointers, Sweep(*cgutils.unpack_tuple(builder, args[5])), extras, lanewise).dispatch()
             return context.get_dummy_value()
 
-        return types.void(A, B, C, rows, runs, sweep, ending), emit
+        return types.void(A, B, C, rows, runs, sweep, epilogue), emit
 
     return intrinsic(define)
 
@@ -81,8 +83,8 @@ sweep, sweep_lanewise = _sweeper(lanewise=False), _sweeper(lanewise=True)
 
 
 class _Emitter:
-    def __init__(self, builder: Any, pointers: list[Any], job: Any, ending: list[Any], lanewise: bool) -> None:
-        self.builder, self.job, self.ending, self.lanewise = builder, job, ending, lanewise
+    def __init__(self, builder: Any, pointers: list[Any], job: Any, epilogue: list[Any], lanewise: bool) -> None:
+        self.builder, self.job, self.epilogue, self.lanewise = builder, job, epilogue, lanewise
         self.A, self.B, self.C, self.rows, self.runs = pointers
         self.vector = ir.VectorType(self.C.type.pointee, LANES)
         self.vector_bytes = LANES * (4 if self.vector.element == ir.FloatType() else 8)
@@ -118,9 +120,9 @@ class _Emitter:
         )
         row = done = self.int(0)
         for rows, number in counts.items():
-            with rolled_loop(b, number) as turn:
-                first = b.add(row, b.mul(turn, self.int(rows)))
-                self._microkernel(first, rows, vectors, masked, ahead.for_microkernel(b.add(done, turn)))
+            with rolled_loop(b, number) as iteration:
+                first = b.add(row, b.mul(iteration, self.int(rows)))
+                self._microkernel(first, rows, vectors, masked, ahead.for_microkernel(b.add(done, iteration)))
             row, done = b.add(row, b.mul(number, self.int(rows))), b.add(done, number)
 
     def _microkernel(
@@ -148,8 +150,8 @@ class _Emitter:
             targets, range(0, vectors * LANES, LANES * LINE_BYTES // self.vector_bytes)
         ):
             prefetch_line(b, self._at(self.C, job.c, job.width, self.int(column), target), write=True)
-        if self.ending:
-            self._finish(sums, targets, columns, load)
+        if self.epilogue:
+            self._apply_epilogue(sums, targets, columns, load)
         for (i, j), total in sums.items():
             if masked:
                 store_some(b, self._at(self.C, job.c, targets[i]), b.load(total), job.width)
@@ -166,8 +168,8 @@ class _Emitter:
         at = cgutils.alloca_once(b, self.int)
         with rolled_loop(b, job.runs) as run:
             b.store(b.load(self._at(self.runs, job.first_run, run)), at)
-            with rolled_loop(b, job.length) as turn:
-                prefetch(b.sub(job.length, turn))
+            with rolled_loop(b, job.length) as iteration:
+                prefetch(b.sub(job.length, iteration))
                 weights = [load(b.load(panel), column) for column in columns]
                 index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
                 for i, row in enumerate(rows):
@@ -178,9 +180,11 @@ class _Emitter:
                 b.store(b.add(b.load(at), job.a_step), at)
                 b.store(self._at(b.load(panel), job.b_step), panel)
 
-    def _finish(self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any) -> None:
+    def _apply_epilogue(
+        self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any
+    ) -> None:
         b, zero = self.builder, self.int(0)
-        scale, bias, addend, low, high, scale_at, bias_at, add, clamp = self.ending
+        scale, bias, addend, low, high, scale_at, bias_at, add, clamp = self.epilogue
         with b.if_else(b.icmp_signed(">=", scale_at, zero)) as (scaled, unscaled):
             with scaled:
                 factors = [load(scale, scale_at, column) for column in columns]

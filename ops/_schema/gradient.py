@@ -77,5 +77,5 @@ class Backward:
 
 
 def no_gradient(g: Backward) -> tuple[()]:
-    """For operators whose outputs don't change smoothly with any input: the backward pass stops there."""
+    """The rule of an operator that isn't differentiable in any input: the backward pass stops there."""
     return ()

@@ -170,7 +170,7 @@ def _convolve(
     thread: int,
 ) -> None:
     V, M, spare, epilogue = inputs[thread], products[thread], spares[thread], (scale, bias, addend, low, high)
-    depth, units, v_step, m_step = shape.channels, whole(shape.units), len(V) // 36, len(M) // 36
+    K, units, v_step, m_step = shape.channels, whole(shape.units), len(V) // 36, len(M) // 36
     for job in range(start, stop):
         for first in range(jobs[job, 0], jobs[job, 1], block):
             count = min(block, jobs[job, 1] - first)
@@ -180,9 +180,9 @@ def _convolve(
             for column in range(jobs[job, 2] * PANEL, jobs[job, 3] * PANEL, PANEL):
                 width = min(PANEL, units - column)
                 for point in range(36):
-                    b = (36 * column + point * width) * depth
-                    ahead = b + width * depth
-                    piece = Sweep(point * v_step, 1, b, width, point * m_step, width, 0, count, 0, 1, depth, ahead)
+                    b = (36 * column + point * width) * K
+                    ahead = b + width * K
+                    piece = Sweep(point * v_step, 1, b, width, point * m_step, width, 0, count, 0, 1, K, ahead)
                     sweep(V, U, M, rows, runs, piece, None)
                 for i in range(count):
                     patch = patch_of(Y, shape, first + i, 0, 0)
@@ -246,9 +246,9 @@ def _transform_filter(
     W: Flat, taps: Taps, shape: Tiling, spares: Rows, U: Flat, work: int, start: int, stop: int, thread: int
 ) -> None:
     """U has, for each panel of units, 36 matrices of the channels by the panel's width."""
-    spare, depth = spares[thread], shape.channels
+    spare, K = spares[thread], shape.channels
     for item in range(start, stop):
-        vector, channel = divmod(item, depth)
+        vector, channel = divmod(item, K)
         unit = vector * LANES
         for lane in range(LANES):
             at = taps.start + channel * taps.channel + (back(unit, shape.units) + lane) * taps.unit
@@ -257,7 +257,7 @@ def _transform_filter(
                     spare[(6 * row + column) * LANES + lane] = W[np.uint64(at + row * taps.row + column * taps.column)]
         first = unit - unit % PANEL
         width = min(PANEL, whole(shape.units) - first)
-        basis.filter_to_basis(spare, U, 36 * first * depth + channel * width + unit - first, depth * width)
+        basis.filter_to_basis(spare, U, 36 * first * K + channel * width + unit - first, K * width)
 
 
 @kernel(split="work")

@@ -53,10 +53,10 @@ def correlate_uneven(
     steps: Steps, shape: Tiling, uneven: Tensor, X: Tensor, dY: Tensor, jobs: Tensor | Array, cost: int
 ) -> tuple[Tensor, Tensor]:
     """Each job's sums for the filter's gradient, by tap, channel and unit; and how many pixels went into them."""
-    depth, units = 9 * shape.channels, whole(shape.units)
-    windows, pixels = (steps.scratch((steps.threads, (_PIXELS + _OUTPUTS) * n), X.dtype) for n in (depth, units))
-    sums, counts = steps.scratch((jobs.shape[0], depth * units), X.dtype), steps.scratch(jobs.shape[:1], np.int64)
-    arrays = uneven, X, dY, jobs, row_table(depth, 1, units), (0,), windows, pixels, sums, counts
+    window_size, units = 9 * shape.channels, whole(shape.units)
+    windows, pixels = (steps.scratch((steps.threads, (_PIXELS + _OUTPUTS) * n), X.dtype) for n in (window_size, units))
+    sums, counts = steps.scratch((jobs.shape[0], window_size * units), X.dtype), steps.scratch(jobs.shape[:1], np.int64)
+    arrays = uneven, X, dY, jobs, row_table(window_size, 1, units), (0,), windows, pixels, sums, counts
     steps.run(_correlate, *arrays, shape, cost=cost)
     return sums, counts
 
@@ -140,7 +140,12 @@ def _correlate(
     uneven: Flat, X: Rank4, dY: Rank4, jobs: Rows, rows: Rows, runs: Flat,
     all_windows: Rows, all_pixels: Rows, sums: Rows, counts: Flat, shape: Tiling, start: int, stop: int, thread: int,
 ) -> None:  # fmt: skip
-    windows, pixels, depth, units = all_windows[thread], all_pixels[thread], 9 * shape.channels, whole(shape.units)
+    windows, pixels, window_size, units = (
+        all_windows[thread],
+        all_pixels[thread],
+        9 * shape.channels,
+        whole(shape.units),
+    )
     for job in range(start, stop):
         S, count, counts[job] = sums[job], 0, 0
         for number in range(jobs[job, 0], jobs[job, 1]):
@@ -155,6 +160,6 @@ def _correlate(
                         count += 1
             if count >= _PIXELS or (count and number + 1 == jobs[job, 1]):
                 for c in range(0, units, PANEL):
-                    piece = Sweep(0, depth, c, units, c, min(PANEL, units - c), 0, depth, 0, 1, count, c)
+                    piece = Sweep(0, window_size, c, units, c, min(PANEL, units - c), 0, window_size, 0, 1, count, c)
                     sweep(windows, pixels, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, counts[job], False))
                 counts[job], count = counts[job] + count, 0

@@ -62,7 +62,7 @@ def While(condition: Spec, *read: Spec, loop_net: NetDef, cond_net: NetDef | Non
 
     The nets read and write the blobs around them by name, whether or not the operator lists those.
     """
-    raise ValuesNeeded("the shapes depend on the number of turns")
+    raise ValuesNeeded("the shapes depend on the number of iterations")
 
 
 @While.on_host

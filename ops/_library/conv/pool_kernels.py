@@ -75,11 +75,11 @@ class SummedPooling(Pooling):
     ) -> None:
         """Y can be left out if `share` has no use for it."""
         D, H, W = axes_of(place)
-        covers, stretched = table(steps, _list_covers, (W.input, 2), W), _lines(steps, place, 2, X.dtype)
+        covers, widened = table(steps, _list_covers, (W.input, 2), W), _lines(steps, place, 2, X.dtype)
         layers = least(-(-W.kernel // W.stride), W.output)
         lines, cost = place.batch * D.input * H.input, X.size + 2 * dY.size * math.prod(place.kernel)
         sizes = covers, layers, D, H, W, place.channels, lines
-        steps.run(self._backward, X, Y, dY, dX, stretched, weights, p, *sizes, cost=cost)
+        steps.run(self._backward, X, Y, dY, dX, widened, weights, p, *sizes, cost=cost)
 
     def tangent(self, steps: Steps, place: Geometry, X: Tensor, Y: Tensor, U: Tensor, V: Tensor, p: float = 0) -> None:
         """The transpose of `backward`: V is the rate at which Y changes as X moves along U."""
@@ -205,7 +205,7 @@ def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kern
 
 
 @inline
-def _stretch(
+def _broadcast_line(
     source: Flat, at: int, weights: Flat, first: int, covers: Rows, layer: int, channels: int, line: Rows, own: int
 ) -> None:
     """Give each input column the pixel of the `layer`th window that holds it, or zeros. The windows start at `at`."""
@@ -227,7 +227,7 @@ def clear(dX: Flat, begin: int, end: int) -> None:
 
 
 def _backward_kernel(share: Function) -> Kernel:
-    """A line of Y and of dY is stretched to X's width, and then meets whole lines of X.
+    """A line of Y and of dY is broadcast to X's width, and then meets whole lines of X.
 
     Where windows overlap, that takes several layers. A thread visits all the windows that touch its own lines of dX.
     """
@@ -238,7 +238,7 @@ def _backward_kernel(share: Function) -> Kernel:
         Y: Flat,
         dY: Flat,
         dX: Flat,
-        stretched: Rows,
+        widened: Rows,
         weights: Flat,
         p: Double,
         covers: Rows,
@@ -253,7 +253,7 @@ def _backward_kernel(share: Function) -> Kernel:
         thread: int,
     ) -> None:
         width, per_image, cleared = W.input * channels, D.input * H.input, start
-        ys, dys = 2 * thread * stretched.shape[1], (2 * thread + 1) * stretched.shape[1]
+        ys, dys = 2 * thread * widened.shape[1], (2 * thread + 1) * widened.shape[1]
         image, depth, row = start // per_image, 0, 0
         while image * per_image < stop:
             (front, back), (top, bottom) = taps_of(D, depth), taps_of(H, row)
@@ -264,14 +264,14 @@ def _backward_kernel(share: Function) -> Kernel:
             windows = (image * D.output * H.output * W.output + first) * channels
             for layer in range(layers if begin < end else 0):
                 if len(Y):
-                    _stretch(Y, windows, weights, first, covers, layer, channels, stretched, ys)
-                _stretch(dY, windows, weights, first, covers, layer, channels, stretched, dys)
+                    _broadcast_line(Y, windows, weights, first, covers, layer, channels, widened, ys)
+                _broadcast_line(dY, windows, weights, first, covers, layer, channels, widened, dys)
                 for d in range(front, back):
                     plane = image * per_image + d * H.input
                     for line in range(max(plane + top, start), min(plane + bottom, stop)):
                         for i in range(0, width, LANES):
                             at, count = line * width + i, width - i
-                            y, dy = load(stretched, ys + i, LANES), load(stretched, dys + i, LANES)
+                            y, dy = load(widened, ys + i, LANES), load(widened, dys + i, LANES)
                             store(dX, at, load(dX, at, count) + share(load(X, at, count), y, dy, p), count)
             image, depth, row = advance(image, depth, row, D.output, H.output)
         clear(dX, cleared * width, stop * width)

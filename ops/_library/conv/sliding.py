@@ -116,12 +116,12 @@ class Convolution:
         image, start, pixels, taps = self._windows(steps, X)
         w, (channels, units) = self.filter_strides(W), self.group_sizes
         rows = [Loop(loop.size, a=loop.a, c=loop.b) for loop in pixels]
-        depth = [
+        K = [
             *(loop._replace(b=step) for loop, step in zip(taps, w.taps, strict=True)),
             Loop(channels, 1, w.channels),
         ]
         nest = self._by_group(Loop(self.groups, channels, units * w.units, units), Loop(units, b=w.units, c=1))
-        steps.add(Contraction(image, W, Y, rows, depth, *nest, Loop(1, a=start), epilogue, in_one_go=True))
+        steps.add(Contraction(image, W, Y, rows, K, *nest, Loop(1, a=start), epilogue, in_one_go=True))
 
     def _slide_to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         image, start, pixels, taps = self._windows(steps, X)
@@ -146,14 +146,12 @@ class Convolution:
         (a_image, *a_steps, _), (c_image, *c_steps, _) = image.strides, dX.stored.strides
         nest = self._by_group(Loop(self.groups, units, units * w.units, channels), Loop(channels, b=w.channels, c=1))
         for phase in itertools.product(*phases):
-            rows, depth, start = [Loop(g.batch, a=a_image, c=c_image)], [], Loop(1, a=origin)
+            rows, K, start = [Loop(g.batch, a=a_image, c=c_image)], [], Loop(1, a=origin)
             for p, stride, a, b, c in zip(phase, g.stride, a_steps, w.taps, c_steps, strict=True):
                 rows.append(Loop(p.size, a=a, c=c * stride))
-                depth.append(Loop(len(p.taps), a=a * p.gap, b=b * p.taps.step))
+                K.append(Loop(len(p.taps), a=a * p.gap, b=b * p.taps.step))
                 start = Loop(1, start.a + a * p.output, start.b + b * p.taps.start, start.c + c * p.first)
-            steps.add(
-                Contraction(image, W, dX, rows, [*depth, Loop(units, 1, w.units)], *nest, start, epilogue=epilogue)
-            )
+            steps.add(Contraction(image, W, dX, rows, [*K, Loop(units, 1, w.units)], *nest, start, epilogue=epilogue))
 
     def _spread(self, steps: Steps, dY: Tensor, W: Tensor, dX: Tensor, epilogue: Epilogue) -> None:
         g, w = self.geometry, self.filter_strides(W)

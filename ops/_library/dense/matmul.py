@@ -82,7 +82,7 @@ def _multiply(steps: Steps, A: Tensor, a: _Stack, B: Tensor, b: _Stack, C: Tenso
 
 @kernel(split="C")
 def _integer_rows(A: Flat, B: Flat, C: Rows, loops: Rows, start: int, stop: int) -> None:
-    """Each loop is a size, a step in A and a step in B: over the columns, the depth, and then what counts C's rows."""
+    """Each loop is a size, a step in A and a step in B: over the columns, K, and then what counts C's rows."""
     for row in range(start, stop):
         rest, a, b = row, 0, 0
         for axis in range(2, len(loops)):

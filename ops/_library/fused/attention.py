@@ -142,12 +142,12 @@ def _tiles(work: _Work) -> tuple[int, int]:
 
 def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repair: Call | None, Y: _View) -> None:
     """Y = repair(softmax(factor Q K + mask)) V, where Q has the factor."""
-    batch, (queries, depth), (keys, width) = Y.shape[:-2], Q.shape[-2:], V.shape[-2:]
+    batch, (queries, head_size), (keys, width) = Y.shape[:-2], Q.shape[-2:], V.shape[-2:]
     with steps.hoist():
         factors = steps.scratch((keys,), Y.tensor.dtype)
         moves.fill(steps, factors, Q.factor)
     heads = math.prod(batch)
-    cost = heads * keys * ((queries + 4) * (depth + width) // 8 + POLYNOMIAL * queries)
+    cost = heads * keys * ((queries + 4) * (head_size + width) // 8 + POLYNOMIAL * queries)
     tiles, rows = _tiles(_Work(heads, queries, keys, steps.parts(cost)))
     if typical(tiles) > _FEW_TILES:
         K, V = K.gathered(steps), V.gathered(steps)
@@ -161,9 +161,9 @@ def _attend(steps: Steps, Q: _View, K: _View, V: _View, mask: _View | None, repa
         scores = steps.scratch((rows, keys), Y.tensor.dtype)
 
         def score(epilogue: Epilogue) -> None:
-            loops = [Loop(rows, a=q_down, c=keys)], [Loop(depth, a=q_across, b=k_down)], Loop(keys, b=k_across, c=1)
+            loops = [Loop(rows, a=q_down, c=keys)], [Loop(head_size, a=q_across, b=k_down)], Loop(keys, b=k_across, c=1)
             operands = Q.matrix(batch, head, first), K.matrix(batch, head), scores
-            steps.add(Contraction(*operands, *loops, epilogue=epilogue, a_size=rows * depth))
+            steps.add(Contraction(*operands, *loops, epilogue=epilogue, a_size=rows * head_size))
 
         if mask is None:
             score(Epilogue(factors))

@@ -71,10 +71,10 @@ def _slide(
     A = Operand.of(steps, X.stored, levels(X).zero_point, before, after, groups.size)
     (a_image, *a_steps, _), (c_image, *c_steps, _) = A.strides, Y.stored.strides
     for walks in itertools.chain(blank, itertools.product(*tapped)):
-        rows, depth, start = [Loop(batch, a=a_image, c=c_image)], [], Loop(1)
+        rows, K, start = [Loop(batch, a=a_image, c=c_image)], [], Loop(1)
         for (outputs, taps, first, stride, gap), a, b, c in zip(walks, a_steps, tap_steps, c_steps, strict=True):
             rows.append(Loop(len(outputs), a=a * stride, c=c * outputs.step))
-            depth.append(Loop(len(taps), a=a * gap, b=b * taps.step))
+            K.append(Loop(len(taps), a=a * gap, b=b * taps.step))
             start = Loop(1, start.a + a * first, start.b + b * taps.start, start.c + c * outputs.start)
-        product = IntegerContraction(A, W, levels(W).zero_point, Y, rows, [*depth, channels], columns, groups, start)
+        product = IntegerContraction(A, W, levels(W).zero_point, Y, rows, [*K, channels], columns, groups, start)
         product.lower(steps, rounding)

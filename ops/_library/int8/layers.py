@@ -71,7 +71,9 @@ def _factors(
     return None
 
 
-def _finished(sums: Array, axis: int, B: Array | None, scales: Array | None, out: Levels, relu: bool = False) -> Array:
+def _requantized(
+    sums: Array, axis: int, B: Array | None, scales: Array | None, out: Levels, relu: bool = False
+) -> Array:
     """For the references. `axis` is that of the channels."""
     Y = np.moveaxis(sums, axis, -1) + (0 if B is None else real(B).ravel())
     Y = Y if scales is None else Y * scales.ravel()
@@ -100,7 +102,7 @@ def _fc_in_numpy(
 ) -> Array:
     rows, features, units, *_, shape = Layer.of(Spec.of(X), Spec.of(W), axis, axis_w)
     sums = real(X).reshape(rows, features) @ real(W).reshape(units, features).T
-    return _finished(sums.reshape(shape), -1, B, scales, out)
+    return _requantized(sums.reshape(shape), -1, B, scales, out)
 
 
 @operator(
@@ -166,7 +168,7 @@ def _conv_in_numpy(
     X: Array, W: Array, B: Array | None, how: ConvArgs, out: Levels, scales: Array | None = None, relu: bool = False
 ) -> Array:
     sums = convolve_in_numpy(real(X), real(W), None, how)
-    return _finished(sums, 1 if how.order == "NCHW" else -1, B, scales, out, relu)
+    return _requantized(sums, 1 if how.order == "NCHW" else -1, B, scales, out, relu)
 
 
 _NHWC = {"order": "NHWC", **to(1.3)}

@@ -29,7 +29,7 @@ _pool = partial(operator, types=QUANTIZED, images="X Y")
 
 
 def _define(suffix: str, relu: bool) -> None:
-    def finish(Y: Array, X: Array, out: Levels) -> Array:
+    def requantized(Y: Array, X: Array, out: Levels) -> Array:
         return quantize(np.maximum(Y, 0) if relu else Y, out.dtype(*levels(X)))
 
     def largest(steps: Steps, X: Tensor, Y: Tensor, window: Window) -> None:
@@ -51,7 +51,7 @@ def _define(suffix: str, relu: bool) -> None:
         if relu
         else "MaxPool for a quantized tensor, whose scale and zero point it keeps.",
         lower=largest,
-        reference=lambda X, window, out: finish(reference_of(MaxPool)(real(X), window), X, out),
+        reference=lambda X, window, out: requantized(reference_of(MaxPool)(real(X), window), X, out),
         samples=[*_SAMPLES, Refused(quantized((1, 1, 2, 2)), kernel=2, **to(0.1), says="must be those of")],
     )
     def _(X: Spec, *, window: Window, out: Levels) -> Spec:
@@ -61,7 +61,7 @@ def _define(suffix: str, relu: bool) -> None:
         f"Int8AveragePool{suffix}",
         "Int8AveragePool, and then Relu." if relu else "AveragePool for a quantized tensor. By default padding counts.",
         lower=average,
-        reference=lambda X, window, count_include_pad, out: finish(
+        reference=lambda X, window, count_include_pad, out: requantized(
             reference_of(AveragePool)(real(X), window, count_include_pad), X, out
         ),
         samples=[*_SAMPLES, Sample(quantized((1, 2, 4, 3)), kernel=3, pad=1, count_include_pad=0, **to(0.03, 99))],

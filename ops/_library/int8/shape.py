@@ -95,7 +95,7 @@ def Int8ChannelShuffle(X: Spec, *, group: int = 1, order: Literal["NCHW", "NHWC"
 
 
 @dataclass(frozen=True)
-class _Seam(ConcatArgs):
+class _Int8ConcatArgs(ConcatArgs):
     order: Literal["", "NCHW", "NHWC"] = ""  # type: ignore[assignment]
 
     @property
@@ -112,7 +112,7 @@ class _Seam(ConcatArgs):
         Refused(_IMAGE, quantized((2, 3, 2, 6), 0.1), says="scale=0.1"),
     ],
 )
-def Int8Concat(X: Spec, *more: Spec, joining: _Seam, out: Levels) -> Any:
+def Int8Concat(X: Spec, *more: Spec, joining: _Int8ConcatArgs, out: Levels) -> Any:
     """Concat for quantized tensors of one scale and zero point. With neither `axis` nor `order`, the axis is 0."""
     for other in more:
         if other.dtype != X.dtype:

@@ -19,7 +19,7 @@ from netbrew.ops.vector.simd import LANES, Vec, convert, iota, load, store, stre
 Order: TypeAlias = Literal["NCHW", "NHWC"]
 
 _CENTRE, _FACTOR, _OFFSET, _DIRECT = range(4)  # the rows of each sample's table of terms
-_DEPTH = 8  # lines that are summed in registers before they meet the running sums
+_BLOCK_LINES = 8  # lines that are summed in registers before they meet the running sums
 _SHORTEST_LINE = 128
 
 
@@ -165,17 +165,17 @@ def _summing_kernel(of_products: bool) -> Kernel:
             sample, chunk = divmod(item, chunks)
             begin = sample * length + layout.lines * chunk // chunks * width
             end = sample * length + min(layout.lines * (chunk + 1) // chunks * width, length)
-            for block in range(begin, end, _DEPTH * width):
+            for block in range(begin, end, _BLOCK_LINES * width):
                 for column in range(0, width, LANES):
                     count, sums = width - column, 2 * item * width + column
                     centre = convert(load(terms, (4 * sample + _CENTRE) * width + column, count), np.float64)
                     first = second = zeros(partial)
-                    if block + _DEPTH * width <= end and count >= LANES:
-                        for line in range(_DEPTH):
+                    if block + _BLOCK_LINES * width <= end and count >= LANES:
+                        for line in range(_BLOCK_LINES):
                             a, b = summands(X, dY, block + line * width + column, LANES, centre)
                             first, second = first + a, second + a * b
                     else:
-                        for at in range(block + column, min(block + _DEPTH * width, end), width):
+                        for at in range(block + column, min(block + _BLOCK_LINES * width, end), width):
                             present = iota() < min(count, end - at, LANES)
                             a, b = summands(X, dY, at, min(count, end - at), where(present, centre, 0))
                             first, second = first + a, second + a * b
@@ -206,7 +206,7 @@ def _apply_terms(X: Flat, dY: Flat, terms: Cube, Y: Flat, layout: Layout, work: 
     for sample in range(start // layout.lines, (stop - 1) // layout.lines + 1):
         begin = sample * length + max(start - sample * layout.lines, 0) * width
         end = sample * length + min((stop - sample * layout.lines) * width, length)
-        for block in range(begin, end, _DEPTH * width):
+        for block in range(begin, end, _BLOCK_LINES * width):
             for column in range(0, width, LANES):
                 count, term = width - column, 4 * sample * width + column
                 held = (
@@ -215,11 +215,11 @@ def _apply_terms(X: Flat, dY: Flat, terms: Cube, Y: Flat, layout: Layout, work: 
                     load(terms, term + 2 * width, count),
                     load(terms, term + 3 * width, count),
                 )
-                if block + _DEPTH * width <= end and count >= LANES:
-                    for line in range(_DEPTH):
+                if block + _BLOCK_LINES * width <= end and count >= LANES:
+                    for line in range(_BLOCK_LINES):
                         _apply_once(X, dY, Y, block + line * width + column, LANES, held)
                 else:
-                    for at in range(block + column, min(block + _DEPTH * width, end), width):
+                    for at in range(block + column, min(block + _BLOCK_LINES * width, end), width):
                         _apply_once(X, dY, Y, at, min(count, end - at), held)
 
 

@@ -67,7 +67,7 @@ def test_rows_that_come_up_often_among_rows_that_do_not(eager_threads, rows, dty
     np.testing.assert_array_equal(apply("SparseToDense", ids, values, output_first_dim=rows), sums)
 
 
-def test_a_deep_convolution_is_finished_once():
+def test_a_convolution_with_a_long_k_gets_its_epilogue_once():
     rng = np.random.default_rng(0)
     x, w = (rng.integers(-1, 2, shape).astype(np.float32) for shape in ((2, 2, 300_001), (6, 1, 300_000)))
     b = np.float32([1, 2, 3, 4, 5, 6])

@@ -76,8 +76,8 @@ def test_first_runs_at_once_and_damaged_entries(plugin, tmp_path):
     with ThreadPoolExecutor(3) as threads:
         assert {output[0] for output, _ in threads.map(plugin, ["cache"] * 3)} == {"6.0"}
     assert plugin(first=FULL_DISK) == (LOADED, "")  # a cache needn't be writable to be read
-    kernel, walker = sorted((tmp_path / "cache" / "netbrew").iterdir(), key=lambda path: "apply" not in path.name)
-    walker.write_bytes(walker.read_bytes()[:100])
+    kernel, executor = sorted((tmp_path / "cache" / "netbrew").iterdir(), key=lambda path: "apply" not in path.name)
+    executor.write_bytes(executor.read_bytes()[:100])
     code = bytearray(kernel.read_bytes())
     code[code.index(b"\x7fELF") + 80] ^= 0xFF  # it still unpickles
     kernel.write_bytes(code)

@@ -28,7 +28,7 @@ def test_float16_conversions_match_numpys():
 
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this is the inner run")
 def test_generic_vectors():
-    floats = "cpu/test_product.py::test_fc_and_its_gradient"
+    floats = "cpu/test_contraction.py::test_fc_and_its_gradient"
     integers = "library/test_int8.py::test_extreme_values_do_not_saturate[int16]"
     tests = __file__, *(Path(__file__).parents[1] / name for name in (floats, integers))
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from llvmlite import binding, ir
 
 from netbrew import ops
-from netbrew.ops._cpu import integer_contraction as _integer_product
-from netbrew.ops._cpu import integer_microkernel as _integer_tile
+from netbrew.ops._cpu import integer_contraction, integer_microkernel
 from netbrew.ops._cpu.jit import TRIPLE
 from netbrew.ops._schema.call import Call
 from netbrew.proto import quantized_type
@@ -22,8 +21,8 @@ zero_points = st.tuples(*[st.sampled_from([0, 128, 255, 77])] * 3)
 
 @pytest.fixture(params=["uint8", "int16"])
 def item(request, monkeypatch):
-    """Both forms of the tile. Without VNNI, plain instructions multiply the bytes."""
-    monkeypatch.setattr(_integer_product, "_ITEM", np.dtype(request.param))
+    """Both forms of the microkernel. Without VNNI, plain instructions multiply the bytes."""
+    monkeypatch.setattr(integer_contraction, "_ITEM", np.dtype(request.param))
 
 
 def quantized(values, zero_point, storage=np.uint8):
@@ -122,8 +121,8 @@ def test_extreme_values_do_not_saturate(item):
 
 
 def test_a_sum_beyond_int32_is_refused(item):
-    def total(depth):
-        ones = quantized(np.full((1, depth), 255), 0)
+    def total(K):
+        ones = quantized(np.full((1, K), 255), 0)
         return layer("Int8FC", ones, ones, quantized([0], 0, np.int32), Y_scale=2**24)[1].item()
 
     assert total(33025) == 128
@@ -133,11 +132,11 @@ def test_a_sum_beyond_int32_is_refused(item):
 
 @pytest.mark.skipif(not TRIPLE.startswith("x86"), reason="needs LLVM's x86 target")
 def test_the_vnni_form_is_one_instruction(monkeypatch):
-    monkeypatch.setattr(_integer_tile, "HAS_VNNI", True)
-    sums, module = _integer_tile._SUMS, ir.Module()
+    monkeypatch.setattr(integer_microkernel, "HAS_VNNI", True)
+    sums, module = integer_microkernel._SUMS, ir.Module()
     function = ir.Function(module, ir.FunctionType(sums, [sums] * 3), "step")
     builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(_integer_tile._add_products(builder, ir.IntType(8), *function.args))
+    builder.ret(integer_microkernel._add_products(builder, ir.IntType(8), *function.args))
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     for cpu in ["cascadelake", "alderlake"][: 1 + (sums.count < 16)]:

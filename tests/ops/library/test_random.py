@@ -15,10 +15,10 @@ from netbrew.transforms.autodiff import add_gradients
 SIZE = 200_000
 
 
-def draw(type, *inputs, seed=1, turn=0, outputs=1, **arguments):
+def draw(type, *inputs, seed=1, rng_counter=0, outputs=1, **arguments):
     names = [f"in{index}" for index in range(len(inputs))]
     op = core.CreateOperator(type, names, [f"out{index}" for index in range(outputs)], **arguments)
-    results = run_call(Call(op), inputs, seed, turn)
+    results = run_call(Call(op), inputs, seed, rng_counter)
     return results[0] if outputs == 1 else results
 
 
@@ -46,14 +46,14 @@ def test_the_reference_gives_the_published_answer():
     assert philox((0, 0, 0, 0), (0, 0)) == (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
 
 
-@pytest.mark.parametrize(("seed", "turn"), [(0, 0), (2**62 + 2**32 - 1, 2**40 + 5), (7, -1)])
-def test_each_element_has_its_own_philox_word(seed, turn):
+@pytest.mark.parametrize(("seed", "rng_counter"), [(0, 0), (2**62 + 2**32 - 1, 2**40 + 5), (7, -1)])
+def test_each_element_has_its_own_philox_word(seed, rng_counter):
     def word(index):
-        counter = (index // 64 * 16 + index % 16, 0, turn % 2**32, (turn >> 32) % 2**32)
+        counter = (index // 64 * 16 + index % 16, 0, rng_counter % 2**32, (rng_counter >> 32) % 2**32)
         return philox(counter, (seed % 2**32, seed >> 32))[index % 64 // 16]
 
     expected = [(word(index) >> 8) / 2**24 for index in range(150)]
-    assert draw("UniformFill", seed=seed, turn=turn, shape=[150]).tolist() == expected
+    assert draw("UniformFill", seed=seed, rng_counter=rng_counter, shape=[150]).tolist() == expected
 
 
 @pytest.mark.parametrize("type", ["UniformFill", "UniformIntFill", "GaussianFill"])
@@ -65,9 +65,13 @@ def test_numbers_depend_on_neither_size_nor_threads(type, eager_threads):
 
 
 @pytest.mark.parametrize("type", ["UniformFill", "GaussianFill"])
-def test_neighbouring_seeds_turns_and_elements_are_uncorrelated(type):
+def test_neighbouring_seeds_counters_and_elements_are_uncorrelated(type):
     size = 20_000
-    streams = [draw(type, seed=seed, turn=turn, shape=[size]) for seed in (0, 1, 2, 2**32) for turn in range(3)]
+    streams = [
+        draw(type, seed=seed, rng_counter=rng_counter, shape=[size])
+        for seed in (0, 1, 2, 2**32)
+        for rng_counter in range(3)
+    ]
     streams += [np.roll(streams[0], lag) for lag in (1, 2, 16, 32, 48, 64)]
     for power in 1, 2:
         correlations = np.corrcoef(np.array(streams) ** power) - np.eye(len(streams))

@@ -1,4 +1,4 @@
-"""FC, MatMul and Conv at sizes that cross the tile's, the blocks' and the threads' boundaries."""
+"""FC, MatMul and Conv at sizes that cross the microkernel's, the blocks' and the threads' boundaries."""
 
 import numpy as np
 import pytest
@@ -37,26 +37,26 @@ def test_fc_and_its_gradient(eager_threads, rows, features, units, threads):
 
 
 @pytest.mark.parametrize("columns", [3, 16, 24, 37, 64, 150])
-def test_every_count_of_rows_is_covered_by_tiles(columns):
+def test_every_count_of_rows_is_covered_by_microkernels(columns):
     rng = np.random.default_rng(0)
     x, w = draw(rng, 125, 5), draw(rng, 5, columns)
     for rows in range(1, len(x)):
         np.testing.assert_array_equal(evaluate("MatMul", x[:rows], w)[0], x[:rows] @ w)
 
 
-@pytest.mark.parametrize("rows, depth, columns", [(9, 1100, 200), (9, 70, 2048), (70, 33, 1024), (520, 70, 203)])
-def test_a_wide_operand_is_packed_or_read_in_place(rows, depth, columns, eager_threads):
+@pytest.mark.parametrize("rows, K, columns", [(9, 1100, 200), (9, 70, 2048), (70, 33, 1024), (520, 70, 203)])
+def test_a_wide_operand_is_packed_or_read_in_place(rows, K, columns, eager_threads):
     rng = np.random.default_rng(0)
-    x, w = draw(rng, rows, depth), draw(rng, depth, columns)
+    x, w = draw(rng, rows, K), draw(rng, K, columns)
     np.testing.assert_array_equal(evaluate("MatMul", x, w)[0], x @ w)
 
 
 @settings(max_examples=60)
 @given(st.integers(1, 9), sizes, sizes, st.integers(1, 40), st.booleans(), st.booleans(), st.integers(1, 4))
-def test_batch_matmul(eager_threads, batch, rows, depth, columns, trans_a, trans_b, threads):
+def test_batch_matmul(eager_threads, batch, rows, K, columns, trans_a, trans_b, threads):
     ops.set_num_threads(threads)
-    rng = np.random.default_rng(depth)
-    a, b = draw(rng, batch, rows, depth), draw(rng, batch, depth, columns)
+    rng = np.random.default_rng(K)
+    a, b = draw(rng, batch, rows, K), draw(rng, batch, K, columns)
     stored = a.swapaxes(1, 2) if trans_a else a, b.swapaxes(1, 2) if trans_b else b
     np.testing.assert_array_equal(evaluate("BatchMatMul", *stored, trans_a=trans_a, trans_b=trans_b)[0], a @ b)
 
