@@ -39,7 +39,7 @@ def stray_file(data: bytes) -> str | None:
 
 
 def stray_file_at(path: str | os.PathLike[str]) -> str | None:
-    """The same for a file that hasn't been read, and may be empty."""
+    """`stray_file` for a file that hasn't been read, and may be empty."""
     with open(path, "rb") as file:
         return stray_file(head) if (head := file.read(_HEAD_SIZE)) else "is empty"
 

@@ -98,7 +98,10 @@ def _hidden_file(folder: str, token: str, name: str) -> Iterator[str]:
 
 
 def _remove_leftovers(folder: str) -> None:
-    """A crowded folder is listed only now and then, or filling one with shards would take quadratic time."""
+    """Delete the hidden files that killed writers have left in the folder.
+
+    A crowded folder is listed only now and then, or filling one with shards would take quadratic time.
+    """
     if (due := _saves_until_listing.pop(folder, 0)) > 0:
         _saves_until_listing[folder] = due - 1
         return

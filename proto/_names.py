@@ -8,7 +8,10 @@ from netbrew.proto.limits import MAX_NESTING, too_deep
 
 
 def require_utf8(net: NetDef, role: str = "net", depth: int = 0) -> None:
-    """The nets in its operators' arguments are checked too, and so is their depth. `role` is what messages call it."""
+    """Refuse a net with a name that isn't UTF-8, or that nests too deep.
+
+    The nets in its operators' arguments are checked too. `role` is what messages call it.
+    """
     if depth > MAX_NESTING:
         raise too_deep(f"the {role}")
     _require_text([net.name, *net.external_input[:], *net.external_output[:]], role, None)

@@ -19,7 +19,10 @@ def check_size(nbytes: int, name: str, fix: str = "keep the weights in a minidb"
 
 
 def check_nesting(net: NetDef, name: str, depth: int = 0) -> None:
-    """Call it before protobuf copies the net, which it does by recursion in C. `depth` nets lie around this one."""
+    """Refuse a net that nests too deep.
+
+    Call it before protobuf copies the net, which it does by recursion in C. `depth` nets lie around this one.
+    """
     level = [net]
     for _ in range(depth, MAX_NESTING + 1):
         arguments = [argument for each in level for op in each.op for argument in op.arg[:]]

@@ -58,7 +58,7 @@ class Entry:
 
 
 def _folders() -> list[Path]:
-    """All are read, and the first that takes a file is written."""
+    """The cache's folders. All are read, and the first that takes a file is written."""
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "netbrew")]
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

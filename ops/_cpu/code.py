@@ -65,7 +65,7 @@ class Step:
 
 @dataclass(slots=True)
 class Code:
-    """Some steps, and the bytes of scratch that they need."""
+    """A piece of a command buffer: some steps, their patches, and the bytes of scratch that they need."""
 
     words: list[int] = field(default_factory=list)
     patches: list[Patch] = field(default_factory=list)
@@ -128,16 +128,19 @@ class Code:
         self.scratch |= other.scratch
 
     def buffers(self) -> dict[Buffer, None]:
-        """Those that its steps are given, in order."""
+        """The buffers that its steps are given, in order."""
         return {base: None for _, _, base in self.patches if base is not None and base is not OWN_START}
 
     def sizes(self) -> Iterator[SymInt]:
-        """All that is symbolic in it."""
+        """The symbolic sizes in its patches and its scratch."""
         every = itertools.chain((patch.size for patch in self.patches), self.scratch.values())
         return (size for size in every if isinstance(size, SymInt))
 
     def fingerprint(self, known: Sequence[Buffer] = ()) -> Hashable:
-        """Equal for two codes that do the same work on the `known` buffers, and on others in the order of `buffers`."""
+        """A key for the work that the code does.
+
+        It is equal for two that do the same on the `known` buffers, and on others in the order of `buffers`.
+        """
         numbers = {
             buffer: number for number, buffer in enumerate(dict.fromkeys([*known, *self.scratch, *self.buffers()]))
         }
@@ -181,7 +184,7 @@ def constant_array(value: Any, earlier: list[DType]) -> Array:
 
 
 def _as_kernels_see(dtype: DType) -> DType:
-    """Numba has no float16, and a quantized tensor is its raw integers."""
+    """The dtype that a kernel is compiled for. Numba has no float16, and a quantized tensor is its raw integers."""
     return dtype[0] if dtype.names else np.dtype(np.uint16) if dtype == np.float16 else dtype
 
 

@@ -154,7 +154,7 @@ class Executable:
         return finished, position > starts[finished]
 
     def _continue(self, ending: int) -> None:
-        """The workers are woken only for a run that has come to need them."""
+        """Go on with a run that has paused, failed or asked for workers. They are woken only when it needs them."""
         slot = executor.ALONE
         try:
             while ending != executor.FINISHED:

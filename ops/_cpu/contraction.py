@@ -74,7 +74,7 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
         _multiply(steps, node, problem, panels, row_block, jobs, 1)
 
     def through_a_buffer() -> None:
-        """For partial sums, or columns that lie apart."""
+        """Sum into scratch and then write C: for partial sums, or columns that lie apart."""
         loops = [*node.batch, *node.rows, node.columns]
         shape = [loop.size for loop in loops]
         dense = [loop._replace(c=stride) for loop, stride in zip(loops, dense_strides(shape), strict=True)]
@@ -157,7 +157,10 @@ def _with_transposed_a(steps: Steps, node: Contraction) -> Contraction:
 
 
 def _panels(steps: Steps, node: Contraction) -> _Panels:
-    """Few rows get wide panels. A last vector joins the panel before it, if a microkernel is that wide."""
+    """Cut B into panels, and pack it unless it is read in place.
+
+    Few rows get wide panels. A last vector joins the panel before it, if a microkernel is that wide.
+    """
     rows, columns, K = typical(count_iterations(node.rows)), node.columns, count_iterations(node.K)
     vectors = max(vectors for vectors, height in MICROKERNEL_ROWS.items() if rows <= height or vectors * LANES == PANEL)
     width = vectors * LANES

@@ -98,7 +98,10 @@ def count_jobs(problem: Problem) -> tuple[int, int]:
 
 @kernel
 def list_jobs(jobs: Rows, problem: Problem, batch: Rows, origin: Loop, height: int, blocks: int, c_size: int) -> None:
-    """Each slice of K has its own `c_size` elements of C. `height` is that of a microkernel."""
+    """Write the table of jobs.
+
+    Each slice of K has its own `c_size` elements of C. `height` is that of a microkernel.
+    """
     by_rows, by_panels, by_k = _grid(problem)
     job = 0
     for number in range(problem.batch if len(jobs) else 0):
@@ -124,7 +127,7 @@ def list_jobs(jobs: Rows, problem: Problem, batch: Rows, origin: Loop, height: i
 
 
 def count_blocks(runs: int, length: int, by_k: int) -> int:
-    """A block is several short runs of K, or a part of a long one."""
+    """How many blocks K is cut into. A block is several short runs of K, or a part of a long one."""
     count = by_k * greatest(1, -(-runs * length // (by_k * K_BLOCK)))
     blocks: int = select(at_least(runs, count), count, runs * -(-count // runs))
     return blocks

@@ -15,7 +15,7 @@ _ONE_MICROKERNEL, _NEAR = MICROKERNEL_ROWS[PANEL // LANES], 1024
 
 
 class Blocking(NamedTuple):
-    """Columns come in panels of `panel`, but the last one has whatever is left."""
+    """The sizes of `multiply`'s loops. Columns come in panels of `panel`, but the last one has whatever is left."""
 
     row_block: int  # a multiple of ROW_MULTIPLE. A thread's table has that many more, for a longer last block
     columns: int

@@ -134,7 +134,10 @@ def _copy_row(source: Flat, read: int, target: Flat, write: int, columns: int, p
 
 @inline
 def _cross(source: Flat, read: int, target: Flat, write: int, rows: int, columns: int, plane: _Plane) -> None:
-    """At the plane's edges a block steps back to be whole, and so writes some values a second time."""
+    """Transpose a tile, a block of vectors at a time.
+
+    At the plane's edges a block steps back to be whole, and so writes some values a second time.
+    """
     for next_column in range(0, columns, LANES):
         column = min(next_column, columns - LANES)
         here, there = read + column * plane.column_read, write + column * plane.column_write

@@ -11,13 +11,13 @@ from netbrew.ops.vector.simd import LANES, Vec, load, maximum, minimum, store
 
 
 def run_epilogue(steps: Steps, epilogue: Epilogue, C: Tensor) -> None:
-    """Apply it to a matrix of sums that are complete."""
+    """Apply the epilogue to a matrix of sums that are complete."""
     steps.run(_apply_to_rows, C, *epilogue.arguments)
 
 
 @inline
 def apply_epilogue(total: Vec, epilogue: tuple[Any, ...], column: int, at: int, count: int) -> Vec:
-    """A vector of sums after a `Epilogue`. `at` is its place in C."""
+    """A vector of sums after an `Epilogue`. `at` is its place in C."""
     scale, bias, addend, low, high = epilogue
     if len(scale):
         total *= load(scale, column, count)

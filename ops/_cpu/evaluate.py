@@ -87,7 +87,7 @@ def _run_kernels(call: Call, inputs: list[Any], specs: list[Spec], seed: int, co
 
 
 def _in_storage(type: TensorType, value: Any) -> Storage:
-    """With no copy, if kernels can read it as it lies. They read nothing but tensors."""
+    """The value as a Storage, with no copy if kernels can read it as it lies. They read nothing but tensors."""
     array = np.require(value, requirements=["C", "A"]) if isinstance(value, np.ndarray) else np.empty(1, np.uint8)
     return Storage(type, array, array.ctypes.data)
 

@@ -29,7 +29,10 @@ _CACHED = 160 * 1024  # bytes of one operand that stay in the second-level cache
 
 
 class Rounding(NamedTuple):
-    """Column m's sums become `nearest_level(sum * factors[m] + offsets[m])`. Both have a vector to spare."""
+    """How int32 sums become bytes.
+
+    Column m's sums become `nearest_level(sum * factors[m] + offsets[m])`. Both have a vector to spare.
+    """
 
     factors: Tensor
     offsets: Tensor
@@ -69,7 +72,10 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class IntegerContraction:
-    """The last loop of K runs over neighbours in A. Columns are neighbours in C, and so are groups of them."""
+    """A Contraction of quantized tensors, whose sums are rounded to bytes.
+
+    The last loop of K runs over neighbours in A. Columns are neighbours in C, and so are groups of them.
+    """
 
     A: Operand
     W: Tensor
@@ -110,7 +116,7 @@ class IntegerContraction:
 
     @property
     def _groups_together(self) -> int:
-        """Narrow groups share a vector, as one group whose weights between them are zero."""
+        """How many narrow groups share a vector, as one group whose weights between them are zero."""
         most = min(self.groups.size, LANES // max(1, self.columns.size))
         return next((count for count in range(most, 1, -1) if self.groups.size % count == 0), 1)
 
@@ -143,7 +149,10 @@ class IntegerContraction:
 
 
 def _row_block(rows: int, panels: int, row_bytes: int, b_bytes: int, parts: int) -> int:
-    """If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass."""
+    """The rows in one piece of work.
+
+    If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
+    """
     most = 8 * HEIGHT if b_bytes <= _CACHED else min(40, max(8, 4 * _CACHED // (row_bytes * HEIGHT))) * HEIGHT + HEIGHT
     blocks = -(-rows // most)
     are_few = 1 - at_least(blocks * panels, 8 * parts)  # so few pieces of work must come out even

@@ -36,7 +36,7 @@ def nearest_level(steps: Vec, zero_point: int, least: int) -> Vec:
 
 
 class Blocking(NamedTuple):
-    """A piece of work is one panel of columns for one block of rows of one group."""
+    """The sizes of `multiply`'s loops. A piece of work is one panel of columns for one block of rows of one group."""
 
     rows: int
     row_block: int

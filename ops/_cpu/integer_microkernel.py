@@ -68,7 +68,7 @@ class _Arrays(NamedTuple):
 
 @intrinsic
 def sweep(typing: Any, arrays: Any, job: Any) -> Any:
-    """`arrays` is a tuple in the order of `_Arrays`."""
+    """Do one Sweep. `arrays` is a tuple in the order of `_Arrays`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True)
@@ -84,7 +84,7 @@ def sweep(typing: Any, arrays: Any, job: Any) -> Any:
 
 
 def _emit_microkernels(b: Any, arrays: _Arrays, job: Any, vectors: int) -> None:
-    """The last microkernel has at most one row to spare."""
+    """Emit the loops over a sweep's rows. The last microkernel has at most one row to spare."""
     number = job.rows.type
     tall = b.udiv(b.add(job.rows, number(1)), number(HEIGHT))
     short = b.udiv(b.sub(b.add(job.rows, number(1)), b.mul(tall, number(HEIGHT))), number(SHORT_HEIGHT))
@@ -154,7 +154,7 @@ class _Microkernel:
                     cgutils.raw_memcpy(b, target, cgutils.alloca_once_value(b, row), job.width, 1)
 
     def _starts(self, array: Any, start: Any, side: int) -> list[Any]:
-        """Of the rows, in A or in C."""
+        """Pointers to the rows, in A or in C."""
         first = self.job.first_row
         offsets = [self.builder.load(self._at(self.arrays.rows, first, first, 2 * i + side)) for i in self.rows]
         return [self._at(array, start, offset) for offset in offsets]

@@ -28,7 +28,9 @@ def arity(function: Function) -> int:
 
 
 class Lanewise:
-    """`function` takes a vector from each of up to four tensors, and then `scalars` floats, two at most.
+    """A function of vectors, mapped over dense tensors that are stored in the same order.
+
+    `function` takes a vector from each of up to four tensors, and then `scalars` floats, two at most.
 
     `cost` is what it spends on an element, counted in loads. The result may overwrite any of the tensors.
     """

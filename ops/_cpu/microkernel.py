@@ -128,7 +128,10 @@ class _Emitter:
     def _microkernel(
         self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None]
     ) -> None:
-        """The last vector overlaps its neighbour: the same sums, twice."""
+        """Emit the sums of `height` rows, and store them.
+
+        The last vector overlaps its neighbour: the same sums, twice.
+        """
         b, job = self.builder, self.job
         table = self._at(self.rows, job.first_row, job.first_row, first, first)
         columns = [self.int(j * LANES) for j in range(vectors - 1)]

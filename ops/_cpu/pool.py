@@ -59,7 +59,7 @@ class _Pool:
         self.forget_workers()
 
     def forget_workers(self) -> None:
-        """A forked child has none of its parent's threads."""
+        """Start with no workers, as a forked child must: it has none of its parent's threads."""
         self._workers: _Workers | None = None
         self._lock = threading.RLock()  # Ctrl-C can leave it held, which must not hang that thread's exit
 
@@ -81,7 +81,7 @@ class _Pool:
         self._lock.release()
 
     def close(self) -> None:
-        """No worker may be in compiled code when the interpreter frees it."""
+        """Stop the workers, since none may be in compiled code when the interpreter frees it."""
         with self._lock:
             self._dismiss()
 

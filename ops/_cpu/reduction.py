@@ -80,7 +80,7 @@ def expand_reduce(steps: Steps, node: Reduce) -> None:
 def _reduce_axes(
     steps: Steps, reducer: Reducer, source: Tensor, target: Tensor, sizes: list[int], axes: list[int]
 ) -> None:
-    """The last of `axes` goes first, in passes that each reduce chunks of it."""
+    """Reduce over `axes`, the last one first, in passes that each reduce chunks of an axis."""
     *others, axis = axes
     outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
 

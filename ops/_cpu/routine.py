@@ -38,7 +38,10 @@ class Routine:
     def run(
         self, inputs: Sequence[Storage], workspace: object = None, into: Mapping[int, Storage] | None = None
     ) -> list[Storage]:
-        """`into` has inputs that nobody else can see, by the number of the output that may overwrite each."""
+        """Run the operator, and return its wanted outputs.
+
+        `into` has inputs that nobody else can see, by the number of the output that may overwrite each.
+        """
         key = self, pool.threads, *[item.type for item in inputs]
         if runnable := _runnables.get(key) or self._runnable(key, inputs):
             return runnable.run(inputs, self.counters, into)
@@ -49,7 +52,7 @@ class Routine:
         return [Storage.copy_of(result) for result in itertools.compress(results, self.wanted)]
 
     def _runnable(self, key: Hashable, inputs: Sequence[Storage]) -> Runnable | None:
-        """None if the operator has to run through Python, as one on strings does."""
+        """The Runnable for these inputs; None if the operator has to run through Python, as one on strings does."""
         types = [item.type for item in inputs]
         if not self.is_cached or self.call.operator.host or not all(type.is_native for type in types):
             return None

@@ -17,7 +17,10 @@ from netbrew.ops._schema import BoundedCache, require_fit
 
 
 class Runnable:
-    """Its regions are the inputs, the wanted outputs, and then the RNG counter, what is hoisted, and the scratch."""
+    """One lowered operator's command buffer, which gets new memory on each run.
+
+    Its regions are the inputs, the wanted outputs, and then the RNG counter, what is hoisted, and the scratch.
+    """
 
     def __init__(self, lowered: Lowered, types: Sequence[TensorType], threads: int) -> None:
         code, hoisted = schedule(lowered.nodes, threads)

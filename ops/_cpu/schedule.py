@@ -102,7 +102,7 @@ class _Scheduler:
                 self.add(steps.nodes, scope)
 
     def _add_hoist(self, node: Hoist, scope: _Scope) -> None:
-        """The block goes out of the run if it can, or else out of the loop around it, or else stays where it is."""
+        """Move the block out of the run if possible, or else out of the loop around it, or else leave it there."""
         sources = [tensor.buffer for tensor in node.sources]
         is_constant = all(buffer.constant or buffer in self._constant for buffer in sources)
         is_invariant = all(

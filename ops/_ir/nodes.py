@@ -42,7 +42,7 @@ class Epilogue:
 
     @property
     def arguments(self) -> tuple[Tensor | None, Tensor | None, Tensor | None, float, float]:
-        """For a kernel, which can pass them on to `apply_epilogue`."""
+        """The fields as arguments of a kernel, which can pass them on to `apply_epilogue`."""
         return self.scale, self.bias, self.addend, self.low, self.high
 
     @property
@@ -152,7 +152,8 @@ class For:
     """The body, for each value of `index` below `count`. It never writes the `invariant` buffers.
 
     With a `chunk`, threads share the loop: one takes that many iterations in order, and they see each other's scratch.
-    No iteration may then read what another chunk writes, or find a fault. `cost` is that of them all.
+    No iteration may then read what another chunk writes, or find a fault, and `chunk` must divide `count`. `cost` is
+    that of all the iterations.
     """
 
     index: SymInt

@@ -70,7 +70,7 @@ class Steps:
 
     @contextlib.contextmanager
     def hoist(self, *sources: Tensor | None) -> Iterator[None]:
-        """The block turns `sources` into scratch tensors. If they are all constant, it runs only when one changes."""
+        """Open a `Hoist` that turns `sources` into scratch. If they are constant, it runs only when one changes."""
         with self._block(self._all_threads) as body:
             yield
         self.nodes.append(Hoist([source for source in sources if source is not None], body))
@@ -89,7 +89,7 @@ class Steps:
 
     @contextlib.contextmanager
     def loop(self, count: int, invariant: Collection[Buffer] = (), chunk: int = 0, cost: int = 0) -> Iterator[Any]:
-        """The block is the body of a `For`, and gets its index."""
+        """Open the body of a `For`, and yield its index."""
         self._env = self._env or ShapeEnv()
         index, outer = self._env.index("i"), self._invariant
         self._invariant = {*outer, *invariant}

@@ -30,7 +30,9 @@ _FIELDS = "shape", "dtype", "channels_last", "view", "value", "constant", "may_b
 
 
 class TensorType:
-    """Equal types are one object, so they are compared and hashed by identity. Make them with `of`.
+    """A tensor's shape, dtype and layout, and what is known of its value.
+
+    Equal types are one object, so they are compared and hashed by identity. Make them with `of`.
 
     A type with a `view` isn't dense. One with a `value` follows from shapes and constants alone. What is computed from
     a `constant` tensor is worth keeping between runs. Whether a tensor that `may_be_constant` is so depends on earlier
@@ -98,7 +100,7 @@ class TensorType:
         return Spec(self.shape, self.dtype, self.value)
 
     def specialized(self) -> TensorType:
-        """The same for the hints alone. A guard holds the symbols to those."""
+        """The type with each symbolic size replaced by its hint. A guard holds the symbols to those."""
         view = self.view and tuple((int(size), int(stride)) for size, stride in self.view)
         value = None if self.value is None else self.spec().values()
         return self.but(shape=tuple(map(int, self.shape)), view=view, value=value)

@@ -100,7 +100,10 @@ class _Reader:
         raise _Misaligned
 
     def _box(self, shape: Shape, places: Sequence[Strided]) -> tuple[Shape, list[Strided]]:
-        """A node has each input in a buffer of its own, so just one of the places is in this one."""
+        """A Copy's or Map's shape and places, following the view.
+
+        A node has each input in a buffer of its own, so just one of the places is in this one.
+        """
         (slot, *more) = (at for at, place in enumerate(places) if self._reads(place))
         if more:
             raise _Misaligned
@@ -112,7 +115,10 @@ class _Reader:
         return sizes, moved
 
     def _contraction(self, node: Contraction, side: str) -> Contraction:
-        """The loops of K stay as they are, since they decide the order of the sums."""
+        """The node with its operand "a" or "b" read through the view.
+
+        The loops of K stay as they are, since they decide the order of the sums.
+        """
         loops = [*node.batch, *node.rows, *node.K, node.columns]
         slot, operand = Loop._fields.index(side), getattr(node, side.upper())
         nests, base, start = self._follow(loops, slot, operand, node.start[slot])

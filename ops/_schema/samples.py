@@ -57,7 +57,7 @@ def positive(shape: Shape) -> Draw:
 
 
 def integers(shape: Shape, low: int, high: int, dtype: DTypeLike = np.int32) -> Draw:
-    """From `low` up to, and without, `high`."""
+    """Random integers from `low` up to, and without, `high`."""
     return lambda rng: rng.integers(low, high, shape).astype(dtype)
 
 

@@ -57,7 +57,7 @@ class Guard(NamedTuple):
     relation: Literal[">=", "==", "!="]
 
     def holds(self, value: int) -> bool:
-        """Whether it does, if the size has this value."""
+        """Whether the guard holds when its size has this value."""
         return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
 
     def __str__(self) -> str:
@@ -182,7 +182,7 @@ def _multiply(env: ShapeEnv, a: Any, b: Any) -> Any:
 
 
 def _divide(env: ShapeEnv, a: Any, b: Any) -> Any:
-    """Rounding down. What divides exactly is taken out, so that `n * 64 // n` is 64 and `(8 * n + 9) // 8` is n + 1."""
+    """`a // b`. What divides exactly is taken out, so `n * 64 // n` is 64 and `(8 * n + 9) // 8` is n + 1."""
     if type(b) is int:
         if b < 0:
             return -a // -b
@@ -442,7 +442,7 @@ def as_size(size: Any) -> Any:
 
 
 def symbols_in(size: Any) -> list[SymInt]:
-    """The symbols that it depends on."""
+    """The symbols that the size depends on."""
     found: dict[int, SymInt] = {}
     pending = [size]
     while pending:
@@ -487,7 +487,7 @@ def _is_natural(size: Any) -> bool:
 
 
 def low_of(size: Any) -> int | None:
-    """The least that it can be, if that is known."""
+    """A lower bound of the size, if one is known."""
     return size.low if type(size) is SymInt else int(size)
 
 

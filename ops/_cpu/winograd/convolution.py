@@ -128,7 +128,7 @@ def _list_jobs(jobs: Rows, patches: int, panels: int, by_panels: int) -> None:
 
 @inline
 def _input_to_basis(X: Rank4, patch: Patch, spare: Flat, V: Flat, slot: int) -> Vec:
-    """Returns the patch's energy."""
+    """Transform all channels of a patch of X into V, and return the patch's energy."""
     channels, energy = whole(X.shape[3]), splat(FLOOR, X)
     for next_c in range(0, channels, LANES):
         c = back(next_c, X.shape[3])
@@ -138,7 +138,7 @@ def _input_to_basis(X: Rank4, patch: Patch, spare: Flat, V: Flat, slot: int) -> 
 
 @inline
 def _output_to_basis(dY: Rank4, patch: Patch, spare: Flat, Z: Flat, slot: int) -> Vec:
-    """Returns the patch's energy."""
+    """Transform all units of a patch of dY into Z, and return the patch's energy."""
     units, energy = whole(dY.shape[3]), splat(FLOOR, dY)
     for c in range(0, units, LANES):
         moved = from_channel(patch, back(c, dY.shape[3]))

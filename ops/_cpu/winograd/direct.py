@@ -92,7 +92,10 @@ def _redo(
     all_windows: Rows, all_sums: Rows, all_energies: Rows, all_places: Rows, shape: Tiling, channel_step: int,
     scale: Flat, bias: Flat, addend: Flat, low: float, high: float, start: int, stop: int, thread: int,
 ) -> None:  # fmt: skip
-    """The outputs are the product's columns, so that the filter can be read as it lies."""
+    """Sum the uneven patches' outputs directly.
+
+    The outputs are the product's columns, so that the filter can be read as it lies.
+    """
     windows, sums, energies, places = all_windows[thread], all_sums[thread], all_energies[thread], all_places[thread]
     units, epilogue = shape.units, (scale, bias, addend, low, high)
     for number in range(start, stop):

@@ -74,7 +74,9 @@ def _pixel(image: Flat, patch: Patch, row: int, column: int) -> Vec:
 
 @inline
 def input_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int, step: int, energy: Vec) -> Vec:
-    """Returns `energy` plus the squares of four results, which between them draw on every pixel but the corners.
+    """Transform a 6x6 patch of the input into Winograd's basis.
+
+    Returns `energy` plus the squares of four results, which between them draw on every pixel but the corners.
 
     A corner reaches only the one output that it belongs to.
     """
@@ -98,7 +100,10 @@ def input_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int
 
 @inline
 def output_to_basis(image: Flat, patch: Patch, spare: Flat, target: Flat, at: int, step: int, energy: Vec) -> Vec:
-    """Returns `energy` plus the squares of two results, each of which draws on every pixel."""
+    """Transform a 4x4 patch of the output's gradient into the basis.
+
+    Returns `energy` plus the squares of two results, each of which draws on every pixel.
+    """
     if patch.bottom >= 4 and patch.right >= 4:
         for j in range(4):
             a, b = load(image, place(patch, 0, j), LANES), load(image, place(patch, 1, j), LANES)
@@ -134,7 +139,7 @@ def output_from_basis(
 
 @inline
 def filter_to_basis(spare: Flat, target: Flat, at: int, step: int) -> None:
-    """The filter is the top left corner of `spare`."""
+    """Transform the 3x3 filter in the top left corner of `spare` into the basis."""
     for j in range(3):
         column = _get(spare, j * LANES, 6 * LANES)
         _put(spare, j * LANES, 6 * LANES, _widen_filter(column[0], column[1], column[2]))
@@ -145,7 +150,7 @@ def filter_to_basis(spare: Flat, target: Flat, at: int, step: int) -> None:
 
 @inline
 def filter_from_basis(spare: Flat) -> None:
-    """From all of `spare` to its top left corner."""
+    """Transform all of `spare` back into a 3x3 filter, in its top left corner."""
     for j in range(6):
         _put(spare, j * LANES, 6 * LANES, _shrink_filter(_get(spare, j * LANES, 6 * LANES)))
     for i in range(3):

@@ -192,7 +192,7 @@ class _Parcel:
 
 
 def _checked(values: list[Any], allowed: Sequence[DType]) -> list[Array]:
-    """The inputs need not share a type, so the operators' `types` can't say this."""
+    """The inputs, if each has an allowed type. They need not share one, so the operators' `types` can't say this."""
     for index, value in enumerate(values):
         if not isinstance(value, np.ndarray) or value.dtype not in allowed:
             found = type_name(value.dtype) if isinstance(value, np.ndarray) else "not a tensor"

@@ -27,7 +27,7 @@ class Counter:
         self._lock = new_lock()
 
     def add(self, step: int) -> Array:
-        """Returns the count from before, as `replace` does."""
+        """Add to the count, and return the count from before."""
         with self._lock:
             before, self.count = self.count, (self.count + step + 2**63) % 2**64 - 2**63
         return np.array(before, np.int64)

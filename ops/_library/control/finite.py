@@ -23,7 +23,7 @@ from netbrew.ops.kit import (
 
 @kernel(split="bits", fault="{note} holds a NaN or an infinity at position {0}")
 def _all_finite(bits: Flat, exponent: int, start: int, stop: int) -> Fault:
-    """Those two have every bit of the exponent set, in floats of any width."""
+    """Find a NaN or an infinity. Those two have every bit of the exponent set, in floats of any width."""
     good = True
     for i in range(start, stop):  # with no exit, this loop vectorises
         good &= np.int64(bits[i]) & exponent != exponent

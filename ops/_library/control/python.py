@@ -71,7 +71,7 @@ class BlobTensor:
 
 
 class _Output(BlobTensor):
-    """It starts as what its blob holds, which is fetched only if the function looks."""
+    """A Python operator's output. It starts as what its blob holds, which is fetched only if the function looks."""
 
     def __init__(self, name: str, current: Callable[[str], Any]) -> None:
         super().__init__(name)

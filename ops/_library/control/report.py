@@ -29,7 +29,10 @@ _DEFAULT_LIMIT = 1000
 
 @dataclass
 class Log:
-    """Each operator of a created net has its own, so this can count that operator's runs."""
+    """Where an operator reports to.
+
+    Each operator of a created net has its own, so this can count that operator's runs.
+    """
 
     to_file: bool = False
     runs: int = field(default=0, init=False)

@@ -34,7 +34,7 @@ def suits(g: Geometry) -> int:
 
 
 def convolve(steps: Steps, g: Geometry, X: Tensor, weights: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
-    """`weights` has a row for each tap."""
+    """Add a depthwise convolution. `weights` has a row for each tap."""
     lines, cost = g.batch * g.output[0], Y.size * (2 + weights.shape[0] // 4)
     steps.run(
         _convolver(g.kernel[1], g.stride[1]),

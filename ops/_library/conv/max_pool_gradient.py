@@ -120,7 +120,10 @@ def _sharer(side: int, adds: bool) -> Function:
 
 @functools.cache
 def _spreader(side: int, adds: bool) -> Kernel:
-    """`side` is that of an unrolled window, or 0. `adds` is for windows that overlap."""
+    """The kernel that spreads dY to each window's maxima.
+
+    `side` is that of an unrolled window, or 0. `adds` is for windows that overlap.
+    """
     share_square, share_any = _sharer(side, adds), _sharer(0, adds)
 
     @inline

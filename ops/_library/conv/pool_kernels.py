@@ -35,7 +35,9 @@ class Axis(NamedTuple):
 
 
 class Pooling:
-    """A window's result is `finish(r, p)`, where `r` is the `combine` of each element's `term(x, p)`.
+    """A way to reduce each window to one value, with its kernel.
+
+    A window's result is `finish(r, p)`, where `r` is the `combine` of each element's `term(x, p)`.
 
     `running` is the type in which terms are combined, if it isn't the input's. `weights`, where given, has a factor for
     each window of an image.
@@ -147,7 +149,10 @@ def advance(image: int, depth: int, row: int, depths: int, rows: int) -> tuple[i
 
 
 def _forward_kernel(term: Function, combine: Function, finish: Function) -> Kernel:
-    """The windows' rows are combined first, as whole lines, which fills the vectors however few the channels are."""
+    """The pooling kernel for these functions.
+
+    The windows' rows are combined first, as whole lines, which fills the vectors however few the channels are.
+    """
 
     def combining(read: Function) -> Function:
         @inline
@@ -227,7 +232,9 @@ def clear(dX: Flat, begin: int, end: int) -> None:
 
 
 def _backward_kernel(share: Function) -> Kernel:
-    """A line of Y and of dY is broadcast to X's width, and then meets whole lines of X.
+    """The gradient's kernel.
+
+    A line of Y and of dY is broadcast to X's width, and then meets whole lines of X.
 
     Where windows overlap, that takes several layers. A thread visits all the windows that touch its own lines of dX.
     """

@@ -22,7 +22,7 @@ _SPREAD_ELEMENTS = 1 << 19  # of windows that a thread works out at a time
 
 
 class FilterStrides(NamedTuple):
-    """Of a filter: between its output channels, its input channels, and its taps along each axis."""
+    """A filter's strides: between its output channels, its input channels, and its taps along each axis."""
 
     units: int
     channels: int
@@ -41,7 +41,10 @@ class Phase(NamedTuple):
 
 @dataclass(frozen=True)
 class Convolution:
-    """The filter is (units, channels of a group, taps...) in order NCHW, and has those channels last in NHWC."""
+    """A convolution's sizes, with the lowerings of it and of its gradients.
+
+    The filter is (units, channels of a group, taps...) in order NCHW, and has those channels last in NHWC.
+    """
 
     geometry: Geometry
     units: int
@@ -185,7 +188,10 @@ class Convolution:
 
     @property
     def _spreading_pays(self) -> int:
-        """Sliding wastes work on the padding, and lanes when there are few channels. Spreading costs a pass."""
+        """The condition that X's gradient is quicker to spread than to slide.
+
+        Sliding wastes work on the padding, and lanes when there are few channels. Spreading costs a pass.
+        """
         g, taps = self.geometry, math.prod(self.geometry.kernel)
         lanes = -(-g.channels // LANES) * LANES
         sliding = math.prod(g.input) * taps * self.units * lanes

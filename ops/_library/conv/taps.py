@@ -37,7 +37,10 @@ _POINT = Axis(1, 1, 0, 0, 0, 1, 1, 0, 0, 0)
 def sum_taps(
     steps: Steps, source: Tensor, weights: Tensor | None, target: Tensor, axes: Sequence[Axis], epilogue: Epilogue
 ) -> None:
-    """`source` and `target` start with the batch, and `target` ends with the channels. No weights count as ones."""
+    """Set each target pixel to the weighted sum of its taps' pixels in the source.
+
+    `source` and `target` start with the batch, and `target` ends with the channels. No weights count as ones.
+    """
     if is_zero(target.size):
         return
     depths, rows, columns = [_POINT] * (3 - len(axes)) + list(axes)

@@ -82,7 +82,10 @@ def _multiply(steps: Steps, A: Tensor, a: _Stack, B: Tensor, b: _Stack, C: Tenso
 
 @kernel(split="C")
 def _integer_rows(A: Flat, B: Flat, C: Rows, loops: Rows, start: int, stop: int) -> None:
-    """Each loop is a size, a step in A and a step in B: over the columns, K, and then what counts C's rows."""
+    """The matrix product of plain integers.
+
+    Each loop is a size, a step in A and a step in B: over the columns, K, and then what counts C's rows.
+    """
     for row in range(start, stop):
         rest, a, b = row, 0, 0
         for axis in range(2, len(loops)):
@@ -197,7 +200,7 @@ def _(
 
 
 def _stacks(A: Spec, B: Spec, trans_a: bool, trans_b: bool) -> tuple[_Stack, _Stack, _Stack]:
-    """A vector is one row of A, or one column of B."""
+    """A, B and their product as stacks of matrices. A vector is one row of A, or one column of B."""
     a = _Stack((), 1, A.size) if A.ndim == 1 else _Stack.of(A.shape[:-2], (A.shape[-2], A.shape[-1]), trans_a)
     b = _Stack((), B.size, 1) if B.ndim == 1 else _Stack.of(B.shape[:-2], (B.shape[-2], B.shape[-1]), trans_b)
     return a, b, _result(A, a, B, b)

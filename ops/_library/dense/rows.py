@@ -56,7 +56,10 @@ _dot = _row_sum(inline(lambda x, y: x * y))
 
 
 def _kernels(row_sum: Function, slopes: Function) -> tuple[Kernel, Kernel]:
-    """For a sum over each row, and for its gradient. `slopes(x, y)` are one term's derivatives by x and by y."""
+    """The kernels of a sum over each row and of its gradient.
+
+    `slopes(x, y)` are one term's derivatives by x and by y.
+    """
 
     @kernel(split="Z")
     def measure(X: Rows, Y: Rows, Z: Flat, start: int, stop: int) -> None:

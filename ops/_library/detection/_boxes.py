@@ -38,7 +38,10 @@ def decoded(low: Any, high: Any, shift: Any, growth: Any, size: Any, extra: Any)
 
 
 def decoded_in_numpy(boxes: Array, deltas: Array, sizes: Array, extra: int) -> Array:
-    """For the references. The last axes hold (x1, y1, x2, y2), (dx, dy, dw, dh) and (width, height)."""
+    """The boxes moved by their deltas and clipped, for the references.
+
+    The last axes hold (x1, y1, x2, y2), (dx, dy, dw, dh) and (width, height).
+    """
     lengths = boxes[..., 2:] - boxes[..., :2] + extra
     centres = boxes[..., :2] + lengths * (0.5 + deltas[..., :2])
     halves = lengths * np.exp(np.minimum(deltas[..., 2:], MAX_GROWTH)) / 2

@@ -38,7 +38,7 @@ class Bins:
 
 
 def require_rois(RoIs: Spec, numbers: int = 4) -> None:
-    """A row is a box of that many numbers, perhaps after its image's index."""
+    """Raise unless each row is a box of that many numbers, perhaps after its image's index."""
     RoIs.require_rank(2, 2)
     if RoIs.shape[1] not in (numbers, numbers + 1):
         hint = "Rotated boxes aren't supported here." if RoIs.shape[1] == 6 else ""

@@ -23,7 +23,10 @@ _GONE = np.nan  # the score of a box that is kept or dropped: no factor brings i
 
 
 class Suppression(NamedTuple):
-    """`extra` is added to widths and heights. Soft methods drop a box once they have lowered it under `min_score`."""
+    """The settings of non-maximum suppression.
+
+    `extra` is added to widths and heights. Soft methods drop a box once they have lowered it under `min_score`.
+    """
 
     threshold: float
     extra: int

@@ -30,7 +30,7 @@ MAX_STEP = 1.5  # pixels
 
 @inline
 def _neighbours(place: int, size: int) -> tuple[int, int]:
-    """The map is mirrored at its edges."""
+    """The places before and after this one. The map is mirrored at its edges."""
     return abs(place - 1), place + 1 if place + 1 < size else place - 1
 
 

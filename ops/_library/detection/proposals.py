@@ -112,7 +112,10 @@ def GenerateProposals(scores: Spec, bbox_deltas: Spec, im_info: Spec, anchors: S
 
 
 def _by_anchor(scores: Array, deltas: Array) -> tuple[Array, Array]:
-    """As (image, anchor) and (image, anchor, 4). These are views, since convolutions leave their channels last."""
+    """The scores as (image, anchor), and the deltas as (image, anchor, 4).
+
+    These are views, since convolutions leave their channels last.
+    """
     shape = len(scores), scores.shape[1] * scores.shape[2] * scores.shape[3]
     return np.moveaxis(scores, 1, -1).reshape(shape), np.moveaxis(deltas, 1, -1).reshape(*shape, 4)
 

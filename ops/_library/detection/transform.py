@@ -43,7 +43,7 @@ class Rotation:
 
     @property
     def numbers(self) -> int:
-        """In a box."""
+        """How many numbers a box has."""
         return 5 if self.rotated else 4
 
     @property
@@ -85,7 +85,10 @@ def _refine(
     start: int,
     stop: int,
 ) -> None:
-    """A rotated box is clipped only if it is within `upright` degrees of level."""
+    """Move each box by its deltas, and clip it.
+
+    A rotated box is clipped only if it is within `upright` degrees of level.
+    """
     numbers = deltas.shape[2]
     for row in range(start, stop):
         roi, info = rois[row, rois.shape[1] - numbers :], im_info[images[row]]

@@ -137,7 +137,10 @@ def _no_zeros(B: Flat, start: int, stop: int) -> Fault:
 
 
 def _lowering(by_A: Function, by_B: Function) -> Function:
-    """`by_A` and `by_B` get dC, then A, B and C lined up with it, and last the sums that they are to write."""
+    """The lowering of a binary operator's gradient.
+
+    `by_A` and `by_B` get dC, then A, B and C lined up with it, and last the sums that they are to write.
+    """
 
     def lower(
         steps: Steps,

@@ -65,7 +65,7 @@ class Broadcasting:
 
 @dataclass(frozen=True)
 class OlderBroadcasting(Broadcasting):
-    """For an operator that always follows the older rule."""
+    """The arguments of an operator that always follows the older rule."""
 
     broadcast: bool = True
 

@@ -52,7 +52,10 @@ _SAMPLES = [
 
 
 def _fold(steps: Steps, loops: Sequence[Lanewise], sources: list[Tensor], Y: Tensor) -> None:
-    """Only the last pass writes Y, so that it may take the place of any source."""
+    """Combine the sources, several in a pass.
+
+    Only the last pass writes Y, so that it may take the place of any source.
+    """
     most = len(loops) + 1
     partial = steps.scratch((Y.size,), Y.dtype) if len(sources) > most else Y
     while len(sources) > most:

@@ -130,7 +130,7 @@ def _lowering(loop: Lanewise, reads: list[str], writes: str, arguments: list[str
 
 
 def _saturated(number: float, like: Spec) -> float:
-    """A finite argument stays finite in the tensor's type."""
+    """The number, clipped so that a finite one stays finite in the tensor's type."""
     most = float(np.finfo(like.dtype).max)
     return max(-most, min(number, most)) if math.isfinite(number) else number
 

@@ -35,7 +35,7 @@ from netbrew.ops.vector.simd import Vec, largest, splat, sqrt, where
 
 
 def _simple_power(x: Vec, exponent: float) -> Vec:
-    """For the exponents in `_SIMPLE`."""
+    """`x ** exponent`, for the exponents in `_SIMPLE`."""
     if abs(exponent) == 0.5:
         x = where(x == -np.inf, np.inf, abs(sqrt(x)))  # pow differs from sqrt at -inf and -0
     elif exponent == 2:
@@ -46,7 +46,10 @@ def _simple_power(x: Vec, exponent: float) -> Vec:
 
 
 def _integer_power(a: Vec, b: Vec) -> Vec:
-    """By squaring. It wraps around as Mul does, and for a negative power it rounds towards zero as Div does."""
+    """`a ** b`, by squaring.
+
+    It wraps around as Mul does, and for a negative power it rounds towards zero as Div does.
+    """
     result, bits = where((b < 0) & (a != 1) & (a != -1), 0, splat(1, a)), where(b < 0, b & 1, b)
     while largest(bits) > 0:
         result, a, bits = where((bits & 1) != 0, result * a, result), a * a, bits >> 1

@@ -68,7 +68,7 @@ class Chain(Group):
 
     @staticmethod
     def can_follow(earlier: Sequence[Call], call: Call, slot: int) -> bool:
-        """`call` reads the output of the earlier ones as its input number `slot`."""
+        """Whether `call` can join the earlier ones, whose output it reads as its input number `slot`."""
         if call.operator.name not in _FOLLOWERS or len(call.outputs) != 1:  # SpatialBN has more while it trains
             return False
         stage = _FOLLOWERS[call.operator.name][0]
@@ -84,7 +84,7 @@ class Chain(Group):
     def layouts(
         self, inputs: Sequence[Spec], outputs: Sequence[Spec], channels_last: Sequence[bool]
     ) -> tuple[list[bool], list[bool]]:
-        """The product's. A residual is stored like the output."""
+        """The product's layouts. A residual is stored like the output."""
         count = len(self.lead.inputs)
         last_in, last_out = self.lead.layouts(inputs[:count], outputs, channels_last[:count])
         return [*last_in, *(last_out[0] and spec.shape == outputs[0].shape for spec in inputs[count:])], last_out

@@ -60,7 +60,10 @@ def _convolve(
     down: _Axis, across: _Axis, x_zero: int, lines: int,
     factors: Flat, offsets: Flat, zero_point: int, least: int, start: int, stop: int, thread: int,
 ) -> None:  # fmt: skip
-    """`held` says which input row each of the `kept` rows is, and `places` where each tap starts in them."""
+    """A quantized depthwise convolution, line by line.
+
+    `held` says which input row each of the `kept` rows is, and `places` where each tap starts in them.
+    """
     (_, height, _, channels), width, pitch = X.shape, Y.shape[2], kept.shape[1]
     length, step = X.shape[2] * channels, across.stride * channels
     for slot in range(down.taps):

@@ -37,12 +37,12 @@ class Levels:
 
 
 def levels(X: Spec | Array) -> Quantization:
-    """Of a tensor that is known to be quantized."""
+    """The scale and zero point of a tensor that is known to be quantized."""
     return cast("Quantization", quantization_of(X.dtype))
 
 
 def lowering_of(definition: Operator) -> Callable[..., None]:
-    """Of an operator that is known to have one."""
+    """The lowering of an operator that is known to have one."""
     return cast("Callable[..., None]", definition.lower)
 
 

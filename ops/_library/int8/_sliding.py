@@ -40,7 +40,10 @@ def convolve(steps: Steps, conv: Convolution, X: Tensor, W: Tensor, Y: Tensor, r
 
 
 def spread(steps: Steps, conv: Convolution, X: Tensor, W: Tensor, Y: Tensor, rounding: Rounding) -> None:
-    """`conv` runs from Y to X. Under a stride, each phase of Y has a convolution of its own."""
+    """Add a quantized transposed convolution.
+
+    `conv` runs from Y to X. Under a stride, each phase of Y has a convolution of its own.
+    """
     g, w, (channels, units) = conv.geometry, conv.filter_strides(W), conv.group_sizes
     phases = map(axis_phases, g.input, g.kernel, g.stride, g.dilation, g.before)
     walks = [

@@ -74,7 +74,7 @@ def _factors(
 def _requantized(
     sums: Array, axis: int, B: Array | None, scales: Array | None, out: Levels, relu: bool = False
 ) -> Array:
-    """For the references. `axis` is that of the channels."""
+    """Sums with their bias and scales, quantized, for the references. `axis` is that of the channels."""
     Y = np.moveaxis(sums, axis, -1) + (0 if B is None else real(B).ravel())
     Y = Y if scales is None else Y * scales.ravel()
     return quantize(np.moveaxis(np.maximum(Y, 0) if relu else Y, -1, axis), out.dtype())

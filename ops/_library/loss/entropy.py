@@ -37,7 +37,7 @@ TINY = 1e-20  # smaller probabilities count as this one
 
 
 def _row_count(X: Spec) -> int:
-    """A vector is one row of probabilities."""
+    """The number of rows of probabilities. A vector is one row."""
     X.require_rank(1)
     return X.shape[0] if X.ndim > 1 else 1
 

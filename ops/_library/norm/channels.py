@@ -114,7 +114,7 @@ class Gradient:
         self._steps.run(_parameter_gradients, sums, self._inv_std, dscale, dbias, self._layout)
 
     def of_input(self, sums: Tensor, scale: Tensor, dX: Tensor) -> None:
-        """For statistics that were measured on X."""
+        """Write X's gradient, for statistics that were measured on X."""
         if dX.wanted:
             self._steps.run(_gradient_terms, sums, self._inv_std, scale, self._terms, self._layout)
             _apply(self._steps, self._layout, self._X, self._dY, self._terms, dX)

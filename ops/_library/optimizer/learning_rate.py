@@ -265,7 +265,7 @@ def _pieces(schedule: Schedule, base_lr: float, lengths: tuple[int, ...], parts:
 
 
 def _reference(iteration: Array, base_lr: float, schedule: Schedule) -> Array:
-    """For the samples' policies. The family's own tests hold the others against their formulas."""
+    """The rate under the samples' policies. The family's own tests hold the others against their formulas."""
     t, s = iteration.item(), schedule
     multipliers = {"fixed": 1, "step": s.gamma ** (t // max(s.stepsize, 1)), "inv": (1 + s.gamma * t) ** -s.power}
     return np.array(base_lr * multipliers[s.policy], np.float32)

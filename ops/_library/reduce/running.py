@@ -13,7 +13,7 @@ from netbrew.ops.kit import NUMBERS, Array, Cube, Refused, Rows, Sample, Spec, S
 def _running_sums(
     X: Cube, Y: Cube, totals: Rows, exclusive: bool, reverse: bool, start: int, stop: int, thread: int
 ) -> None:
-    """`totals` has a wide type, so that only the results are rounded."""
+    """Cumulative sums down the middle axis. `totals` has a wide type, so that only the results are rounded."""
     _, height, width = X.shape
     first, end, step = (height - 1, -1, -1) if reverse else (0, height, 1)
     running = totals[thread]

@@ -15,7 +15,10 @@ from netbrew.ops.vector.simd import LANES, Vec, convert, load, maximum, splat, s
 
 @dataclass(frozen=True)
 class Statistic:
-    """`kept` is always X's shape with 1 for each reduced axis. `counts` replace the number of elements in a mean."""
+    """A reduction, such as a mean or a norm, with its gradient.
+
+    `kept` is always X's shape with 1 for each reduced axis. `counts` replace the number of elements in a mean.
+    """
 
     reducer: Reducer
     spread: Kernel
@@ -42,7 +45,7 @@ class Statistic:
         kept: Shape,
         counts: Tensor | None = None,
     ) -> None:
-        """Only the root needs `Y`."""
+        """Write dX. Only the root needs `Y`."""
         if not X.size:
             return
         if self.mean:
@@ -122,14 +125,17 @@ def _spreader(slope: Callable[..., Vec]) -> Kernel:
 
 @kernel(split="target")
 def _divide(source: Flat, counts: Flat, target: Flat, start: int, stop: int) -> None:
-    """There is one count for all, or one for each. A mean of nothing is 0."""
+    """Turn sums into means. There is one count for all, or one for each. A mean of nothing is 0."""
     for i in range(start, stop, LANES):
         count = load(counts, i, stop - i) if len(counts) > 1 else splat(counts[0], counts)
         store(target, i, load(source, i, stop - i) / convert(maximum(count, 1), source), stop - i)
 
 
 def _mean_of_integers(steps: Steps, X: Tensor, Y: Tensor, kept: Shape, counts: Tensor | None) -> None:
-    """Their sum may not fit their type, so their upper and lower 32 bits are summed apart."""
+    """Add the mean of some integers.
+
+    Their sum may not fit their type, so their upper and lower 32 bits are summed apart.
+    """
     halves, sums = steps.scratch((2, *X.stored.shape), np.int64), steps.scratch((2, Y.size), np.int64)
     steps.run(_halve, X, halves)
     sum_to(steps, halves, sums, (2, *kept))

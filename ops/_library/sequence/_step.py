@@ -48,7 +48,10 @@ class Node(NamedTuple):
 
 
 class StepNet:
-    """`blobs` has the last version of each name. Give values their homes, and then add its `loop`."""
+    """A recurrent network's step net, traced into nodes and values.
+
+    `blobs` has the last version of each name. Give values their homes, and then add its `loop`.
+    """
 
     def __init__(self, net: caffe2_pb2.NetDef, name: str, given: Mapping[str, Value]) -> None:
         self.name = name

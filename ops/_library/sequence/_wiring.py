@@ -179,7 +179,7 @@ class Recurrence:
         return Spec((rows + self.length, batch, units), initial.dtype, label=f'the state "{name}"')
 
     def _alias(self, name: str, offset: int) -> tuple[str, int]:
-        """An output is a state from some row on."""
+        """The state that an output is a part of, and the row where that part starts."""
         if name not in self.states:
             raise OperatorError(f'alias_src names "{name}", which isn\'t one of the recurrent_states')
         rows = self.states[name].shape[0]

@@ -34,7 +34,7 @@ _GATE_COST = 8  # for each gate's exponential
 
 
 def _check(states: Sequence[Spec], gates: Spec, count: int, clock: Sequence[Spec], sequence_lengths: bool) -> None:
-    """`clock` is the lengths, if there are any, and the time step."""
+    """Raise unless a recurrent unit's inputs fit. `clock` is the lengths, if there are any, and the time step."""
     if len(clock) != 1 + sequence_lengths:
         wanted = "the lengths and the time step" if sequence_lengths else "the time step alone"
         raise OperatorError(f"with sequence_lengths={sequence_lengths:d}, it takes {wanted} after the gates")

@@ -53,7 +53,7 @@ def _pick(X: Rank4, Y: Rank4, rows: Flat, columns: Flat, constant: float, work: 
 
 @kernel(split="work")
 def _add_back(dY: Rank4, dX: Rank4, rows: Flat, columns: Flat, work: int, start: int, stop: int) -> None:
-    """`rows` and `columns` are from `_list_takers`."""
+    """Sum into each pixel of dX the pixels of dY that took it. `rows` and `columns` are from `_list_takers`."""
     _, height, width, channels = dX.shape
     for item in range(start, stop):
         image, row = divmod(item, height)
@@ -219,7 +219,7 @@ def PadImageGradient(dY: Spec, *, padding: Padding, order: Order = "NCHW") -> Sp
 
 @dataclass(frozen=True)
 class Scales:
-    """They are applied in float32, as Caffe2 does: 10 * 0.7 is 7 there."""
+    """The factors of a resize. They are applied in float32, as Caffe2 does: 10 * 0.7 is 7 there."""
 
     height_scale: float = 1.0
     width_scale: float = 1.0

@@ -137,7 +137,7 @@ def _dot_rows(dY: Rows, data: Rows, indices: Flat, offsets: Flat, dweights: Flat
 
 @inline
 def _largest(data: Flat, first: int, end: int, width: int, count: int) -> Vec:
-    """Of the vectors from the element `first` on, a row apart."""
+    """The maximum of the vectors from the element `first` on, a row apart."""
     best = splat(-np.inf if end > first else 0.0, data)
     for at in range(first, end, width):
         best = larger(best, load(data, at, count))

@@ -50,7 +50,7 @@ def _divide_rows(X: Rows, counts: Flat, Y: Rows, start: int, stop: int) -> None:
 
 
 def _average(steps: Steps, segment_ids: Tensor, sums: Tensor, means: Tensor) -> None:
-    """The ids must have been checked."""
+    """Divide each segment's sums by its size. The ids must have been checked."""
     counts = steps.scratch(sums.shape[:1], np.int32)
     moves.fill(steps, counts, 0)
     steps.run(_count, segment_ids, counts)

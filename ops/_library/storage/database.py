@@ -113,7 +113,7 @@ class Replacement:
         _replacements[self._key] = self
 
     def add(self, records: Iterable[Record]) -> None:
-        """After an error in the new contents, they are discarded."""
+        """Add the records. After an error in the new contents, they are discarded."""
         if not self.is_open:
             self._database.write(records, append=True)
             return
