@@ -141,9 +141,8 @@ class Code:
 
         It is equal for two that do the same on the `known` buffers, and on others in the order of `buffers`.
         """
-        numbers = {
-            buffer: number for number, buffer in enumerate(dict.fromkeys([*known, *self.scratch, *self.buffers()]))
-        }
+        buffers = dict.fromkeys([*known, *self.scratch, *self.buffers()])
+        numbers = {buffer: number for number, buffer in enumerate(buffers)}
 
         def describe(value: Any) -> Hashable:
             if isinstance(value, Tensor):
@@ -152,13 +151,9 @@ class Code:
                 return value.shape, hashlib.blake2b(value.reshape(-1).view(np.uint8).data).digest()
             if isinstance(value, np.ndarray | tuple):
                 return tuple(map(key_of, value.flat if isinstance(value, np.ndarray) else value))
-            return (
-                value.bits.key
-                if isinstance(value, SymFloat)
-                else key_of(value)
-                if isinstance(value, SymInt)
-                else repr(value)
-            )
+            if isinstance(value, SymFloat):
+                return value.bits.key
+            return value.key if isinstance(value, SymInt) else repr(value)
 
         steps = ((self.words[step.position], *map(describe, step.arguments.values())) for step in self.steps)
         return *steps, *map(key_of, self.scratch.values())

@@ -62,17 +62,18 @@ class CommandBuffer:
             self.starts.append(start := len(words))
             words += code.words
             for position, size, base in code.patches:
-                region, offset = (
-                    (-1, 0) if base is None else (regions, start * WORD) if base is OWN_START else places[base]
-                )
+                if base is None:
+                    where, offset = ZERO, 0
+                else:
+                    region, offset = (regions, start * WORD) if base is OWN_START else places[base]
+                    where = self.first_region + region
                 number, shift = (offset, ZERO) if is_static(offset) else (0, program.register(offset))
                 own = ZERO if size is None else program.register(size)
-                where = ZERO if base is None else self.first_region + region
                 patches += start + position, code.words[position] + number, own, shift, where
         self.results = np.array(list(map(program.register, results)), np.int64)
-        self.words, self.patches, self.instructions, self.registers = (
-            np.array(each, np.int64) for each in (words, patches, program.instructions, program.registers)
-        )
+        self.words, self.patches = np.array(words, np.int64), np.array(patches, np.int64)
+        self.instructions = np.array(program.instructions, np.int64)
+        self.registers = np.array(program.registers, np.int64)
         self.addresses = struct.Struct(f"{regions}q")
 
 
@@ -83,23 +84,13 @@ class Executable:
         self._commands = commands
         self._words, self._registers = commands.words.copy(), commands.registers.copy()
         self._begin = self._registers[commands.own_start] = self._words.ctypes.data
-        self._sizes = (
-            commands.instructions.ctypes.data,
-            commands.instructions.ctypes.data + commands.instructions.nbytes,
-            self._registers.ctypes.data,
-        )
+        instructions, registers = commands.instructions.ctypes.data, self._registers.ctypes.data
+        self._sizes = instructions, instructions + commands.instructions.nbytes, registers
         self._request = request = np.zeros(executor.REQUEST_WORDS, np.int64)
-        request[: executor.STATUS] = (
-            *(
-                self._begin,
-                self._begin + self._words.nbytes,
-                executor.UNASKED,
-                commands.threads,
-                Steps.part_cost,
-                TIME_SLICE,
-            ),
-            *(self._begin, commands.patches.ctypes.data, 0, self._registers.ctypes.data),
-        )
+        steps = self._begin, self._begin + self._words.nbytes
+        settings = commands.threads, Steps.part_cost, TIME_SLICE
+        patching = self._begin, commands.patches.ctypes.data, 0, registers
+        request[: executor.STATUS] = *steps, executor.UNASKED, *settings, *patching
         self._cells, self._address = request.data, request.ctypes.data
         self._region_cells = self._registers[commands.first_region :].data
         self._patch_count = len(commands.patches) // PATCH_WORDS
@@ -146,10 +137,8 @@ class Executable:
 
     def progress(self) -> tuple[int, bool]:
         """How many pieces have run to their end since `rewind`, and whether a part of the next has run."""
-        position, starts = (
-            (self._cells[executor.CURSOR] - self._begin) // WORD,
-            [*self._commands.starts, len(self._words)],
-        )
+        position = (self._cells[executor.CURSOR] - self._begin) // WORD
+        starts = [*self._commands.starts, len(self._words)]
         finished = bisect.bisect_right(starts, position) - 1
         return finished, position > starts[finished]
 

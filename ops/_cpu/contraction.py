@@ -23,7 +23,7 @@ from netbrew.ops._cpu.contraction_jobs import (
     list_runs,
     slices,
 )
-from netbrew.ops._cpu.contraction_kernel import Blocking, multiply, multiply_lanewise
+from netbrew.ops._cpu.contraction_kernel import JOB_WORDS, Blocking, multiply, multiply_lanewise
 from netbrew.ops._cpu.microkernel import MICROKERNEL_ROWS, PANEL
 from netbrew.ops._cpu.nests import ROW_MULTIPLE, merge_loops, nest_table, table
 from netbrew.ops._ir import Contraction, Epilogue, Loop, Steps, Strided, Tensor, count_iterations, dense_strides, moves
@@ -103,12 +103,11 @@ def _multiply(
     batch = [loop._replace(b=stride) for loop, stride in zip(node.batch, panels.batch_strides, strict=True)]
     start, height = node.start._replace(b=panels.start), MICROKERNEL_ROWS[panels.width // LANES]
     places = nest_table(batch), start, height, blocks, problem.batch * problem.rows * problem.columns
+    all_jobs = problem.batch * jobs * at_least(problem.rows * problem.columns, 1)
     steps.run(
         multiply_lanewise if node.columns.a else multiply,
         *(node.A, panels.B, node.C),
-        table(
-            steps, list_jobs, (problem.batch * jobs * at_least(problem.rows * problem.columns, 1), 10), problem, *places
-        ),
+        table(steps, list_jobs, (all_jobs, JOB_WORDS), problem, *places),
         nest_table([loop._replace(b=0) for loop in node.rows]),
         (0,) if is_same(runs, 1) else table(steps, list_runs, (runs,), nest_table(node.K), length),
         table(steps, list_blocks, (blocks, 4), runs, length),

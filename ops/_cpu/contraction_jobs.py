@@ -109,16 +109,11 @@ def list_jobs(jobs: Rows, problem: Problem, batch: Rows, origin: Loop, height: i
         for k in range(by_k):
             first_block, end_block = boundary(blocks, by_k, k, 1), boundary(blocks, by_k, k + 1, 1)
             for down in range(by_rows):
-                top, bottom = (
-                    boundary(problem.rows, by_rows, down, height),
-                    boundary(problem.rows, by_rows, down + 1, height),
-                )
+                top = boundary(problem.rows, by_rows, down, height)
+                bottom = boundary(problem.rows, by_rows, down + 1, height)
                 for across in range(by_panels):
-                    jobs[job, A_AT], jobs[job, B_AT], jobs[job, C_AT] = (
-                        origin.a + a,
-                        origin.b + b,
-                        origin.c + c + k * c_size,
-                    )
+                    jobs[job, A_AT], jobs[job, B_AT] = origin.a + a, origin.b + b
+                    jobs[job, C_AT] = origin.c + c + k * c_size
                     jobs[job, BIAS_AT], jobs[job, FIRST_ROW], jobs[job, END_ROW] = number * problem.columns, top, bottom
                     jobs[job, FIRST_PANEL] = boundary(problem.panels, by_panels, across, 1)
                     jobs[job, END_PANEL] = boundary(problem.panels, by_panels, across + 1, 1)

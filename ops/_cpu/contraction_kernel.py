@@ -28,7 +28,7 @@ class Blocking(NamedTuple):
 
 
 # A job is a row of a table: where its A, B, C and bias start, and its ranges of rows, panels and K blocks.
-A_AT, B_AT, C_AT, BIAS_AT, FIRST_ROW, END_ROW, FIRST_PANEL, END_PANEL, FIRST_BLOCK, END_BLOCK = range(10)
+A_AT, B_AT, C_AT, BIAS_AT, FIRST_ROW, END_ROW, FIRST_PANEL, END_PANEL, FIRST_BLOCK, END_BLOCK, JOB_WORDS = range(11)
 
 
 @inline
@@ -76,9 +76,8 @@ def _multiplier(lanewise: bool) -> Kernel:
         for job in range(start, stop):
             left = jobs[job, END_ROW] - jobs[job, FIRST_ROW]
             while left:
-                rows = (
-                    left if left < plan.row_block + ROW_MULTIPLE else plan.row_block
-                )  # a few rows make poor microkernels
+                # The last block takes a few rows more, since alone they would make poor microkernels.
+                rows = left if left < plan.row_block + ROW_MULTIPLE else plan.row_block
                 list_rows(loops, jobs[job, END_ROW] - left, rows, row_table, own_rows)
                 left -= rows
                 for block in range(jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK]):
@@ -104,8 +103,8 @@ def _multiplier(lanewise: bool) -> Kernel:
                         other, add = (addend, len(addend)) if opens else (C, 1)
                         scale_at = jobs[job, BIAS_AT] + column if len(scale) else -1
                         bias_at = jobs[job, BIAS_AT] + column if opens and len(bias) else -1
-                        ending = scale, bias, other, low, high, scale_at, bias_at, add, closes
-                        run_sweep(A, B, C, row_table, runs, piece, ending)
+                        epilogue = scale, bias, other, low, high, scale_at, bias_at, add, closes
+                        run_sweep(A, B, C, row_table, runs, piece, epilogue)
 
     return multiply
 

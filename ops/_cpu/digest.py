@@ -85,9 +85,8 @@ def _names(code: CodeType) -> tuple[list[str], list[str]]:
     """The globals that the code and the functions inside it load; and all their names, attributes included."""
     loaded = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return sorted(loaded.union(*(names for names, _ in inner))), sorted(
-        set(code.co_names).union(*(n for _, n in inner))
-    )
+    mentioned = set(code.co_names).union(*(names for _, names in inner))
+    return sorted(loaded.union(*(names for names, _ in inner))), sorted(mentioned)
 
 
 def _is_library(module: str | None) -> bool:

@@ -8,8 +8,6 @@ from __future__ import annotations
 from netbrew.ops._cpu.jit import inline
 from netbrew.ops.vector.simd import Vec, maximum, minimum, where
 
-__all__ = ["attains", "larger", "smaller"]
-
 
 @inline
 def larger(a: Vec, b: Vec) -> Vec:

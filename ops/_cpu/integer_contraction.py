@@ -15,14 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from netbrew.ops._cpu import integer_kernels as kernels
-from netbrew.ops._cpu.integer_kernels import Blocking, Shifts, nearest_level, stage_line
+from netbrew.ops._cpu.integer_kernels import Blocking, Shifts
 from netbrew.ops._cpu.integer_microkernel import HAS_VNNI, HEIGHT, PANEL
 from netbrew.ops._cpu.nests import ROW_MULTIPLE, merge_loops, nest_table, offsets_in
 from netbrew.ops._ir import Loop, Steps, Tensor, count_iterations
 from netbrew.ops._schema import Array, DType, Shape, at_least, gcd
 from netbrew.ops.vector.simd import LANES
-
-__all__ = ["IntegerContraction", "Operand", "Rounding", "nearest_level", "stage_line"]
 
 _ITEM: DType = np.dtype(np.uint8 if HAS_VNNI else np.int16)
 _CACHED = 160 * 1024  # bytes of one operand that stay in the second-level cache beside the others

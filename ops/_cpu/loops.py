@@ -55,13 +55,8 @@ def add_loop(code: Code, node: For, body: Code, threads: int, condition: int) ->
             bases[base] = program.reserve()
         start = ZERO if base is None else _BODY if base is OWN_START else _MEMORY if is_private else bases[base]
         offset = own.get(base, 0) if base else 0
-        patches += (
-            position,
-            body.words[position],
-            ZERO if size is None else program.register(size),
-            program.register(offset),
-            start,
-        )
+        symbolic = ZERO if size is None else program.register(size)
+        patches += position, body.words[position], symbolic, program.register(offset), start
 
     registers = Code(program.registers.copy())
     registers.patches += [Patch(at, size, None) for at, size in program.given if size is not node.index]

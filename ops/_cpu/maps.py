@@ -109,13 +109,7 @@ class Broadcast:
 
     def run(self, steps: Steps, A: Tensor, B: Tensor, C: Tensor) -> None:
         """Add a Map. A and B have the rank of C, and their axes in its stored order."""
-        sources = [
-            Strided(
-                each, [0 if is_same(size, 1) else stride for size, stride in zip(each.shape, each.strides, strict=True)]
-            )
-            for each in (A, B)
-        ]
-        steps.add(Map(self, C.stored.shape, sources, C))
+        steps.add(Map(self, C.stored.shape, [_repeating(A), _repeating(B)], C))
 
     def expand(self, steps: Steps, node: Map) -> None:
         if is_zero(node.target.size):
@@ -124,6 +118,12 @@ class Broadcast:
         axes = merge_axes(list(zip(node.shape, *(source.strides for source in node.sources), strict=True)))
         B, axes = _widened(steps, B, [(1, 0, 0)] * (2 - len(axes)) + axes)
         steps.run(self._kernel, A, B, node.target, axes[::-1], self._variant, cost=self.cost * node.target.size)
+
+
+def _repeating(tensor: Tensor) -> Strided:
+    """The tensor, with a stride of 0 along each axis of size 1."""
+    axes = zip(tensor.shape, tensor.strides, strict=True)
+    return Strided(tensor, [0 if is_same(size, 1) else stride for size, stride in axes])
 
 
 def _widened(steps: Steps, B: Tensor, axes: list[tuple[int, int, int]]) -> tuple[Tensor, list[tuple[int, int, int]]]:

@@ -97,9 +97,8 @@ class _Emitter:
             self._rows(1, masked=True)
         for vectors in MICROKERNEL_ROWS:
             least = self.int(max(LANES, (vectors - 1) * LANES + 1))
-            with b.if_then(
-                b.and_(b.icmp_signed(">=", width, least), b.icmp_signed("<=", width, self.int(vectors * LANES)))
-            ):
+            most = self.int(vectors * LANES)
+            with b.if_then(b.and_(b.icmp_signed(">=", width, least), b.icmp_signed("<=", width, most))):
                 self._rows(vectors, masked=False)
 
     def _rows(self, vectors: int, masked: bool) -> None:
@@ -115,9 +114,8 @@ class _Emitter:
             counts[SHORT_ROWS] = short = b.zext(b.icmp_signed(">=", spare, self.int(height - SHORT_ROWS)), self.int)
             counts[height] = b.sub(counts[height], short)
 
-        ahead = Prefetcher(
-            b, self._at(self.B, self.job.ahead), self.job.b_step, vectors * self.vector_bytes, microkernels
-        )
+        next_panel = self._at(self.B, self.job.ahead)
+        ahead = Prefetcher(b, next_panel, self.job.b_step, vectors * self.vector_bytes, microkernels)
         row = done = self.int(0)
         for rows, number in counts.items():
             with rolled_loop(b, number) as iteration:
@@ -148,10 +146,8 @@ class _Emitter:
         self._accumulate(sums, [self._at(self.A, job.a, row) for row in offsets(0)], columns, load, prefetch)
 
         # Stores to rows that lie far apart would wait for their lines, so ask for those of the next panel now.
-        targets = offsets(1)
-        for target, column in itertools.product(
-            targets, range(0, vectors * LANES, LANES * LINE_BYTES // self.vector_bytes)
-        ):
+        targets, per_line = offsets(1), LANES * LINE_BYTES // self.vector_bytes
+        for target, column in itertools.product(targets, range(0, vectors * LANES, per_line)):
             prefetch_line(b, self._at(self.C, job.c, job.width, self.int(column), target), write=True)
         if self.epilogue:
             self._apply_epilogue(sums, targets, columns, load)

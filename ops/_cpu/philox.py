@@ -20,8 +20,6 @@ from netbrew.ops._cpu.jit import inline
 from netbrew.ops.vector import vmath
 from netbrew.ops.vector.simd import Vec, convert, iota, splat, sqrt
 
-__all__ = ["COUNTERS", "below", "blocks", "first_element", "normals", "unit", "words"]
-
 COUNTERS = 16  # in a block. Their first words serve its first 16 elements, their second words the next 16, and so on.
 _BLOCK = 4 * COUNTERS
 _LOW = 0xFFFFFFFF

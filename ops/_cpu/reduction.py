@@ -66,9 +66,9 @@ def expand_reduce(steps: Steps, node: Reduce) -> None:
         return
     runs = merged_axes(source.stored.shape, node.kept)
     if sum(reduced for _, reduced in runs) > 1:  # the order of the sums then depends on which sizes are 1, or larger
-        runs = merged_axes(
-            *zip(*((size, 1 if reduced else size) for size, reduced in runs if size != 1), (1, 1), strict=True)
-        )
+        runs = [(size, reduced) for size, reduced in runs if size != 1]
+        full, kept = tuple(size for size, _ in runs), tuple(1 if reduced else size for size, reduced in runs)
+        runs = merged_axes(full, kept)
     sizes = [size for size, _ in runs]
     # The longest axis goes first, which leaves the least for the other passes.
     pending = sorted((axis for axis, (_, reduced) in enumerate(runs) if reduced), key=sizes.__getitem__)

@@ -109,8 +109,8 @@ def other_layout(source: Storage) -> Storage:
     twin: Storage | None = source.derived.get("layout") if source.derived else None
     if twin is None:
         type, threads = key = source.type, pool.threads
-        runnable = _relayouts.get(key) or _relayouts.add(
-            key, Runnable(lower_copy(type, not type.channels_last, threads), [type], threads)
-        )
+        if (runnable := _relayouts.get(key)) is None:
+            lowered = lower_copy(type, not type.channels_last, threads)
+            runnable = _relayouts.add(key, Runnable(lowered, [type], threads))
         twin = source.keep("layout", runnable.run([source], iter(()))[0])
     return twin

@@ -103,11 +103,8 @@ class _Scheduler:
 
     def _add_hoist(self, node: Hoist, scope: _Scope) -> None:
         """Move the block out of the run if possible, or else out of the loop around it, or else leave it there."""
-        sources = [tensor.buffer for tensor in node.sources]
-        is_constant = all(buffer.constant or buffer in self._constant for buffer in sources)
-        is_invariant = all(
-            buffer.constant or buffer in self._constant or buffer in scope.invariant for buffer in sources
-        )
+        changing = {each.buffer for each in node.sources if not each.buffer.constant} - self._constant
+        is_constant, is_invariant = not changing, changing <= scope.invariant
         if not scope.may_hoist or not (is_constant or (scope.outer and is_invariant)):
             self.add(node.body, scope)
             return

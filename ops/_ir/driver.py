@@ -145,17 +145,17 @@ def _lower(
     transient: Sequence[bool],
     specs: tuple[list[Spec], list[Spec]] | None,
 ) -> Lowered:
-    given, results = specs or ((given := [each.spec() for each in types]), call.infer(given))
+    given = specs[0] if specs else [each.spec() for each in types]
+    results = specs[1] if specs else call.infer(given)
     if any(spec.dtype == STRING for spec in (*given, *results)):
         raise ValuesNeeded
     last_in, last_out = call.layouts(given, results, [each.channels_last for each in types])
     needed = list(map(_in_layout, types, last_in))
     inputs = list(map(_tensor, given, needed, last_in))
+    all_wanted = itertools.chain(wanted, itertools.repeat(False))
     outputs = [
         Tensor(spec, Buffer(spec.nbytes), 0, last, is_wanted)
-        for spec, last, is_wanted in zip(
-            results, last_out, itertools.chain(wanted, itertools.repeat(False)), strict=False
-        )
+        for spec, last, is_wanted in zip(results, last_out, all_wanted, strict=False)
     ]
     sizes = (size for each in types if not each.is_static for size in each.sizes)
     steps = Steps(threads, seed, env_of(*sizes))

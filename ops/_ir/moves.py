@@ -34,9 +34,8 @@ def fill(steps: Steps, target: Tensor, value: Any) -> None:
 def transpose(steps: Steps, source: Tensor, target: Tensor, axes: Sequence[int]) -> None:
     """Axis `i` of `target` is axis `axes[i]` of `source`."""
     strides = source.strides
-    copy_strided(
-        steps, target.shape, Strided(source, [strides[axis] for axis in axes]), Strided(target, target.strides)
-    )
+    permuted = Strided(source, [strides[axis] for axis in axes])
+    copy_strided(steps, target.shape, permuted, Strided(target, target.strides))
 
 
 def relayout(steps: Steps, source: Tensor, target: Tensor) -> None:

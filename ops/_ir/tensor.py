@@ -80,9 +80,8 @@ class Tensor(Spec):
         count, *rest = self.stored.shape
         row_bytes = math.prod(rest) * self.dtype.itemsize
         if not isinstance(rows, slice):
-            return self._view(
-                tuple(rest), (rows if not is_static(rows, count) and rows >= 0 else range(count)[rows]) * row_bytes
-            )
+            row = rows if not is_static(rows, count) and rows >= 0 else range(count)[rows]
+            return self._view(tuple(rest), row * row_bytes)
         if rows.step not in (None, 1):
             raise ValueError(f"rows of {self} must be adjacent")
         first, end = (_within(count, *each) for each in ((rows.start, 0), (rows.stop, count)))

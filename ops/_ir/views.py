@@ -31,9 +31,8 @@ def merge_axes(axes: Sequence[A]) -> list[A]:
     """The same walk in as few loops as is provable. Each is a size and then any number of strides, outermost first."""
     merged: list[Any] = []
     for axis in (axis for axis in axes if not is_same(axis[0], 1)):
-        if merged and all(
-            is_same(outer, axis[0] * inner) for outer, inner in zip(merged[-1][1:], axis[1:], strict=True)
-        ):
+        strides = zip(merged[-1][1:], axis[1:], strict=True) if merged else ()
+        if merged and all(is_same(outer, axis[0] * inner) for outer, inner in strides):
             joined = axis[0] * merged.pop()[0], *axis[1:]
             axis = joined if type(axis) is tuple else type(axis)(*joined)  # type: ignore[assignment]
         merged.append(axis)
@@ -73,6 +72,8 @@ def read_through(nodes: list[Node], tensor: Tensor, view: View) -> list[Node] | 
 
 
 class _Reader:
+    """Rewrites the nodes that read a tensor as dense, so that they follow a view. Raises _Misaligned."""
+
     def __init__(self, tensor: Tensor, view: View) -> None:
         self._tensor, self._view = tensor, view
         self._units = dense_strides([size for size, _ in view])
@@ -148,6 +149,7 @@ class _Reader:
         return nests, self._base.view(tensor.dtype), start
 
     def _digits(self, position: int) -> list[int]:
+        """A dense position as an index along each of the view's loops."""
         digits = []
         for unit in self._units:
             digit = position // unit if is_static(position, unit) else _exactly(position, unit)
@@ -156,6 +158,7 @@ class _Reader:
         return digits
 
     def _split(self, loop: tuple[int, ...], slot: int, reached: list[int]) -> list[tuple[int, ...]]:
+        """The loop as a nest in which each stays within one of the view's. `reached` gains how far they go in those."""
         size, stride = loop[0], loop[slot]
         if is_same(size, 1) or is_zero(stride):
             return [(*loop[:slot], 0, *loop[slot + 1 :])]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._schema import arguments as _arguments
+from netbrew.ops._schema.arguments import HINTS, by_name
 from netbrew.ops._schema.errors import ArgumentWarning, GradientError, NetError, OperatorError, ShapeError, did_you_mean
 from netbrew.ops._schema.frames import user_frame
 from netbrew.ops._schema.gradient import ZERO_FOR_INTEGERS, Backward, GradientOp, Ref, Slices
@@ -40,7 +40,7 @@ class Call:
         self.inputs: list[str] = list(op_def.input)
         self.outputs: list[str] = list(op_def.output)
         operator.inputs.require(len(self.inputs), "input")
-        given = _arguments.by_name(op_def)
+        given = by_name(op_def)
         self.arguments = {parameter.name: parameter.read(given) for parameter in operator.arguments}
         self._named = {**self.arguments, "num_outputs": len(self.outputs)}
         if operator.host or "op" in parameters(operator.rule):
@@ -199,7 +199,7 @@ class Call:
     def _ignored(self, given: Mapping[str, object]) -> Iterator[tuple[str, OperatorError]]:
         """The arguments that would have no effect, each with the reason."""
         operator = self.operator
-        for name in sorted(given.keys() - operator.argument_names - _arguments.HINTS - set(operator.ignores.split())):
+        for name in sorted(given.keys() - operator.argument_names - HINTS - set(operator.ignores.split())):
             if re.sub(r"_\d+_", "_N_", name, count=1) not in operator.argument_names:
                 yield name, OperatorError(f'has no argument "{name}"', did_you_mean(name, operator.argument_names))
         for group in self.arguments.values():

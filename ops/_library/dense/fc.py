@@ -51,13 +51,10 @@ class Layer(NamedTuple):
 
     def forward(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
         def by_rows() -> None:
-            rows, features = (
-                Loop(self.rows, a=self.features, c=self.units),
-                Loop(self.features, a=1, b=self.feature_step),
-            )
-            steps.add(
-                Contraction(X, W, Y, [rows], [features], Loop(self.units, b=self.unit_step, c=1), epilogue=epilogue)
-            )
+            rows = Loop(self.rows, a=self.features, c=self.units)
+            features = Loop(self.features, a=1, b=self.feature_step)
+            units = Loop(self.units, b=self.unit_step, c=1)
+            steps.add(Contraction(X, W, Y, [rows], [features], units, epilogue=epilogue))
 
         def by_units() -> None:
             """Weights that change would be transposed on every run. A small batch is cheaper to transpose, and back."""

@@ -91,9 +91,8 @@ class Separable(Group):
         tiles = [tile for run in runs for tile in run]
         operands = (tensor for stage in stages for tensor in (stage.W, stage.epilogue.scale, stage.epilogue.bias))
         cost = sum(stage.cost for stage in stages)
-        with steps.loop(
-            Y.shape[0] * len(tiles), [each.buffer for each in operands if each], len(runs[0]), cost
-        ) as index:
+        invariant = [each.buffer for each in operands if each]
+        with steps.loop(Y.shape[0] * len(tiles), invariant, len(runs[0]), cost) as index:
             image, number = divmod(index, len(tiles))
             held = [
                 steps.scratch((max(rows.kept + rows.written for rows in own), stage.row_size), Y.dtype)

@@ -156,10 +156,8 @@ def _(
             factor, offset = factor_and_offset(steps, scale, bias, mean, var, settings.epsilon)
             channels.affine(steps, Layout.of_batch(X, scale.size), X, factor, offset, Y)
         return
-    running, saved = (
-        (outputs["running_mean"], outputs["running_var"]),
-        (outputs["saved_mean"], outputs["saved_inv_std"]),
-    )
+    running = outputs["running_mean"], outputs["running_var"]
+    saved = outputs["saved_mean"], outputs["saved_inv_std"]
     if not X.size:
         for before, after, nothing in zip((mean, var), running, saved, strict=True):
             moves.copy(steps, before, after)

@@ -100,10 +100,8 @@ def _lower(
     new_param: Tensor, new_n_z: Tensor, rates: Rates, indices: Tensor | None = None,
 ) -> None:  # fmt: skip
     old, new = State(param, n_z), State(new_param, new_n_z)
-    alpha, settings = (
-        alpha_now or np.array([rates.fixed_alpha], param.dtype),
-        (rates.beta, rates.lambda1, rates.lambda2),
-    )
+    alpha = alpha_now or np.array([rates.fixed_alpha], param.dtype)
+    settings = rates.beta, rates.lambda1, rates.lambda2
     if indices:
         _ftrl.sparse(steps, old, new, indices, grad, alpha, settings)
     else:
