@@ -68,9 +68,9 @@ def _sweeper(lanewise: bool) -> Callable[..., Any]:
                 return context.make_array(kind)(context, builder, value).data if hasattr(kind, "ndim") else value
 
             pointers = list(map(unwrap, signature.args[:5], args))
-            extras = (
-                [] if epilogue == types.none else list(map(unwrap, epilogue, cgutils.unpack_tuple(builder, args[6])))
-            )
+            extras = []
+            if epilogue != types.none:
+                extras = list(map(unwrap, epilogue, cgutils.unpack_tuple(builder, args[6])))
             _Emitter(builder, pointers, Sweep(*cgutils.unpack_tuple(builder, args[5])), extras, lanewise).dispatch()
             return context.get_dummy_value()
 

@@ -143,12 +143,8 @@ def _correlate(
     uneven: Flat, X: Rank4, dY: Rank4, jobs: Rows, rows: Rows, runs: Flat,
     all_windows: Rows, all_pixels: Rows, sums: Rows, counts: Flat, shape: Tiling, start: int, stop: int, thread: int,
 ) -> None:  # fmt: skip
-    windows, pixels, window_size, units = (
-        all_windows[thread],
-        all_pixels[thread],
-        9 * shape.channels,
-        whole(shape.units),
-    )
+    windows, pixels = all_windows[thread], all_pixels[thread]
+    window_size, units = 9 * shape.channels, whole(shape.units)
     for job in range(start, stop):
         S, count, counts[job] = sums[job], 0, 0
         for number in range(jobs[job, 0], jobs[job, 1]):
