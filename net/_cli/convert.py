@@ -10,10 +10,10 @@ from netbrew.net._cli.files import Model, is_folder, is_onnx
 from netbrew.net._cli.inputs import Inputs
 from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net._cli.values import parse_axes
-from netbrew.proto import data_type_of, declarations
+from netbrew.proto import declarations
 from netbrew.transforms import Roles, declare_roles
 from netbrew.transforms._analysis import refuse_writes
-from netbrew.transforms._graph import unscoped_operator
+from netbrew.transforms._graph import zeros_fill
 from netbrew.transforms.show import counted, name_text
 
 if TYPE_CHECKING:
@@ -70,9 +70,7 @@ def _save(model: Model, inputs: Inputs, options: Namespace) -> None:
         roles = Roles(model.net, model.init_net, fed)
         declarations.record_roles(model.net, roles.to_record(roles))
     # As Caffe2's exporter does, the init net ends with zeros for each input.
-    for name, spec in fed.items():
-        zeros = unscoped_operator("ConstantFill", [], [name], shape=spec.shape, dtype=data_type_of(spec.dtype))
-        model.init_net.op.append(zeros)
+    model.init_net.op.extend(zeros_fill(name, spec.shape, spec.dtype) for name, spec in fed.items())
     model.write(options.output)
     if is_onnx(options.net):
         print(f"Wrote {options.output}: {counted(len(model.net.op), 'operator')}")

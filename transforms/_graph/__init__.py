@@ -5,7 +5,7 @@ from netbrew.transforms._graph.arguments import Arguments, same
 from netbrew.transforms._graph.builder import Builder
 from netbrew.transforms._graph.dataflow import BY_A_PASS, UNREAD, Dataflow
 from netbrew.transforms._graph.errors import TransformError, UnknownShape, VerificationError
-from netbrew.transforms._graph.fills import fill_operators, single_fill
+from netbrew.transforms._graph.fills import compact_fills, fill_operators, piecewise_fills, single_fill, zeros_fill
 from netbrew.transforms._graph.names import NameAllocator, rename_in
 from netbrew.transforms._graph.nested import (
     FixedPointCache,
@@ -54,6 +54,7 @@ __all__ = [
     "VerificationError",
     "arguments_of",
     "as_model",
+    "compact_fills",
     "every_name",
     "every_operator",
     "fill_operators",
@@ -65,6 +66,7 @@ __all__ = [
     "nested_nets",
     "nesting_of",
     "parts_of",
+    "piecewise_fills",
     "proto_of",
     "rename_in",
     "rename_nested",
@@ -77,4 +79,5 @@ __all__ = [
     "upstream",
     "uses_workspace",
     "writing",
+    "zeros_fill",
 ]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from netbrew.ops import BlobError
 from netbrew.ops._library import GIVEN_FILLS, fill_for
-from netbrew.ops.kit import Array
+from netbrew.ops.kit import Array, DType
 from netbrew.proto import data_type_of, quantization_of
 from netbrew.proto.caffe2_pb2 import OperatorDef
 from netbrew.transforms._graph.net_defs import unscoped_operator
+
+_MAX_FILL = 2**27  # elements in one fill, as protobuf can't copy an operator of 2 GB
+_PIECE = 2**24  # elements in each piece of a larger array
 
 
 def fill_operators(name: str, value: object, exact: bool = True) -> list[OperatorDef]:
@@ -32,6 +36,32 @@ def fill_operators(name: str, value: object, exact: bool = True) -> list[Operato
             return _double_fills(name, value)
         case _:
             return [_fill(name, value)]
+
+
+def piecewise_fills(name: str, array: Array) -> Iterator[OperatorDef]:
+    """`fill_operators` for an array of any size. A huge one is filled in pieces, which are made one at a time."""
+    if array.size <= _MAX_FILL:
+        yield from fill_operators(name, array)
+        return
+    flat, starts = array.reshape(-1), range(0, array.size, _PIECE)
+    pieces = [f"{name}__piece{number}" for number in range(len(starts))]
+    for piece, start in zip(pieces, starts, strict=True):
+        yield from fill_operators(piece, flat[start : start + _PIECE])
+    yield unscoped_operator("Concat", pieces, [name, f"{name}__sizes"], axis=0)
+    yield from (unscoped_operator("Free", [piece], [piece]) for piece in pieces)
+    yield unscoped_operator("Reshape", [name], [name, f"{name}__sizes"], shape=array.shape)
+
+
+def compact_fills(name: str, array: Array) -> Iterable[OperatorDef]:
+    """One ConstantFill if the array repeats a float32, and otherwise `piecewise_fills`."""
+    if array.dtype == np.float32 and array.size > 1 and (array == array.flat[0]).all():
+        return [unscoped_operator("ConstantFill", [], [name], shape=array.shape, value=array.flat[0])]
+    return piecewise_fills(name, array)
+
+
+def zeros_fill(name: str, shape: Sequence[int], dtype: DType) -> OperatorDef:
+    """The fill of zeros with which an init net stands in for an input."""
+    return unscoped_operator("ConstantFill", [], [name], shape=shape, dtype=data_type_of(dtype))
 
 
 def single_fill(array: Array) -> tuple[str, dict[str, Any]]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
 
 from netbrew.net.onnx._errors import ConversionError, Problem
 from netbrew.net.onnx._import.rewrites import recognize_formulas
@@ -12,11 +10,15 @@ from netbrew.net.onnx._import.values import Step, Value
 from netbrew.net.onnx._import.walk import Walk
 from netbrew.ops import BlobError, Spec
 from netbrew.ops.kit import PLAIN, STRING, Array
-from netbrew.proto import caffe2_pb2, data_type_of, declarations
-from netbrew.transforms._graph import NameAllocator, fill_operators, unscoped_operator
+from netbrew.proto import caffe2_pb2, declarations
+from netbrew.transforms._graph import (
+    NameAllocator,
+    compact_fills,
+    piecewise_fills,
+    zeros_fill,
+)
 
 _SMALL = 64  # elements of a constant that could be a shape
-_MOST, _PIECE = 2**27, 2**24  # elements in one fill, as protobuf can't copy an operator of 2 GB; and in a piece of more
 
 
 class _Names:
@@ -93,8 +95,7 @@ def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
 
     Its shape has 0 for the batch and the free sizes.
     """
-    shape = [0, *_spec(value).shape[1:]]
-    return unscoped_operator("ConstantFill", [], [value.name], shape=shape, dtype=data_type_of(value.dtype))
+    return zeros_fill(value.name, [0, *_spec(value).shape[1:]], value.dtype)
 
 
 def _fill_constants(
@@ -115,7 +116,7 @@ def _fill_constants(
             value.name = f"constant_{array.flat[0]!s}" if array.size == 1 else value.name
         is_saved = value.is_weight or (array.dtype.kind != "f" and array.size > _SMALL)
         try:
-            for fill in _fills(names(value), array, compact=not is_saved):
+            for fill in _fills(names(value), array, is_saved):
                 (init if is_saved else predict).op.add().CopyFrom(fill)
         except BlobError as error:
             problems.append(Problem("constant", f'"{value.name}"', error.cause))
@@ -133,18 +134,7 @@ def _needed(steps: list[Step], wanted: set[Value]) -> list[Step]:
     return needed[::-1]
 
 
-def _fills(name: str, array: Array, compact: bool) -> Iterator[caffe2_pb2.OperatorDef]:
+def _fills(name: str, array: Array, is_saved: bool) -> Iterable[caffe2_pb2.OperatorDef]:
     if array.dtype not in PLAIN:
         raise BlobError(f"netbrew can't import {'strings' if array.dtype == STRING else array.dtype}")
-    if compact and array.dtype == np.float32 and array.size > 1 and (array == array.flat[0]).all():
-        yield unscoped_operator("ConstantFill", [], [name], shape=array.shape, value=array.flat[0])
-    elif array.size <= _MOST:
-        yield from fill_operators(name, array)
-    else:
-        flat, starts = array.reshape(-1), range(0, array.size, _PIECE)
-        pieces = [f"{name}__piece{number}" for number in range(len(starts))]
-        for piece, start in zip(pieces, starts, strict=True):
-            yield from fill_operators(piece, flat[start : start + _PIECE])
-        yield unscoped_operator("Concat", pieces, [name, f"{name}__sizes"], axis=0)
-        yield from (unscoped_operator("Free", [piece], [piece]) for piece in pieces)
-        yield unscoped_operator("Reshape", [name], [name, f"{name}__sizes"], shape=array.shape)
+    return piecewise_fills(name, array) if is_saved else compact_fills(name, array)

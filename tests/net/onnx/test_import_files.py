@@ -9,9 +9,9 @@ from onnx_models import model_of, noise, problems
 
 from netbrew.net import core, pair, workspace
 from netbrew.net.onnx import import_model, verify
-from netbrew.net.onnx._import import writing
 from netbrew.proto import FormatError, save_net
 from netbrew.transforms import VerificationError
+from netbrew.transforms._graph import fills
 
 
 @pytest.fixture
@@ -68,8 +68,8 @@ def test_a_linked_model_opens_only_its_real_neighbours(path, tmp_path):
 
 
 def test_a_tensor_too_large_for_one_operator_is_filled_in_pieces(path, monkeypatch):
-    monkeypatch.setattr(writing, "_MOST", 300)
-    monkeypatch.setattr(writing, "_PIECE", 200)
+    monkeypatch.setattr(fills, "_MAX_FILL", 300)
+    monkeypatch.setattr(fills, "_PIECE", 200)
     check_file(path)
     init, predict = import_model(path)
     assert max(len(arg.floats) for op in init.op for arg in op.arg) == 200
