@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
 from netbrew.ops import NetError
-from netbrew.ops._schema import user_frame
+from netbrew.ops._schema import BoundedCache, user_frame
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._graph.attachments import Attachments
 from netbrew.transforms._graph.nested import nested_nets
@@ -40,7 +40,7 @@ class _Table:
 
 _tables = Attachments[_Table]()
 # An operator from CreateOperator has no net yet, and protobuf copies it into one unseen. The latest of a key wins.
-_loose: dict[_Key, _Entry] = {}
+_loose: BoundedCache[_Key, _Entry] = BoundedCache(_MAX_LOOSE_OPERATORS)
 
 
 def current() -> str:
@@ -51,9 +51,7 @@ def current() -> str:
 
 def record_loose(op_def: OperatorDef) -> None:
     """Note the calling user's line for an operator that is in no net yet."""
-    if len(_loose) > _MAX_LOOSE_OPERATORS:
-        _loose.clear()
-    _loose[op_def.type, *op_def.output] = tuple(op_def.input), current()
+    _loose.add((op_def.type, *op_def.output), (tuple(op_def.input), current()))
 
 
 def assign(net_def: NetDef, op_def: OperatorDef, site: str) -> None:
