@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 
 from netbrew.net._cli.files import Model, is_folder, is_onnx
 from netbrew.net._cli.inputs import Inputs
-from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net._cli.values import parse_axes
 from netbrew.proto import declarations
 from netbrew.transforms import Roles, declare_roles
-from netbrew.transforms._analysis import refuse_writes
 from netbrew.transforms._graph import zeros_fill
 from netbrew.transforms.show import counted, name_text
 
@@ -43,8 +41,7 @@ def _export(model: Model, inputs: Inputs, options: Namespace) -> None:
 
     model.require_utf8()
     if not options.allow_writes:
-        refuse_writes(model.init_net, "init net", ALLOW_WRITES)
-        refuse_writes(model.net, "net", ALLOW_WRITES)
+        model.refuse_writes()
     free_axes = dict(map(parse_axes, options.free_axes))
     exported = onnx.export_model(
         model.init_net,

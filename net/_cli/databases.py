@@ -19,7 +19,7 @@ from netbrew.proto.caffe2_pb2 import BlobProto, NetDef, OperatorDef, TensorProto
 from netbrew.proto.limits import check_nesting
 from netbrew.proto.metanet_pb2 import MetaNetDef
 from netbrew.transforms._analysis import STORED
-from netbrew.transforms._graph import fill_operators, free_inputs
+from netbrew.transforms._graph import fill_operators, free_inputs, written_blobs
 from netbrew.transforms.show import counted, names_text, spec_text
 
 
@@ -51,7 +51,7 @@ def _nets(database: Database) -> tuple[NetDef, NetDef]:
         init_net.op.extend(_stored_values(op, database) if is_of_this_file else [op])
     # Exporters fill the outputs with zeros too, where they would pass for weights.
     read = {*free_inputs(net.op), *(name for op in filling.op for name in op.input)}
-    unread = set(outputs).intersection(name for op in net.op for name in op.output) - read
+    unread = written_blobs(net).intersection(outputs) - read
     init_net.op.extend(op for op in filling.op if op.type != "ConstantFill" or not unread.issuperset(op.output))
     stored = dict.fromkeys((name for op in loading.op for name in op.output if name in read), STORED)
     declarations.record_roles(net, stored | dict.fromkeys(inputs, "input") | declarations.roles(net))

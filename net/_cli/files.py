@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netbrew.net._cli import databases, values
+from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net.pair._files import find, read_pair, write_pair
 from netbrew.ops._library import Database
 from netbrew.ops._schema import did_you_mean
 from netbrew.proto import INIT_FILE, PREDICT_FILE, is_minidb_at, require_utf8, save_net
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.nets import TEXT_SUFFIXES
+from netbrew.transforms._analysis import refuse_writes
 from netbrew.transforms.show import names_text
 
 _NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
@@ -48,6 +50,11 @@ class Model:
     def require_utf8(self) -> None:
         require_utf8(self.net)
         require_utf8(self.init_net, "init net")
+
+    def refuse_writes(self) -> None:
+        """Raise if running either net would write a file."""
+        refuse_writes(self.init_net, "init net", ALLOW_WRITES)
+        refuse_writes(self.net, "net", ALLOW_WRITES)
 
     def write(self, target: str) -> None:
         if is_folder(target):

@@ -15,7 +15,7 @@ from netbrew.ops.kit import Array, Shape
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Roles, show
 from netbrew.transforms._analysis import fills_zeros
-from netbrew.transforms._graph import every_operator, free_inputs
+from netbrew.transforms._graph import free_inputs, mentioned_blobs
 from netbrew.transforms.shapes import infer_shapes
 from netbrew.transforms.show import names_text
 
@@ -27,7 +27,7 @@ class Inputs:
     @staticmethod
     def parse(texts: Iterable[str], *models: Model) -> Inputs:
         nets = [model.net for model in models]
-        names = {name for net in nets for op in every_operator(net) for name in (*op.input, *op.output)}
+        names = mentioned_blobs(*nets)
         names.update(name for net in nets for name in net.external_input)
         given = values.parse(texts, names, lambda name: _other_names(name, models[-1]))
         return Inputs({name: _typed(name, value, models[-1]) for name, value in given.items()})

@@ -13,15 +13,13 @@ import numpy as np
 from netbrew.net._cli import profile, terminal
 from netbrew.net._cli.files import Model
 from netbrew.net._cli.inputs import Inputs
-from netbrew.net._cli.terminal import ALLOW_WRITES
 from netbrew.net._runtime import Workspace
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import STRING
 from netbrew.proto import atomic_write, dequantize, quantization_of
 from netbrew.transforms import Roles
-from netbrew.transforms._analysis import refuse_writes
-from netbrew.transforms._graph import every_operator, free_inputs, results_of
+from netbrew.transforms._graph import free_inputs, mentioned_blobs, results_of, written_blobs
 from netbrew.transforms.show import name_text, names_text, spec_text
 
 
@@ -31,8 +29,7 @@ def main(options: Namespace) -> None:
     model = Model.read(options.net, options.init, options.inputs)
     model.require_utf8()
     if not options.allow_writes:
-        refuse_writes(model.init_net, "init net", ALLOW_WRITES)
-        refuse_writes(model.net, "net", ALLOW_WRITES)
+        model.refuse_writes()
     inputs = Inputs.parse(options.inputs, model)
     names = _chosen(model, options.fetch)
 
@@ -43,8 +40,7 @@ def main(options: Namespace) -> None:
         for name, array in inputs.arrays(model).items():
             workspace.feed_blob(name, array)
         _require_inputs(model, inputs, workspace)
-        written = {name for op in model.net.op for name in op.output}
-        runner = workspace.create_net(model.net, keep=written.intersection(names))
+        runner = workspace.create_net(model.net, keep=written_blobs(model.net).intersection(names))
         runner.run()
         outputs = {name: workspace.fetch_blob(name) for name in names}
         timings = profile.report(model.net, runner, options.runs) if options.profile else ""
@@ -72,9 +68,7 @@ def _require_inputs(model: Model, inputs: Inputs, workspace: Workspace) -> None:
 
 
 def _chosen(model: Model, fetched: list[str] | None) -> list[str]:
-    known = {
-        name for net in (model.init_net, model.net) for op in every_operator(net) for name in (*op.input, *op.output)
-    }
+    known = mentioned_blobs(model.init_net, model.net)
     for name in fetched or ():
         if name not in known:
             raise BlobError(f'--fetch: the net has no blob "{name}"', did_you_mean(name, known))

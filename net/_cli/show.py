@@ -11,7 +11,7 @@ from netbrew.net._cli.values import parse_axes
 from netbrew.net._runtime import lowered_listing
 from netbrew.ops._schema import ShapeEnv, Spec
 from netbrew.transforms import show
-from netbrew.transforms._graph import results_of
+from netbrew.transforms._graph import results_of, written_blobs
 from netbrew.transforms.shapes import infer_shapes
 
 
@@ -47,5 +47,4 @@ def _lowered(model: Model, inputs: Inputs, free_axes: Mapping[str, Sequence[int]
                 symbols[size] = env.symbol(f"s{len(symbols)}", size, min(size, 1))
             shape[axis] = symbols[size]
         specs[name] = Spec(shape, specs[name].dtype)
-    written = {name for op in model.net.op for name in op.output}
-    return lowered_listing(model.net, specs, written.intersection(results_of(model.net)))
+    return lowered_listing(model.net, specs, written_blobs(model.net).intersection(results_of(model.net)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms._analysis.placeholders import STORED, roles_in_file
-from netbrew.transforms._graph import arguments_of, is_gradient, results_of
+from netbrew.transforms._graph import arguments_of, is_gradient, results_of, written_blobs
 
 if TYPE_CHECKING:
     from netbrew.transforms._analysis.graph import Graph
@@ -22,9 +22,9 @@ class Interface:
     def __init__(self, net_def: NetDef, init_net: NetDef | None) -> None:
         self.arguments = arguments_of(net_def, init_net)
         self.results = results_of(net_def)
-        self._blobs = {name for op_def in net_def.op for name in op_def.output}
+        self._blobs = written_blobs(net_def)
         self._roles = roles_in_file(net_def, init_net)
-        self._filled = {name for op_def in init_net.op for name in op_def.output} if init_net else set()
+        self._filled = written_blobs(init_net)
 
     def rename(self, old: str, new: str) -> None:
         """Follow an edit of the net."""

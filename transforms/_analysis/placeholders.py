@@ -10,6 +10,7 @@ import numpy as np
 from netbrew.ops.kit import Array
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
+from netbrew.transforms._graph import written_blobs
 
 STORED = "stored"  # declared to be no input, with the rest left to the operators that read it
 
@@ -45,7 +46,7 @@ def roles_in_file(net_def: NetDef, init_net: NetDef | None) -> dict[str, str]:
     if init_net is None or recorded.keys() >= set(net_def.external_input):
         return recorded
     inputs = _marked_by_caffe2(net_def, init_net) or _marked_by_version_1(net_def, init_net)
-    filled = {name for op_def in init_net.op for name in op_def.output} if inputs else ()
+    filled = written_blobs(init_net) if inputs else ()
     return {n: "input" if n in inputs else STORED for n in net_def.external_input if n in filled} | recorded
 
 

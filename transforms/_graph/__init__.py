@@ -26,11 +26,13 @@ from netbrew.transforms._graph.net_defs import (
     free_inputs,
     is_check,
     is_gradient,
+    mentioned_blobs,
     names_of,
     proto_of,
     results_of,
     signature_of,
     unscoped_operator,
+    written_blobs,
 )
 from netbrew.transforms._graph.values import GradientSlice, Node, Role, Value, parts_of, upstream
 
@@ -61,6 +63,7 @@ __all__ = [
     "free_inputs",
     "is_check",
     "is_gradient",
+    "mentioned_blobs",
     "names_of",
     "nested_names",
     "nested_nets",
@@ -79,5 +82,6 @@ __all__ = [
     "upstream",
     "uses_workspace",
     "writing",
+    "written_blobs",
     "zeros_fill",
 ]

@@ -15,7 +15,7 @@ from netbrew.transforms._graph.builder import Builder
 from netbrew.transforms._graph.errors import TransformError
 from netbrew.transforms._graph.names import NameAllocator, rename_in
 from netbrew.transforms._graph.nested import nested_names, nested_nets, rename_nested
-from netbrew.transforms._graph.net_defs import is_check, unread_outputs
+from netbrew.transforms._graph.net_defs import is_check, unread_outputs, written_blobs
 from netbrew.transforms._graph.order import NodeList
 from netbrew.transforms._graph.values import Found, Node, Value, ValueAnalysis, upstream
 
@@ -43,7 +43,7 @@ class Dataflow:
         """What each name holds after a run."""
         self.outer: Mapping[str, Value] = {}
         """For a nested net, the values of the net around it that it reads and doesn't change."""
-        initialised = {name for op_def in init_net.op for name in op_def.output} if init_net else set()
+        initialised = written_blobs(init_net)
         self.names = NameAllocator([*net_def.external_input, *net_def.external_output, *initialised])
         self._end = Node(self, caffe2_pb2.OperatorDef(), ())
         self._order = NodeList(self._end)

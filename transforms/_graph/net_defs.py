@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from netbrew.proto.arguments import make_argument
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
-from netbrew.transforms._graph.nested import nested_names, nested_nets
+from netbrew.transforms._graph.nested import every_name, nested_names, nested_nets
 
 
 class HasProto(Protocol):
@@ -73,6 +73,16 @@ def every_operator(net_def: NetDef) -> Iterator[OperatorDef]:
             yield from every_operator(nested)
 
 
+def written_blobs(net_def: NetDef | None) -> set[str]:
+    """The outputs of the net's own operators, such as the blobs that an init net fills."""
+    return {name for op_def in net_def.op for name in op_def.output} if net_def else set()
+
+
+def mentioned_blobs(*net_defs: NetDef) -> set[str]:
+    """The inputs and outputs of these nets' operators, at any depth."""
+    return {name for net_def in net_defs for op_def in net_def.op for name in every_name(op_def)}
+
+
 def is_gradient(op_def: OperatorDef) -> bool:
     """Whether it is a gradient operator. Old files mark none, so the type counts too."""
     return op_def.is_gradient_op or (str(op_def.type).endswith("Gradient") and op_def.type != "StopGradient")
@@ -104,7 +114,7 @@ def arguments_of(net_def: NetDef, init_net: NetDef | None) -> list[str]:
     """What a list of arrays is fed to: the net's external inputs, or else what it reads and the init net lacks."""
     if net_def.external_input:
         return list(net_def.external_input)
-    filled = {name for op_def in init_net.op for name in op_def.output} if init_net else set()
+    filled = written_blobs(init_net)
     return [name for name in free_inputs(net_def.op, nested=True) if name not in filled]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms._analysis import Graph, Interface
-from netbrew.transforms._graph import GradientSlice, parts_of, sites
+from netbrew.transforms._graph import GradientSlice, parts_of, sites, written_blobs
 from netbrew.transforms._verify.runnable import NetPath, Runnable, SeedMap, is_run
 from netbrew.transforms.autodiff import add_gradients
 
@@ -42,7 +42,7 @@ class Snapshot:
         self.net_def, self._init_net = seeds.seeded(graph.net_def), init_seeds.seeded(graph.init_net or NetDef())
         self.written = [value.name for node in graph for value in node.writes if graph.final.get(value.name) is value]
         self.kept = [name for name in self.written if name in graph.kept]
-        self.filled = {name for op_def in self._init_net.op for name in op_def.output}
+        self.filled = written_blobs(self._init_net)
         self.is_training = bool(graph.losses) or any(node.is_gradient for node in graph)
 
         self.inputs = [name for name, value in graph.inputs.items() if value.role == "input"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from netbrew import ops
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms._graph import nested_names, nested_nets, parts_of, signature_of, sites
+from netbrew.transforms._graph import nested_names, nested_nets, parts_of, signature_of, sites, written_blobs
 
 
 class Structure:
@@ -52,7 +52,7 @@ class StructuralVerifier:
         self._net_def = net_def
         self.after = Structure(net_def)
         # A value that moved to the init net still has a producer.
-        self._moved = {name for op_def in init_net.op for name in op_def.output} if init_net else set()
+        self._moved = written_blobs(init_net)
         self.lost = before.writers.keys() - self.after.writers.keys() - self._moved
 
     def check(self, losses: Iterable[str], keep: Iterable[str], param_to_grad: Mapping[Any, Any]) -> None:

@@ -14,13 +14,13 @@ from netbrew.net.onnx._export.builder import IR_VERSION, OPSET
 from netbrew.net.onnx._export.values import Graph, Node, Value
 from netbrew.ops._schema import SymInt, text_of
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms._graph import NameAllocator, every_operator
+from netbrew.transforms._graph import NameAllocator, mentioned_blobs
 
 
 def output_names(net: NetDef, inputs: Iterable[str]) -> dict[str, str]:
     """What each input's blob is called as an output. ONNX can't give one name to both, as a net may."""
     names = dict.fromkeys(inputs, "")
-    taken = {*names, *net.external_output, *(blob for op in every_operator(net) for blob in (*op.input, *op.output))}
+    taken = {*names, *net.external_output, *mentioned_blobs(net)}
     for blob in sorted(names):
         name = blob
         while name in taken:
