@@ -28,7 +28,7 @@ from netbrew.transforms._graph import nested_names
 from netbrew.transforms._verify import INPUT_STYLES, random_input
 from netbrew.transforms.show import names_text
 
-# How to make inputs up: the kind of values, the batch, and the size of the other free axes.
+# How to draw inputs: the style of the values, the batch, and the size of the other free axes.
 _TRIALS = [
     (style, batch, size) for batch in (1, 4) for style in (INPUT_STYLES[0], INPUT_STYLES[-1]) for size in (64, 224, 8)
 ]
@@ -46,11 +46,11 @@ def verify(
 ) -> dict[str, float]:
     """Each output's largest difference, as a share of its largest magnitude. The model may be a file.
 
-    `inputs` gives arrays, or shapes to fill with made-up values. An input that it leaves out has the model's shape,
+    `inputs` gives arrays, or shapes to fill with random values. An input that it leaves out has the model's shape,
     with sizes that work for its free axes. `folder` and `allow_writes` are as for `export_model`.
 
     Raises a VerificationError if a difference is above `tolerance`, or integers differ at all; or if no
-    made-up values give an output anything to compare.
+    random values give an output anything to compare.
     """
     init, net = as_net_def(init_net), as_net_def(predict_net)
     confine(init, net, folder, allow_writes)
@@ -111,12 +111,12 @@ def _run(session: Any, given: Mapping[str, Any], init: NetDef, net: NetDef) -> t
     for name in given.keys() - declared.keys():
         raise BlobError(f'the model has no input "{name}"', did_you_mean(name, declared))
     real = {name: as_tensor(value) for name, value in given.items() if isinstance(value, np.ndarray | np.generic)}
-    made_up = [name for name in declared if name not in real]
+    drawn = [name for name in declared if name not in real]
     errors, blank = [], list[str]()
-    for style, batch, size in _TRIALS if made_up else _TRIALS[:1]:
+    for style, batch, size in _TRIALS if drawn else _TRIALS[:1]:
         specs = {name: _spec(each, real.get(name, given.get(name)), batch, size) for name, each in declared.items()}
         values, arrays = Graph(net, specs, init_net=init).inputs, dict(real)
-        for name in made_up:
+        for name in drawn:
             spec = specs[name]
             arrays[name] = (
                 random_input(values[name], spec, style) if name in values else np.zeros(spec.shape, spec.dtype)
@@ -129,12 +129,12 @@ def _run(session: Any, given: Mapping[str, Any], init: NetDef, net: NetDef) -> t
         blank = [
             each.name for each, found in zip(session.get_outputs(), results, strict=True) if _is_blank(each, found)
         ]
-        if not (made_up and blank):
+        if not (drawn and blank):
             return arrays, results
     if blank:
-        advice = f"give real values for {names_text(made_up)}"
+        advice = f"give real values for {names_text(drawn)}"
         raise VerificationError(f"made-up inputs leave nothing in {names_text(blank)} to compare; {advice}")
-    advice = f" with made-up {names_text(made_up)}, so verifying needs a shape or a value" if made_up else ""
+    advice = f" with made-up {names_text(drawn)}, so verifying needs a shape or a value" if drawn else ""
     raise VerificationError(f"ONNX Runtime can't run the model{advice}: {errors[0]}")
 
 

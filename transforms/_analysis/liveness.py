@@ -1,4 +1,4 @@
-"""When each value is needed, and so which blobs can take turns in one place."""
+"""When each value is needed, and so which blobs can share one place."""
 
 from __future__ import annotations
 
@@ -59,8 +59,8 @@ def share_names(
     Of `names`, those that the net reads first or must keep are left alone. With `sizes`, like goes with like.
     """
     lives, sizes = lifetimes(graph.nodes), sizes or {}
-    pinned = {value.name for node in graph if _may_use_names(node) for value in (*node.reads, *node.writes)}
-    free_names = set(names).difference(pinned, graph.kept, graph.inputs)
+    known_by_name = {value.name for node in graph if _may_use_names(node) for value in (*node.reads, *node.writes)}
+    free_names = set(names).difference(known_by_name, graph.kept, graph.inputs)
     spans: dict[str, Life] = {}  # a blob's versions stay together, since some operators must work in place
     for value, life in lives.items():
         if value.name in free_names:

@@ -21,7 +21,7 @@ class Naming:
         self._holders = dict(graph.inputs)
         self._last_reader = {value: node for node in self._nodes for value in node.reads}
         # Nested nets know their blobs by name.
-        self._pinned = {
+        self._known_by_name = {
             value
             for node in self._nodes
             if node.captures or node.effects
@@ -47,7 +47,7 @@ class Naming:
         held = self._holders.get(name)
         if held is not None:
             is_final = graph.final.get(name) is held
-            if is_final and value not in self._pinned:
+            if is_final and value not in self._known_by_name:
                 value.name = graph.fresh(name)
             elif is_final or self._last_reader.get(held, node).position > node.position:
                 self._save(held, node)
@@ -55,7 +55,7 @@ class Naming:
 
     def _save(self, held: Value, writer: Node) -> None:
         graph, name = self._graph, held.name
-        if held.producer and held not in self._pinned:
+        if held.producer and held not in self._known_by_name:
             held.name = graph.fresh(f"{name}_saved")
             return
         copy = self._copy(held, graph.fresh(f"{name}_saved"), writer)
@@ -67,7 +67,7 @@ class Naming:
 
     def _restore(self, value: Value, name: str, reader: Node) -> Value:
         copy = self._copy(value, name, reader)
-        self._pinned.add(copy)
+        self._known_by_name.add(copy)
         self._last_reader[copy] = reader
         self._write(copy, reader.previous)
         return copy

@@ -24,23 +24,23 @@ class Exclusions:
         for node in graph:
             if node.outputs and not node.op.name:
                 node.op.name = node.output.name
-        self._lines: list[list[tuple[str, str]]] = []
+        self._lineages: list[list[tuple[str, str]]] = []
         for pattern in patterns:
             found = [node for node, names in labels.items() if pattern in names or fnmatch.filter(names, pattern)]
             if not found:
                 known = [name for names in labels.values() for name in names]
                 raise BlobError(f'there is no layer "{pattern}" to leave in float', did_you_mean(pattern, known))
-            self._lines += ([(each.type, each.op.name) for each in _heirs(node, foldable)] for node in found)
+            self._lineages += ([(each.type, each.op.name) for each in _heirs(node, foldable)] for node in found)
 
     def nodes(self) -> set[Node]:
         """The operators that now do the work of those that were named."""
         graph, left = self._graph, set[Node]()
-        present: dict[tuple[str, str], list[Node]] = {}
+        by_label: dict[tuple[str, str], list[Node]] = {}
         for node in graph:
-            present.setdefault((node.type, node.op.name), []).append(node)
-        for line in self._lines:
-            survivors = next((present[label] for label in line if label in present), None)
-            left.update(survivors or (node for node in graph if node.op.name == line[-1][1]))
+            by_label.setdefault((node.type, node.op.name), []).append(node)
+        for lineage in self._lineages:
+            survivors = next((by_label[label] for label in lineage if label in by_label), None)
+            left.update(survivors or (node for node in graph if node.op.name == lineage[-1][1]))
         return left
 
 

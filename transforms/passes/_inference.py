@@ -27,8 +27,8 @@ def to_inference(graph: Graph, inputs: Iterable[Any] = (), outputs: Iterable[Any
             "Name them with the option outputs=[...], or with keep=[...].",
         )
     cut_down(graph, names_of(inputs), ends)
-    to_test_mode(graph)
-    declare_ends(graph, names_of(inputs), ends)
+    _to_test_mode(graph)
+    _declare_ends(graph, names_of(inputs), ends)
     if (init := graph.init_graph) and not graph.parameters:  # a model's init net may serve other models too
         cut_down(init, [], [name for name in graph.net_def.external_input if name in init and init[name].producer])
 
@@ -54,7 +54,7 @@ def cut_down(graph: Graph, inputs: Collection[str], outputs: Iterable[str]) -> N
             graph.remove(node)
 
 
-def to_test_mode(graph: Graph) -> None:
+def _to_test_mode(graph: Graph) -> None:
     """Switch SpatialBN and Dropout over, and drop StopGradient, in nested nets too."""
     for level in graph.walk():
         _switch_over(level)
@@ -77,7 +77,7 @@ def _switch_over(graph: Dataflow) -> None:
     graph.prune(*graph)
 
 
-def declare_ends(graph: Graph, inputs: list[str], outputs: list[str]) -> None:
+def _declare_ends(graph: Graph, inputs: list[str], outputs: list[str]) -> None:
     """List the inputs first, as a Predictor expects, and then the weights in the order in which they are read."""
     read = dict.fromkeys(value.name for node in graph for value in node.reads if value.producer is None)
     for name in inputs:

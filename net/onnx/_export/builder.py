@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._export.values import Dims, Graph, Node, Size, Value
+from netbrew.net.onnx._export.values import Dims, Graph, Integer, Node, Value
 from netbrew.net.onnx._sizes import Dim, are_same, dim_params
 from netbrew.ops import ShapeError
 from netbrew.ops._schema import SymInt, is_same
@@ -34,7 +34,7 @@ class Builder:
     """`g.Relu(x)` emits a node and gives its output. Keywords are attributes.
 
     But `dims` and `dtype` describe the output, where ONNX can't infer its shape or doesn't know it to be quantized.
-    An input may be None if it is optional, an array, a list of Sizes, or a number, which takes its neighbours' type.
+    An input may be None if it is optional, an array, a list of Integers, or a number, which takes its neighbours' type.
     """
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Builder:
         dtype: DType | None = None,
         **attributes: Any,
     ) -> list[Value]:
-        values = [self._operand(each, inputs) for each in inputs]
+        values = [self._coerce(each, inputs) for each in inputs]
         while values[-1] is None:  # ONNX Runtime crashes on some empty names at the end
             values.pop()
         if type in _POINTWISE and (permutation := _shared_permutation(values)):
@@ -78,32 +78,32 @@ class Builder:
             raise Refusal(f'its input {role} must be a constant, but "{value.blob}" is not')
         return value.array
 
-    def vector(self, sizes: Sequence[Size]) -> Value:
+    def vector(self, sizes: Sequence[Integer]) -> Value:
         if all(isinstance(size, int) for size in sizes):
             return self.constant(sizes, np.int64)
         return self.Concat(*([size] if isinstance(size, int) else self.Unsqueeze(size, [0]) for size in sizes), axis=0)
 
-    def integer(self, value: Value) -> Size:
+    def integer(self, value: Value) -> Integer:
         """The one element of an integer tensor."""
         return self.cast(self.reshape(value, []), np.int64) if value.array is None else int(value.array.item())
 
-    def cast(self, value: Size, dtype: DTypeLike) -> Value:
+    def cast(self, value: Integer, dtype: DTypeLike) -> Value:
         if isinstance(value, int):
             return self.constant(value, dtype)
         if value.dtype == dtype:
             return value
         return self.Cast(value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def fill(self, sizes: Sequence[Size], number: Any, dtype: DTypeLike) -> Value:
+    def fill(self, sizes: Sequence[Integer], number: Any, dtype: DTypeLike) -> Value:
         return self.expand(self.constant(number, dtype), sizes)
 
-    def expand(self, value: Value, sizes: Sequence[Size]) -> Value:
+    def expand(self, value: Value, sizes: Sequence[Integer]) -> Value:
         return self.Expand(value, list(sizes), dims=_dims(sizes), dtype=value.dtype)
 
-    def count_to(self, size: Size) -> Value:
+    def count_to(self, size: Integer) -> Value:
         return self.Range(np.int64(0), self.cast(size, np.int64), np.int64(1), dims=_dims([size]))
 
-    def reshape(self, value: Value, sizes: Sequence[Size]) -> Value:
+    def reshape(self, value: Value, sizes: Sequence[Integer]) -> Value:
         """A size of 0 means 0, and one may be -1 if no other is 0."""
         dims, numbers = _dims(sizes), [size for size in sizes if isinstance(size, int)]
         if value.array is not None and len(numbers) == len(sizes):
@@ -164,7 +164,7 @@ class Builder:
     def from_nchw(self, value: Value, order: str) -> Value:
         return self.move_axis(value, 1, -1) if order == "NHWC" else value
 
-    def slice(self, value: Value, axis: int, start: Size, stop: Size = END, step: int = 1) -> Value:
+    def slice(self, value: Value, axis: int, start: Integer, stop: Integer = END, step: int = 1) -> Value:
         """As in Python."""
         dims, axis = list(value.dims), value.axis(axis)
         if isinstance(start, int) and isinstance(stop, int) and isinstance(length := dims[axis], int):
@@ -195,18 +195,18 @@ class Builder:
         self.graph.nodes.append(Node("If", [condition], outputs, {"then_branch": then, "else_branch": otherwise}))
         return outputs
 
-    def loop(self, turns: Size, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
-        """`body(turn, *state)` gives the next state, of the same types and ranks, and may be run not at all."""
+    def loop(self, iterations: Integer, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
+        """`body(iteration, *state)` gives the next state, of the same types and ranks, and may be run not at all."""
 
         def varying() -> list[Value]:
             return [Value(self, each.dtype, (None,) * each.ndim) for each in state]
 
         with self.inner() as graph:
-            turn, going_on = Value(self, np.dtype(np.int64), ()), Value(self, np.dtype(bool), ())
-            graph.inputs = [turn, going_on, *varying()]
-            graph.outputs = [going_on, *body(turn, *graph.inputs[2:])]
+            iteration, going_on = Value(self, np.dtype(np.int64), ()), Value(self, np.dtype(bool), ())
+            graph.inputs = [iteration, going_on, *varying()]
+            graph.outputs = [going_on, *body(iteration, *graph.inputs[2:])]
         outputs = varying()
-        self.graph.nodes.append(Node("Loop", [self.cast(turns, np.int64), None, *state], outputs, {"body": graph}))
+        self.graph.nodes.append(Node("Loop", [self.cast(iterations, np.int64), None, *state], outputs, {"body": graph}))
         return outputs
 
     def _either(self, first: Value, second: Value) -> Value:
@@ -219,7 +219,7 @@ class Builder:
             self, first.dtype, tuple(a if is_same(a, b) else None for a, b in zip(first.dims, second.dims, strict=True))
         )
 
-    def _operand(self, given: Any, neighbours: Sequence[Any]) -> Value | None:
+    def _coerce(self, given: Any, neighbours: Sequence[Any]) -> Value | None:
         if given is None or isinstance(given, Value):
             return given
         if isinstance(given, list):
@@ -264,7 +264,7 @@ def _infer(
     return [found[name] for name in node.output]
 
 
-def _dims(sizes: Sequence[Size]) -> Dims:
+def _dims(sizes: Sequence[Integer]) -> Dims:
     return tuple(size.measures if isinstance(size, Value) else None if size < 0 else size for size in sizes)
 
 

@@ -36,7 +36,7 @@ class Inference:
     def infer(self, call: Call, inputs: Sequence[Value]) -> list[Spec]:
         """The outputs' specs for all sizes, or none if the shape rule can't tell.
 
-        The rule judges the operator by the hints. Where some of those are made up, only its arguments count.
+        The rule judges the operator by the hints. Where some of those are guesses, only its arguments count.
         A result that rests on a guard holds for the example alone, so each of its sizes becomes a new symbol.
         """
         call.check_types([Spec((), value.dtype) for value in inputs])

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from netbrew.net.onnx._export.builder import Builder
 
 Dims: TypeAlias = tuple[Dim | None, ...]  # a size is None only while the rule that makes the value runs
-Size: TypeAlias = "int | Value"  # a number, or an int64 scalar that the model works out
+Integer: TypeAlias = "int | Value"  # a number, or an int64 scalar that the model works out
 
 
 def _operation(type: str, reflected: bool = False, neutral: int | None = None) -> Callable[[Value, Any], Value]:
@@ -39,7 +39,7 @@ class Value:
     array: Array | None = None  # the contents of a constant
     blob: str = ""  # the first blob that held it
     items: Array | None = None  # of the result of shape arithmetic: its Dims, as objects
-    measures: Dim | None = None  # for a Size: the axis that it is the length of
+    measures: Dim | None = None  # for an Integer: the axis that it is the length of
     transposes: tuple[Value, tuple[int, ...]] | None = None  # what it is a transpose of, and by which permutation
     likely_rank: int = 0  # for declaring an output that has no shape
 
@@ -64,7 +64,7 @@ class Value:
 
     @property
     def sizes(self) -> list[Any]:
-        """A Size for each axis."""
+        """An Integer for each axis."""
         return [self.size(axis) for axis in range(self.ndim)]
 
     def size(self, axis: int) -> Any:

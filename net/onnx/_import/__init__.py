@@ -23,11 +23,11 @@ from netbrew.proto import caffe2_pb2
 
 __all__ = ["import_model"]
 
-Given: TypeAlias = Spec | Array | Iterable[int]
+ShapeLike: TypeAlias = Spec | Array | Iterable[int]
 
 
 def import_model(
-    model_or_path: onnx.ModelProto | str | os.PathLike[str], inputs: Mapping[Any, Given] | None = None
+    model_or_path: onnx.ModelProto | str | os.PathLike[str], inputs: Mapping[Any, ShapeLike] | None = None
 ) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
     """The init net and the predict net of an ONNX model, whose inputs and outputs keep their names and their order.
 
@@ -51,7 +51,7 @@ def import_model(
     return write(walk, graph.name or "imported", list(filter(None, fed.values())), outputs)
 
 
-def _inputs(walk: Walk, graph: onnx.GraphProto, given: Mapping[str, Given]) -> dict[str, Value | None]:
+def _inputs(walk: Walk, graph: onnx.GraphProto, given: Mapping[str, ShapeLike]) -> dict[str, Value | None]:
     """An input that has an initializer is a constant, unless it is given."""
     stored = {tensor.name for tensor in graph.initializer} - given.keys()
     declared = {each.name: each.type for each in graph.input if each.name not in stored}
@@ -67,7 +67,7 @@ def _inputs(walk: Walk, graph: onnx.GraphProto, given: Mapping[str, Given]) -> d
     return values
 
 
-def _input_type(type: onnx.TypeProto, given: Given | None) -> Inferred:
+def _input_type(type: onnx.TypeProto, given: ShapeLike | None) -> Inferred:
     """Each free axis becomes a symbol of its own: exporters name axes as they are told to, equal or not."""
     if (known := read_type(type, {})) is None:
         raise Refusal("only tensors are supported")

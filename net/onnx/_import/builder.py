@@ -47,7 +47,7 @@ class Builder(Operators):
 
         The outputs have the first input's element type, or `dtype`. They have shapes if the inputs' are all numbers.
         """
-        inputs = [value for value in self.values(given) if value is not None]
+        inputs = [value for value in self.coerce(given) if value is not None]
         count = outputs or _BY_PRODUCTS.get(type) or default_output_count(type, len(inputs)) or 1
         names = [f"{self.stem}_{type.lower()}"] * count
         stated = {name: value for name, value in arguments.items() if value is not None}
@@ -64,12 +64,12 @@ class Builder(Operators):
         self.steps.append(results[0].step)
         return results if outputs else results[0]
 
-    def values(self, given: tuple[Any, ...]) -> list[Value | None]:
+    def coerce(self, given: tuple[Any, ...]) -> list[Value | None]:
         """A number becomes a scalar of the first tensor's type. A SymInt, or a list of Dims, is an int64 vector."""
         dtype = next((each.dtype for each in given if isinstance(each, Value)), None)
-        return [self._value(each, dtype) for each in given]
+        return [self._coerce_one(each, dtype) for each in given]
 
-    def _value(self, given: Any, dtype: DType | None) -> Value | None:
+    def _coerce_one(self, given: Any, dtype: DType | None) -> Value | None:
         if given is None or isinstance(given, Value):
             return given
         if isinstance(given, SymInt):

@@ -38,7 +38,7 @@ class Value:
     is_stored: bool = False  # it is one of the file's tensors, perhaps rearranged
     is_folded: bool = False  # the importer worked it out from other constants
     is_weight: bool = False  # fine-tuning may change it
-    is_pinned: bool = False  # the nets have its contents built in elsewhere, so feeding it would change only some uses
+    is_inlined: bool = False  # its contents are built in elsewhere, so feeding it would change only some uses
     is_overridable: bool = False  # it is an initializer that the graph lists as an input too
     transposes: Value | None = None  # of a stored matrix that was transposed: the original
     step: Step | None = None  # that makes it

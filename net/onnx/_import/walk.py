@@ -90,7 +90,8 @@ class Walk:
         value = constant(array, name=tensor.name)
         value.is_stored, value.is_weight = True, _looks_trained(array)
         if as_input is not None:  # the nets rely on its shape, even if ONNX would take another
-            value.is_overridable, value.is_pinned = True, nodes.read_type(as_input, {}) != (array.dtype, array.shape)
+            value.is_overridable = True
+            value.is_inlined = nodes.read_type(as_input, {}) != (array.dtype, array.shape)
         self.stored.setdefault(tensor.name, value)
         self._named.add(value)
         return value
@@ -210,14 +211,15 @@ class Walk:
             raise Refusal("this operator isn't supported")
         types, first = node.infer(), len(self.op.steps)
         if (results := fold(self.op.sizes, node, types)) is not None:
-            _pin(value for value in node.named.values() if not value.is_weight)  # a folded weight has no other use
+            # A folded weight has no other use.
+            _mark_inlined(value for value in node.named.values() if not value.is_weight)
             return results
         if node.type not in RULES:
             raise Refusal("this operator is supported only on constants")
         _check(node.type, node.opset, node.attributes, node.inputs)
         results = RULES[node.type].apply(self.op, node.inputs, node.attributes, node.opset, node.output_count)
         read = {*results, *(value for step in self.op.steps[first:] for value in step.inputs)}
-        _pin(value for value in node.inputs[: _CONTENTS_READ.get(node.type)] if value and value not in read)
+        _mark_inlined(value for value in node.inputs[: _CONTENTS_READ.get(node.type)] if value and value not in read)
         for result, known in zip(results, types, strict=False):
             if result.array is None and result.dtype not in PLAIN:
                 raise Refusal(f"netbrew has no element type {result.dtype}")
@@ -226,7 +228,7 @@ class Walk:
 
     def _import_for_rule(self, type: str, /, *inputs: Any, **attributes: Any) -> Value:
         source = onnx.helper.make_node(type, [], ["result"], **attributes)
-        return self._import(Node(source, self.op.values(inputs), _RULES_OPSET))[0]
+        return self._import(Node(source, self.op.coerce(inputs), _RULES_OPSET))[0]
 
     def _complete(self, value: Value, known: Inferred | None) -> None:
         """Each size is what the rule said, or else what ONNX inferred, or else a new symbol."""
@@ -257,9 +259,9 @@ def _are_known(node: onnx.NodeProto, inputs: Sequence[Value | None]) -> bool:
     return all(value or not name for name, value in zip(node.input, inputs, strict=True))
 
 
-def _pin(values: Iterable[Value]) -> None:
+def _mark_inlined(values: Iterable[Value]) -> None:
     for value in values:
-        value.is_pinned = True
+        value.is_inlined = True
 
 
 def _within(node: onnx.NodeProto, place: str) -> str:

@@ -33,7 +33,7 @@ class _Names:
         self._names = NameAllocator([*fixed.values(), *stored], first=1)
 
     def __call__(self, value: Value) -> str:
-        if value not in self.of and self._stored.get(value.name) is value and not value.is_pinned:
+        if value not in self.of and self._stored.get(value.name) is value and not value.is_inlined:
             self.of[value] = value.name
         if value not in self.of:
             self.of[value] = self._names.fresh(f"{value.name}_folded" if value.name in self._stored else value.name)

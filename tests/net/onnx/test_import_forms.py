@@ -124,7 +124,7 @@ def test_arithmetic_on_free_sizes_stays_native(monkeypatch):
         padded = Pad(x, pads) total = Add(w, more) count = Div(total, four) rows = Mul(h, count)
         target = Concat<axis = 0>(n, c, rows, four) cut = Reshape(padded, target)
         free = Concat<axis = 0>(n, minus, minus, minus) is_free = Equal(free, minus) sizes = Where(is_free, one, free)
-        stretched = Expand(bias, sizes) y = Add(cut, stretched)"""
+        expanded = Expand(bias, sizes) y = Add(cut, expanded)"""
     stored = {"four": [4], "zeros": [0] * 7, "minus": [-1], "one": [1], "bias": noise(1, 3, 1, 1)}
     _, static = check_image(body, **stored)
     assert "Shape" not in types(static)

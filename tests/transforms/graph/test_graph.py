@@ -40,7 +40,7 @@ def run(net_def, blobs):
 
 
 def tangled(seed):
-    """A random net that also updates its inputs, with stretches of it inside branches."""
+    """A random net that also updates its inputs, with segments of it inside branches."""
     net, feeds = random_net(seed, length=10)
     rng, net_def = np.random.default_rng(seed), net.Proto()
     for number in range(3):

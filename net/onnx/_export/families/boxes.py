@@ -11,7 +11,7 @@ from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.families.regions import split_rois
 from netbrew.net.onnx._export.families.sparse import counts_by_id
 from netbrew.net.onnx._export.rules import rule
-from netbrew.net.onnx._export.values import Size, Value
+from netbrew.net.onnx._export.values import Integer, Value
 from netbrew.ops._library import (
     LEVEL_SLACK,
     MAX_GROWTH,
@@ -47,7 +47,7 @@ def _frames(g: Builder, im_info: Value) -> tuple[Value, Value]:
     return g.Gather(info, [1, 0], axis=2), g.Gather(info, [2], axis=2)
 
 
-def _at_most(g: Builder, count: Size, limit: int) -> Size:
+def _at_most(g: Builder, count: Integer, limit: int) -> Integer:
     """A limit below 1 is none."""
     return count if limit < 1 else min(count, limit) if isinstance(count, int) else g.Min(count, limit)
 
@@ -81,12 +81,12 @@ def _suppressed(g: Builder, boxes: Value, scores: Value, how: Suppression) -> tu
 
 
 def _softly_suppressed(g: Builder, low: Value, high: Value, scores: Value, how: Suppression) -> tuple[Value, Value]:
-    """ONNX has no operator for it. Each turn of a loop keeps every group's best box, and lowers the others' scores."""
+    """Soft NMS, which ONNX lacks. Each iteration keeps every group's best box, and lowers the others' scores."""
 
     def area(sides: Value) -> Value:
         return g.pick(sides, 2, 0) * g.pick(sides, 2, 1)
 
-    def turn(_: Value, pending: Value, columns: Value, kept: Value) -> list[Value]:
+    def body(_: Value, pending: Value, columns: Value, kept: Value) -> list[Value]:
         top = g.ArgMax(pending, axis=1)
         own_low, own_high = (g.GatherND(each, g.widen(top, 3), batch_dims=1) for each in (low, high))
         shared = area(g.Relu(g.Min(high, own_high) - g.Max(low, own_low)))
@@ -101,9 +101,9 @@ def _softly_suppressed(g: Builder, low: Value, high: Value, scores: Value, how: 
 
     areas, numbers = area(high - low), g.count_to(scores.size(1))
     candidates = g.ReduceSum(g.cast(scores > _GONE, np.int64), [1], keepdims=0)
-    turns = _at_most(g, g.ReduceMax(g.Concat(candidates, [0], axis=0), keepdims=0), how.limit)
+    iterations = _at_most(g, g.ReduceMax(g.Concat(candidates, [0], axis=0), keepdims=0), how.limit)
     nothing = (g.fill([scores.size(0), 0], 0, dtype) for dtype in (np.int64, scores.dtype))
-    _, columns, kept = g.loop(turns, [scores, *nothing], turn)
+    _, columns, kept = g.loop(iterations, [scores, *nothing], body)
     used = g.transpose(g.NonZero(kept > _GONE), [1, 0])
     return g.Concat(g.slice(used, 1, 0, 1), g.widen(g.GatherND(columns, used), 2), axis=1), g.GatherND(kept, used)
 
@@ -113,18 +113,18 @@ def generate_proposals(
     g: Builder, scores: Value, bbox_deltas: Value, im_info: Value, anchors: Value, how: ProposalArgs
 ) -> list[Value]:
     scores.require_rank(4)
-    images, kinds, height, width = scores.sizes
-    count, extra = height * width * kinds, int(how.legacy_plus_one)
+    images, per_pixel, height, width = scores.sizes
+    count, extra = height * width * per_pixel, int(how.legacy_plus_one)
     best, chosen = _best(g, g.reshape(g.move_axis(scores, 1, -1), [images, count]), how.pre_nms_topN)
     deltas = g.GatherND(
         g.reshape(g.move_axis(bbox_deltas, 1, -1), [images, count, 4]), g.widen(chosen, 3), batch_dims=1
     )
 
-    pixels = g.widen(chosen // kinds, 3)
+    pixels = g.widen(chosen // per_pixel, 3)
     x, y = g.Mod(pixels, width), pixels // width
     shifts = g.cast(g.Concat(x, y, x, y, axis=2), scores.dtype) * (1 / how.spatial_scale)
     sizes, scales = _frames(g, im_info)
-    boxes = _decoded(g, g.Gather(anchors, g.Mod(chosen, kinds)) + shifts, deltas, g.Floor(sizes), extra)
+    boxes = _decoded(g, g.Gather(anchors, g.Mod(chosen, per_pixel)) + shifts, deltas, g.Floor(sizes), extra)
 
     low, high = _halves(g, boxes)
     sides = high - low + extra
@@ -164,16 +164,16 @@ def box_with_nms_limit(
     if batch_splits is None:
         return _detections(g, scores, boxes, selecting)
 
-    def turn(image: Value, *found: Value) -> list[Value]:
+    def body(image: Value, *found: Value) -> list[Value]:
         start, stop = (g.Gather(each, image) for each in (ends - counts, ends))
         more = _detections(g, g.slice(scores, 0, start, stop), g.slice(boxes, 0, start, stop), selecting)
         return [g.Concat(*pair, axis=0) for pair in zip(found, more, strict=True)]
 
     counts = g.cast(batch_splits, np.int64)
     ends = g.CumSum(counts, np.int64(0))
-    shapes: list[list[Size]] = [[0], [0, 4], [0], [0], [0], [0, scores.size(1)]]
+    shapes: list[list[Integer]] = [[0], [0, 4], [0], [0], [0], [0, scores.size(1)]]
     types = [scores.dtype] * 4 + [np.dtype(np.int32)] * 2
-    found = g.loop(counts.size(0), [g.fill(shape, 0, dtype) for shape, dtype in zip(shapes, types, strict=True)], turn)
+    found = g.loop(counts.size(0), [g.fill(shape, 0, dtype) for shape, dtype in zip(shapes, types, strict=True)], body)
     found[1].shape = None, 4
     return found
 
@@ -181,21 +181,21 @@ def box_with_nms_limit(
 def _detections(g: Builder, scores: Value, boxes: Value, selecting: Selecting) -> list[Value]:
     """The outputs for one image's scores (row, class) and boxes (row, class, 4)."""
     rows, classes = scores.sizes
-    kinds = g.count_to(classes - 1) + int(selecting.input_boxes_include_bg_cls)
-    scores = g.Gather(g.transpose(scores, [1, 0]), kinds)
-    boxes = g.Gather(g.transpose(boxes, [1, 0, 2]), g.Min(kinds, boxes.size(1) - 1))
+    labels = g.count_to(classes - 1) + int(selecting.input_boxes_include_bg_cls)
+    scores = g.Gather(g.transpose(scores, [1, 0]), labels)
+    boxes = g.Gather(g.transpose(boxes, [1, 0, 2]), g.Min(labels, boxes.size(1) - 1))
     places, kept = _suppressed(g, boxes, g.Where(scores > selecting.score_thresh, scores, _GONE), selecting.suppression)
     if selecting.detections_per_im > 0:
         chosen = g.positions(counts_by_id(g, _best(g, kept, selecting.detections_per_im)[1], kept.size(0)) > 0)
         places, kept = g.Gather(places, chosen), g.Gather(kept, chosen)
-    kinds, rows = g.pick(places, 1, 0), g.pick(places, 1, 1)
+    labels, rows = g.pick(places, 1, 0), g.pick(places, 1, 1)
     return [
         kept,
         g.GatherND(boxes, places),
-        g.cast(kinds + int(selecting.output_classes_include_bg_cls), scores.dtype),
+        g.cast(labels + int(selecting.output_classes_include_bg_cls), scores.dtype),
         g.cast(g.Shape(kept), scores.dtype),
         g.cast(rows, np.int32),
-        g.cast(g.unsqueeze(counts_by_id(g, kinds + 1, classes), [0]), np.int32),
+        g.cast(g.unsqueeze(counts_by_id(g, labels + 1, classes), [0]), np.int32),
     ]
 
 

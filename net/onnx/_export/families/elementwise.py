@@ -96,8 +96,8 @@ def _integer_power(g: Builder, A: Value, B: Value) -> Value:
         return [g.Where(g.Equal(g.Mod(bits, 2), 1), result * base, result), base * base, bits // 2]
 
     first = g.cast((B >= 0) | g.Equal(g.Abs(A), 1), A.dtype)
-    turns = 8 * A.dtype.itemsize - 1 if B.array is None else int(B.array.max(initial=1)).bit_length()
-    return g.loop(turns, [first, A, g.Where(B < 0, g.Mod(B, 2), B)], square)[0]
+    iterations = 8 * A.dtype.itemsize - 1 if B.array is None else int(B.array.max(initial=1)).bit_length()
+    return g.loop(iterations, [first, A, g.Where(B < 0, g.Mod(B, 2), B)], square)[0]
 
 
 @rule("Cbrt")

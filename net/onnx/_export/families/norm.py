@@ -10,7 +10,7 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
-from netbrew.net.onnx._export.values import Size, Value
+from netbrew.net.onnx._export.values import Integer, Value
 from netbrew.ops._library import Response, Settings
 
 
@@ -60,7 +60,9 @@ def rms_norm(g: Builder, X: Value, gamma: Value, beta: Value, axis: int, eps: fl
 
 
 @rule("GroupNorm")
-def group_norm(g: Builder, X: Value, scale: Value, bias: Value, group: Size, epsilon: float, order: str) -> list[Value]:
+def group_norm(
+    g: Builder, X: Value, scale: Value, bias: Value, group: Integer, epsilon: float, order: str
+) -> list[Value]:
     X = g.to_nchw(X, order)
     groups = g.reshape(X, [X.size(0), group, math.prod(X.sizes[1:]) // group])
     ones, zeros = (g.fill([group], number, X.dtype) for number in (1, 0))

@@ -63,8 +63,8 @@ def upsample_bilinear(g: Builder, X: Value, scales: Value | None, factors: Scale
 def heatmap_max_keypoint(g: Builder, heatmaps: Value, boxes: Value, should_output_softmax: bool) -> Value:
     """One Newton step from each map's largest pixel, on the parabola through its neighbours."""
     heatmaps.require_rank(4)
-    count, kinds, height, width = heatmaps.sizes
-    maps = g.reshape(heatmaps, [count, kinds, height * width])
+    count, keypoints, height, width = heatmaps.sizes
+    maps = g.reshape(heatmaps, [count, keypoints, height * width])
     best = g.ArgMax(maps, axis=2)
     row, column = best // width, g.Mod(best, width)
 
@@ -75,12 +75,12 @@ def heatmap_max_keypoint(g: Builder, heatmaps: Value, boxes: Value, should_outpu
 
     peak, left, right, up, down = near(0, 0), near(0, -1), near(0, 1), near(-1, 0), near(1, 0)
     slope_x, slope_y = (right - left) / 2, (down - up) / 2
-    bend_x, bend_y = right + left - 2 * peak, down + up - 2 * peak
-    twist = (near(1, 1) - near(1, -1) - near(-1, 1) + near(-1, -1)) / 4
-    determinant = bend_x * bend_y - twist * twist
+    dxx, dyy = right + left - 2 * peak, down + up - 2 * peak
+    dxy = (near(1, 1) - near(1, -1) - near(-1, 1) + near(-1, -1)) / 4
+    determinant = dxx * dyy - dxy * dxy
     dx, dy = (
         g.Where(g.Abs(determinant) >= float(LEAST_CURVATURE), each / determinant, 0)
-        for each in (twist * slope_y - bend_y * slope_x, twist * slope_x - bend_x * slope_y)
+        for each in (dxy * slope_y - dyy * slope_x, dxy * slope_x - dxx * slope_y)
     )
     excess = g.Max(g.Max(g.Abs(dx), g.Abs(dy)) / float(MAX_STEP), 1)
     dx, dy = dx / excess, dy / excess
@@ -89,6 +89,6 @@ def heatmap_max_keypoint(g: Builder, heatmaps: Value, boxes: Value, should_outpu
     for axis, (pixel, step, size) in enumerate([(column, dx, width), (row, dy, height)]):
         low, high = (g.widen(g.pick(boxes, 1, side), 3) for side in (axis, axis + 2))
         places.append(low + (g.cast(pixel, maps.dtype) + 0.5 + step) * g.Max(high - low, 1) / g.cast(size, maps.dtype))
-    score = peak + slope_x * dx + slope_y * dy + (bend_x * dx * dx + bend_y * dy * dy) / 2 + twist * dx * dy
+    score = peak + slope_x * dx + slope_y * dy + (dxx * dx * dx + dyy * dy * dy) / 2 + dxy * dx * dy
     share = 1 / g.ReduceSum(g.Exp(maps - peak), [2]) if should_output_softmax else g.fill(peak.sizes, 0, maps.dtype)
     return g.transpose(g.Concat(*places, score, share, axis=2), [0, 2, 1])

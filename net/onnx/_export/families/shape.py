@@ -12,7 +12,7 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import END, Builder
 from netbrew.net.onnx._export.rules import rule
-from netbrew.net.onnx._export.values import Size, Value
+from netbrew.net.onnx._export.values import Integer, Value
 from netbrew.ops import ShapeError, Spec
 from netbrew.ops._library import ConcatArgs, Cut, Padding, Scales, Tiling
 
@@ -45,7 +45,7 @@ def transpose(g: Builder, X: Value, axes: Sequence[int]) -> Value:
 
 
 def entries(g: Builder, vector: Value) -> list[Any]:
-    """A Size for each element of an input that describes a shape."""
+    """An Integer for each element of an input that describes a shape."""
     if vector.array is not None:
         return [int(number) for number in vector.array.flat]
     if not isinstance(count := math.prod(vector.sizes), int):
@@ -65,10 +65,10 @@ def reshape(g: Builder, X: Value, new_shape: Value | None, shape: Sequence[int] 
     return [Y, old_shape]
 
 
-def _spelt_out(g: Builder, X: Value, wanted: list[Size]) -> list[Size]:
+def _spelt_out(g: Builder, X: Value, wanted: list[Integer]) -> list[Integer]:
     """The sizes that 0 and -1 stand for. Unlike in ONNX, a 0 keeps a size only if X isn't empty."""
 
-    def replaced(size: Size, mark: int, meaning: Size) -> Size:
+    def replaced(size: Integer, mark: int, meaning: Integer) -> Integer:
         if isinstance(size, int):
             return meaning if size == mark else size
         return g.Where(g.Equal(size, mark), meaning, size)
@@ -109,7 +109,7 @@ def split(
 
 @rule("Slice")
 def slice_(g: Builder, X: Value, bounds: list[Value], cut: Cut) -> Value:
-    def index(given: Size) -> Size:
+    def index(given: Integer) -> Integer:
         """Caffe2's -1 is the end, where ONNX's is the last element."""
         if isinstance(given, Value):
             return g.Where(g.Equal(given, -1), END, g.Where(given < 0, given + 1, given))
@@ -129,7 +129,7 @@ def slice_(g: Builder, X: Value, bounds: list[Value], cut: Cut) -> Value:
 def tile(g: Builder, X: Value, count: Value | None, along: Value | None, tiling: Tiling) -> Value:
     stand_in = Spec.of(np.ones(1, count.dtype)) if count else None  # its type has a say in the axis
     tiles, axis = tiling.of(Spec([1] * X.ndim), stand_in, Spec.of(g.known(along, "along")) if along else None)
-    repeats: list[Size] = [1] * X.ndim
+    repeats: list[Integer] = [1] * X.ndim
     repeats[axis] = g.integer(count) if count else tiles
     dims = list(X.dims)
     dims[axis] = length if isinstance(length := X.size(axis) * repeats[axis], int) else None

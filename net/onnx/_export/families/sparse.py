@@ -8,7 +8,7 @@ import numpy as np
 
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
-from netbrew.net.onnx._export.values import Size, Value
+from netbrew.net.onnx._export.values import Integer, Value
 
 
 @rule("Gather", ignores="dense_gradient wrap_indices")  # without wrapping, a negative index is only an error
@@ -27,11 +27,11 @@ def scattered(g: Builder, target: Value, ids: Value, rows: Value, reduction: str
     return g.ScatterElements(target, g.expand(g.widen(ids, rows.ndim), rows.sizes), rows, axis=0, reduction=reduction)
 
 
-def sums_by_id(g: Builder, ids: Value, rows: Value, count: Size) -> Value:
+def sums_by_id(g: Builder, ids: Value, rows: Value, count: Integer) -> Value:
     return scattered(g, g.fill([count, *rows.sizes[1:]], 0, rows.dtype), ids, rows, "add")
 
 
-def counts_by_id(g: Builder, ids: Value, count: Size) -> Value:
+def counts_by_id(g: Builder, ids: Value, count: Integer) -> Value:
     return sums_by_id(g, ids, g.fill(ids.sizes, 1, np.int64), count)
 
 
@@ -109,7 +109,7 @@ def _as_rows(g: Builder, ids: Value, values: Value) -> tuple[Value, Value]:
 
 
 @rule("SortedSegmentSum UnsortedSegmentSum")
-def segment_sum(g: Builder, data: Value, segment_ids: Value, num_segments: Size = -1) -> Value:
+def segment_sum(g: Builder, data: Value, segment_ids: Value, num_segments: Integer = -1) -> Value:
     ids, rows = _as_rows(g, segment_ids, data)
     return sums_by_id(g, ids, rows, _enough(g, ids) if num_segments == -1 else num_segments)
 
