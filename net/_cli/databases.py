@@ -105,6 +105,5 @@ def _described(key: str, value: bytes) -> str:
         if tensors := [tensor_to_numpy(tensor) for tensor in TensorProtos.FromString(value).protos]:
             specs = ", ".join(spec_text(Spec(tensor.shape, tensor.dtype)) for tensor in tensors)
             return f"a data set, whose first example has {counted(len(tensors), 'tensor')} ({specs})"
-    return (
-        f"a database of neither blobs nor examples, whose first record, {key!r:.60}, has {counted(len(value), 'byte')}"
-    )
+    size = counted(len(value), "byte")
+    return f"a database of neither blobs nor examples, whose first record, {key!r:.60}, has {size}"

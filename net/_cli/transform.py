@@ -60,9 +60,8 @@ def _configured(text: str) -> Transform:
     try:
         given = _keywords(match[2])
     except (SyntaxError, ValueError, TypeError):
-        raise TransformError(
-            f"--pass {text}: options must be literals with names, as in freeze(names=['conv1'])"
-        ) from None
+        cause = f"--pass {text}: options must be literals with names, as in freeze(names=['conv1'])"
+        raise TransformError(cause) from None
     if not given:
         return found
     if not isinstance(found, Pass):

@@ -71,9 +71,8 @@ def _load(path: str, dtype: DType | None) -> Array:
     if dtype is not None and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        if not np.array_equal(
-            *((np.isfinite(array), np.isfinite(converted)) if dtype.kind == "f" else (array, converted))
-        ):
+        before, after = (np.isfinite(array), np.isfinite(converted)) if dtype.kind == "f" else (array, converted)
+        if not np.array_equal(before, after):
             raise ValueError(f"{path} has values that {dtype} can't hold")
         return converted
     if dtype is not None or not is_among(array.dtype, TENSORS):

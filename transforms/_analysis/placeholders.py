@@ -52,10 +52,8 @@ def roles_in_file(net_def: NetDef, init_net: NetDef | None) -> dict[str, str]:
 
 def _marked_by_caffe2(net_def: NetDef, init_net: NetDef) -> list[str]:
     """Caffe2's mobile exporter lists the inputs first, and gives each a 1 x 1 tensor of zero."""
-    marks = (
-        op for op in init_net.op if op.type == "GivenTensorFill" and filled_shape(op) == [1, 1] and fills_zeros(op)
-    )
-    marked = {name for op_def in marks for name in op_def.output}
+    singles = (op for op in init_net.op if op.type == "GivenTensorFill" and filled_shape(op) == [1, 1])
+    marked = {name for op_def in singles if fills_zeros(op_def) for name in op_def.output}
     return list(itertools.takewhile(marked.__contains__, net_def.external_input))
 
 

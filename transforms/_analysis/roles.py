@@ -44,9 +44,8 @@ class Roles(Mapping[str, Role]):
         self.uses = uses = Uses(net_def)
         self._fills = {name: op_def for op_def in (init.op if init else ()) for name in op_def.output}
         self._net_def = net_def
-        vectors = (
-            name for name in uses.per_channel if name in self._fills and len(filled_shape(self._fills[name])) == 1
-        )
+        filled = (name for name in uses.per_channel if name in self._fills)
+        vectors = (name for name in filled if len(filled_shape(self._fills[name])) == 1)
         likely = {name: uses.per_channel[name] for name in vectors} | uses.slots
         self.slots = {name: slot for name, slot in likely.items() if not self._is_mask(name)}
         """What the operators that read a blob take it for, such as a "weight" or a "bias"."""
@@ -158,9 +157,8 @@ class Roles(Mapping[str, Role]):
             return fill is not None
         if name in uses.written:
             return self._are_inputs_named or (not self._has_placeholders and name in self._from_inputs)
-        may_be_input = (
-            name in uses.layer_data or fills_zeros(fill) or (name in self._leading and name not in self.slots)
-        )
+        is_listed_first = name in self._leading and name not in self.slots
+        may_be_input = name in uses.layer_data or fills_zeros(fill) or is_listed_first
         return self._are_inputs_named and not may_be_input
 
 

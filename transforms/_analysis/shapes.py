@@ -22,9 +22,8 @@ def infer_shapes(net_def: caffe2_pb2.NetDef, known: Mapping[str, Spec | Iterable
     check_nesting(net_def, "the net")
     require_utf8(net_def)
     specs = {name: given if isinstance(given, Spec) else Spec(given) for name, given in known.items()}
-    return _infer(
-        net_def, specs, FixedPointCache(), {name for name, given in known.items() if not isinstance(given, Spec)}
-    )
+    bare = {name for name, given in known.items() if not isinstance(given, Spec)}
+    return _infer(net_def, specs, FixedPointCache(), bare)
 
 
 def _infer(

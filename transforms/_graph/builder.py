@@ -66,12 +66,11 @@ class Builder:
         if ops.is_operator(type) and ops.find_operator(type).outputs == "":
             least = 0
         if outputs is None or isinstance(outputs, str):
-            return next(
-                iter(self._insert(op_def, given, [outputs or "", *[""] * least][:least], neighbour, arguments)), None
-            )
-        return self._insert(
-            op_def, given, [""] * outputs if isinstance(outputs, int) else outputs, neighbour, arguments
-        )
+            first_named = [outputs or "", *[""] * least][:least]
+            results = self._insert(op_def, given, first_named, neighbour, arguments)
+            return results[0] if results else None
+        name_hints = [""] * outputs if isinstance(outputs, int) else outputs
+        return self._insert(op_def, given, name_hints, neighbour, arguments)
 
     def like(
         self, node: Node, inputs: Iterable[Value] | None = None, outputs: Sequence[str] | None = None, **arguments: Any
@@ -136,9 +135,7 @@ class Builder:
             node = init._add(op_def, [init.value(value.name) for value in inputs], names, init._end)
         else:
             node = graph._add(op_def, inputs, names, self._successor)
-            graph._nameless.update(
-                value for value, name_hint in zip(node.outputs, name_hints, strict=True) if not name_hint
-            )
+            graph._nameless.update(value for value, hint in zip(node.outputs, name_hints, strict=True) if not hint)
         node.site = graph._site_for(origin.site if origin else None)
         self.added.append(node)
         return tuple(map(graph.value, names))

@@ -52,7 +52,10 @@ class Conversion:
         for step in list(self._plan.steps.values()):
             op = self._graph.before(step.node)
             try:
-                self._look_up(op, step.node) if step.category is Category.LOOKUP else self._compute(op, step)
+                if step.category is Category.LOOKUP:
+                    self._look_up(op, step.node)
+                else:
+                    self._compute(op, step)
             except _Unfit as unfit:
                 self._plan.drop(step, str(unfit))
 
@@ -110,10 +113,8 @@ class Conversion:
         _, w, *b = node.inputs
         floats, is_transposed = self._finite(w), node.type == "ConvTranspose"
         bias = self._finite(b[0]).ravel() if b else np.zeros(floats.shape[-1 if is_transposed else 0], np.float32)
-        moments = self._calibration.moments[node]
-        weights = Weights.of(
-            floats, bias, input_scale, self._per_channel and not is_transposed, _related(node, moments)
-        )
+        moments, per_channel = self._calibration.moments[node], self._per_channel and not is_transposed
+        weights = Weights.of(floats, bias, input_scale, per_channel, _related(node, moments))
         if weights.reach(-1 if is_transposed else 0) >= 2**31:
             raise _Unfit("its sums are so long that they could overflow int32")
         if weights.factors is None:

@@ -104,6 +104,10 @@ def _add(node: Node) -> str | None:
     return None if node.inputs[0].shape == node.inputs[1].shape else "Int8Add doesn't broadcast"
 
 
+def _sum(node: Node) -> str | None:
+    return None if node.inputs[1:] else "it has one input"
+
+
 def _concat(node: Node) -> str | None:
     if node.args["add_axis"] or any(value.is_used for value in node.outputs[1:]):
         return "Caffe2's Int8Concat neither adds an axis nor gives the sizes"
@@ -136,9 +140,7 @@ INT8_OPERATORS = {
     "ConvTranspose": Int8Operator("Int8ConvTranspose", Category.LAYER, _transposed),
     "FC": Int8Operator("Int8FC", Category.LAYER, lambda node: _weights(*node.inputs[1:])),
     "Add": Int8Operator("Int8Add", Category.ARITHMETIC, _add, is_joining=True),
-    "Sum": Int8Operator(
-        "Int8Sum", Category.ARITHMETIC, lambda node: None if node.inputs[1:] else "it has one input", True
-    ),
+    "Sum": Int8Operator("Int8Sum", Category.ARITHMETIC, _sum, is_joining=True),
     **dict.fromkeys(
         ("AveragePool", "AveragePool2D"), Int8Operator("Int8AveragePool", Category.ARITHMETIC, _average_pool)
     ),

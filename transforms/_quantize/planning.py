@@ -88,9 +88,8 @@ class Plan:
             if node in fused:
                 continue
             if not obstacle and INT8_OPERATORS[node.type].category in (Category.ARITHMETIC, Category.MOVER):
-                is_inside = not made.isdisjoint(operands(node)) and all(
-                    v in made or v in wanted for v in operands(node)
-                )
+                inputs = operands(node)
+                is_inside = not made.isdisjoint(inputs) and all(value in made or value in wanted for value in inputs)
                 obstacle = None if is_inside else "its input is float"
             if obstacle:
                 self.reasons[node] = obstacle

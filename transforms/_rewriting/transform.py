@@ -260,6 +260,5 @@ def _accepts(signature: inspect.Signature, count: int) -> bool:
 
 def _digest(context: PassContext) -> tuple[bytes, int]:
     """A key that changes when the net does, or the init net gains or loses operators."""
-    return hashlib.sha1(context.net_def.SerializeToString()).digest(), len(
-        context.init_net.op if context.init_net else ()
-    )
+    init_length = len(context.init_net.op) if context.init_net else 0
+    return hashlib.sha1(context.net_def.SerializeToString()).digest(), init_length

@@ -12,9 +12,8 @@ from netbrew.proto import dequantize, quantization_of
 
 _NOISE = 1e-6  # a result that should be zero, such as the gradient of a bias under batch norm, is only rounding
 _APART = 1e3
-_OFF_COURSE = (
-    0.25  # of the longest step. Less would take for a fault what Adam makes of a gradient that is all rounding.
-)
+# A share of the longest step. Less would take for a fault what Adam makes of a gradient that is all rounding.
+_OFF_COURSE = 0.25
 
 
 def difference(old: Any, new: Any, tolerance: float) -> str | None:

@@ -55,7 +55,8 @@ class NumericalVerifier:
                 break
             with contextlib.suppress(ops.NetError):  # other values needn't suit the net
                 trial, outcome = self._try(graph, net, style._replace(draw=draw))
-                outcomes += [(trial, outcome)] * (_is_finite(outcome) or not _is_finite(first[1]))
+                if _is_finite(outcome) or not _is_finite(first[1]):
+                    outcomes.append((trial, outcome))
         # The draws feed both nets the same parameters, and so can't see what becomes of those in the init net.
         if own := set(net.parameters).intersection(net.weights(first[0].feeds), first[0].feeds).difference(self._given):
             trial = Trial({name: value for name, value in first[0].feeds.items() if name not in own}, keeps_all=False)
@@ -78,14 +79,13 @@ class NumericalVerifier:
             self._require_same(culprit, set(kept), (before.net, old), (after.net, new), trial)
         _require_same_interface(culprit, before.net, after.net, expendable)
 
-        told = {
-            name for _, outcome in before.outcomes for run in outcome.runs for name in run if is_informative(run[name])
-        }
+        runs = (run for _, outcome in before.outcomes for run in outcome.runs)
+        informative = {name for run in runs for name, blob in run.items() if is_informative(blob)}
         unseen = _unseen_changes(before, after)
         affected = _affected(graph, unseen)
-        known = [name for name in kept if name in told and name not in affected]
+        known = [name for name in kept if name in informative and name not in affected]
         is_out_of_sight = unseen and all(index in unseen for index in _changed(before.net, after.net))
-        if not told or (len(known) < len(kept) and (is_out_of_sight or not known)):
+        if not informative or (len(known) < len(kept) and (is_out_of_sight or not known)):
             reason = next((f"{what} never ran" for what in unseen.values() if " of " in what), before.obstacle)
             raise VerificationError(f"{culprit} can't be verified: {reason}", "Pass shapes= or inputs=.")
         self._latest = after
@@ -146,11 +146,8 @@ class NumericalVerifier:
         olds, news = before.all_blobs(trial), after.all_blobs(trial)
         for earlier in before.written[: before.written.index(name) if name in before.written else None]:
             old, new = olds.get(earlier), news.get(earlier)
-            if (
-                isinstance(new, np.ndarray)
-                and getattr(old, "shape", None) == new.shape
-                and difference(old, new, self._tolerance)
-            ):
+            is_comparable = isinstance(new, np.ndarray) and getattr(old, "shape", None) == new.shape
+            if is_comparable and difference(old, new, self._tolerance):
                 return f' The first blob that differs is "{earlier}".'
         return ""
 
@@ -162,12 +159,10 @@ def _require_same_interface(culprit: str, before: Snapshot, after: Snapshot, exp
         return
     # What is put in front of an input moves that to another position.
     last = max((at for at, name in enumerate(new.arguments) if name in before.inputs), default=0)
-    if is_reordered(old.arguments, new.arguments) or any(
-        name not in old.arguments for name in new.arguments[:last] if name not in after.filled
-    ):
-        raise VerificationError(
-            f"{culprit} changed the order of the inputs from {old.arguments} to {new.arguments}", _MEANT
-        )
+    put_in_front = set(new.arguments[:last]).difference(old.arguments, after.filled)
+    if put_in_front or is_reordered(old.arguments, new.arguments):
+        cause = f"{culprit} changed the order of the inputs from {old.arguments} to {new.arguments}"
+        raise VerificationError(cause, _MEANT)
     results = [name for name in old.results if name not in expendable]
     if [name for name in new.results if name in results or name not in old.results][: len(results)] != results:
         raise VerificationError(f"{culprit} changed the outputs from {old.results} to {new.results}", _MEANT)
@@ -213,11 +208,8 @@ def _is_finite(outcome: Outcome) -> bool:
 def _obstacle(graph: Graph, available: Mapping[str, Any]) -> str:
     for node in graph:
         if is_run(node.op):
-            missing = [
-                value
-                for value in node.reads
-                if value.producer is None and not is_informative(available.get(value.name))
-            ]
+            inputs = (value for value in node.reads if value.producer is None)
+            missing = [value for value in inputs if not is_informative(available.get(value.name))]
             source = ""
         else:
             missing = [value for value in node.writes if value.is_used and value.name not in available]

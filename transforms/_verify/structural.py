@@ -17,9 +17,8 @@ class Structure:
     def __init__(self, net_def: caffe2_pb2.NetDef) -> None:
         self.writers: dict[str, str] = {}  # the type of each blob's first writer
         self.inputs: dict[str, int] = {}  # the blobs that are read before any write, and their first readers
-        self.signatures: dict[
-            tuple[Any, ...], tuple[int, caffe2_pb2.OperatorDef]
-        ] = {}  # one operator of each signature
+        # One operator of each signature, with its position.
+        self.signatures: dict[tuple[Any, ...], tuple[int, caffe2_pb2.OperatorDef]] = {}
         for index, op_def in enumerate(net_def.op):
             reads, writes = nested_names(op_def) if op_def.arg else ([], [])
             for name in op_def.input[:] + reads:  # a slice is the quickest way through a repeated field

@@ -56,10 +56,10 @@ def _obstacle(graph: Graph, layer: Node, node: Node) -> str | None:
     if is_rounded(node.output):
         return ROUNDED
     weights = (value for value in (*layer.inputs[1:], *node.inputs) if value is not y)
-    variables = (value for value in weights if not value.is_constant)
-    return next(
-        (question_about(graph, value) or f"{value} isn't a constant of the init net" for value in variables), None
-    )
+    for value in weights:
+        if not value.is_constant:
+            return question_about(graph, value) or f"{value} isn't a constant of the init net"
+    return None
 
 
 def _fold(graph: Graph, layer: Node, node: Node) -> str | None:

@@ -119,16 +119,15 @@ def _require_fit(graph: Graph, batch: Batch) -> None:
                 continue
             except NetError as error:
                 shapes = ", ".join(f'{array.shape} for "{name}"' for name, array in batch.items())
-                raise type(error)(error.cause, f"The first batch has {shapes}.").at(
-                    f"The samples don't fit {node}"
-                ) from None
+                hinted = type(error)(error.cause, f"The first batch has {shapes}.")
+                raise hinted.at(f"The samples don't fit {node}") from None
 
 
 def _input_names(graph: Graph, example: Any) -> list[str]:
     read = [name for name in dict.fromkeys([*graph.net_def.external_input, *graph.inputs]) if name in graph.inputs]
     roles = graph.analysis.roles
     fed = [name for name in read if roles.get(name) == "input" and not roles.is_doubtful(name)]
-    fed += [name for name in read if roles.is_doubtful(name)][: 0 if fed else 1]
+    fed = fed or [name for name in read if roles.is_doubtful(name)][:1]
     if not isinstance(example, Mapping):
         return fed
     for name in map(str, example):

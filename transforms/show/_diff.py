@@ -72,12 +72,8 @@ class Comparison:
     def changes(self) -> Iterator[Change]:
         for node, kind in self.merged():
             if kind != "kept":
-                yield Change(
-                    kind,
-                    str(node.index),
-                    node_text(self._view, node),
-                    tuple(self._feeding(node) if kind == "added" else ()),
-                )
+                readers = tuple(self._feeding(node)) if kind == "added" else ()
+                yield Change(kind, str(node.index), node_text(self._view, node), readers)
                 continue
             old = self.partner[node]
             if notes := tuple(self.notes(node)):

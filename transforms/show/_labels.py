@@ -42,9 +42,8 @@ def title(text: str) -> str:
 
 def terminal(view: View, value: Value) -> str:
     """An input or an output of the net."""
-    return _table(
-        [_row(escaped(_cut(value.name)), 11, INK), *([_row(_shape(view, value), 9, FAINT)] * (value in view.specs))]
-    )
+    shape = [_row(_shape(view, value), 9, FAINT)] if value in view.specs else []
+    return _table([_row(escaped(_cut(value.name)), 11, INK), *shape])
 
 
 def arrow(view: View, value: Value, named: bool) -> str:
@@ -83,8 +82,6 @@ def _row(markup: str, size: int, colour: str, align: str = "center") -> str:
 
 def _table(rows: list[str], margin: int = 0) -> str:
     table = f'<table border="0" cellspacing="0" cellpadding="0">{"".join(rows)}</table>'
-    return (
-        f'<<table border="0" cellspacing="0" cellpadding="{margin}"><tr><td>{table}</td></tr></table>>'
-        if margin
-        else f"<{table}>"
-    )
+    if margin:
+        table = f'<table border="0" cellspacing="0" cellpadding="{margin}"><tr><td>{table}</td></tr></table>'
+    return f"<{table}>"

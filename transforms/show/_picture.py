@@ -99,11 +99,10 @@ class Picture:
                     continue
                 if self._phases[node] == "backward" and self._phase(value) != "backward":
                     continue
-                tail = (
-                    partner.get(producer, producer)
-                    if producer
-                    else self._terminal(comparison.counterpart(value) or value)
-                )
+                if producer:
+                    tail: Item = partner.get(producer, producer)
+                else:
+                    tail = self._terminal(comparison.counterpart(value) or value)
                 self._arrow(tail, partner.get(node, node), color=_LOOKS["removed"][1], style="dashed")
 
     def _is_listed(self, value: Value, reader: Node) -> bool:
@@ -151,17 +150,15 @@ class Picture:
         phase = self._phases[node]
         fill, outline = _LOOKS[mark or ("layer" if phase == "forward" and is_product(node) else phase)]
         label = _labels.box(self._view, node, listed, _SIGNS.get(mark, ""), notes)
-        style: dict[str, Any] = (
-            {"style": "rounded,filled,dashed"} if mark == "removed" else {"penwidth": 1.6} if mark else {}
-        )
+        style: dict[str, Any] = {"penwidth": 1.6} if mark else {}
+        if mark == "removed":
+            style = {"style": "rounded,filled,dashed"}
         canvas.add_node(pydot.Node(self._id(node), label=label, fillcolor=fill, color=outline, **style))
 
     def _terminal(self, value: Value) -> Value:
         if value not in self._ids:
-            canvas = self._column(self._phase(value))
-            canvas.add_node(
-                pydot.Node(self._id(value), label=_labels.terminal(self._view, value), fillcolor="white", color=_PALE)
-            )
+            canvas, label = self._column(self._phase(value)), _labels.terminal(self._view, value)
+            canvas.add_node(pydot.Node(self._id(value), label=label, fillcolor="white", color=_PALE))
         return value
 
     def _arrow(self, tail: Item, head: Item, **style: Any) -> None:
@@ -184,10 +181,10 @@ def _phases(nodes: Iterable[Node]) -> dict[Node, Phase]:
     has_begun = False
     for node in nodes:
         sources = {phases[value.producer] for value in node.reads if value.producer}
-        has_begun |= is_backward(node)
-        phases[node] = (
-            "backward" if is_backward(node) else "update" if has_begun and sources != {"forward"} else "forward"
-        )
+        if is_backward(node):
+            phases[node], has_begun = "backward", True
+        else:
+            phases[node] = "update" if has_begun and sources != {"forward"} else "forward"
     return phases
 
 

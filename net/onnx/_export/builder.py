@@ -110,9 +110,8 @@ class Builder:
             return self._derived(value, value.array.reshape(numbers))
         if len(numbers) == len(sizes) - 1 and min(numbers, default=1) > 0:  # the usual case: only the batch is free
             sizes = [size if isinstance(size, int) else -1 for size in sizes]
-            if len(dims) == value.ndim and all(
-                size < 0 or is_same(size, have) for size, have in zip(sizes, value.dims, strict=True)
-            ):
+            pairs = zip(sizes, value.dims, strict=True)
+            if len(dims) == value.ndim and all(size < 0 or is_same(size, have) for size, have in pairs):
                 return value
         elif are_same(dims, value.shape):
             return value
@@ -215,9 +214,8 @@ class Builder:
         if first.shape is None or second.shape is None or first.ndim != second.ndim:
             ranks = (each.likely_rank if each.shape is None else each.ndim for each in (first, second))
             return Value(self, first.dtype, None, likely_rank=max(ranks))
-        return Value(
-            self, first.dtype, tuple(a if is_same(a, b) else None for a, b in zip(first.dims, second.dims, strict=True))
-        )
+        dims = tuple(a if is_same(a, b) else None for a, b in zip(first.dims, second.dims, strict=True))
+        return Value(self, first.dtype, dims)
 
     def _coerce(self, given: Any, neighbours: Sequence[Any]) -> Value | None:
         if given is None or isinstance(given, Value):
@@ -238,9 +236,8 @@ class Builder:
         dims = tuple(
             dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param) for dim in tensor.shape.dim
         )
-        return Value(
-            self, helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None
-        )
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        return Value(self, dtype, dims if tensor.HasField("shape") else None)
 
 
 def _infer(

@@ -83,9 +83,8 @@ class Value:
 
     def require_rank(self, least: int, most: int | None = None) -> None:
         if not least <= self.ndim <= (most or least):
-            raise ShapeError(
-                f'"{self.blob}" has rank {self.ndim}, but must have {least}{f" to {most}" if most else ""}'
-            )
+            wanted = f"{least} to {most}" if most else least
+            raise ShapeError(f'"{self.blob}" has rank {self.ndim}, but must have {wanted}')
 
     @property
     def storage(self) -> DType:

@@ -97,9 +97,8 @@ class _Writer:
     def _declared(self, value: Value) -> onnx.ValueInfoProto:
         """Of the symbolic sizes, only the inputs' free axes have names."""
         shape = [self._axes.get(dim.number) if isinstance(dim, SymInt) else dim for dim in value.shape or ()]
-        return helper.make_value_info(
-            self._name(value, "state"), value.type_proto(None if value.shape is None else shape)
-        )
+        type = value.type_proto(None if value.shape is None else shape)
+        return helper.make_value_info(self._name(value, "state"), type)
 
     def _name(self, value: Value, fallback: str) -> str:
         if value in self._names:

@@ -82,7 +82,8 @@ class Builder(Operators):
         if dtype not in PLAIN:
             raise Refusal(f"netbrew has no element type {dtype}")
         result: Value = self.Cast(x, to=data_type_of(dtype), dtype=dtype)
-        if dtype.kind == "f" != x.dtype.kind and x.step:  # autodiff knows no types, and would go on into the integers
+        if dtype.kind == "f" and x.dtype.kind != "f" and x.step:
+            # Autodiff knows no types, and would go on into the integers.
             result = self.StopGradient(result)
         result.dims = x.dims
         return result

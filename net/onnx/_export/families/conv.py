@@ -47,9 +47,8 @@ def max_pool(g: Builder, X: Value, window: Window) -> Value:
 
 @rule("AveragePool AveragePool1D AveragePool2D AveragePool3D")
 def average_pool(g: Builder, X: Value, window: Window, count_include_pad: bool = False) -> Value:
-    return _pool(
-        g, "AveragePool", X, window, count_include_pad=1 if count_include_pad and not window.global_pooling else None
-    )
+    counts_padding = count_include_pad and not window.global_pooling
+    return _pool(g, "AveragePool", X, window, count_include_pad=1 if counts_padding else None)
 
 
 @rule("LpPool")

@@ -48,9 +48,9 @@ def _whole(g: Builder, X: Value, average: bool) -> Value:
     return _over(g, "Mean" if average else "Sum", X, range(X.ndim))
 
 
-def _at_end(g: Builder, kind: str, X: Value, lengths: Value | None, count: int, is_front: bool) -> Value:
+def _at_end(g: Builder, X: Value, lengths: Value | None, num_reduce_dim: int, kind: str, is_front: bool) -> Value:
     if lengths is None:
-        return _over(g, kind, X, range(count) if is_front else range(X.ndim - count, X.ndim))
+        return _over(g, kind, X, range(num_reduce_dim) if is_front else range(X.ndim - num_reduce_dim, X.ndim))
     X = g.move_axis(X, 0, -1) if is_front else X
     lengths = g.reshape(g.cast(lengths, np.int64), X.sizes[:-1])
     is_counted = g.count_to(X.size(-1)) < g.unsqueeze(lengths, [-1])
@@ -64,11 +64,7 @@ for _kind in "Sum", "Mean", "Max", "Min", "L1", "L2":
     rule(f"Reduce{_kind}")(lambda g, X, axes, keepdims, kind=_kind: _over(g, kind, X, axes or range(X.ndim), keepdims))
 for _kind in "Sum", "Mean", "Max":
     for _end in "Front", "Back":
-        rule(f"Reduce{_end}{_kind}")(
-            lambda g, X, lengths, num_reduce_dim, kind=_kind, end=_end: _at_end(
-                g, kind, X, lengths, num_reduce_dim, end == "Front"
-            )
-        )
+        rule(f"Reduce{_end}{_kind}")(functools.partial(_at_end, kind=_kind, is_front=_end == "Front"))
 for _name in "ArgMax", "ArgMin":
     rule(_name)(lambda g, X, axis, keepdims, type=_name: g.emit(type, [X], axis=X.axis(axis), keepdims=int(keepdims)))
 

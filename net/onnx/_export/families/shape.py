@@ -80,9 +80,8 @@ def _spelt_out(g: Builder, X: Value, wanted: list[Integer]) -> list[Integer]:
     return [size if given == 0 else replaced(size, -1, rest) for given, size in zip(wanted, sizes, strict=True)]
 
 
-@rule(
-    "Concat DepthConcat", ignores="order add_axis"
-)  # as in Caffe2, the first counts only without axis, the other with
+# As in Caffe2, `order` counts only without `axis`, and `add_axis` only with it.
+@rule("Concat DepthConcat", ignores="order add_axis")
 def concat(g: Builder, X: Value, more: list[Value], joining: ConcatArgs) -> list[Value]:
     pieces = [g.unsqueeze(piece, [joining.position]) if joining.stacks else piece for piece in (X, *more)]
     order = "NHWC" if X.ndim == 4 and not joining.stacks and X.axis(joining.position) == 3 and X.transposes else "NCHW"
