@@ -1,4 +1,4 @@
-"""Where a rewrite may not change a result's last bit."""
+"""Finding the values whose last bit a rewrite may not change."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A net's file may come from anyone, so whatever runs it on the user's behalf first checks which files it touches."""
+"""Checks on which files a net reads and writes. Its file may come from anyone, so these come before running it."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ def is_plainly_fixed(array: Array) -> bool:
 
 
 def roles_in_file(net_def: NetDef, init_net: NetDef | None) -> dict[str, str]:
-    """What the net's writer declared. Writers that record no roles still mark all the inputs, each in its own way."""
+    """The roles that the net's file declares. Writers that record none still mark the inputs, each in its own way."""
     recorded = declarations.roles(net_def)
     if init_net is None or recorded.keys() >= set(net_def.external_input):
         return recorded
@@ -51,14 +51,17 @@ def roles_in_file(net_def: NetDef, init_net: NetDef | None) -> dict[str, str]:
 
 
 def _marked_by_caffe2(net_def: NetDef, init_net: NetDef) -> list[str]:
-    """Caffe2's mobile exporter lists the inputs first, and gives each a 1 x 1 tensor of zero."""
+    """The inputs of a net from Caffe2's mobile exporter, which lists them first and fills each with a 1 x 1 zero."""
     singles = (op for op in init_net.op if op.type == "GivenTensorFill" and filled_shape(op) == [1, 1])
     marked = {name for op_def in singles if fills_zeros(op_def) for name in op_def.output}
     return list(itertools.takewhile(marked.__contains__, net_def.external_input))
 
 
 def _marked_by_version_1(net_def: NetDef, init_net: NetDef) -> list[str]:
-    """Format version 1 lists the inputs first, fills them with nothing, and then lists the weights as it fills them."""
+    """The inputs of a net in netbrew's first format.
+
+    Format version 1 lists the inputs first, fills them with nothing, and then lists the weights as it fills them.
+    """
     marked = {name for op_def in init_net.op if fills_nothing(op_def) for name in op_def.output}
     inputs = list(itertools.takewhile(marked.__contains__, net_def.external_input))
     weights = dict.fromkeys(net_def.external_input[len(inputs) :])

@@ -85,7 +85,7 @@ class Arguments(MutableMapping[str, Any]):
         return {name: value for name, value in given.items() if not same(value, self.default(name))}
 
     def matters(self, name: str) -> bool:
-        """Whether the operator reads this argument. One of an unknown type may read any."""
+        """Whether the operator reads this argument. An operator of an unknown type may read any."""
         if self._declared is None or name in self._declared:
             return True
         return any(key.replace("_N_", "_0_") in self for key in self._declared if "_N_" in key)  # numbered groups

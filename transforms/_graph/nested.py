@@ -1,4 +1,4 @@
-"""Blobs that an operator doesn't list: above all, those of the nets in its arguments, such as an If's branches."""
+"""The nets nested in an operator's arguments, such as an If's branches, and the blobs that they use."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ class FixedPointCache:
 
 
 def nested_nets(op_def: caffe2_pb2.OperatorDef) -> list[caffe2_pb2.NetDef]:
+    """The nets in the operator's arguments."""
     # Step nets see only their operator's inputs, and must stay as their ready-made gradient expects them.
     if op_def.type in ("RecurrentNetwork", "RecurrentNetworkGradient"):
         return []
@@ -68,6 +69,7 @@ def uses_workspace(type: str) -> bool:
 
 
 def rename_nested(op_def: caffe2_pb2.OperatorDef, renames: Mapping[str, str]) -> None:
+    """Rename blobs in those of the operator's nets that share the outer net's blobs."""
     for net in _sharing_blobs(op_def):
         lists = [names for inner in net.op for names in (inner.input, inner.output)]
         for names in (net.external_input, net.external_output, *lists):

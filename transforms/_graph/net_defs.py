@@ -1,4 +1,4 @@
-"""What a NetDef tells as it stands, with no Graph built over it."""
+"""Queries on a plain NetDef that need no Graph, and the protocols of Nets and models."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From values back to blob names: no write may destroy a value that is still needed."""
+"""Writing a graph back to its NetDef, with blob names under which no write destroys a value that is still needed."""
 
 from __future__ import annotations
 

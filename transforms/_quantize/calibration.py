@@ -1,4 +1,4 @@
-"""What the float net's tensors hold on the samples. Memory doesn't grow with the number of batches."""
+"""Calibration: statistics of the float net's tensors on the samples, in memory that doesn't grow with them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Calibration:
         self._histograms = {group: Histogram() for group in dict.fromkeys(plan.groups.values())}
         self._watched = {value: seen for group, seen in self._histograms.items() for value in group.sources}
         self.moments = {step.node: Moments(step.node.type != "FC") for step in steps if step.category is Category.LAYER}
-        """Of each layer's input."""
+        """The moments of each layer's input."""
         self._ids = {step.node.inputs[1] for step in steps if step.node.type == "Gather"}
         self._compared = {*outputs, *(step.result for step in steps)}
         self._references: dict[Value, tuple[tuple[int, ...], Array]] = {}

@@ -1,4 +1,4 @@
-"""Putting the quantized operators in."""
+"""Converting the planned float operators to Int8 ones."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Unfit(Exception):
 
 
 class Conversion:
-    """Adds each quantized operator beside its float one, to be tried. In the end those that pass take over."""
+    """Adds each quantized operator beside its float one, to be tried. Those that pass then replace the float ones."""
 
     def __init__(
         self, graph: Graph, plan: Plan, runner: BatchRunner, calibration: Calibration, ranges: str, per_channel: bool
@@ -60,6 +60,7 @@ class Conversion:
                 self._plan.drop(step, str(unfit))
 
     def exclude_sensitive(self, trials: Trials, max_error: float) -> None:
+        """Drop the quantized operators that do most harm, until the results are within `max_error`."""
         plan = self._plan
         candidates = {
             node: Candidate(self.added[node], self.results[s.result], s.result) for node, s in plan.steps.items()
@@ -73,6 +74,7 @@ class Conversion:
             self._graph.prune(*filter(None, [self.results.pop(candidates[node].original).producer]))
 
     def take_over(self) -> None:
+        """Replace each planned float operator by its quantized one."""
         graph, unused = self._graph, []
         for step in self._plan.steps.values():
             result = self.results[step.result]

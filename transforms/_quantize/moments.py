@@ -1,4 +1,4 @@
-"""What a layer's inputs are like, as far as that decides the harm that a rounded weight does."""
+"""Statistics of a layer's inputs, which tell how much harm the rounding of a weight does."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ def operands(node: Node) -> tuple[Value, ...]:
 
 
 def limits_of(node: Node) -> tuple[float, float] | None:
-    """Between what an activation holds its input, if that is all it does and zero is within."""
+    """The lower and upper limit of an activation that only clips, if zero lies between them."""
     if node.type == "Relu":
         return 0, math.inf
     if node.type == "ReluN":

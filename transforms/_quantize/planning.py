@@ -76,7 +76,7 @@ class Plan:
             return error.cause
 
     def _grow(self, graph: Graph) -> None:
-        """Regions start at layers, and spread over the operators whose inputs are quantized anyway."""
+        """Choose the steps. Regions start at layers, and spread over operators whose inputs are quantized anyway."""
         obstacles = {node: self._obstacle(node) for node in graph if node.type not in _LAYOUT_CHANGES}
         layers = (
             node

@@ -17,13 +17,13 @@ class LayerReport:
 
     name: str
     type: str
-    """Of the operator that is now in the net."""
+    """The type of the operator that is now in the net."""
     float_bytes: int
     """The size of its weights before, with any batch norm folded in."""
     bytes: int
     weight_error: float | None = None
     error: float | None = None
-    """Of its output on the first batch, with what the layers before it added."""
+    """The error of its output on the first batch, with what the layers before it added."""
     reason: str | None = None
     """Why it stays in float, if it does."""
 
@@ -37,7 +37,7 @@ class QuantizationReport(Report):
     """The size of all the weights that the net read before."""
     bytes: int = 0
     errors: dict[str, float] = field(default_factory=dict)
-    """Of each float output, on the first batch."""
+    """The error of each float output, on the first batch."""
 
     def __str__(self) -> str:
         rows = [["layer", "operator", "float bytes", "bytes", "weight error", "output error"]]

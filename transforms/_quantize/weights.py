@@ -42,7 +42,7 @@ class Weights(NamedTuple):
         return Weights(levels.view(quantized_type(scale, _ZERO_POINT)), scale, factors)
 
     def real(self) -> Array:
-        """The floats that they stand for."""
+        """The floats that the levels stand for."""
         rows = (self.levels.view(np.uint8).reshape(len(self.levels), -1) - np.float32(_ZERO_POINT)) * self.scale
         return np.asarray(rows if self.factors is None else rows * self.factors[:, None]).reshape(self.levels.shape)
 

@@ -56,6 +56,7 @@ class PassContext:
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
+        """Restore the nets and the model's records if the block raises."""
         model = self.model
         nets = [(net, net.__deepcopy__()) for net in (self.net_def, self.init_net) if net is not None]
         lists = [(each, list(each)) for each in _records(model)] if model else []
@@ -79,6 +80,7 @@ class PassContext:
             model._losses = self.losses
 
     def view(self) -> Graph:
+        """A new Graph of the net, with the losses, parameters and gradients that are known."""
         graph, model = Graph(self.net_def, self.shapes, self.keep, self.init_net), self.model
         graph.release(*(name for name in self.expendable if graph.kept.get(name) == UNREAD))
         graph.losses = [name for name in self.losses if name in graph]

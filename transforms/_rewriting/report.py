@@ -34,7 +34,7 @@ class Report:
     name: str
     applied: int = 0
     misses: list[Miss] = field(default_factory=list)
-    """The nearest come first."""
+    """The places where it didn't apply, nearest first."""
     steps: list[Report] = field(default_factory=list)
     """For a pipeline, one for each of its transforms."""
     verified: list[str] = field(default_factory=list)

@@ -149,6 +149,7 @@ class _Match:
         self.place = min((self.nodes[-1], *readers), key=_position)
 
     def obstacle(self, barriers: list[Node]) -> str | None:
+        """Why the matched operators can't be replaced, if they can't."""
         for node in barriers:
             if self.nodes[0].position < node.position < self.nodes[-1].position and node not in self.nodes:
                 return f"{node} runs amid the match, and may use any blob of the workspace"

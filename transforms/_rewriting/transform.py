@@ -1,4 +1,4 @@
-"""What rules, passes and pipelines share, and the last two of those."""
+"""`Transform`, the base of rules, passes and pipelines; and `Pass` and `Pipeline`."""
 
 from __future__ import annotations
 
@@ -242,6 +242,7 @@ def is_trusted(step: object) -> bool:
 
 
 def as_transform(step: object) -> Transform:
+    """The step as a Transform: itself, or a plain function wrapped in one."""
     if isinstance(step, Transform):
         return step
     if not callable(step):

@@ -206,6 +206,7 @@ def _is_finite(outcome: Outcome) -> bool:
 
 
 def _obstacle(graph: Graph, available: Mapping[str, Any]) -> str:
+    """The likely reason why the verifier could compute too little."""
     for node in graph:
         if is_run(node.op):
             inputs = (value for value in node.reads if value.producer is None)

@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a trial gave."""
+    """The blobs and gradients that one trial gave."""
 
     runs: list[dict[str, Any]]  # the kept blobs after each of two runs
     gradients: dict[str, Any]  # by input, if the net has losses and no backward pass of its own

@@ -12,7 +12,7 @@ from netbrew.transforms._graph import nested_names, nested_nets, parts_of, signa
 
 
 class Structure:
-    """What the check needs to know of a net at one moment."""
+    """A net's writers, inputs and operator signatures at one moment."""
 
     def __init__(self, net_def: caffe2_pb2.NetDef) -> None:
         self.writers: dict[str, str] = {}  # the type of each blob's first writer

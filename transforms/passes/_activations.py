@@ -1,4 +1,4 @@
-"""Several operators that one does in a single sweep over the data."""
+"""Fusing activations: several operators become one that makes a single sweep over the data."""
 
 from __future__ import annotations
 

@@ -87,7 +87,7 @@ def _fast_gelu(op: Builder, x: Value, one: Value, half: float, inner: float, cub
 
 
 def _gelu_obstacle(x: Value, one: Value, half: float, *roots: tuple[float, float]) -> Skip | None:
-    """Models write the irrational constants with as few as five digits."""
+    """A Skip unless the constants are Gelu's, which models write with as few as five digits."""
     if (number_in(one), half) != (1, 0.5) or not all(math.isclose(*pair, rel_tol=2e-5) for pair in roots):
         return Skip("its constants aren't Gelu's")
     return Skip(ROUNDED) if is_rounded(x) else None

@@ -29,7 +29,7 @@ def prepare(graph: Graph) -> None:
 
 
 def _settle_outputs(graph: Graph) -> None:
-    """By-products that nothing reads, such as Dropout's mask, may go. So the outputs have to be named."""
+    """Declare the net's outputs, and release the by-products that nothing reads, such as Dropout's mask."""
     unread = [value for node in graph for value in node.outputs if value.is_kept and not value.readers]
     by_products = [value for value in unread if value.producer and value is not value.producer.output]
     graph.release(*(value for value in by_products if graph.kept[value.name] == UNREAD))
@@ -100,7 +100,10 @@ def _untranspose(op: Builder, node: Node) -> Value | None:
 
 
 def _to_plain_fc(op: Builder, node: Node) -> Value | None:
-    """Caffe2's Int8FC has neither `axis` nor `axis_w`. And an FC can read images in any order, if its weights match."""
+    """Rewrite an FC as a product of two matrices.
+
+    Caffe2's Int8FC has neither `axis` nor `axis_w`. And an FC can read images in any order, if its weights match.
+    """
     x, w, b = node.inputs
     if not (w.is_constant and b.is_constant and w.spec and w.spec.size):
         return None

@@ -100,6 +100,6 @@ class _Conversion:
         self._graph.replace(node, results)
 
     def _name(self, value: Value) -> str:
-        """No name is left with data in another order than before."""
+        """The name for the value in the new order. No name is left with data in another order than before."""
         stem, mark, _ = value.name.rpartition(f"_{self._old.lower()}")
         return stem if mark else f"{value.name}_{self._new.lower()}"

@@ -49,7 +49,7 @@ def recompute(graph: Graph, segments: int | None = None, checkpoints: Iterable[A
 
 
 def _named(patterns: list[str], forward: list[Node]) -> set[Value]:
-    """The last version of each, which comes after an activation that works in place."""
+    """The last version of each named blob, which comes after an activation that works in place."""
     latest = {value.name: value for node in forward for value in node.outputs}
     saved: set[Value] = set()
     for pattern in patterns:

@@ -1,4 +1,4 @@
-"""Doing less: no operator whose result is unused, is known already, or is the same in every run."""
+"""Dead code removal, common subexpression elimination and constant folding."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which operator of one net stands for which of another. It takes time in proportion to the nets' sizes.
+"""Pairing the operators of two nets for a diff, in time that is linear in the nets' sizes.
 
 Any pairing gives a true diff, since each pair is compared afterwards. A good pairing gives a short one.
 """

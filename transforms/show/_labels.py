@@ -18,7 +18,7 @@ _MOST_ROWS = 6
 
 
 def escaped(text: str) -> str:
-    """For an HTML-like label, in which Graphviz still expands backslashes. It is ASCII, whatever the text."""
+    """The text as ASCII for an HTML-like label, in which Graphviz still expands backslashes."""
     plain = printable(decoded(text)).replace("\\", "\\\\")
     return html.escape(plain).replace("]", "&#93;").encode("ascii", "xmlcharrefreplace").decode() or " "
 
@@ -67,7 +67,7 @@ def _shape(view: View, value: Value) -> str:
 
 
 def _cut(name: str) -> str:
-    """Scopes are at the front of a name, so its end says the most."""
+    """The name, shortened at the front, where its scopes are."""
     text = decoded(name)
     return text if len(text) <= _WIDTH else "\N{HORIZONTAL ELLIPSIS}" + text[1 - _WIDTH :]
 

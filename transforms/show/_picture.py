@@ -61,7 +61,10 @@ class Picture:
     def _add_graph(
         self, frame: pydot.Graph | None, graph: Graph, comparison: Comparison | None, scope: ChainMap[str, Value]
     ) -> None:
-        """A nested net has a `frame`, and its `scope` holds what the nets around it have written so far."""
+        """Draw a graph.
+
+        A nested net has a `frame`, and its `scope` holds what the nets around it have written so far.
+        """
         scope = scope.new_child({name: value for name, value in graph.inputs.items() if name not in scope})
         for node in graph:
             canvas = frame or self._column(self._phases[node])
@@ -106,13 +109,13 @@ class Picture:
                 self._arrow(tail, partner.get(node, node), color=_LOOKS["removed"][1], style="dashed")
 
     def _is_listed(self, value: Value, reader: Node) -> bool:
-        """The data gets an arrow only into the forward pass: one to the gradients would cross the whole page."""
+        """Whether the reader's box lists the value, in place of an arrow that would cross the page."""
         if value.producer is None:
             return value in self._view.parameters or self._phases[reader] != "forward"
         return self._is_shared(value) or (is_backward(reader) and decoded(value.producer.type).endswith("Input"))
 
     def _is_handed_over(self, value: Value, reader: Node) -> bool:
-        """A gradient on its way to an update is named in the box, since Graphviz would pile the arrows' labels up."""
+        """Whether it is a gradient on its way to an update. The box names it, since Graphviz would pile labels up."""
         return self._phase(value) == "backward" and self._phases[reader] == "update"
 
     def _is_shared(self, value: Value) -> bool:
@@ -171,12 +174,12 @@ class Picture:
         return self._phases[node] if node else "forward"
 
     def _id(self, item: Item) -> str:
-        """Never a name of the user's, which Graphviz would take for a port, a keyword or markup."""
+        """The item's id: never a name of the user's, which Graphviz would take for a port, a keyword or markup."""
         return self._ids.setdefault(item, f"n{len(self._ids)}")
 
 
 def _phases(nodes: Iterable[Node]) -> dict[Node, Phase]:
-    """Once the gradients have begun, an operator is an update unless it reads only from the forward pass."""
+    """Each operator's phase. Once the gradients have begun, it is an update unless it reads only forward values."""
     phases: dict[Node, Phase] = {}
     has_begun = False
     for node in nodes:

@@ -62,7 +62,10 @@ class Setting:
 
 
 def settings_of(op: caffe2_pb2.OperatorDef) -> dict[str, Setting]:
-    """All but nested nets, tuning hints and arguments at their defaults. A device other than the CPU counts as one."""
+    """The operator's settings by name.
+
+    All but nested nets, tuning hints and arguments at their defaults. A device other than the CPU counts as one.
+    """
     defaults, hints = _declared(ops.find_operator(op.type) if ops.is_operator(op.type) else None)
     arguments, found = Arguments(op), {}
     for argument in op.arg:

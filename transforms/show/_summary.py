@@ -61,7 +61,7 @@ class Summary:
 
 
 def summary(net: NetLike, shapes: Shapes | None = None, *, init_net: NetLike | None = None) -> Summary:
-    """Count for each operator type. A nested net counts once, however often it would run."""
+    """Count the operators, parameters and FLOPs by type. A nested net counts once, however often it would run."""
     view = View()
     graph = view.open(net, shapes, init_net)
     by_type: dict[str, Totals] = defaultdict(Totals)

@@ -80,7 +80,7 @@ class View:
                     self.specs[value] = _as_spec(known[value.name])
 
     def _infer(self, node: Node, known: Shapes) -> dict[str, Spec]:
-        """One operator at a time, so that a refusal costs only the shapes that depend on it."""
+        """The specs around one operator. Each is inferred alone, so a refusal costs only the shapes after it."""
         if all(name in known for name in node.op.input) and ops.is_operator(node.type):
             try:
                 return infer_shapes(caffe2_pb2.NetDef(op=[node.op]), {name: known[name] for name in node.op.input})
@@ -97,7 +97,7 @@ def graph_of(net: NetLike) -> Graph:
 
 
 def outputs_of(graph: Graph) -> list[Value]:
-    """Those that the net declares, or else each first output that nothing reads and that updates no input."""
+    """The outputs that the net declares, or else each first output that nothing reads and that updates no input."""
     if graph.net_def.external_output:
         return [graph.final[name] for name in graph.net_def.external_output if name in graph.final]
     firsts = (node.output for node in graph if node.outputs)
@@ -116,7 +116,7 @@ def is_product(node: Node) -> bool:
 
 
 def _nested_graphs(node: Node) -> dict[str, Graph]:
-    """By the argument that holds each net. Unlike `node.bodies`, these include a recurrent net's steps."""
+    """The nested nets' graphs by argument name. Unlike `node.bodies`, these include a recurrent net's steps."""
     graphs = {}
     for argument in node.op.arg:
         if argument.HasField("n"):
