@@ -1,4 +1,4 @@
-"""A database as a model: an exported predictor is one, and of any other the error says what it holds."""
+"""Reading an exported predictor's database as a model. For any other database, the error says what it holds."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ class Model:
 
     @staticmethod
     def read(path: str, init_path: str | None, inputs: Sequence[str] = ()) -> Model:
-        """An ONNX model is imported, for the shapes in the texts of `--input`."""
+        """Read a net's file, a pair's folder or a database; or import an ONNX model for the `--input` shapes."""
         if is_onnx(path):
             _refuse_init(path, init_path)
             return _imported(path, inputs)
@@ -89,7 +89,7 @@ def _refuse_init(path: str, init_path: str | None) -> None:
 
 
 def _database_at(path: str) -> Database | None:
-    """A minidb goes by any name, so it is told by its first bytes."""
+    """The database at the path, if there is one. A minidb goes by any name, so it is told by its first bytes."""
     if not os.path.isdir(path):
         return Database("minidb", path) if is_minidb_at(path) else None
     return database if (database := Database("lmdb", path)).exists() and not find(path, PREDICT_FILE) else None

@@ -37,7 +37,7 @@ class Inputs:
         return {n: Spec(v.shape, v.dtype) if isinstance(v, np.ndarray) else v for n, v in self.given.items()}
 
     def specs(self, model: Model) -> Mapping[str, Spec]:
-        """With the type of each bare shape settled by its reader, and with the shapes that the init net records."""
+        """The inputs' specs: the given ones, typed by their readers, and those that the init net records."""
         found = show.summary(model.net, self.shapes, init_net=model.init_net).inputs
         given = {name: shape if isinstance(shape, Spec) else Spec(shape) for name, shape in self.shapes.items()}
         # To name inputs says that there are no others, which only the user can know while some blob is in doubt.
@@ -52,7 +52,7 @@ class Inputs:
         return {name: spec for name, spec in self.specs(model).items() if name in self.given}
 
     def arrays(self, model: Model) -> dict[str, Array]:
-        """A shape is filled with the same random floats each time, or else with zeros, which suit any index."""
+        """An array for each input. A shape gets the same random floats each time, or zeros, which suit any index."""
         random = np.random.default_rng(0)
         arrays = {}
         for name, spec in self.feedable(model).items():
@@ -66,7 +66,7 @@ class Inputs:
 
 
 def _typed(name: str, given: Array | Spec | Shape, model: Model) -> Array | Spec | Shape:
-    """A bare shape takes the type of the init net's placeholder. But float32 is what exporters write for any."""
+    """The input, with a bare shape typed by the init net's placeholder, unless that has the default, float32."""
     if isinstance(given, np.ndarray | Spec):
         return given
     fills = [op for op in model.init_net.op if name in op.output and fills_zeros(op)]

@@ -1,4 +1,4 @@
-"""Where the time of a run goes."""
+"""`netbrew run --profile`: where the time of a run goes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from netbrew.transforms.show import name_text, names_text, table
 
 
 def report(net_def: NetDef, runner: Runner, runs: int) -> str:
-    """For a net that has run once, so that compiling and planning are not timed."""
+    """Tables of the time by operator and by type. Run the net once first, so that compiling isn't timed."""
     started = time.perf_counter()
     for _ in range(runs):
         runner.run()

@@ -44,7 +44,7 @@ def _samples(texts: list[str], model: Model) -> dict[str, Array]:
 
 
 def _batches(arrays: dict[str, Array], size: int | None) -> list[dict[str, Array]]:
-    """Inputs of different lengths, such as ids and their bags' lengths, can't be cut, and make one batch."""
+    """The samples in batches. Inputs of different lengths, such as ids and their bags' lengths, make one batch."""
     first, *others = {array.shape[:1] for array in arrays.values()}
     if others or not first:
         if size:

@@ -90,7 +90,7 @@ def _described(value: Any) -> str:
 
 
 def _save(outputs: Mapping[str, Any], file: BinaryIO) -> None:
-    """As `np.savez` does, which can't take every name as a keyword and would pickle strings."""
+    """Write a .npz archive. `np.savez` can't take every name as a keyword, and would pickle strings."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, value in outputs.items():
             if not isinstance(value, np.ndarray):

@@ -35,7 +35,7 @@ def main(options: Namespace) -> None:
 
 
 def _lowered(model: Model, inputs: Inputs, free_axes: Mapping[str, Sequence[int]]) -> str:
-    """Axes of one size share a symbol, as they do in a plan while they change together."""
+    """The net's lowered IR as text. Free axes of one size share a symbol, as they do in a plan."""
     specs = {name: spec for name, spec in infer_shapes(model.init_net, {}).items() if spec} | dict(inputs.specs(model))
     env, symbols = ShapeEnv(), dict[int, int]()
     for name, axes in free_axes.items():

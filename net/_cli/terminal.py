@@ -1,4 +1,4 @@
-"""What reaches the user's terminal."""
+"""Notes, errors and exit statuses, and the escaping of all that reaches the terminal."""
 
 from __future__ import annotations
 

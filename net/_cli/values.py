@@ -19,7 +19,7 @@ _TYPES = {dtype.name: dtype for dtype in ANY if dtype != STRING}
 
 
 def parse(texts: Iterable[str], names: Collection[str], hint: Callable[[str], str]) -> dict[str, Array | Spec | Shape]:
-    """`hint` says what to do about a name that isn't among `names`."""
+    """The arrays, Specs or shapes by name. `hint` says what to do about a name that isn't among `names`."""
     given = {}
     for text in texts:
         # A name may hold "=" as well as a path may.
@@ -50,7 +50,7 @@ def _value(text: str) -> Array | Spec | Shape:
 
 
 def _read(path: str) -> Array:
-    """The file is mapped first, so that a header which claims more than is there allocates nothing."""
+    """Read a .npy file. It is mapped first, so that a header which claims more than is there allocates nothing."""
     if cause := stray_file_at(path):
         raise ValueError(f"{path} {cause}")
     try:

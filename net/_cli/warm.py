@@ -45,7 +45,7 @@ def _samples(name: str) -> Iterator[tuple[caffe2_pb2.NetDef, dict[str, Any]]]:
 
 
 def _large_layers(name: str) -> Iterator[tuple[caffe2_pb2.NetDef, dict[str, Any]]]:
-    """Products pick other methods at sizes that no sample has, and when operators are fused into them."""
+    """Nets for the methods that products pick only at large sizes, or when operators are fused into them."""
     depthwise = itertools.product((3, 5, 7), (1, 2))
     layers: dict[str, list[tuple[Shape, Shape, dict[str, int]]]] = {
         "Conv": [

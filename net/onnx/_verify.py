@@ -156,7 +156,7 @@ def _spec(declared: Any, given: Any, batch: int, free_size: int) -> Spec:
 
 
 def _raw(array: Array, text: bool = True) -> Array:
-    """As ONNX Runtime takes it."""
+    """The array as ONNX Runtime takes it: strings decoded if `text`, and quantized elements as plain integers."""
     if array.dtype == STRING and text:
         return np.array([item.decode() for item in array.flat], STRING).reshape(array.shape)
     return array.view(quantization.storage) if (quantization := quantization_of(array.dtype)) else array

@@ -1,4 +1,4 @@
-"""What rules emit nodes with. It knows each value's type and rank, and its sizes as far as ONNX infers them."""
+"""The builder of ONNX nodes. It knows each value's type and rank, and its sizes as far as ONNX infers them."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _POINTWISE = frozenset(
 
 
 class Builder:
-    """`g.Relu(x)` emits a node and gives its output. Keywords are attributes.
+    """Builds an ONNX graph: `g.Relu(x)` emits a node and gives its output. Keywords are attributes.
 
     But `dims` and `dtype` describe the output, where ONNX can't infer its shape or doesn't know it to be quantized.
     An input may be None if it is optional, an array, a list of Integers, or a number, which takes its neighbours' type.
@@ -104,7 +104,7 @@ class Builder:
         return self.Range(np.int64(0), self.cast(size, np.int64), np.int64(1), dims=_dims([size]))
 
     def reshape(self, value: Value, sizes: Sequence[Integer]) -> Value:
-        """A size of 0 means 0, and one may be -1 if no other is 0."""
+        """The value in this shape. A size of 0 means 0, and one may be -1 if no other is 0."""
         dims, numbers = _dims(sizes), [size for size in sizes if isinstance(size, int)]
         if value.array is not None and len(numbers) == len(sizes):
             return self._derived(value, value.array.reshape(numbers))
@@ -119,7 +119,7 @@ class Builder:
         return self.Reshape(value, list(sizes), dims=dims, dtype=value.dtype, **literal)
 
     def fold(self, value: Value, axis: int) -> Value:
-        """A matrix, whose rows the axes before `axis` count."""
+        """The value as a matrix, whose rows the axes before `axis` count."""
         axis = axis if axis == value.ndim else value.axis(axis)
         if (axis, value.ndim) == (1, 2):
             return value
@@ -134,7 +134,7 @@ class Builder:
         return self.Unsqueeze(value, list(axes), dtype=value.dtype) if axes else value
 
     def widen(self, value: Value, rank: int) -> Value:
-        """With axes of size 1 at the end, so that it broadcasts against the first axes of another."""
+        """The value with axes of size 1 at the end, so that it broadcasts against the first axes of another."""
         return self.unsqueeze(value, range(value.ndim, rank))
 
     def transpose(self, value: Value, permutation: Sequence[int]) -> Value:
@@ -164,7 +164,7 @@ class Builder:
         return self.move_axis(value, 1, -1) if order == "NHWC" else value
 
     def slice(self, value: Value, axis: int, start: Integer, stop: Integer = END, step: int = 1) -> Value:
-        """As in Python."""
+        """A slice along one axis, with Python's meaning of the bounds."""
         dims, axis = list(value.dims), value.axis(axis)
         if isinstance(start, int) and isinstance(stop, int) and isinstance(length := dims[axis], int):
             dims[axis] = len(range(length)[start:stop:step])
@@ -182,7 +182,7 @@ class Builder:
 
     @contextlib.contextmanager
     def inner(self) -> Iterator[Graph]:
-        """Nodes go into a graph of their own meanwhile."""
+        """A new graph, for a branch or a loop's body, that gets the nodes emitted in the block."""
         outer, self.graph = self.graph, Graph()
         try:
             yield self.graph
@@ -195,7 +195,7 @@ class Builder:
         return outputs
 
     def loop(self, iterations: Integer, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
-        """`body(iteration, *state)` gives the next state, of the same types and ranks, and may be run not at all."""
+        """Emit a Loop. `body(iteration, *state)` gives the next state, of the same types and ranks, if it runs."""
 
         def varying() -> list[Value]:
             return [Value(self, each.dtype, (None,) * each.ndim) for each in state]

@@ -37,7 +37,10 @@ _KEEP_RANK = re.compile(r"Add|Sub|Mul|Div|Scale|Cast|Clip|Copy\w*|Alias\w*|StopG
 
 
 def evaluated(init_net: NetDef) -> Workspace:
-    """Random fills with no seed get one, so that exporting twice, or verifying, meets the same weights."""
+    """A workspace in which the init net has run.
+
+    Random fills with no seed get one, so that exporting twice, or verifying, meets the same weights.
+    """
     is_random = any(ops.is_operator(op.type) and not ops.find_operator(op.type).pure for op in init_net.op)
     if is_random and not init_net.device_option.HasField("random_seed"):
         init_net = copy.deepcopy(init_net)
@@ -48,7 +51,10 @@ def evaluated(init_net: NetDef) -> Workspace:
 
 
 class Sources:
-    """Inputs are the blobs that are given, and those that have that role. One in doubt is asked for by name."""
+    """Makes the model's inputs and weights as the net reads them.
+
+    Inputs are the blobs that are given, and those that have that role. One in doubt is asked for by name.
+    """
 
     def __init__(
         self,
@@ -131,7 +137,7 @@ class Sources:
         return Value(self._g, _type(version, filled), dims)
 
     def _free_axis(self, name: str, axis: int, example: int | None = None) -> SymInt:
-        """Runtimes take axes of one name to be equal, and those of two inputs needn't be."""
+        """A symbol for a free axis. Runtimes take axes of one name to be equal, and those of two inputs needn't be."""
         is_first_batch = axis == 0 and not self._has_batch
         self._has_batch |= axis == 0
         return self._inference.symbol("batch" if is_first_batch else f"{name}_{axis or 'batch'}", example)
@@ -156,7 +162,7 @@ def _readers(version: Version) -> Iterable[tuple[Node, Call, int]]:
 
 
 def _type(version: Version | None, filled: object) -> DType:
-    """Exporters fill an input with float32 if they don't know its type, so then its reader is asked."""
+    """An input's element type. Exporters fill one with float32 if they don't know it, so then its reader is asked."""
     if isinstance(filled, np.ndarray) and filled.dtype != np.float32:
         return np.dtype(filled.dtype)
     types = (natural_type(call, position) for _, call, position in (_readers(version) if version else ()))
@@ -164,7 +170,7 @@ def _type(version: Version | None, filled: object) -> DType:
 
 
 def _rank(version: Version, weights: Workspace) -> int | None:
-    """What the first operator that cares needs."""
+    """The rank that an input needs, by the first operator that cares."""
     for node, call, position in _readers(version):
         place = f"{node.type} {call.operator.inputs.label(position)}"
         if re.fullmatch(r"(Int8)?Conv\w* X", place) and weights.has_blob(node.op.input[1]):

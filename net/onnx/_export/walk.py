@@ -1,4 +1,4 @@
-"""Going through a net's operators in order, with the value that each blob holds at that point."""
+"""Exporting a net's operators in order, with the value that each blob holds at that point."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Scope = ChainMap[str, Value]
 
 
 class Walk:
-    """`source` gives the value of a blob that the net reads before it writes it: an input or a weight."""
+    """Converts operators and collects the problems. `source` gives the value of an input or a weight."""
 
     def __init__(self, builder: Builder, inference: Inference, source: Callable[[str], Value]) -> None:
         self.problems: list[Problem] = []
@@ -83,7 +83,7 @@ class Walk:
     def _branch(
         self, op: OperatorDef, inputs: Sequence[Value], scope: Scope, needed: Sequence[str], place: str
     ) -> dict[str, Value]:
-        """A branch writes blobs by name. ONNX's gives each that is needed later, as it was if it isn't written."""
+        """Convert an If. ONNX's branches give each blob that is needed later, as it was if they don't write it."""
         call, condition = Call(op), inputs[0]
         if self._guessed.isdisjoint(inputs):
             call.check_types([Spec((), value.dtype) for value in inputs])
@@ -120,7 +120,7 @@ class Walk:
         return {name: Value(self._g, spec.dtype, spec.shape) for name, spec in zip(op.output, specs, strict=False)}
 
     def _guess(self, inputs: Sequence[Value]) -> Value:
-        """Most operators keep their first input's rank. With that, later rules can still refuse their arguments."""
+        """A stand-in for an unknown value. It has the first input's rank, so later rules can still check arguments."""
         rank = len(inputs[0].shape or ()) if inputs else 4
         guess = Value(self._g, np.dtype(np.float32), (None,) * rank)
         self._guessed.add(guess)

@@ -50,7 +50,7 @@ def to_model(graph: Graph, net: NetDef, outputs: Sequence[str]) -> onnx.ModelPro
 
 
 def _prune(graph: Graph, used: set[Value | None]) -> None:
-    """Also give each output a node of its own in this graph, as ONNX requires."""
+    """Drop the nodes that no output needs, and give each output a node of its own in this graph, as ONNX requires."""
     made = {value for node in graph.nodes for value in node.outputs}
     for index, value in enumerate(graph.outputs):
         if value not in made:
@@ -95,7 +95,7 @@ class _Writer:
         return target
 
     def _declared(self, value: Value) -> onnx.ValueInfoProto:
-        """Of the symbolic sizes, only the inputs' free axes have names."""
+        """The declaration of an input or output. Of the symbolic sizes, only the inputs' free axes have names."""
         shape = [self._axes.get(dim.number) if isinstance(dim, SymInt) else dim for dim in value.shape or ()]
         type = value.type_proto(None if value.shape is None else shape)
         return helper.make_value_info(self._name(value, "state"), type)

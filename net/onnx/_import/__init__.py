@@ -52,7 +52,7 @@ def import_model(
 
 
 def _inputs(walk: Walk, graph: onnx.GraphProto, given: Mapping[str, ShapeLike]) -> dict[str, Value | None]:
-    """An input that has an initializer is a constant, unless it is given."""
+    """The values of the graph's inputs. An input that has an initializer is a constant, unless it is given."""
     stored = {tensor.name for tensor in graph.initializer} - given.keys()
     declared = {each.name: each.type for each in graph.input if each.name not in stored}
     for name in sorted(given.keys() - declared.keys()):
@@ -68,7 +68,10 @@ def _inputs(walk: Walk, graph: onnx.GraphProto, given: Mapping[str, ShapeLike]) 
 
 
 def _input_type(type: onnx.TypeProto, given: ShapeLike | None) -> Inferred:
-    """Each free axis becomes a symbol of its own: exporters name axes as they are told to, equal or not."""
+    """An input's element type and dims.
+
+    Each free axis becomes a symbol of its own: exporters name axes as they are told to, equal or not.
+    """
     if (known := read_type(type, {})) is None:
         raise Refusal("only tensors are supported")
     dtype, dims = known

@@ -19,7 +19,7 @@ def _truncated(a: int, b: int) -> int:
 
 
 def _operation(name: str, compute: Callable[[int, int], int]) -> Operation:
-    """A kind of atom, whose result wraps around as an int64 does."""
+    """An operation on symbolic sizes, whose result wraps around as an int64 does."""
     return Operation(name, lambda a, b: (compute(a, b) + 2**63) % 2**64 - 2**63)
 
 

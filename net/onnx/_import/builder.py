@@ -35,6 +35,8 @@ class Operators:
 
 
 class Builder(Operators):
+    """Collects the predict net's operators as steps, and infers what it can of their outputs."""
+
     def __init__(self, import_node: Callable[..., Value]) -> None:
         super().__init__(self.add)
         self.onnx = Operators(import_node)
@@ -43,7 +45,7 @@ class Builder(Operators):
         self.stem = ""  # new blobs are named after the node that is being imported
 
     def add(self, type: str, /, *given: Any, outputs: int = 0, dtype: DType | None = None, **arguments: Any) -> Any:
-        """Returns the first output, or a list if `outputs` is given. Inputs and arguments that are None are left out.
+        """Add an operator, and return its first output, or a list of `outputs`. Whatever is None is left out.
 
         The outputs have the first input's element type, or `dtype`. They have shapes if the inputs' are all numbers.
         """
@@ -65,7 +67,10 @@ class Builder(Operators):
         return results if outputs else results[0]
 
     def coerce(self, given: tuple[Any, ...]) -> list[Value | None]:
-        """A number becomes a scalar of the first tensor's type. A SymInt, or a list of Dims, is an int64 vector."""
+        """The inputs as Values.
+
+        A number becomes a scalar of the first tensor's type. A SymInt, or a list of Dims, is an int64 vector.
+        """
         dtype = next((each.dtype for each in given if isinstance(each, Value)), None)
         return [self._coerce_one(each, dtype) for each in given]
 
@@ -116,7 +121,7 @@ def is_numbered(value: Value) -> bool:
 
 
 def _outputs_of(op_def: caffe2_pb2.OperatorDef, inputs: list[Value]) -> list[Spec]:
-    """Whatever netbrew would refuse at run time, as far as can be told, is refused now."""
+    """The outputs' specs, if they can be told. What netbrew would refuse at run time is refused now."""
     specs = [Spec(value.static_shape or (), value.dtype, value.array) for value in inputs]
     try:
         call = Call(op_def)

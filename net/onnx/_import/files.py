@@ -31,7 +31,7 @@ class _Extent(NamedTuple):
         return np.fromfile(self.path, np.uint8, self.length, offset=self.offset)
 
     def read_as(self, tensor: onnx.TensorProto) -> Array | None:
-        """None unless the bytes are simply the tensor's elements."""
+        """The data as the tensor's array, or None unless the bytes are simply its elements."""
         for dtype in PLAIN:
             fits = min(tensor.dims, default=0) >= 0 and math.prod(tensor.dims) * dtype.itemsize == self.length
             if fits and element_code(dtype) == tensor.data_type:
@@ -116,7 +116,10 @@ def _locate(tensor: onnx.TensorProto, model: Path) -> _Extent:
 
 
 def _is_inside(location: str, model: Path) -> bool:
-    """Hugging Face's cache links both files into one other folder, so the real model's neighbours count too."""
+    """Whether a data file lies in the model's folder.
+
+    Hugging Face's cache links both files into one other folder, so the real model's neighbours count too.
+    """
     if Path(location).anchor or ".." in Path(location).parts or "\0" in location:
         return False
     real = Path(os.path.realpath(model.parent / location))

@@ -1,4 +1,4 @@
-"""Nodes that need no operator: those on constants, and those on sizes. ONNX's own NumPy code works them out."""
+"""Constant folding: nodes on constants or on sizes are worked out now, by ONNX's own NumPy code."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def _on_sizes(node: Node) -> list[Any] | None:
 
 
 def _moved(node: Node, items: dict[str, Array]) -> list[Any] | None:
-    """Number the elements, move the numbers, and look the elements up again."""
+    """Fold a node that only moves sizes: number the elements, move the numbers, and look the elements up again."""
     carriers = list(items)[_MOVES[node.type]]
     arrays = {name: value.array for name, value in node.named.items() if value.array is not None}
     if items.keys() - arrays.keys() - {*carriers} or node.named[carriers[0]].dtype not in INDICES:

@@ -24,7 +24,10 @@ Inferred = tuple[DType, "tuple[Dim | None, ...] | None"]
 
 
 class Node:
-    """Its `proto` has names of its own for the inputs and outputs, so a value may be read twice."""
+    """An ONNX node with its schema and its inputs' values.
+
+    Its `proto` has names of its own for the inputs and outputs, so a value may be read twice.
+    """
 
     def __init__(self, source: onnx.NodeProto, inputs: Sequence[Value | None], opset: int) -> None:
         self.type = source.op_type
@@ -115,12 +118,12 @@ def array_of(tensor: onnx.TensorProto) -> Array:
 
 
 def type_of(value: Value, symbols: dict[str, SymInt]) -> onnx.TypeProto:
-    """`symbols` collects the names that stand for symbolic sizes."""
+    """The value's ONNX type. `symbols` collects the names that stand for symbolic sizes."""
     return helper.make_tensor_type_proto(element_code(value.dtype), dim_params(value.dims, symbols))
 
 
 def read_type(type: onnx.TypeProto, symbols: dict[str, SymInt]) -> Inferred | None:
-    """None for anything but a tensor."""
+    """The element type and the dims of an ONNX type, or None for anything but a tensor."""
     tensor = type.tensor_type
     if tensor.elem_type not in _DTYPES:
         return None

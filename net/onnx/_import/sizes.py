@@ -1,4 +1,4 @@
-"""Between symbolic sizes and the int64 blobs that hold them. Their operators are dropped if nothing reads them."""
+"""Converting between symbolic sizes and the int64 blobs that hold them. Unread ones' operators are dropped."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Sizes:
         self._broadcasts: dict[frozenset[Any], Dim] = {}
 
     def measure(self, tensor: Value, axis: int) -> SymInt:
-        """A size of which nothing is known but where to look it up."""
+        """A new symbol for the length of the tensor's axis, which a Shape operator reads at run time."""
         blob: Value = self._op.Shape(tensor, axes=[axis], dtype=INT64)
         blob.name, blob.dims = f"{tensor.name}_size{axis}", (1,)
         return self._symbol(blob, 0)
@@ -98,7 +98,7 @@ class Sizes:
         return self._blobs[dim.key]
 
     def _polynomial(self, size: SymInt) -> Value:
-        """One operator on two smaller sizes, whose blobs similar sizes then share."""
+        """The blob of a polynomial: one operator on two smaller sizes, whose blobs similar sizes then share."""
         atoms, factor = max(size.terms, key=lambda term: (term[1] < 0, not term[0], term[0]))
         factors: list[Any] = [self.env.sizes[number] for number in atoms]
         if len(size.terms) > 1:

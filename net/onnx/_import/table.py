@@ -36,7 +36,10 @@ class Rule:
     def obstacles(
         self, attributes: Mapping[str, Any], defaults: Mapping[str, Any], inputs: Sequence[Value | None]
     ) -> list[str]:
-        """What can be told without applying the rule. An attribute that it doesn't take must have its default value."""
+        """The reasons to refuse a node that its attributes and inputs give, before the rule is applied.
+
+        An attribute that the rule doesn't take must have its default value.
+        """
         taken = {*self.keywords, *self.ignores, *(each.name for each in self._inputs)}.difference(_OF_THE_NODE)
         reasons = []
         for name, value in attributes.items():

@@ -75,7 +75,7 @@ class Value:
         return axis % self.ndim
 
     def size(self, axis: int) -> int:
-        """A size that the rule can't do without."""
+        """The length of an axis as a number. The node is refused if that isn't known."""
         if not isinstance(size := self.shape[self.axis(axis)], int):
             raise Refusal(f'needs the size of "{self.name}" along axis {axis}; give the shapes of the inputs')
         return size
@@ -87,7 +87,7 @@ class Value:
         return list(self.array.ravel().tolist())
 
     def item(self) -> Any:
-        """Likewise, of an input with one element."""
+        """The one element of an input that Caffe2's operator takes as an argument."""
         if len(elements := self.tolist()) != 1:
             raise Refusal(f'"{self.name}" must have one element, not {len(elements)}')
         return elements[0]

@@ -1,4 +1,4 @@
-"""Going through a graph once, node by node. A refusal is noted and the walk goes on, so that all are found."""
+"""Importing a graph, node by node. A refusal is noted and the walk goes on, so that all are found."""
 
 from __future__ import annotations
 
@@ -55,6 +55,8 @@ class Scope:
 
 
 class Walk:
+    """One import: it converts graphs and function calls into the builder's steps, and collects the problems."""
+
     def __init__(self, functions: Iterable[onnx.FunctionProto], arrays: Mapping[str, Array]) -> None:
         """`arrays` has the contents of those of the main graph's initializers that lack them."""
         self.stored: dict[str, Value] = {}  # the model's initializers
@@ -231,7 +233,7 @@ class Walk:
         return self._import(Node(source, self.op.coerce(inputs), _RULES_OPSET))[0]
 
     def _complete(self, value: Value, known: Inferred | None) -> None:
-        """Each size is what the rule said, or else what ONNX inferred, or else a new symbol."""
+        """Fill in the value's sizes: each is what the rule said, or else what ONNX inferred, or else a new symbol."""
         inferred = known[1] if known else None
         if (stated := inferred if value.dims is None else value.dims) is None:
             return
@@ -260,6 +262,7 @@ def _are_known(node: onnx.NodeProto, inputs: Sequence[Value | None]) -> bool:
 
 
 def _mark_inlined(values: Iterable[Value]) -> None:
+    """Note that the nets have these constants' contents built in, so that their names can't be fed."""
     for value in values:
         value.is_inlined = True
 

@@ -22,7 +22,7 @@ _SMALL = 64  # elements of a constant that could be a shape
 
 
 class _Names:
-    """Each value gets its own name, with a number if that is taken.
+    """Gives each value its blob name, with a number if its own is taken.
 
     A Predictor takes weights by name. So an initializer's name goes only to a blob that means all that it meant.
     """
@@ -81,17 +81,17 @@ def _role(stored: Spec, is_statistic: bool) -> str:
 
 
 def _sizes(value: Value) -> declarations.Sizes:
-    """What an input is held to. Many a model that takes any batch says 1, so the first axis is left free."""
+    """The sizes to record for an input. Many a model that takes any batch says 1, so the first axis is left free."""
     return tuple(size if axis and isinstance(size, int) else None for axis, size in enumerate(value.shape))
 
 
 def _spec(value: Value) -> Spec:
-    """With 0 for each free size."""
+    """The value's spec, with 0 for each free size."""
     return Spec([size if isinstance(size, int) else 0 for size in value.dims or ()], value.dtype)
 
 
 def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
-    """Caffe2's Predictor needs an input to exist. It is empty, so that one which is never fed can't pass for zeros.
+    """The fill for an input, which Caffe2's Predictor needs. It is empty, so an unfed one can't pass for zeros.
 
     Its shape has 0 for the batch and the free sizes.
     """
@@ -101,7 +101,7 @@ def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
 def _fill_constants(
     values: Iterable[Value], names: _Names, init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef, problems: list[Problem]
 ) -> dict[str, Spec]:
-    """Weights and large integer tables go in the init net, and this returns their specs.
+    """Add the constants' fills. Weights and large integer tables go in the init net, and their specs are returned.
 
     Other constants are filled in the predict net, where fine-tuning doesn't take them for parameters, and where the
     runtime knows their values as it plans.
@@ -126,6 +126,7 @@ def _fill_constants(
 
 
 def _needed(steps: list[Step], wanted: set[Value]) -> list[Step]:
+    """The steps that the wanted values depend on."""
     needed = []
     for step in reversed(steps):
         if wanted.intersection(step.outputs):

@@ -32,7 +32,7 @@ def _halves(g: Builder, boxes: Value) -> tuple[Value, Value]:
 
 
 def _decoded(g: Builder, boxes: Value, deltas: Value, sizes: Value, extra: int) -> Value:
-    """The last axes hold (x1, y1, x2, y2), (dx, dy, dw, dh) and the image's (width, height)."""
+    """Boxes (x1, y1, x2, y2), moved by deltas (dx, dy, dw, dh) and clipped to the image's (width, height)."""
     (low, high), (shift, growth) = _halves(g, boxes), _halves(g, deltas)
     lengths = high - low + extra
     centres = low + 0.5 * lengths + shift * lengths
@@ -48,7 +48,7 @@ def _frames(g: Builder, im_info: Value) -> tuple[Value, Value]:
 
 
 def _at_most(g: Builder, count: Integer, limit: int) -> Integer:
-    """A limit below 1 is none."""
+    """The count, held to the limit. A limit below 1 is none."""
     return count if limit < 1 else min(count, limit) if isinstance(count, int) else g.Min(count, limit)
 
 
@@ -200,7 +200,7 @@ def _detections(g: Builder, scores: Value, boxes: Value, selecting: Selecting) -
 
 
 def _indexed(g: Builder, rois: Value) -> Value:
-    """Boxes with no column for the image lie in the first."""
+    """The boxes with a column for the image. Those that have none lie in the first."""
     return rois if is_same(rois.dims[1], 5) else g.Pad(rois, [5 - rois.size(1), 0], None, [1], dims=[rois.dims[0], 5])
 
 

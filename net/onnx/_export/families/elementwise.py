@@ -72,7 +72,7 @@ rule("Sqr")(lambda g, X: X * X)
 
 
 def _fold(g: Builder, type: str, terms: list[Value]) -> Value:
-    """ONNX's Sum and Mean take no integers, and runtimes fuse an Add more readily."""
+    """Combine the terms. Sum and Mean become Adds, which take integers too, and which runtimes fuse more readily."""
     if type in ("Max", "Min"):
         return _node(type, g, *terms)
     return sum(terms[1:], terms[0]) / (len(terms) if type == "Mean" else 1)
@@ -90,7 +90,10 @@ def power(g: Builder, A: Value, B: Value | None, exponent: float | None, rule: B
 
 
 def _integer_power(g: Builder, A: Value, B: Value) -> Value:
-    """By squaring, as ONNX Runtime's Pow goes through doubles. A negative power is 0, but for those of 1 and -1."""
+    """A power of integers.
+
+    By squaring, as ONNX Runtime's Pow goes through doubles. A negative power is 0, but for those of 1 and -1.
+    """
 
     def square(_: Value, result: Value, base: Value, bits: Value) -> list[Value]:
         return [g.Where(g.Equal(g.Mod(bits, 2), 1), result * base, result), base * base, bits // 2]

@@ -39,7 +39,10 @@ def _levels(X: Value) -> Quantization:
 
 
 def _real(g: Builder, X: Value, order: str = "NCHW", scales: Value | None = None) -> Value:
-    """`scales` has a factor for each index of the first axis. A pair fuses only with no Transpose in between."""
+    """X dequantized.
+
+    `scales` has a factor for each index of the first axis. A pair fuses only with no Transpose in between.
+    """
     X, (scale, zero_point, storage) = g.to_nchw(X, order), _levels(X)
     if scales is None:
         return g.from_nchw(g.DequantizeLinear(X, np.float32(scale), np.array(zero_point, storage)), order)
@@ -59,7 +62,7 @@ def _like(X: Value, out: Levels) -> DType:
 
 
 def _bias(g: Builder, X: Value, W: Value, B: Value, scales: Value | None) -> Value:
-    """Integer kernels take a bias to be in the units of their sums. Any other is given as floats."""
+    """The bias, dequantized if it is in the units of the sums, as integer kernels need, and otherwise as floats."""
     scale, zero_point, _ = _levels(B)
     if not zero_point and math.isclose(scale, _levels(X).scale * _levels(W).scale, rel_tol=1e-6):
         return _real(g, g.flat(B), scales=scales)

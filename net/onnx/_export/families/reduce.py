@@ -17,7 +17,7 @@ from netbrew.ops._schema import is_same
 
 
 def _over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    """Over exactly these axes, which may be none. The mean of nothing is 0, as in Caffe2."""
+    """Reduce over exactly these axes, which may be none. The mean of nothing is 0, as in Caffe2."""
     chosen = sorted({X.axis(axis) for axis in axes})
     count = math.prod(X.size(axis) for axis in chosen)
     may_be_none = not (isinstance(count, int) and count)

@@ -23,7 +23,7 @@ rule("BatchGather")(lambda g, data, indices, match_outer: gather(g, data, indice
 
 
 def scattered(g: Builder, target: Value, ids: Value, rows: Value, reduction: str) -> Value:
-    """ScatterND would be shorter, but ONNX Runtime's threads race there when an id repeats."""
+    """Scatter rows by id. ScatterND would be shorter, but ONNX Runtime's threads race there when an id repeats."""
     return g.ScatterElements(target, g.expand(g.widen(ids, rows.ndim), rows.sizes), rows, axis=0, reduction=reduction)
 
 
@@ -36,7 +36,7 @@ def counts_by_id(g: Builder, ids: Value, count: Integer) -> Value:
 
 
 def segment_ids(g: Builder, lengths: Value) -> Value:
-    """Each row's segment is the number of segments that end at or before it."""
+    """Each row's segment, which is the number of segments that end at or before it."""
     lengths = g.cast(lengths, np.int64)
     ends = counts_by_id(g, g.CumSum(lengths, np.int64(0)), g.ReduceSum(lengths, keepdims=0) + 1)
     return g.slice(g.CumSum(ends, np.int64(0)), 0, 0, -1)

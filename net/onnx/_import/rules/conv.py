@@ -46,7 +46,10 @@ class _Window:
         self.pads = [*before, *(greatest(total - half, 0) for total, half in zip(totals, before, strict=True))]
 
     def pad(self, auto_pad: AutoPad, is_pool: bool = False) -> _Window:
-        """Where the strides skip elements, ONNX Runtime crops X: for a pool as Caffe2 does, and else by one less."""
+        """Apply `auto_pad`.
+
+        Where the strides skip elements, ONNX Runtime crops X: for a pool as Caffe2 does, and else by one less.
+        """
         if not auto_pad.startswith("SAME"):
             return self
         totals = list[Dim]()
@@ -95,7 +98,7 @@ class _Window:
             self.pads[rank + axis] = max(after, min(after + stride - 1, span - 1 - counted[axis]))
 
     def arguments(self) -> dict[str, Any]:
-        """As Caffe2's own nets spell them: one number where that serves, and nothing for a default."""
+        """The window's arguments, as Caffe2's nets spell them: one number where that serves, and none for a default."""
         found: dict[str, Any] = {"legacy_pad": self.legacy_pad}
         settings = {"kernel": self.kernel, "stride": self.strides, "dilation": self.dilations, "pad": self.pads}
         for (name, values), default in zip(settings.items(), (None, 1, 1, 0), strict=True):
@@ -112,7 +115,7 @@ class _Window:
         return result
 
     def _pool_by_taps(self, type: str, count_include_pad: int | None = None) -> Value:
-        """Caffe2's pools take no dilation, and only fixed pads."""
+        """A pool built from slices, since Caffe2's pools take no dilation, and only fixed pads."""
         onnx = self._op.onnx
         if type == "MaxPool":
             return self._over_taps(onnx.Max, self.x, -np.inf)

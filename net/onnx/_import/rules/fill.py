@@ -55,7 +55,7 @@ def Range(op: Builder, start: Value, limit: Value, delta: Value) -> Any:
 
 
 def _float_range(op: Builder, start: Value, limit: Value, delta: Value) -> Any:
-    """ONNX Runtime works the length out in float64, where Caffe2 keeps to the inputs' type."""
+    """A Range of floats. ONNX Runtime works the length out in float64, where Caffe2 keeps to the inputs' type."""
     onnx = op.onnx
     first, last, step = (onnx.Cast(each, to=element_code(np.dtype(np.float64))) for each in (start, limit, delta))
     counts = onnx.Ceil(onnx.Div(onnx.Sub(last, first), step))

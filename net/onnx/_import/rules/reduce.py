@@ -20,7 +20,10 @@ Reduce: TypeAlias = Callable[[str, Value], Value]
 
 
 def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> None:
-    """`compute` gets a function that applies one of Caffe2's reductions over the node's axes."""
+    """Register a reduction's rule.
+
+    `compute` gets a function that applies one of Caffe2's reductions over the node's axes.
+    """
 
     @rule(type, constants="axes")
     def _(op: Builder, x: Value, axes: Value | None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0) -> Any:
@@ -33,7 +36,7 @@ def _reduction(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> N
 
 
 def _in_floats(type: str, compute: Callable[[Builder, Value, Reduce], Any]) -> None:
-    """Integers go through float64, and the result is rounded towards zero."""
+    """Register a reduction whose integers go through float64, and are then rounded towards zero."""
     _reduction(type, lambda op, x, reduce: op.cast(compute(op, _as_floats(op, x), reduce), x.dtype))
 
 
@@ -123,7 +126,10 @@ def TopK(op: Builder, x: Value, k: Value, *, axis: int, largest: Flag = 1) -> An
 
 
 def _largest(op: Builder, x: Value, axis: int, count: Dim) -> list[Value]:
-    """Caffe2's TopK takes no count of 0, and pads a short axis. A Split gives the first, and refuses the second."""
+    """The largest elements and their indices.
+
+    Caffe2's TopK takes no count of 0, and pads a short axis. A Split gives the first, and refuses the second.
+    """
     if isinstance(count, int) and count < 0:
         raise Refusal(f"it asks for {count} elements")
     found = least(count, x.shape[axis])
