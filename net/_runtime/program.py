@@ -62,6 +62,9 @@ class Program:
             else:
                 self._note(index, call.inputs, call.outputs)
         self.state = self.written.keys() & self.inputs.keys()
+        # These may be read from a parent workspace and then written, so the reader takes a copy of its own.
+        surely_written = (name for call in calls if not call.uses_scope for name in call.outputs)
+        self.adopted = self.state | self.maybe_written.intersection(surely_written)
         inner = [program for programs in self.nested.values() for program in programs.values()]
         self.uses_workspace: bool = any(call.uses_workspace for call in calls) or any(p.uses_workspace for p in inner)
         self.shapes = {name: sizes for name, sizes in declarations.shapes(net_def).items() if name in self.inputs}

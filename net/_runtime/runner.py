@@ -90,7 +90,7 @@ class Runner:
     def read(self, name: str) -> Blob:
         if name in self.program.private:
             return self._private.find(name)
-        return self._store.adopt(name) if name in self.program.state else self._store.find(name)
+        return self._store.adopt(name) if name in self.program.adopted else self._store.find(name)
 
     def write(self, name: str) -> Blob:
         is_own = name in self.program.private or name in self.program.copies

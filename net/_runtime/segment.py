@@ -110,13 +110,14 @@ class Segment:
             name = blob.name
             if name in self.planner.known_values:
                 return False
-            if name in self._blobs and not (plan.takes(name, blob.type) and self._resolves_to(name, blob)):
+            if name in self._blobs and not (plan.takes(name, blob.type) and self._resolves_to(plan, name, blob)):
                 return False
         return not plan.dynamic or plan.bind([self._blobs[name].type for name in plan.dynamic])
 
-    def _resolves_to(self, name: str, blob: Blob) -> bool:
+    def _resolves_to(self, plan: Plan, name: str, blob: Blob) -> bool:
+        """Whether the name still means this blob. `_write` would hide a parent's input behind an empty blob."""
         try:
-            return blob is (self._write if name in self._written else self._read)(name)
+            return blob is (self._read if name in plan.inputs else self._write)(name)
         except NetError:  # planning meets the same fault, and knows the operator to blame
             return False
 

@@ -229,3 +229,23 @@ def test_a_clone_renames_inside_nested_nets():
         workspace.FeedBlob(name, value)
     workspace.RunNetOnce(net.Clone("swapped", {"a": "b", "b": "a", "y": "z"}))
     assert workspace.FetchBlob("z") == -2 and not workspace.HasBlob("y")
+
+
+def maybe_fill(name):
+    return op("If", ["cond"], [], then_net=body(op("ConstantFill", [], name, shape=[3], value=7.0)))
+
+
+def test_a_parents_blob_is_updated_in_place_after_a_branch_that_did_not_write_it():
+    parent = workspace.C.Workspace()
+    parent.feed_blob("y", np.float32([1, -2, 3]))
+    child = workspace.C.Workspace(parent)
+    child.feed_blob("cond", np.array(False))
+    child.run(body(maybe_fill("y"), op("Relu", "y", "y")))
+    assert (child.fetch_blob("y").tolist(), parent.fetch_blob("y").tolist()) == ([1, 0, 3], [1, -2, 3])
+
+
+def test_each_call_of_a_predictor_updates_the_default_that_its_branch_left():
+    net = body(maybe_fill("y"), op("Scale", "y", "y", scale=2.0))
+    net.external_output.append("y")
+    predictor = workspace.Predictor(body(op("ConstantFill", [], "y", shape=[3], value=1.0)), net)
+    assert [predictor.run({"cond": np.array(cond)})[0][0] for cond in (False, True, False, False)] == [2, 14, 2, 2]

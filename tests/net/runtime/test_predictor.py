@@ -177,3 +177,15 @@ def test_a_failed_call_is_undone_though_large_state_is_seldom_copied():
         if count % 7 == 0:
             with pytest.raises(ops.DataError):
                 predictor.run({"written": rows, "x": X, "read": rows + 100_000})
+
+
+def test_state_starts_afresh_if_the_first_call_fails_in_a_later_segment():
+    init, net = core.Net("init"), core.Net("predict")
+    init.ConstantFill([], "total", shape=[2], value=1.0)
+    net.Add(["total", "x"], "total")
+    net.Python(lambda inputs, outputs: outputs[0].feed(inputs[0].data))("total", "copy")
+    net.AddExternalOutput(net.Gather(["copy", "ids"], "y"))
+    predictor, x = workspace.Predictor(init, net), np.float32([1, 2])
+    with pytest.raises(ops.DataError):
+        predictor.run({"x": x, "ids": np.int32([9])})
+    assert predictor.run({"x": x, "ids": np.int32([1])})[0].tolist() == [3]
