@@ -65,3 +65,7 @@ __all__ = [
     "trace",
     "zeros",
 ]
+
+# Pickles name a class or a function by its module, so they get the public one, which stays when the code moves.
+for _name in set(__all__) - {"ops"}:
+    globals()[_name].__module__ = __name__

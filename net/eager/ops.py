@@ -20,6 +20,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
     if not _registry.is_operator(name):
         raise AttributeError(_registry.unknown_operator(name))
     globals()[name] = function = operator_function(name)
+    function.__module__ = __name__  # where pickle looks for it
     return function
 
 

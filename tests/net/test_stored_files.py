@@ -1,12 +1,14 @@
 """What earlier versions wrote keeps opening."""
 
+import pickle
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from netbrew.net import core, pair, workspace
+from netbrew.net import core, eager, pair, workspace
 from netbrew.net.predictor import predictor_exporter
 from netbrew.ops import ShapeError
 from netbrew.proto import FormatError, parse_net, save_net
@@ -24,10 +26,10 @@ WEIGHTS = {"conv_w": ramp(2, 1, 3, 3), "conv_b": ramp(2), "scores_w": ramp(3, 8)
 IMAGES = ramp(4, 1, 4, 4)
 
 
-def scores():
+def scores(normalize=lambda hidden: hidden):
     windows = sliding_window_view(IMAGES, (3, 3), (2, 3))
     hidden = np.einsum("nchwij,mcij->nmhw", windows, WEIGHTS["conv_w"]) + WEIGHTS["conv_b"][:, None, None]
-    return np.maximum(hidden, 0).reshape(4, 8) @ WEIGHTS["scores_w"].T + WEIGHTS["scores_b"]
+    return np.maximum(normalize(hidden), 0).reshape(4, 8) @ WEIGHTS["scores_w"].T + WEIGHTS["scores_b"]
 
 
 def load_all(name):
@@ -122,3 +124,22 @@ def test_a_checkpoint_with_quantized_blobs():
     np.testing.assert_array_equal(weights.data, np.uint8([[0, 1, 2], [128, 254, 255]]), strict=True)
     np.testing.assert_array_equal(bias.data, np.int32([-70000, 0, 3]), strict=True)
     assert (weights[1:], bias[1:]) == ((0.25, 128), (float(np.float32(0.001)), 0))
+
+
+def test_an_eager_pickle_opens_as_the_changelog_says():
+    changelog = (DATA.parent.parent / "CHANGELOG.md").read_text(encoding="utf-8")
+    exec(re.search(r"### Pickles of 0.1.0.*?```python\n(.*?)```", changelog, re.DOTALL)[1], snippet := {})
+    with (DATA / "eager.pickle").open("rb") as file:
+        old = snippet["Unpickler"](file).load()
+    assert b"netbrew.net.eager._" not in (again := pickle.dumps(old))
+
+    norm = {"weight": [2, 4], "bias": [1, -1], "running_mean": [0.5, -0.25], "running_var": [3.75, 15.75]}
+    state = {name.replace("_w", ".weight").replace("_b", ".bias"): value for name, value in WEIGHTS.items()}
+    state |= {f"norm.{name}": np.float32(value) for name, value in norm.items()}
+    expected = scores(lambda hidden: hidden + np.float32([0.5, -0.75])[:, None, None])  # epsilon is 0.25
+    for images, model in old, pickle.loads(again):
+        np.testing.assert_array_equal(images.numpy(), IMAGES, strict=True)
+        np.testing.assert_equal(model.state_dict(), state)
+        assert type(model) is eager.Sequential and not model.training
+        assert images.requires_grad and model["conv"].weight.requires_grad and not model["conv"].bias.requires_grad
+        np.testing.assert_allclose(model(images).numpy(), expected, atol=1e-5)
