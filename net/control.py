@@ -88,12 +88,12 @@ def For(name: str, nets_or_steps: Body, iter_num: int) -> ExecutionStep:
 
 
 def While(name: str, condition_blob_or_net: Condition, nets_or_steps: Body) -> ExecutionStep:
-    """A step that runs the body for as long as the condition, tested before each turn, is true."""
+    """A step that runs the body for as long as the condition, tested before each iteration, is true."""
     return _guarded(name, "While", condition_blob_or_net, "Not", after=nets_or_steps)
 
 
 def Until(name: str, condition_blob_or_net: Condition, nets_or_steps: Body) -> ExecutionStep:
-    """A step that runs the body for as long as the condition, tested before each turn, is false."""
+    """A step that runs the body for as long as the condition, tested before each iteration, is false."""
     return _guarded(name, "Until", condition_blob_or_net, "Copy", after=nets_or_steps)
 
 

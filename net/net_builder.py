@@ -96,7 +96,7 @@ class NetBuilder:
         name = name or self.name
         if self._stop is None:
             if self._repeats:
-                raise ValueError("ops.loop needs a number of turns, or an ops.stop_if directly in its block")
+                raise ValueError("ops.loop needs a number of iterations, or an ops.stop_if directly in its block")
             return execution_step(name, self.get())
         body = execution_step(name, self.get(), should_stop_blob=self._stop, only_once=not self._repeats)
         return execution_step(name, [control.BoolNet((self._stop, False)), body])
@@ -126,9 +126,9 @@ class _Loop(NetBuilder):
     _turn: BlobReference | None = None
 
     def iter(self) -> BlobReference:
-        """The number of this turn, from 0, as an int64."""
+        """The number of this iteration, from 0, as an int64."""
         if self._turn is None:
-            raise RuntimeError("only an ops.loop with a number of turns counts them")
+            raise RuntimeError("only an ops.loop with a number of iterations counts them")
         return self._turn
 
 
@@ -226,7 +226,7 @@ class Operations:
 
     @contextmanager
     def Condition(self, name: str | None = None) -> Iterator[NetBuilder]:
-        """The block runs before each turn of its WhileNet. The output of its last operator says whether to go on."""
+        """The block runs before each iteration of its WhileNet. The output of its last operator says whether to go on."""
         loop = NetBuilder.current()
         if not (loop._repeats and loop._nets_only) or loop._test is not None:
             raise RuntimeError("ops.Condition must stand directly in an ops.WhileNet, once")

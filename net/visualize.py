@@ -55,7 +55,7 @@ class PatchVisualizer:
         return grid
 
     def ShowImages(self, patches: ArrayLike, *args: Any, **kwargs: Any) -> Array:
-        """Like ShowMultiple, with the values stretched to run from 0 to 1."""
+        """Like ShowMultiple, with the values scaled to run from 0 to 1."""
         shifted = np.asarray(patches, float) - np.min(patches)
         return self.ShowMultiple(shifted / (shifted.max() or 1), *args, **kwargs)
 

@@ -1,7 +1,7 @@
 """The runtime: plan once for a net, whatever its inputs' sizes, and execute the plan natively.
 
 blob, store        values by name, the memory under them, and who is told when they change
-given              the forms in which callers give names, nets and pairs
+coerce             names, nets and pairs, from the forms in which callers give them
 workspace          a store, and the nets created over it
 program            a net's private form: checked operators, and which of their outputs are needed
 fusion             which chains of operators run as one
@@ -21,7 +21,7 @@ predictor          a pair of nets that many threads can call
 """
 
 from netbrew.net._runtime.blob import Blob
-from netbrew.net._runtime.given import as_net_def, as_pair, blob_name, net_name, refuse_swapped
+from netbrew.net._runtime.coerce import as_net_def, as_pair, blob_name, net_name, refuse_swapped
 from netbrew.net._runtime.listing import lowered_listing
 from netbrew.net._runtime.net_names import UniqueNames, net_names
 from netbrew.net._runtime.predictor import Predictor

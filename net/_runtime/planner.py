@@ -29,7 +29,7 @@ from netbrew.ops._schema import (
 )
 
 MOST_PLANS = 64
-_RESTLESS = 3  # a blob that has changed before so many runs in a row is data, not a weight
+_MOST_CHANGES = 3  # a blob that changes before more runs in a row than this is data, not a weight
 
 
 class Planner:
@@ -45,7 +45,7 @@ class Planner:
         self._deferred: set[str] = set()
         self._latest: dict[str, TensorType] = {}  # the inputs of the last plan that was made
         self._specialized: set[tuple[str, int]] = set()  # axes whose sizes some operator has to know
-        self._restless: set[str] = set()
+        self._volatile: set[str] = set()  # blobs that change too often to hoist from
         self._changes: dict[str, tuple[int, int, int]] = {}  # a version, the run that first saw it, and the streak
 
     def note_sources(self, blobs: Iterable[Blob], run: int) -> None:
@@ -54,8 +54,8 @@ class Planner:
             version, seen, streak = self._changes.get(name := blob.name, (-1, 0, 0))
             if blob.version != version:
                 self._changes[name] = blob.version, run, (streak := streak + 1 if seen == run - 1 else 1)
-                if streak > _RESTLESS:
-                    self._restless.add(name)
+                if streak > _MOST_CHANGES:
+                    self._volatile.add(name)
                     self.plans = []
 
     def plan(self) -> Plan:
@@ -120,7 +120,7 @@ class Planner:
         @functools.cache
         def type_of(name: str) -> TensorType:
             type, is_written = self._read(name).require(), name in program.written
-            constant = not (program.once or is_written or name in self._restless or name in shapes)
+            constant = not (program.once or is_written or name in self._volatile or name in shapes)
             return type.but(shape=shapes.get(name, type.shape), constant=constant, may_be_constant=not is_written)
 
         def gather() -> tuple[Pieces, int]:

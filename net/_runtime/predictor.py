@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from netbrew.net._runtime.blob import Blob
-from netbrew.net._runtime.given import as_pair, blob_name
+from netbrew.net._runtime.coerce import as_pair, blob_name
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
 from netbrew.net._runtime.workspace import Workspace

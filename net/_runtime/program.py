@@ -26,7 +26,7 @@ _COUNTING = ("Iter", "AtomicIter")
 class Program:
     """With `keep`, a run promises only those blobs, the external outputs, and what it both reads and writes.
 
-    `once` says that there will be one run, so that nothing is worth preparing for later ones. A nested net knows the
+    `once` says that there will be one run, so that nothing is worth hoisting for later ones. A nested net knows the
     `outer` one that holds it.
     """
 

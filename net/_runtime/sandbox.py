@@ -18,7 +18,7 @@ MOST_NESTED_RUNS = 20_000
 
 
 class _Budget(threading.Event):
-    """Cancels a run after so many nested nets, since made-up inputs or a wrong rule can make a loop endless."""
+    """Cancels a run after so many nested nets, since random inputs or a wrong rule can make a loop endless."""
 
     left = MOST_NESTED_RUNS
 

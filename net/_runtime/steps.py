@@ -86,7 +86,7 @@ class _PlanRun:
 
         stop, count = step.should_stop_blob, step.num_iter if step.HasField("num_iter") else 1
         with self._reporting(reports):
-            for run in _turns(None if stop and not step.only_once else count, actions):
+            for run in _repeated(None if stop and not step.only_once else count, actions):
                 check_cancellation()
                 run()
                 if stop and (blob := workspace.blobs.get(stop)) and blob.type and truth(blob.peek(), stop):
@@ -140,7 +140,7 @@ class _PlanRun:
             end.set()
 
 
-def _turns(count: int | None, actions: list[Callable[[], None]]) -> Iterator[Callable[[], None]]:
+def _repeated(count: int | None, actions: list[Callable[[], None]]) -> Iterator[Callable[[], None]]:
     """The actions in order, `count` times or for ever."""
     rounds = itertools.repeat(actions) if count is None else itertools.repeat(actions, count)
     return itertools.chain.from_iterable(rounds if actions else ())

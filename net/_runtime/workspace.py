@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from netbrew.net._runtime.blob import Blob
-from netbrew.net._runtime.given import as_net_def, blob_name, net_name
+from netbrew.net._runtime.coerce import as_net_def, blob_name, net_name
 from netbrew.net._runtime.net_names import net_names
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner

@@ -108,8 +108,8 @@ def _convolve(
     out = output_name(model, blob_out)
     if group < 1 or dim_in % group or dim_out % group:
         raise ops.ShapeError(f'{op_type} "{out}": group={group} must divide dim_in={dim_in} and dim_out={dim_out}')
-    filters, depth = (dim_out, dim_in // group) if op_type == "Conv" else (dim_in, dim_out // group)
-    shape = [filters, depth, *window] if order == "NCHW" else [filters, *window, depth]
+    filters, channels = (dim_out, dim_in // group) if op_type == "Conv" else (dim_in, dim_out // group)
+    shape = [filters, channels, *window] if order == "NCHW" else [filters, *window, channels]
 
     weight = parameter(model, out + "_w", shape, ParameterTags.WEIGHT, weight_init or XAVIER, WeightInitializer)
     inputs = [blob_in, weight]

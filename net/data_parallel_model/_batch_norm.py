@@ -15,18 +15,18 @@ def combine_batch_norms(model: ModelHelper) -> None:
     layers = _layers(model.Proto(), replicas)
     if len(replicas.devices) == 1 or not layers:
         return
-    turns = _turns(model.Proto(), layers)
+    phases = _phases(model.Proto(), layers)
     for number, layer in enumerate(layers):
         peers = [model.Proto().op[at] for at in layer]
         sums = [net.NextBlob(f"{peers[0].output[0]}_{kind}_combined") for kind in ("sums", "sumsq")]
         with replicas.scope(replicas.master):
             inputs = [core.BlobReference(op.input[0]) for op in peers]
             net.ChannelStats(inputs, sums, order=Call(peers[0]).arguments["settings"].order)
-        turns.append(_turn_of(number) - 1)
+        phases.append(_phase_of(number) - 1)
         for op in peers:
             op.input.extend(map(str, sums))
             op.arg.append(make_argument("num_batches", len(peers)))
-    reorder(net, turns)
+    reorder(net, phases)
 
 
 def _layers(net: caffe2_pb2.NetDef, replicas: Replicas) -> list[list[int]]:
@@ -44,30 +44,30 @@ def _layers(net: caffe2_pb2.NetDef, replicas: Replicas) -> list[list[int]]:
     return list(layers.values())
 
 
-def _turn_of(layer: int) -> int:
-    """Each layer has three turns: for what comes before it, for its statistics, and for itself."""
+def _phase_of(layer: int) -> int:
+    """Each layer has three phases: for what comes before it, for its statistics, and for itself."""
     return 3 * layer + 2
 
 
-def _turns(net: caffe2_pb2.NetDef, layers: list[list[int]]) -> list[int]:
+def _phases(net: caffe2_pb2.NetDef, layers: list[list[int]]) -> list[int]:
     """When to run each operator so that the devices reach each layer together, and every read sees the same value."""
-    fixed = {at: _turn_of(number) for number, layer in enumerate(layers) for at in layer}
-    written: Counter[str] = Counter()  # the turn of each blob's last write, and of its last use
+    fixed = {at: _phase_of(number) for number, layer in enumerate(layers) for at in layer}
+    written: Counter[str] = Counter()  # the phase of each blob's last write, and of its last use
     used: Counter[str] = Counter()
-    turns = []
+    phases = []
     for at, op in enumerate(net.op):
-        turn = max([0, *(written[name] for name in op.input), *(used[name] for name in op.output)])
+        phase = max([0, *(written[name] for name in op.input), *(used[name] for name in op.output)])
         if at in fixed:
-            if turn > fixed[at] or written[op.input[0]] >= fixed[at]:
+            if phase > fixed[at] or written[op.input[0]] >= fixed[at]:
                 raise ops.OperatorError(
                     f'combine_spatial_bn needs independent replicas, but "{op.output[0]}" depends on another device\'s'
                 )
-            turn = fixed[at]
-        elif turn % 3:
-            turn += 1  # after all devices' SpatialBN
-        turns.append(turn)
+            phase = fixed[at]
+        elif phase % 3:
+            phase += 1  # after all devices' SpatialBN
+        phases.append(phase)
         for name in (*op.input, *op.output):
-            used[name] = max(used[name], turn)
+            used[name] = max(used[name], phase)
         for name in op.output:
-            written[name] = turn
-    return turns
+            written[name] = phase
+    return phases

@@ -74,29 +74,29 @@ def _sum_over_ranks(model: ModelHelper, ranks: Ranks, gradients: Sequence[_Dense
     def ready(gradient: _Dense) -> int:
         return max(last_use.get(str(copy), end) for copy in gradient.copies)
 
-    by_turn = {turn: list(group) for turn, group in itertools.groupby(sorted(gradients, key=ready), ready)}
-    turns, tickets = list(range(end)), []
-    for turn, bucket in _buckets(model, by_turn, ranks.bucket_bytes):
+    by_phase = {phase: list(group) for phase, group in itertools.groupby(sorted(gradients, key=ready), ready)}
+    phases, tickets = list(range(end)), []
+    for phase, bucket in _buckets(model, by_phase, ranks.bucket_bytes):
         _sum_over_devices(net, bucket)
         totals = [gradient.copies[0] for gradient in bucket]
         tickets.append((net.Allreduce(totals, net.NextBlob("allreduce_ticket"), background=True), totals))
-        turns += [turn] * (len(operators) - len(turns))
-    reorder(net, turns)
+        phases += [phase] * (len(operators) - len(phases))
+    reorder(net, phases)
     for ticket, totals in tickets:
         net.AllreduceWait([ticket, *totals], totals, timeout_sec=ranks.timeout_sec)
 
 
 def _buckets(
-    model: ModelHelper, by_turn: Mapping[int, list[_Dense]], enough: int
+    model: ModelHelper, by_phase: Mapping[int, list[_Dense]], enough: int
 ) -> Iterator[tuple[int, list[_Dense]]]:
-    """Each with the turn that completes it. A parameter that the init net doesn't make counts as large."""
-    specs, last = infer_shapes(model.InitProto(), {}), max(by_turn, default=0)
+    """Each with the phase that completes it. A parameter that the init net doesn't make counts as large."""
+    specs, last = infer_shapes(model.InitProto(), {}), max(by_phase, default=0)
     bucket, size = [], 0
-    for turn, gradients in by_turn.items():
+    for phase, gradients in by_phase.items():
         bucket += gradients
         size += sum(specs[param].nbytes if param in specs else enough for param, _ in gradients)
-        if size >= enough or turn == last:
-            yield turn, bucket
+        if size >= enough or phase == last:
+            yield phase, bucket
             bucket, size = [], 0
 
 

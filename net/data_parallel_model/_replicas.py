@@ -62,9 +62,9 @@ def written_by(net: core.Net) -> list[str]:
     return list(dict.fromkeys(name for op in net.Proto().op for name in op.output))
 
 
-def reorder(net: core.Net, turns: Sequence[int]) -> None:
-    """Sort the operators by their turns. Those of one turn keep their order."""
+def reorder(net: core.Net, phases: Sequence[int]) -> None:
+    """Sort the operators by their phases. Those of one phase keep their order."""
     operators = net.Proto().op
-    ordered = [operators[at] for at in sorted(range(len(operators)), key=turns.__getitem__)]
+    ordered = [operators[at] for at in sorted(range(len(operators)), key=phases.__getitem__)]
     del operators[:]
     operators.extend(ordered)

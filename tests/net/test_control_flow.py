@@ -23,9 +23,9 @@ def feed(**values):
         workspace.FeedBlob(name, np.asarray(value))
 
 
-def repeat(turns, *operators, counter="i"):
-    """Operators that run these as often as the blob `turns` says."""
-    test = body(op("Add", [counter, "one"], counter), op("LE", [counter, turns], f"{counter}_more"), name="test")
+def repeat(iterations, *operators, counter="i"):
+    """Operators that run these as often as the blob `iterations` says."""
+    test = body(op("Add", [counter, "one"], counter), op("LE", [counter, iterations], f"{counter}_more"), name="test")
     return [
         op("ConstantFill", [], counter, shape=[], value=0),
         op("ConstantFill", [], f"{counter}_more", shape=[], value=1, dtype=core.DataType.BOOL),
@@ -60,16 +60,16 @@ def test_one_loop_net_gives_each_run_its_own_gradient():
     model, step, test = ModelHelper("powers"), ModelHelper("step"), ModelHelper("test")
     model.net.Const(0, "i")
     model.net.Const(True, "more")
-    test.net.LE([test.net.Add(["i", "one"], "i"), "turns"], "more")
+    test.net.LE([test.net.Add(["i", "one"], "i"), "iterations"], "more")
     step.net.Mul(["s", "w"], "s")
     brew.loop(model, "more", ["more", "i", "s"], step, test)
     gradients = model.net.AddGradientOperators(["s"])
-    feed(s=1.0, w=2.0, one=1, turns=0)
+    feed(s=1.0, w=2.0, one=1, iterations=0)
     workspace.CreateNet(model.net)
-    for turns in (3, 1, 5, 0):
-        feed(s=1.0, turns=turns)
+    for iterations in (3, 1, 5, 0):
+        feed(s=1.0, iterations=iterations)
         workspace.RunNet(model.net)
-        assert (fetch(gradients["w"]), fetch(gradients["s"])) == (turns * 2.0 ** (turns - 1), 2.0**turns)
+        assert (fetch(gradients["w"]), fetch(gradients["s"])) == (iterations * 2.0 ** (iterations - 1), 2.0**iterations)
 
 
 BODIES = {
@@ -84,11 +84,11 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("turns", [0, 3])
+@pytest.mark.parametrize("iterations", [0, 3])
 @pytest.mark.parametrize("name", BODIES)
-def test_gradient_of_a_loop(name, turns):
+def test_gradient_of_a_loop(name, iterations):
     s, t, w = np.random.default_rng(1).normal(size=(3, 3))
-    check_gradients(repeat("turns", *BODIES[name]), {"s": s, "t": t, "w": w, "ids": [2, 0, 2], "turns": turns})
+    check_gradients(repeat("iterations", *BODIES[name]), {"s": s, "t": t, "w": w, "ids": [2, 0, 2], "iterations": iterations})
 
 
 def random_program(rng, depth, names="stuw"):
@@ -129,13 +129,13 @@ def test_gradients_of_random_nested_programs(seed):
 
 
 def test_random_numbers_and_state_are_not_repeated_by_the_gradient():
-    turn = [op("Dropout", "s", ["s", "mask"], ratio=0.5, is_test=0), op("Iter", "count", "count")]
-    net = core.Net(body(*repeat("turns", *turn)))
+    iteration = [op("Dropout", "s", ["s", "mask"], ratio=0.5, is_test=0), op("Iter", "count", "count")]
+    net = core.Net(body(*repeat("iterations", *iteration)))
     gradient = net.AddGradientOperators(["s"])["s"]
-    feed(s=np.ones(200, np.float32), one=1, turns=2, count=[0])
+    feed(s=np.ones(200, np.float32), one=1, iterations=2, count=[0])
     workspace.RunNetOnce(net)
     np.testing.assert_array_equal(fetch(gradient), fetch("s"))
-    assert 25 < np.count_nonzero(fetch("s")) < 75  # each turn has its own mask
+    assert 25 < np.count_nonzero(fetch("s")) < 75  # each iteration has its own mask
     assert fetch("count") == 2
 
 

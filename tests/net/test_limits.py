@@ -175,14 +175,14 @@ def test_a_pair_over_the_limit_names_the_way_round_and_writes_nothing(tmp_path, 
 
 
 def nested_loops(depth):
-    """Each makes one turn, passes a gradient on to the turn before, and changes a blob's shape."""
+    """Each makes one iteration, passes a gradient on to the iteration before, and changes a blob's shape."""
     inner = [op("Scale", ["y"], ["y"], scale=2.0)]
     for level in range(depth):
         go, late, grown = f"go{level}", f"late{level}", f"grown{level}"
-        turn = [op("Add", ["y", late], ["y"]), op("Copy", ["x"], [late]), *inner, op("Copy", ["no"], [go])]
-        turn.append(op("Concat", [grown, grown], [grown, "sizes"], axis=0))
+        iteration = [op("Add", ["y", late], ["y"]), op("Copy", ["x"], [late]), *inner, op("Copy", ["no"], [go])]
+        iteration.append(op("Concat", [grown, grown], [grown, "sizes"], axis=0))
         starts = [op("Copy", [source], [name]) for source, name in (("yes", go), ("x", late), ("x", grown))]
-        inner = [*starts, op("While", [go], [], loop_net=NetDef(op=turn))]
+        inner = [*starts, op("While", [go], [], loop_net=NetDef(op=iteration))]
     return NetDef(name="loops", op=[op("Copy", ["x"], ["y"]), *inner])
 
 

@@ -28,7 +28,7 @@ def size_along(term: Term, axis: int) -> Any:
 
 
 def specialize(term: Term, axes: Sequence[int]) -> None:
-    """Tell any trace that what follows is right only for the present sizes of these axes."""
+    """Tell any trace that what follows is right only for the current sizes of these axes."""
     for axis in axes:
         operator.index(size_along(term, axis))
 

@@ -89,13 +89,13 @@ class Optimizer:
         with switched(grad=False), _stepping:
             for position, parameter in enumerate(self.parameters):
                 if parameter.requires_grad and (gradient := gradient_of(parameter)) is not None:
-                    given = self._prepared(parameter, gradient)
+                    given = self._gradient_inputs(parameter, gradient)
                     self._update(
                         position, given | {"lr": number(self._rate(), parameter.dtype), "iteration": iteration}
                     )
         self.steps += 1
 
-    def _prepared(self, parameter: Tensor, gradient: Gradient) -> dict[str, Term]:
+    def _gradient_inputs(self, parameter: Tensor, gradient: Gradient) -> dict[str, Term]:
         """The inputs `grad` and perhaps `indices`: with each row once, and with the weight decay."""
         weights, found = term_of(parameter), {}
         if isinstance(gradient, Slices):

@@ -12,8 +12,8 @@ from netbrew.ops.kit import no_gradient
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms.autodiff import add_gradients
 
-SMOOTH = [operator for operator in SAMPLED if operator.gradient not in (None, no_gradient)]
-each_smooth_operator = pytest.mark.parametrize("operator", SMOOTH, ids=lambda operator: operator.name)
+DIFFERENTIABLE = [operator for operator in SAMPLED if operator.gradient not in (None, no_gradient)]
+each_differentiable_operator = pytest.mark.parametrize("operator", DIFFERENTIABLE, ids=lambda operator: operator.name)
 
 
 def eager_calls(operator):
@@ -62,7 +62,7 @@ def test_values_and_refusals(operator):
             assert operator.name in str(caught.value) and "test_registry.py:" in str(caught.value)
 
 
-@each_smooth_operator
+@each_differentiable_operator
 def test_gradients(operator):
     for op, inputs, function in eager_calls(operator):
         if not (case := gradient_case(op, inputs)):
@@ -80,7 +80,7 @@ def test_gradients(operator):
                 assert_same(dense_gradient(traced, names[name], name, want), want, 1e-5)
 
 
-@each_smooth_operator
+@each_differentiable_operator
 def test_second_order_matches_finite_differences(operator):
     rng = np.random.default_rng(0)
     for op, inputs, function in eager_calls(operator):

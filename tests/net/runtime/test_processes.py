@@ -111,7 +111,7 @@ def test_children_draw_their_own_numbers_unless_there_is_a_seed(seed):
 
 
 def noisy_model():
-    """With Dropout at the top, in a branch, and in each turn of a loop."""
+    """With Dropout at the top, in a branch, and in each iteration of a loop."""
     model = ModelHelper("noisy")
     model.AddGradientOperators([model.AveragedLoss(model.Dropout(brew.fc(model, "x", "fc", 4, 32), 2)[0], "loss")])
     optimizer.build_sgd(model, 0.1)
@@ -156,7 +156,7 @@ def test_a_resumed_run_repeats_whatever_the_order(order, tmp_path):
     for found, wanted in zip(results(start(order)), straight, strict=True):
         np.testing.assert_array_equal(found, wanted)
     assert not np.array_equal(first[2] == 0, straight[2] == 0)
-    assert len(np.unique(np.round(straight[2] / workspace.FetchBlob("fc")))) == 3  # the two turns drew apart
+    assert len(np.unique(np.round(straight[2] / workspace.FetchBlob("fc")))) == 3  # the two iterations drew apart
 
 
 def test_a_net_that_is_built_again_after_a_reset_runs_by_its_name():

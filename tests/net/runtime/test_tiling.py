@@ -18,11 +18,11 @@ rng = np.random.default_rng(0)
 def run_in_tiles(net, shapes, keep=("y",)):
     """Check the net against its operators run one by one, and return how many steps ran in tiles."""
     space = workspace.Workspace()
-    for turn in range(2):
+    for iteration in range(2):
         feeds = {name: rng.uniform(-1, 1, shape).astype(np.float32) for name, shape in shapes.items()}
         for name, value in feeds.items():
             space.feed_blob(name, value)
-        runner = space.nets[net.Name()] if turn else space.create_net(net, keep=keep)
+        runner = space.nets[net.Name()] if iteration else space.create_net(net, keep=keep)
         runner.run()
         expected = interpret(net.Proto(), feeds)
         for name in keep:
