@@ -64,9 +64,8 @@ class Kept:
         memories |= {parent: known[parent].memory for parent in readers if parent in known}
         for recipe in order:
             memories[recipe] = memory = self.memory if recipe is wanted else Memory(recipe.nbytes)
-            offsets, nbytes = packed(
-                {buffer: n for buffer, n in recipe.code.scratch.items() if buffer not in recipe.offsets}
-            )
+            temporary = {buffer: n for buffer, n in recipe.code.scratch.items() if buffer not in recipe.offsets}
+            offsets, nbytes = packed(temporary)
             scratch = Memory(nbytes)
             addresses = {buffer: memories[home].address + offset for buffer, (home, offset) in recipe.sources.items()}
             addresses |= {buffer: memory.address + offset for buffer, offset in recipe.offsets.items()}

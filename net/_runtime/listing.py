@@ -43,11 +43,11 @@ class _Lister:
     def _add(self, operation: Operation) -> Iterator[str]:
         call, pieces, before = operation.call, self._pieces, len(self._pieces.list)
         unknown = [name for name in call.inputs if name not in pieces.latest and name not in self._types]
-        if call.operator.host or unknown:
-            why = (
-                "a host step" if call.operator.host else f"not lowered, for want of the shape of {names_text(unknown)}"
-            )
-            yield self._end_segment(operation, why)
+        if call.operator.host:
+            yield self._end_segment(operation, "a host step")
+            return
+        if unknown:
+            yield self._end_segment(operation, f"not lowered, for want of the shape of {names_text(unknown)}")
             return
         try:
             pieces.add(operation)
@@ -91,9 +91,8 @@ def _piece_lines(piece: Piece) -> Iterator[str]:
                 names[tensor.buffer] = name = name + "'" * (side == "out" and name in names.values())
                 alias = lowered.aliases.get(at) if side == "out" else None
                 notes = [f"a view of {_name(piece.inputs[alias.input])}"] if alias else []
-                notes += [
-                    f"strides [{', '.join(text_of(step) for _, step in view)}]" for view in [value.type.view] if view
-                ]
+                if view := value.type.view:
+                    notes.append(f"strides [{', '.join(text_of(step) for _, step in view)}]")
                 yield ", ".join([f"  {side:3} {name}: {value.type}", *notes])
     yield from (f"  {line}" for line in lines_of(lowered.nodes, names))
     for when, code in ("hoisted", compiled.hoisted), ("kernels", compiled.code):

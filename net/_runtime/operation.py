@@ -25,9 +25,8 @@ class Compiled:
             for at, out in enumerate(lowered.outputs)
         ]
         self.may_fail = any(step.kernel.fault for step in self.code.steps)
-        self.is_static = all(each.is_static for each in lowered.output_types) and not any(
-            True for _ in self.code.sizes()
-        )
+        has_symbols = any(True for _ in self.code.sizes())
+        self.is_static = not has_symbols and all(each.is_static for each in lowered.output_types)
 
     @property
     def cost(self) -> int:

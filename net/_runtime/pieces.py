@@ -68,9 +68,8 @@ class Pieces:
         for name, type in zip(names, types, strict=True):
             if name not in self.latest:
                 is_weight = type.constant and name in (self._weights or ())
-                self.inputs[name] = self.latest[name] = Value(
-                    name, type, Span(type.nbytes, home=name), None, 0, is_weight
-                )
+                span = Span(type.nbytes, home=name)
+                self.inputs[name] = self.latest[name] = Value(name, type, span, is_hoistable=is_weight)
         inputs = [self.latest[name] for name in names]
         while (needed := compiled.lowered.input_types) != [value.type for value in inputs]:
             converted = [self._converted(operation, value, type) for value, type in zip(inputs, needed, strict=True)]
@@ -101,8 +100,10 @@ class Pieces:
 
     def _converted(self, operation: Operation, value: Value, needed: TensorType) -> Value:
         """The value, or a copy of it that is dense or in the other layout."""
-        wanted = [value.type.channels_last] if value.type.view and not needed.view else []
-        for channels_last in wanted + [needed.channels_last] * (needed.channels_last != value.type.channels_last):
+        layouts = [value.type.channels_last] if value.type.view and not needed.view else []
+        if needed.channels_last != value.type.channels_last:
+            layouts.append(needed.channels_last)
+        for channels_last in layouts:
             if channels_last not in value.copies:
                 piece = Piece(operation, self.compiler.copy(value.type, channels_last), [value], is_copy=True)
                 (value.copies[channels_last],) = self._append(piece).outputs
@@ -118,13 +119,13 @@ class Pieces:
             if alias := lowered.aliases.get(at):
                 base = piece.inputs[alias.input]
                 constant = base.type.constant and type.is_static and is_static(alias.offset)
-                place = base.span, piece, base.offset + alias.offset, constant and base.is_hoistable
+                span, offset, is_hoistable = base.span, base.offset + alias.offset, constant and base.is_hoistable
             else:
-                constant = piece.is_hoisted
-                place = Span(type.nbytes if has_memory else 0), piece, 0, constant
+                constant = is_hoistable = piece.is_hoisted
+                span, offset = Span(type.nbytes if has_memory else 0), 0
             if constant or may_be_constant:
                 type = type.but(constant=constant, may_be_constant=may_be_constant)
-            piece.outputs.append(Value(None, type, *place, has_memory))
+            piece.outputs.append(Value(None, type, span, piece, offset, is_hoistable, has_memory))
         self.list.append(piece)
         return piece
 
@@ -137,7 +138,5 @@ def _pays_to_hoist(piece: Piece) -> bool:
         return False
     tables = (node.value.nbytes for node in compiled.lowered.nodes if isinstance(node, Fill))
     made = itertools.compress(compiled.lowered.output_types, compiled.has_memory)
-    return (
-        sum(type.nbytes for type in made)
-        <= _MOST_GROWTH * (sum(value.type.nbytes for value in read) + sum(tables)) + _SMALL
-    )
+    source_bytes = sum(value.type.nbytes for value in read) + sum(tables)
+    return sum(type.nbytes for type in made) <= _MOST_GROWTH * source_bytes + _SMALL

@@ -31,7 +31,8 @@ class Plan:
         stored = _stored_values(pieces, is_stored)
         everything = _live(pieces.list, stored.values())
         self.pieces = [piece for piece in everything if not piece.is_hoisted]
-        self._set_lifetimes([*stored.values(), *(v for name, v in pieces.inputs.items() if pieces.latest[name] is v)])
+        unwritten = (value for name, value in pieces.inputs.items() if pieces.latest[name] is value)
+        self._set_lifetimes([*stored.values(), *unwritten])
         sharing = defaultdict(list)
         for value in (value for piece in pieces.list for value in piece.outputs):
             sharing[value.span].append(value)
@@ -44,13 +45,14 @@ class Plan:
         arena_bytes = place(span for span in spans if span.home is None)
         self.blobs = list(dict.fromkeys([*self.inputs, *stored]))
         room = dict.fromkeys(stored, 0)
-        for span in (span for span in spans if isinstance(span.home, str) and span.home in room):
-            room[str(span.home)] = greatest(room[str(span.home)], span.nbytes)
+        for span in spans:
+            if isinstance(span.home, str) and span.home in room:
+                room[span.home] = greatest(room[span.home], span.nbytes)
         read = {span.home for span in spans}.union(self._prepacked.get(piece) for piece in self.pieces)
         read.update(value.span.home for piece in everything if piece.compiled.may_fail for value in piece.outputs)
-        made = (
-            home for piece in everything for home in (self._prepacked.get(piece), *(v.span.home for v in piece.outputs))
-        )
+        made: list[str | Hoisted | None] = []
+        for piece in everything:
+            made += [self._prepacked.get(piece), *(value.span.home for value in piece.outputs)]
         self.hoisted = list(dict.fromkeys(home for home in made if isinstance(home, Hoisted) and home in read))
 
         self._varying = [type for type in dict.fromkeys(self.results.values()) if not type.is_static]
@@ -156,18 +158,11 @@ class Plan:
         regions.update(zip(self.blobs, itertools.count(FIRST_BLOB)))
         regions.update(zip(self.hoisted, itertools.count(FIRST_BLOB + len(self.blobs))))
         for piece in self.pieces:
-            lowered, reads = piece.compiled.lowered, piece.compiled.reads
-            tensors = [
-                *(lowered.inputs[at] for at in reads),
-                *itertools.compress(lowered.outputs, piece.compiled.has_memory),
-            ]
-            values = [
-                *(piece.inputs[at] for at in reads),
-                *itertools.compress(piece.outputs, piece.compiled.has_memory),
-            ]
+            lowered = piece.compiled.lowered
+            used = [(lowered.inputs[at], piece.inputs[at]) for at in piece.compiled.reads]
+            used += itertools.compress(zip(lowered.outputs, piece.outputs, strict=True), piece.compiled.has_memory)
             places = {
-                tensor.buffer: (regions[value.span.home], value.span.offset + value.offset)
-                for tensor, value in zip(tensors, values, strict=True)
+                tensor.buffer: (regions[value.span.home], value.span.offset + value.offset) for tensor, value in used
             }
             places |= {buffer: (ARENA, span.offset) for buffer, span in piece.scratch.items()}
             if prepacked := self._prepacked.get(piece):

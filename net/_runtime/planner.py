@@ -51,9 +51,11 @@ class Planner:
     def note_sources(self, blobs: Iterable[Blob], run: int) -> None:
         """This run has hoisted from these blobs. Doing that for every run costs more than doing the work within it."""
         for blob in blobs:
-            version, seen, streak = self._changes.get(name := blob.name, (-1, 0, 0))
+            name = blob.name
+            version, seen, streak = self._changes.get(name, (-1, 0, 0))
             if blob.version != version:
-                self._changes[name] = blob.version, run, (streak := streak + 1 if seen == run - 1 else 1)
+                streak = streak + 1 if seen == run - 1 else 1
+                self._changes[name] = blob.version, run, streak
                 if streak > _MOST_CHANGES:
                     self._volatile.add(name)
                     self.plans = []
@@ -68,9 +70,8 @@ class Planner:
             types = {name: self._read(name).require() for name in self._latest}
         except NetError:  # planning meets the same fault, and knows the operator to blame
             types = {}
-        plan = next(
-            (plan for plan in self.plans if len(types) == len(self._latest) and _binds(plan, types, pool.threads)), None
-        )
+        candidates = self.plans if len(types) == len(self._latest) else []
+        plan = next((plan for plan in candidates if _binds(plan, types, pool.threads)), None)
         plan = plan or self._dynamic(types) or self._static()
         self.plans = [plan, *(other for other in self.plans if other is not plan)][:MOST_PLANS]
         return plan
@@ -106,10 +107,9 @@ class Planner:
                 if (name, axis) not in self._specialized and not is_same(old, size):
                     # Much simplifies for a size that can't be 0.
                     least = min(1, size, low_of(old) or 0)
-                    key = key_of(old), size
-                    sizes[axis] = symbols[key] = (
-                        symbols[key] if key in symbols else env.symbol(f"{name}.{axis}", size, least)
-                    )
+                    if (key := (key_of(old), size)) not in symbols:
+                        symbols[key] = env.symbol(f"{name}.{axis}", size, least)
+                    sizes[axis] = symbols[key]
             if not is_static(*sizes):
                 shapes[name] = tuple(sizes)
         return shapes
@@ -134,9 +134,11 @@ class Planner:
             pieces, stop = gather()
         if stop != self.stop:
             self.stop, self.plans = stop, []
-        plan = Plan(
-            pieces, env, lambda name: name not in program.private or program.last_read.get(name, -1) >= stop, program
-        )
+
+        def is_stored(name: str) -> bool:
+            return name not in program.private or program.last_read.get(name, -1) >= stop
+
+        plan = Plan(pieces, env, is_stored, program)
         if not env.specialized:
             self._latest = plan.inputs
         return plan

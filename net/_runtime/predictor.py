@@ -156,7 +156,8 @@ class Predictor:
         for name, blob in state.items():
             blob.set(lane.store.find(name).peek())
         is_dear = self._can_replay and sum(len(blob.memory.bytes) for blob in state.values()) > _CHEAP_COPY
-        leeway, changed = (time.perf_counter() - started) * _REPLAY_SHARE * is_dear, changed | state
+        leeway = (time.perf_counter() - started) * _REPLAY_SHARE if is_dear else 0
+        changed |= state
         with self._lock:
             latest = self._memory
             blobs = {name: blob for name, blob in (*latest.blobs.items(), *changed.items()) if name not in fed}

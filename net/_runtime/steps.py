@@ -54,7 +54,7 @@ class _PlanRun:
             "needs run_every_ms above 0": step.HasField("run_every_ms") and step.run_every_ms <= 0,
             "has a criteria_network, which should_stop_blob has replaced": step.criteria_network,
         }
-        for fault in filter(faults.get, faults):
+        if fault := next(filter(faults.get, faults), None):
             raise OperatorError(f'step "{step.name}" {fault}')
         for name in {*step.network, *filter(None, [step.report_net])} - self._nets.keys():
             raise BlobError(f'step "{step.name}" runs net "{name}", which the plan lacks')

@@ -34,11 +34,10 @@ class Workspace:
             cause = f"a workspace with created nets ({', '.join(self.nets)}) can't be copied or pickled"
             raise TypeError(f"{cause}. Feed its blobs to a new one, and create the nets there.")
         values = {name: blob.peek() if blob.type else None for name, blob in self.blobs.items()}
-        for name in (name for name, value in values.items() if not isinstance(value, np.ndarray | bytes | None)):
-            cause = (
-                f'a workspace can\'t be copied or pickled while "{name}" holds an object, such as a mutex or a reader'
-            )
-            raise TypeError(f"{cause}. Remove that blob, or use Save and Load.")
+        for name, value in values.items():
+            if not isinstance(value, np.ndarray | bytes | None):
+                cause = f'a workspace can\'t be copied or pickled while "{name}" holds an object'
+                raise TypeError(f"{cause}, such as a mutex or a reader. Remove that blob, or use Save and Load.")
         return self.root_folder, {name: (value, self.blobs[name].is_initial) for name, value in values.items()}
 
     def __setstate__(self, state: tuple[str, dict[str, tuple[Any, bool | None]]]) -> None:

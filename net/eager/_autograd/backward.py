@@ -41,10 +41,8 @@ class _Recipe:
 
         def add(op_def: caffe2_pb2.OperatorDef, reads: Sequence[_Slot], count: int) -> list[_Slot]:
             writes = [next(slots) for _ in range(count)]
-            op_def.input[:], op_def.output[:] = (
-                [f"_in{n}" for n in range(len(reads))],
-                [f"_out{n}" for n in range(count)],
-            )
+            op_def.input[:] = [f"_in{n}" for n in range(len(reads))]
+            op_def.output[:] = [f"_out{n}" for n in range(count)]
             emitted.append((op_def, [slot.number for slot in reads], [slot.number for slot in writes]))
             return writes
 
@@ -63,9 +61,8 @@ class _Recipe:
         for op_def, reads, writes in reversed(emitted):
             if not live.isdisjoint(writes):
                 wanted = [in_full or slot in live for slot in writes]  # the gradient of a gradient may read any output
-                self._steps.insert(
-                    0, (Operation(op_def, wanted=wanted), reads, list(itertools.compress(writes, wanted)))
-                )
+                made = list(itertools.compress(writes, wanted))
+                self._steps.insert(0, (Operation(op_def, wanted=wanted), reads, made))
                 live.update(reads)
 
     def follow(self, slots: list[Any], recording: bool) -> list[tuple[int, Gradient]]:

@@ -107,7 +107,8 @@ class NetModule(Module):
         problems = []
         for shapes in self._shapes:
             fed = {name: sizes for name, sizes in shapes.items() if name in blobs}
-            if not (found := [p for n, sizes in fed.items() if (p := declarations.misfit(n, sizes, blobs[n].shape))]):
+            misfits = (declarations.misfit(name, sizes, blobs[name].shape) for name, sizes in fed.items())
+            if not (found := list(filter(None, misfits))):
                 for name, sizes in fed.items():
                     specialize(blobs[name], [axis for axis, size in enumerate(sizes) if size is not None])
                 return

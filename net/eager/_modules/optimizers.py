@@ -90,9 +90,8 @@ class Optimizer:
             for position, parameter in enumerate(self.parameters):
                 if parameter.requires_grad and (gradient := gradient_of(parameter)) is not None:
                     given = self._gradient_inputs(parameter, gradient)
-                    self._update(
-                        position, given | {"lr": number(self._rate(), parameter.dtype), "iteration": iteration}
-                    )
+                    given |= {"lr": number(self._rate(), parameter.dtype), "iteration": iteration}
+                    self._update(position, given)
         self.steps += 1
 
     def _gradient_inputs(self, parameter: Tensor, gradient: Gradient) -> dict[str, Term]:

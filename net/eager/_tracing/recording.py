@@ -95,9 +95,8 @@ class Recording(Tracer):
             return value
         if value.barrier is None:
             value.barrier = TracedValue(term, f"{value.name_hint}_stopped", value.spec, value.follows_input, True)
-            self.steps.append(
-                Step(operation_for("StopGradient", [term], {}), [value], [value.barrier], sites.current())
-            )
+            stop = operation_for("StopGradient", [term], {})
+            self.steps.append(Step(stop, [value], [value.barrier], sites.current()))
         return value.barrier
 
     def results(self, terms: Sequence[Term]) -> list[TracedValue]:
@@ -149,9 +148,8 @@ class Recording(Tracer):
         if id(tensor) in self._local or id(tensor) in self.changed:
             return
         value = self.value(term_of(tensor))
-        if value in self.constants and (
-            value.term is term_of(tensor) if value.tensor is None else value.tensor is tensor
-        ):
+        is_its_own = value.term is term_of(tensor) if value.tensor is None else value.tensor is tensor
+        if is_its_own and value in self.constants:
             self.changed[id(tensor)] = tensor, term_of(tensor)
             value.tensor = tensor
 
