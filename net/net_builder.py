@@ -226,7 +226,7 @@ class Operations:
 
     @contextmanager
     def Condition(self, name: str | None = None) -> Iterator[NetBuilder]:
-        """The block runs before each iteration of its WhileNet. The output of its last operator says whether to go on."""
+        """The block runs before each iteration of its WhileNet. Its last operator's output says whether to go on."""
         loop = NetBuilder.current()
         if not (loop._repeats and loop._nets_only) or loop._test is not None:
             raise RuntimeError("ops.Condition must stand directly in an ops.WhileNet, once")

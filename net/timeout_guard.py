@@ -21,7 +21,7 @@ def CompleteInTimeOrDie(timeout_secs: float) -> Iterator[None]:
 
 
 def EuthanizeIfNecessary(timeout_secs: float = 120) -> None:
-    """Likewise, if the process is still there after this time."""
+    """Print every thread's stack and end the process with status 1, if it is still there after this time."""
     _start_timer(timeout_secs)
 
 

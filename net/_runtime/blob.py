@@ -115,6 +115,7 @@ class Blob:
         return value
 
     def require(self) -> TensorType:
+        """The blob's type. Raises a BlobError that says why, if it has no value."""
         if self.type is None:
             cause, _, hint = self._absence.partition("\n")
             raise BlobError(f'the blob "{self.name}" {cause}', hint)
@@ -141,7 +142,10 @@ class Blob:
         self.touch()
 
     def clear(self, absence: str = _UNSET) -> None:
-        """`absence` ends the sentence 'the blob "x" ...' for whoever reads it. A second line is a hint."""
+        """Take the value away.
+
+        `absence` ends the sentence 'the blob "x" ...' for whoever reads it. A second line is a hint.
+        """
         self._absence = absence
         if self.type is not None:
             self._outdate()
@@ -158,19 +162,19 @@ class Blob:
             self._hold(self.type, array, self._object, memory)
 
     def declare(self, type: TensorType) -> None:
-        """Say what the memory holds."""
+        """Set the type of the tensor that a plan has written to the memory."""
         if type is not self.type or self._array is None:
             self._hold(type, _view(self.memory, type))
 
     def touch(self, thunk: Thunk | None = None) -> None:
-        """Follows every write. With `thunk`, the memory lacks the value, until somebody demands it."""
+        """Bump the version after a write. With `thunk`, the memory lacks the value until somebody demands it."""
         self.version += 1
         self._thunk = thunk
         if self.watched:
             self._outdate()
 
     def demand(self) -> None:
-        """From now on the memory must hold the value, as for a plan that has its address."""
+        """Materialize any deferred value, and defer no more, as for a plan that has the memory's address."""
         if not self.demanded:
             self.notify()
             self.demanded = True

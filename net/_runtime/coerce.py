@@ -11,7 +11,7 @@ from netbrew.transforms._graph import free_inputs
 
 
 def blob_name(name: object) -> str:
-    """From a string, its bytes, or a BlobReference."""
+    """A blob's name, from a string, its bytes, or a BlobReference."""
     if isinstance(name, bytes):
         return name.decode()
     if isinstance(name, str) or hasattr(name, "GetUnscopedName"):
@@ -20,12 +20,12 @@ def blob_name(name: object) -> str:
 
 
 def net_name(net: object) -> str:
-    """From a name, a Net, a model, a NetDef or its bytes."""
+    """A net's name, from a string, a Net, a model, a NetDef or its bytes."""
     return net if isinstance(net, str) else str(net.Name()) if hasattr(net, "Name") else as_net_def(net).name
 
 
 def as_net_def(net: object, role: str = "the given net") -> caffe2_pb2.NetDef:
-    """From a NetDef, its bytes, or a Net or a model."""
+    """A NetDef, from one, its bytes, a Net or a model. `role` names it in errors."""
     if isinstance(net, bytes):
         return parse_net(net, role) if net else caffe2_pb2.NetDef()
     net_def = net.Proto() if hasattr(net, "Proto") else net
@@ -36,7 +36,7 @@ def as_net_def(net: object, role: str = "the given net") -> caffe2_pb2.NetDef:
 
 
 def as_pair(init_net: object, predict_net: object) -> tuple[caffe2_pb2.NetDef, caffe2_pb2.NetDef]:
-    """An init net may be no bytes at all, as Caffe2 writes one that has nothing to fill."""
+    """The two checked NetDefs. An init net may be no bytes at all, as Caffe2 writes one that has nothing to fill."""
     if isinstance(predict_net, bytes) and not predict_net:
         raise FormatError("the predict net is empty")
     init, predict = as_net_def(init_net, "the init net"), as_net_def(predict_net, "the predict net")

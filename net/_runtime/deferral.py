@@ -33,7 +33,7 @@ class Deferral:
         self.rest = replace(operation, wanted=[*operation.wanted[:-1], False])
 
     def pays(self, types: Sequence[TensorType], compiler: Compiler) -> bool:
-        """For a batch of a few rows, the product is no dearer than a copy of the weights."""
+        """Whether deferring saves time. For a few rows, the product is no dearer than a copy of the weights."""
         copies = sum(compiler.copy(type, type.channels_last).cost for type in types[1:])
         return compiler.operation(self._whole, types).cost > compiler.operation(self.rest, types).cost + copies
 
@@ -52,7 +52,7 @@ class DeferredGradient:
 
 
 def find_deferrals(operations: Sequence[Operation], promised: Container[str]) -> dict[Operation, Deferral]:
-    """For each such output that no other operator names, and that isn't among the `promised` blobs."""
+    """A deferral for each separate dX that no other operator names, and that isn't among the `promised` blobs."""
     uses = Counter(name for each in operations for name in (*each.call.inputs, *each.call.outputs))
     return {
         operation: Deferral(call, operation)

@@ -31,7 +31,7 @@ def fuse(net_def: caffe2_pb2.NetDef, calls: Sequence[Call], private: Container[s
 
 
 class _Finder:
-    """Operators are known by their positions."""
+    """Finds the groups and puts them in `result`. Operators are known by their positions."""
 
     def __init__(self, net_def: caffe2_pb2.NetDef, calls: Sequence[Call], private: Container[str]) -> None:
         self.result: list[Call | Group | None] = list(calls)

@@ -17,7 +17,7 @@ Source: TypeAlias = "tuple[str | Hoisted, int]"  # a blob or another hoisted val
 
 
 class Hoisted:
-    """The recipe for one such value: code that reads its `sources`, and writes its results into one piece of memory."""
+    """The recipe for a hoisted value: code that reads its `sources`, and writes its results to one piece of memory."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Kept:
                 self._versions = versions
 
     def _compute(self, wanted: Hoisted, known: Mapping[Hoisted, Kept], threads: int) -> None:
-        """The values on the way are freed as soon as they have been used, so that a weight isn't held in each form."""
+        """Run a recipe after those that it needs. Their values are freed once used, so a weight is held in one form."""
         order = _ancestry(wanted, known)
         readers = Counter(parent for recipe in order for parent in recipe.parents)
         memories: dict[str | Hoisted, Memory] = {blob.name: blob.memory for blob in self.blobs}
@@ -78,7 +78,7 @@ class Kept:
 
 
 class Keeper:
-    """Lets a program's plans, and a Predictor's concurrent calls, share one copy of a value while any needs it."""
+    """The live hoisted values, so that a program's plans and a Predictor's concurrent calls share one copy of each."""
 
     def __init__(self) -> None:
         self._kept: weakref.WeakValueDictionary[Hashable, Kept] = weakref.WeakValueDictionary()

@@ -14,12 +14,12 @@ _MOST_ELEMENTS = 64
 
 
 def may_be_known(type: TensorType) -> bool:
-    """Whether a blob of this type is such a one."""
+    """Whether a plan may rely on the contents of a blob of this type: a constant of a few integers."""
     return type.constant and type.is_static and type.dtype in INDICES and math.prod(type.shape) <= _MOST_ELEMENTS
 
 
 class KnownValues:
-    """A blob that is written after a plan took its contents joins `varying`, and is never taken again."""
+    """The blobs whose contents a segment's plans rely on. One that is then written joins `varying`, for good."""
 
     def __init__(self, read: Callable[[str], Blob], varying: set[str]) -> None:
         self.are_wanted = False  # until an operator needs values, so that most plans never rely on any
@@ -40,7 +40,7 @@ class KnownValues:
         return name in self._taken
 
     def drop_changed(self) -> bool:
-        """Whether any has changed, so that the plans so far are wrong."""
+        """Forget the blobs that have changed, and return whether there were any, which makes the plans so far wrong."""
         changed = [name for name, taken in self._taken.items() if self._state_of(name) != taken]
         for name in changed:
             self._varying.add(name)

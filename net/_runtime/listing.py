@@ -17,7 +17,7 @@ from netbrew.transforms.show import name_text, names_text
 
 
 def lowered_listing(net_def: caffe2_pb2.NetDef, specs: Mapping[str, Spec], keep: Iterable[str] | None = None) -> str:
-    """`specs` describes the blobs that the net reads, and may have symbolic sizes. Nothing is run."""
+    """The net's lowered IR as text. `specs` describes the blobs that it reads, perhaps in symbols. Nothing is run."""
     return "\n".join(_Lister(Program(net_def, keep), specs).lines())
 
 
@@ -63,7 +63,7 @@ class _Lister:
                 yield from _piece_lines(piece)
 
     def _end_segment(self, operation: Operation, why: str) -> str:
-        """The operator's outputs stay unknown, unless its shape rule needs no values."""
+        """Start a new segment after this operator, and return its line. Its outputs get types if its rule gives any."""
         for name, value in self._pieces.latest.items():
             self._types[name] = value.type.but(view=None, constant=value.type.constant and value.piece is None)
         self._pieces, call, results = self._new_segment(), operation.call, []
@@ -101,7 +101,7 @@ def _piece_lines(piece: Piece) -> Iterator[str]:
 
 
 def _name(value: Value) -> str:
-    """A copy goes by the name of what it copies."""
+    """A value's name in the listing. A copy goes by the name of what it copies."""
     if value.name is None and value.piece and value.piece.is_copy:
         return _name(value.piece.inputs[0])
     return name_text(value.name or "_")

@@ -35,7 +35,7 @@ class Compiled:
 
 @dataclass(eq=False)
 class Operation:
-    """An output is `transient` if it is read, but isn't what its blob is left with."""
+    """An operator or a fused group of a program. A `transient` output is read, but its blob isn't left with it."""
 
     call: Call | Group
     index: int  # in the user's NetDef
@@ -46,7 +46,7 @@ class Operation:
     parts: Sequence[Operation] = ()  # what a group falls back on
 
     def compile(self, types: Sequence[TensorType], threads: int) -> Compiled:
-        """Raises ValuesNeeded if this has to be a host step."""
+        """Lower and schedule it for inputs of these types. Raises ValuesNeeded if it has to be a host step."""
         return Compiled(lower(self.call, types, self.wanted, threads, self.seed, self.transient), threads)
 
 

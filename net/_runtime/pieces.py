@@ -44,7 +44,10 @@ class Piece:
 
 
 class Pieces:
-    """`type_of` describes a blob from before the run. What follows from the `weights` alone, if given, is hoisted."""
+    """Compiles a segment's operators one by one, and adds the copies that their inputs need.
+
+    `type_of` describes a blob from before the run. What follows from the `weights` alone, if given, is hoisted.
+    """
 
     def __init__(
         self, compiler: Compiler, type_of: Callable[[str], TensorType], weights: Container[str] | None
@@ -62,7 +65,7 @@ class Pieces:
         ]
 
     def add(self, operation: Operation) -> Piece:
-        """If this raises, nothing has changed."""
+        """Compile an operator and append it. If this raises, nothing has changed."""
         names, types = operation.call.inputs, self.input_types(operation)
         compiled = self.compiler.operation(operation, types)
         for name, type in zip(names, types, strict=True):
@@ -131,7 +134,7 @@ class Pieces:
 
 
 def _pays_to_hoist(piece: Piece) -> bool:
-    """A large fill is as quick to make again as to read, and would hold its memory for good."""
+    """Whether the piece follows from weights alone and its result is small enough to keep, as a large fill isn't."""
     compiled = piece.compiled
     read = [piece.inputs[at] for at in (*compiled.reads, *compiled.hoisted_reads)]
     if not compiled.is_static or not any(compiled.has_memory) or not all(value.is_hoistable for value in read):

@@ -41,7 +41,7 @@ def place(spans: Iterable[Span]) -> int:
 
 
 class _Slots:
-    """Symbolic sizes don't fit into each other's gaps. So spans take turns in slots, each as large as its largest."""
+    """An allocator for symbolic sizes, which can't fill gaps: spans share slots, each as large as its largest span."""
 
     def __init__(self) -> None:
         self._slots: list[list[Span]] = []
@@ -75,7 +75,7 @@ class _Slots:
 
 
 class _Arena:
-    """Gaps are filled with the best fit, and joined when they meet."""
+    """An allocator for fixed sizes. It fills gaps by best fit, and joins those that meet."""
 
     _SEARCHED = 32  # gaps, latest first: those are still in the cache, and the search stays linear overall
 

@@ -20,7 +20,10 @@ ARENA, RNG_COUNTER, FIRST_BLOB = range(3)
 
 
 class Plan:
-    """The last value under each name for which `is_stored` holds goes in that blob. The symbols are those of `env`."""
+    """A segment's command buffer and memory layout, for all the input sizes that `bind` accepts.
+
+    The last value under each name for which `is_stored` holds goes in that blob. The symbols are those of `env`.
+    """
 
     def __init__(self, pieces: Pieces, env: ShapeEnv, is_stored: Callable[[str], bool], program: Program) -> None:
         self._explain = functools.partial(_explain, program, pieces.compiler.threads)
@@ -94,15 +97,15 @@ class Plan:
 
     @property
     def arena_bytes(self) -> int:
-        """As bound, like the next two."""
+        """The arena's size, for the sizes that were last bound."""
         return self._sizes[0]
 
     def room(self) -> Iterator[tuple[str, int]]:
-        """The bytes that each blob of `results` needs."""
+        """The bytes that each blob of `results` needs, for the sizes that were last bound."""
         return zip(self.results, self._sizes[1:], strict=False)
 
     def result_types(self) -> dict[str, TensorType]:
-        """What a run leaves in the blobs."""
+        """The types that a run leaves in the blobs, for the sizes that were last bound."""
         sizes = iter(self._sizes[1 + len(self.results) :])
         actual = {
             type: TensorType.of(tuple(itertools.islice(sizes, len(type.shape))), type.dtype, type.channels_last)
@@ -143,6 +146,7 @@ class Plan:
             value.span.dies = len(self.pieces)
 
     def _store(self, pieces: Pieces, name: str, value: Value) -> TensorType:
+        """Give a value its blob's memory, and return the blob's type."""
         old = pieces.inputs.get(name)
         if old and value.piece and old.span is not value.span and old.span.dies >= value.span.born:
             # The blob's old value is read while the new one is written, so the new one moves in at the end.
@@ -154,6 +158,7 @@ class Plan:
         return _plain(value.type)
 
     def _places(self) -> Iterator[dict[Buffer, Place]]:
+        """For each piece, the region and offset of each of its buffers."""
         regions: dict[str | Hoisted | None, int] = {None: ARENA}
         regions.update(zip(self.blobs, itertools.count(FIRST_BLOB)))
         regions.update(zip(self.hoisted, itertools.count(FIRST_BLOB + len(self.blobs))))
@@ -173,7 +178,10 @@ class Plan:
 
 
 def _stored_values(pieces: Pieces, is_stored: Callable[[str], bool]) -> dict[str, Value]:
-    """An output that nobody reads may have been given no memory, though a later segment writes its name again."""
+    """The values that the run leaves in blobs, with copies in place of views and hoisted values.
+
+    An output that nobody reads may have been given no memory, though a later segment writes its name again.
+    """
     stored = {}
     for name, value in pieces.latest.items():
         if (piece := value.piece) is None or not is_stored(name):
@@ -187,7 +195,7 @@ def _stored_values(pieces: Pieces, is_stored: Callable[[str], bool]) -> dict[str
 
 
 def _live(pieces: list[Piece], stored: Iterable[Value]) -> list[Piece]:
-    """Without those whose results nothing reads, such as shape arithmetic, unless they check data or have effects."""
+    """The pieces whose results are read, or that check data or have effects. Shape arithmetic drops out here."""
     needed, live = {value.span for value in stored}, []
     for piece in reversed(pieces):
         compiled = piece.compiled
@@ -258,7 +266,10 @@ def _sources(piece: Piece, slots: Sequence[int]) -> dict[Buffer, Source]:
 
 
 def _explain(program: Program, threads: int, piece: Piece, in_hoisted: bool, failure: StepFailed) -> NetError:
-    """The operator is lowered again, since its code may be another's, with other names and sizes in its messages."""
+    """The user's error for a piece that failed.
+
+    The operator is lowered again, since its code may be another's, with other names and sizes in its messages.
+    """
     compiled = piece.compiled if piece.is_copy else piece.operation.compile(piece.compiled.lowered.input_types, threads)
     return program.explain(failure.error(compiled.hoisted if in_hoisted else compiled.code), piece.operation.index)
 

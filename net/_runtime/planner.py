@@ -33,7 +33,7 @@ _MOST_CHANGES = 3  # a blob that changes before more runs in a row than this is 
 
 
 class Planner:
-    """Plans a segment, and so finds where it stops and which blobs it reads. It shortens if a known value changes."""
+    """Makes and keeps a segment's plans, and finds where it stops, which may be earlier once a known value changes."""
 
     def __init__(self, program: Program, start: int, read: Callable[[str], Blob], write: Callable[[str], Blob]) -> None:
         self.stop = len(program.operations)
@@ -49,7 +49,7 @@ class Planner:
         self._changes: dict[str, tuple[int, int, int]] = {}  # a version, the run that first saw it, and the streak
 
     def note_sources(self, blobs: Iterable[Blob], run: int) -> None:
-        """This run has hoisted from these blobs. Doing that for every run costs more than doing the work within it."""
+        """Count the changes of the blobs that this run hoisted from, and stop hoisting from any that always changes."""
         for blob in blobs:
             name = blob.name
             version, seen, streak = self._changes.get(name, (-1, 0, 0))
@@ -77,6 +77,7 @@ class Planner:
         return plan
 
     def _dynamic(self, types: Mapping[str, TensorType]) -> Plan | None:
+        """A bound plan with symbols for the axes that have changed. None if there are none, or it can't be made."""
         while shapes := self._symbolic_shapes(env := ShapeEnv(), types):
             try:
                 plan = self._build(env, shapes)
@@ -96,7 +97,7 @@ class Planner:
         return plan
 
     def _symbolic_shapes(self, env: ShapeEnv, types: Mapping[str, TensorType]) -> dict[str, Shape]:
-        """An axis that has ever changed gets a symbol. Those that have always been equal share one."""
+        """The inputs' shapes, with a symbol for each axis that has ever changed. Those always equal share one."""
         symbols: dict[Hashable, int] = {}
         shapes = {}
         for name, type in types.items():
@@ -167,7 +168,7 @@ class Planner:
                 self._add(pieces, part)
 
     def _defers(self, deferral: Deferral, pieces: Pieces) -> bool:
-        """The first plan decides whether it pays, or one short batch would put an end to it."""
+        """Whether to defer this gradient. Once deferred it stays so until it is read, whatever a short batch costs."""
         if self._write(deferral.name).demanded:
             return False
         return deferral.name in self._deferred or deferral.pays(pieces.input_types(deferral.rest), pieces.compiler)

@@ -45,8 +45,9 @@ class _Lane:
 
 
 class Predictor:
-    """Each net may be a Net, a NetDef or its bytes. The current workspace's blobs can be read, but are never written.
+    """Runs an init net once, and then a predict net for each call, from any number of threads.
 
+    Each net may be a Net, a NetDef or its bytes. The current workspace's blobs can be read, but are never written.
     The results are the predict net's external outputs; or, if it declares none, the blobs that nothing in it reads.
     A net that writes files is refused, unless `allow_writes`.
     """
@@ -133,6 +134,7 @@ class Predictor:
         return [lane.store.find(name).fetch() for name in self._outputs]
 
     def _catch_up(self, lane: _Lane, memory: _Memory) -> None:
+        """Give the lane the weights and the state that the calls so far have left."""
         store, lane.memory = lane.store, None
         for name in (self._feedable - memory.required).intersection(store.own):
             if store.own[name] is not memory.blobs.get(name):
@@ -150,6 +152,7 @@ class Predictor:
 
     def _commit(self, lane: _Lane, memory: _Memory, extras: Sequence[str]) -> None:
         # A blob in doubt that one caller has fed is an input from then on, so that no other caller gets that value.
+        """Publish the state and the weights that a successful call leaves, for the calls after it."""
         fed = self._doubtful.intersection(extras)
         changed = {name: lane.store.find(name) for name in extras if name not in self._inputs}
         started, state = time.perf_counter(), {name: Blob(name) for name in self._state - memory.required - fed}

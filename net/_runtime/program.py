@@ -24,7 +24,9 @@ _COUNTING = ("Iter", "AtomicIter")
 
 
 class Program:
-    """With `keep`, a run promises only those blobs, the external outputs, and what it both reads and writes.
+    """A net's operators, checked, fused and pruned, and what it reads and writes.
+
+    With `keep`, a run promises only those blobs, the external outputs, and what it both reads and writes.
 
     `once` says that there will be one run, so that nothing is worth hoisting for later ones. A nested net knows the
     `outer` one that holds it.
@@ -108,7 +110,10 @@ class Program:
         self.written.update(dict.fromkeys(writes))
 
     def _note_control_flow(self, call: Call, net_def: caffe2_pb2.NetDef, index: int) -> None:
-        """What its nets read and write counts as its own. Of the inputs that it lists, only the named must exist."""
+        """Count what an operator's nested nets read and write as its own.
+
+        Of the inputs that it lists, only the named must exist.
+        """
         op_def = net_def.op[index]
         try:
             nesting = call.operator.nesting(op_def) if call.operator.nesting else None
@@ -194,7 +199,7 @@ def _origins(calls: list[Call], state: Container[str]) -> dict[str, bool]:
 
 
 def _seeded(net: caffe2_pb2.NetDef, outer: caffe2_pb2.NetDef, *place: int) -> caffe2_pb2.NetDef:
-    """A nested net with no seed of its own gets one from that of the net around it."""
+    """The nested net, or if it has no seed a copy with one that follows from the outer net's."""
     if net.device_option.HasField("random_seed") or not outer.device_option.HasField("random_seed"):
         return net
     copy = sites.copy_of(net)
@@ -203,7 +208,7 @@ def _seeded(net: caffe2_pb2.NetDef, outer: caffe2_pb2.NetDef, *place: int) -> ca
 
 
 def _signature(call: Call, op_def: caffe2_pb2.OperatorDef) -> Hashable:
-    """Equal for operators that compute the same function. Those that hold a tensor aren't worth comparing."""
+    """A key that is equal for operators that compute the same function. One that holds a tensor equals no other."""
     if call.sees_its_def or "values" in call.arguments:
         return call
     arguments = (argument.SerializeToString() for argument in op_def.arg)
@@ -213,7 +218,7 @@ def _signature(call: Call, op_def: caffe2_pb2.OperatorDef) -> Hashable:
 def _operation(
     call: Call | Group, wanted: list[bool], transient: list[bool], places: dict[Call, tuple[int, int, Hashable]]
 ) -> Operation:
-    """`places` has each operator's position, seed and signature."""
+    """The Operation for a call or a group. `places` has each operator's position, seed and signature."""
     if isinstance(call, Call):
         index, seed, signature = places[call]
         return Operation(call, index, seed, wanted, transient, signature)

@@ -21,8 +21,9 @@ from netbrew.proto import declarations
 
 
 class Runner:
-    """Between two stages, each value that is still needed lies in the blob of its name, as it would in Caffe2.
+    """Runs a program on a store's blobs, in stages: native segments and host steps.
 
+    Between two stages, each value that is still needed lies in the blob of its name, as it would in Caffe2.
     References to owners are weak, so that a workspace's memory is freed with it and not by some later collection.
     """
 
@@ -99,7 +100,7 @@ class Runner:
         return blob
 
     def scope_for(self, index: int) -> RunScope | None:
-        """For an operator that asks for one."""
+        """The scope in which the operator at this index runs its nested nets, or None if it takes none."""
         programs, workspace, outer = self.program.nested.get(index), self.workspace, weakref.proxy(self)
 
         def bind(argument: str, store: Store) -> Callable[[], None]:
@@ -108,7 +109,7 @@ class Runner:
         return None if programs is None else RunScope(self._store, bind)
 
     def run_on_host(self, at: int) -> int:
-        """From now on, the operator at this position is a host step."""
+        """Make the operator at this position a host step from now on, and run it."""
         self._stages[at] = _HostStep(self, at)
         return self._stages[at].run()
 
@@ -125,7 +126,7 @@ class Runner:
         self.counter_cell[...] = self._next_counter()
 
     def _next_counter(self) -> int:
-        """A nested net's numbers follow from those of the run around it, and from its place in that run."""
+        """This run's RNG counter. A nested net's follows from that of the run around it, and its place in that run."""
         counter = self._store.visible.get(self.program.counter or "")
         if counter and counter.type and counter.type.dtype == np.int64 and counter.peek().size == 1:
             return int(counter.peek().item())
@@ -135,7 +136,7 @@ class Runner:
         return mixed(int(outer.counter_cell), outer._nested_runs)
 
     def _look_again(self) -> None:
-        """At the blobs that have changed, or at all if that isn't known."""
+        """Check declared shapes, and clear private blobs and needless copies: for the changed blobs, or else all."""
         program, watcher, self._watcher = self.program, self._watcher, None
         deferrals = {deferral.name: deferral for deferral in program.deferrals.values()}
         names = [blob.name for blob in watcher.take()] if watcher else [*program.shapes, *program.private, *deferrals]

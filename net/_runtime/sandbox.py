@@ -28,7 +28,7 @@ class _Budget(threading.Event):
 
 
 def run(net_def: NetDef, feeds: Sequence[Mapping[str, Any]], wanted: Collection[str], keeps_all: bool) -> Runs:
-    """Implements `transforms._verify.runnable.Sandbox`."""
+    """Run the net once for each of `feeds`, and fetch `wanted`. Implements `transforms._verify.runnable.Sandbox`."""
     workspace = Workspace()
     program = Program(net_def, None if keeps_all else [name for name in wanted if name not in feeds[0]])
     runner, results = Runner(program, workspace._store, workspace), []

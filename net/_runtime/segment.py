@@ -31,7 +31,7 @@ class Host(Protocol):
 
 
 class Segment:
-    """It looks at its blobs again only when one has changed, and then at no more than it has to."""
+    """Runs consecutive operators natively. It binds its plan again only when a blob that it watches has changed."""
 
     def __init__(self, runner: Host, start: int) -> None:
         self._runner = owner = weakref.proxy(runner)
@@ -48,7 +48,7 @@ class Segment:
         self._memories: list[Memory] = []  # the executable has their addresses
 
     def run(self) -> int:
-        """Returns the position of the operator after it."""
+        """Run the segment, and return the position of the operator after it."""
         self._runs += 1
         plan = self.plan
         is_rebound = plan is None or bool(self._watcher.changed) or plan.threads != pool.threads
@@ -104,6 +104,7 @@ class Segment:
         return plan
 
     def _still_suits(self, plan: Plan, changed: list[Blob]) -> bool:
+        """Whether the plan holds after these blobs' changes. If so, its sizes are bound anew."""
         if plan.threads != pool.threads or not self.planner.plans or any(blob.demanded for blob in self._deferred):
             return False
         for blob in changed:
@@ -135,6 +136,7 @@ class Segment:
         self._sources = {blob for kept in plan.kept for blob in kept.blobs}
 
     def _hoist(self, plan: Plan) -> None:
+        """Bring the plan's hoisted values up to date."""
         self.planner.note_sources(self._sources, self._runs)
         known: dict[Hoisted, Kept] = {}
         for recipe, kept in zip(plan.hoisted, plan.kept, strict=True):

@@ -18,7 +18,7 @@ from netbrew.transforms._graph import every_name
 
 
 def run_plan(plan: PlanDef, workspace: Workspace) -> None:
-    """The first error, on any thread, ends all the others, and is raised here."""
+    """Run a plan's steps. The first error, on any thread, ends all the others, and is raised here."""
     run = _PlanRun(plan)
     for step in plan.execution_step:
         run.check(step, workspace)
@@ -64,7 +64,10 @@ class _PlanRun:
             self.check(substep, workspace)
 
     def step(self, step: ExecutionStep, workspace: Workspace, runners: dict[tuple[int, str], Runner]) -> None:
-        """`runners` has the nets created so far in this workspace, by thread, so that no thread waits for another's."""
+        """Run one step and its substeps.
+
+        `runners` has the nets created so far in this workspace, by thread, so that no thread waits for another's.
+        """
         if step.create_workspace:
             outer, workspace, runners = workspace, Workspace(root_folder=workspace.root_folder), {}
             workspace._store.own.update(outer.blobs)  # those that exist are shared, for writing too

@@ -12,7 +12,7 @@ from netbrew.ops._schema import did_you_mean
 
 
 class Store:
-    """Reads fall through to the parent's blobs. Writes never do."""
+    """A table of blobs. Reads fall through to the parent's, and writes never do."""
 
     def __init__(self, parent: Store | None = None) -> None:
         self.own: dict[str, Blob] = {}
@@ -49,7 +49,7 @@ class Store:
 
 @contextlib.contextmanager
 def _announcing(old: Blob | None) -> Iterator[None]:
-    """Its name comes to mean another blob, or none."""
+    """Notify a blob's watchers around a block that gives its name to another blob, or to none."""
     if old:
         old.notify()
     yield

@@ -19,7 +19,10 @@ from netbrew.proto import caffe2_pb2, tensor_to_numpy
 
 
 class Workspace:
-    """Threads that each use their own workspace don't meet. One with a `parent` can also read that one's blobs."""
+    """Blobs by name, and the nets that were created over them.
+
+    Threads that each use their own workspace don't meet. One with a `parent` can also read that one's blobs.
+    """
 
     current: ClassVar[Workspace]  # the one that the `workspace` module's functions work on
 

@@ -29,5 +29,5 @@ def InjectDeviceCopiesAmongNets(
 
 
 def InjectDeviceCopiesAmongNetsWithoutB2D(nets: Iterable[Net], blob_to_device_init: Devices | None = None) -> list[Net]:
-    """The nets alone."""
+    """`InjectDeviceCopiesAmongNets`, returning only the nets."""
     return InjectDeviceCopiesAmongNets(nets, blob_to_device_init)[0]

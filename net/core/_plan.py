@@ -39,7 +39,7 @@ class ExecutionStep:
         return bool(self._substeps)
 
     def Nets(self) -> list[Net]:
-        """Those of its substeps too."""
+        """The nets of this step and of its substeps."""
         return list(self._nets.values())
 
     def Substeps(self) -> list[ExecutionStep]:

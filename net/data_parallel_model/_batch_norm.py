@@ -45,7 +45,7 @@ def _layers(net: caffe2_pb2.NetDef, replicas: Replicas) -> list[list[int]]:
 
 
 def _phase_of(layer: int) -> int:
-    """Each layer has three phases: for what comes before it, for its statistics, and for itself."""
+    """The phase of a layer's SpatialBN. The two before it are for what leads to the layer, and for its statistics."""
     return 3 * layer + 2
 
 

@@ -183,7 +183,7 @@ def _share_computed_params(model: ModelHelper, replicas: Replicas, ranks: Ranks)
 
 
 def _start_equal(model: ModelHelper, replicas: Replicas, ranks: Ranks, inputs: set[str], shards: list[str]) -> None:
-    """The input builder's state, such as a place in the data, stays each replica's own."""
+    """Make the replicas start equal. The input builder's state, such as a place in the data, stays each one's own."""
     init_net, state = model.param_init_net, [name for name in replicas.state() if name not in inputs]
     if ranks.are_several:
         ranks.join(init_net, [*shards, *outline_of(model.Proto(), state, inputs)])

@@ -35,7 +35,7 @@ def MPIRendezvous(timeout_sec: float = world.DEFAULT_TIMEOUT) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Ranks:
-    """By default there is one, which needs no MPI."""
+    """The processes that train together. By default there is one, which needs no MPI."""
 
     shard_id: int = 0
     num_shards: int = 1
@@ -125,7 +125,7 @@ def outline_of(net: caffe2_pb2.NetDef, results: Iterable[str], inputs: Collectio
 
 
 def _is_comparable(arg: caffe2_pb2.Argument) -> bool:
-    """Nested nets and Python operators' tokens hold names."""
+    """Whether ranks can compare this argument. Nested nets and Python operators' tokens hold names, which differ."""
     return not (arg.HasField("n") or arg.nets or arg.name in ("token", "timeout_sec"))
 
 

@@ -89,7 +89,7 @@ def _sum_over_ranks(model: ModelHelper, ranks: Ranks, gradients: Sequence[_Dense
 def _buckets(
     model: ModelHelper, by_phase: Mapping[int, list[_Dense]], enough: int
 ) -> Iterator[tuple[int, list[_Dense]]]:
-    """Each with the phase that completes it. A parameter that the init net doesn't make counts as large."""
+    """The buckets of gradients, each with the phase that completes it. A parameter of unknown size counts as large."""
     specs, last = infer_shapes(model.InitProto(), {}), max(by_phase, default=0)
     bucket, size = [], 0
     for phase, gradients in by_phase.items():

@@ -20,7 +20,7 @@ _CHANNELS_BY_WIDTH = {
 
 
 class ShuffleNetV2Builder:
-    """For 224x224 images. `detection` widens the receptive field with one more 3x3 convolution in each branch."""
+    """Builds ShuffleNet V2 for 224x224 images. `detection` adds a 3x3 convolution to each branch, for a wider view."""
 
     def __init__(
         self,

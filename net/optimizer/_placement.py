@@ -24,7 +24,7 @@ class Placement:
         return core.DeviceScope(core.DeviceOption(device.device_type, device.device_id), device.node_name)
 
     def in_reach(self, infos: list[ParameterInfo]) -> list[ParameterInfo]:
-        """All of them, except that inside one replica's scope the others' parameters are left to their own calls."""
+        """The parameters to update here: all, except that inside one replica's scope the others' are left out."""
         here = self._replica_of(scope.CurrentNameScope())
         return [info for info in infos if info.name.startswith(here)]
 

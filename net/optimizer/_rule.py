@@ -29,7 +29,10 @@ class Site:
 
 
 class UpdateRule(Optimizer):
-    """`schedule` holds the arguments of the LearningRate operator. A learning rate of 0 freezes the parameters."""
+    """The base of the built-in optimizers.
+
+    `schedule` holds the arguments of the LearningRate operator. A learning rate of 0 freezes the parameters.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class UpdateRule(Optimizer):
         self.lars = lars
 
     def scale_learning_rate(self, scale: float) -> None:
-        """Call it before the optimizer is applied. To steer a running net, see `set_lr_injection`."""
+        """Scale the base rate, before the optimizer is applied. To steer a running net, see `set_lr_injection`."""
         self.base_learning_rate *= scale
 
     def _run(self, net: core.Net, param_init_net: core.Net, param_info: ParameterInfo) -> None:

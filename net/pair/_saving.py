@@ -83,7 +83,7 @@ def _inference_net(
 
 
 def _fixed_shapes(source: caffe2_pb2.NetDef, inputs: list[str], workspace: Workspace) -> dict[str, declarations.Sizes]:
-    """A net that was made for certain sizes still is when it is cut. Its new inputs' follow from the old ones'."""
+    """The shapes that a cut net's inputs are held to, which follow from those recorded for the whole net."""
     recorded = declarations.shapes(source)
     inner = [name for name in inputs if name not in recorded]
     if not inner or not any(size is not None for sizes in recorded.values() for size in sizes):

@@ -76,7 +76,7 @@ def to_trainable(
 
 
 def _refuse_doubts(names: list[str], init: caffe2_pb2.NetDef) -> None:
-    """To train a constant spoils a model, and so does leaving a weight untrained."""
+    """Refuse blobs that may be weights or constants: to train a constant spoils a model, as does skipping a weight."""
     weights = Graph(init)
     if unclear := [name for name in names if (array := weights[name].array()) is None or not is_plainly_fixed(array)]:
         shown = ", ".join(f'"{name}"' for name in unclear[:3]) + f" and {len(unclear) - 3} more" * (len(unclear) > 3)

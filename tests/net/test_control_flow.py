@@ -88,7 +88,9 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_gradient_of_a_loop(name, iterations):
     s, t, w = np.random.default_rng(1).normal(size=(3, 3))
-    check_gradients(repeat("iterations", *BODIES[name]), {"s": s, "t": t, "w": w, "ids": [2, 0, 2], "iterations": iterations})
+    check_gradients(
+        repeat("iterations", *BODIES[name]), {"s": s, "t": t, "w": w, "ids": [2, 0, 2], "iterations": iterations}
+    )
 
 
 def random_program(rng, depth, names="stuw"):

@@ -131,7 +131,8 @@ def test_an_eager_pickle_opens_as_the_changelog_says():
     exec(re.search(r"### Pickles of 0.1.0.*?```python\n(.*?)```", changelog, re.DOTALL)[1], snippet := {})
     with (DATA / "eager.pickle").open("rb") as file:
         old = snippet["Unpickler"](file).load()
-    assert b"netbrew.net.eager._" not in (again := pickle.dumps(old))
+    again = pickle.dumps(old)
+    assert b"netbrew.net.eager._" not in again
 
     norm = {"weight": [2, 4], "bias": [1, -1], "running_mean": [0.5, -0.25], "running_var": [3.75, 15.75]}
     state = {name.replace("_w", ".weight").replace("_b", ".bias"): value for name, value in WEIGHTS.items()}

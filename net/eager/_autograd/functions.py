@@ -51,13 +51,13 @@ def move(op_type: str, term: Term, *more: Term, **arguments: Any) -> Term:
 
 
 def _promoted(first: DType, second: DType) -> DType:
-    """Floats beat integers whatever their sizes, so that float32 stays float32."""
+    """The common type of two. Floats beat integers whatever their sizes, so that float32 stays float32."""
     widths = _WIDTHS[first.kind], _WIDTHS[second.kind]
     return np.promote_types(first, second) if widths[0] == widths[1] else first if widths[0] > widths[1] else second
 
 
 def _beside(item: Any, dtype: DType) -> Term:
-    """What isn't a tensor takes the type of the tensor beside it, if it is the same kind of number or a narrower."""
+    """A term for what isn't a tensor, in the other operand's type if it is the same kind of number or a narrower."""
     if isinstance(item, SymInt):
         return cast(scalar_of(item), dtype if dtype.kind in "if" else np.int64)
     if isinstance(item, SymFloat):
@@ -92,7 +92,7 @@ def _as_float(term: Term) -> Term:
 
 
 def _fits_an_argument(item: Any, term: Term) -> bool:
-    """Arguments hold float32, which is too little for most numbers beside a float64 tensor."""
+    """Whether the number can be an argument. Those hold float32, too little for most beside a float64 tensor."""
     if type(item) not in (int, float) or not abs(item) < 1e38:
         return False
     return term.dtype == _FLOAT32 or (term.dtype == np.float64 and float(np.float32(item)) == item)
@@ -179,7 +179,7 @@ def _without(term: Term, axis: int) -> Term:
 
 
 def listed(items: Any) -> list[Any]:
-    """One size or axis, or several."""
+    """One size or axis, or several, as a sequence."""
     return list(items) if isinstance(items, Sequence) or getattr(items, "shape", ()) != () else [items]
 
 
@@ -210,7 +210,7 @@ def position(op_type: str, term: Term, axis: int | None, keepdims: bool) -> Term
 
 
 def reshape(term: Term, shape: Sequence[Any]) -> Term:
-    """A symbolic size is left to the operator's own 0 or -1 where it can be."""
+    """Run Reshape. A symbolic size is left to the operator's own 0 or -1 where it can be."""
     example = [size.hint if type(size) is SymInt else operator.index(size) for size in shape]
     if 0 in example and 0 not in term.shape:  # the operator would keep the size that is there
         raise refuse("Reshape", f"{term.shape} has {math.prod(term.shape)} elements, which don't fill {tuple(shape)}")

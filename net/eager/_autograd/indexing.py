@@ -143,7 +143,7 @@ def _masked(term: Term, axis: int, mask: Term) -> tuple[Term, Term]:
 
 
 def _pick(term: Term, arrays: dict[int, Term], are_together: bool) -> Term:
-    """The arrays broadcast. As in NumPy, their axes take the first one's place, or go in front if they were apart."""
+    """Index by arrays. As in NumPy, their broadcast axes take the first one's place, or go first if they were apart."""
     first = min(arrays) if are_together else 0
     if not are_together:
         term = functions.transpose(term, [*arrays, *(axis for axis in range(term.ndim) if axis not in arrays)])

@@ -61,7 +61,7 @@ class Operation:
         self.recipes: dict[Hashable, Any] = {}  # its gradients, as the backward pass has worked them out
 
     def _run_nested(self, inputs: Sequence[Storage], workspace: object) -> list[Storage]:
-        """Control flow finds its blobs by name."""
+        """Run a control-flow operator in a scratch workspace, since it finds its blobs by name."""
         if not self.is_named:
             raise OperatorError("runs nets on named blobs", "Use Python's own if and while.")
         scratch = Workspace()

@@ -36,6 +36,7 @@ traces: list[Tracer] = []  # that are under way, in any thread
 
 @contextlib.contextmanager
 def switched(grad: bool, trace: Tracer | None = None) -> Iterator[None]:
+    """Set whether this thread records gradients, and into which trace, for the length of the block."""
     mode = current.mode
     before = mode.grad, mode.trace
     mode.grad, mode.trace = grad, trace

@@ -38,7 +38,7 @@ def _binary(function: str | Callable[[Any, Any], Term]) -> tuple[_Method, _Metho
 
 
 def _augmented(method: _Method) -> _Method:
-    """`w -= step` changes a parameter, so that it works in a loop over parameters. Any other name is bound anew."""
+    """The in-place form of an operator. `w -= step` changes a parameter, and binds any other name anew."""
 
     def update(self: Tensor, other: Any) -> Any:
         if self._leaf is None or (current.mode.grad and not self.requires_grad):
@@ -217,7 +217,7 @@ class Tensor(Contents):
     # Shapes
 
     def reshape(self, *shape: Any) -> Tensor:
-        """The sizes come one by one or in a tuple, and one may be -1."""
+        """The same elements in another shape. The sizes come one by one or in a tuple, and one may be -1."""
         return wrap(functions.reshape(self._term, _listed(shape)))
 
     def flatten(self, start: int = 0) -> Tensor:

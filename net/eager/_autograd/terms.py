@@ -56,7 +56,7 @@ class Literal(Term):
 
 
 class Holder:
-    """What has a term: the part of a Tensor that the code under it needs."""
+    """The base of Tensor, for the code below it: an object that has a term."""
 
     __slots__ = ("__weakref__", "_term")
 
@@ -116,7 +116,7 @@ def set_term(tensor: Holder, term: Term) -> None:
 
 
 def require_no_gradient(item: Any) -> None:
-    """A list is read as an array, which would cut the tensors in it off from their gradients."""
+    """Refuse a list with tensors that need gradients: it is read as an array, which would cut them off."""
     if not isinstance(item, list | tuple) or not current.mode.grad:
         return
     for member in item:

@@ -45,7 +45,7 @@ def _filled(shape: Sequence[int], value: float, requires_grad: bool = True) -> T
 
 @functools.lru_cache(64)
 def _no_bias(size: int, dtype: DType) -> Tensor:
-    """FC must have one."""
+    """Zeros for a layer without a bias, since FC must have one."""
     return Tensor(np.zeros(size, dtype))
 
 

@@ -23,8 +23,9 @@ from netbrew.ops.kit import Array
 
 
 class Module:
-    """A subclass keeps tensors and other modules in its attributes, also in lists and dicts, and defines `forward`.
+    """The base of layers and models.
 
+    A subclass keeps tensors and other modules in its attributes, also in lists and dicts, and defines `forward`.
     Those attributes name them, as in "blocks.0.conv.weight". Its parameters are the tensors that require gradients,
     or did until they were frozen.
     """

@@ -152,7 +152,7 @@ def accept_shapes(module: NetModule, shapes: list[dict[str, declarations.Sizes]]
 
 
 def _list_nested_blobs(net: caffe2_pb2.NetDef, outputs: Sequence[str]) -> None:
-    """Branches and loops may use blobs that their operators don't list, but here they get only the listed ones."""
+    """Make each If and While list the blobs that its nets use, since in eager mode it gets only the listed ones."""
     defined = set(net.external_input)
     for at, op_def in enumerate(net.op):
         if op_def.type in ("If", "While"):

@@ -37,7 +37,7 @@ from netbrew.ops.kit import Slices
 
 @dataclass(eq=False, repr=False)
 class Optimizer:
-    """`parameters` is a module or a list of tensors. The settings may be changed between steps.
+    """Updates `parameters`, a module or a list of tensors, by their gradients. Settings may change between steps.
 
     `weight_decay` spares parameters with under two axes, such as biases. A sparse gradient updates only its rows.
     """

@@ -75,7 +75,7 @@ class Original:
         return traced
 
     def _shape_of(self, batch: Batch) -> tuple[declarations.Sizes, ...]:
-        """With None for a batch size that the trace leaves free."""
+        """A batch's shapes, with None for a batch size that the trace leaves free."""
         shapes = ((batch[name].shape, self.shapes[0][name][:1] == (None,)) for name in self.names)
         return tuple((None, *shape[1:]) if is_free and shape else shape for shape, is_free in shapes)
 

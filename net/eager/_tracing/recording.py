@@ -81,7 +81,7 @@ class Recording(Tracer):
         self.inputs.append(self._values[term])
 
     def value(self, term: Term) -> TracedValue:
-        """A term that the trace didn't make becomes a constant."""
+        """The traced value of a term. One that the trace didn't make becomes a constant."""
         if term not in self._values:
             learns, tensor = term.origin is not None, term.origin.tensor() if isinstance(term.origin, Leaf) else None
             self._values[term] = TracedValue(term, is_live=learns, is_differentiable=learns, tensor=tensor)

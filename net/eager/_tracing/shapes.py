@@ -51,7 +51,7 @@ class _Axis(NamedTuple):
 
 
 class Shapes:
-    """`recording` gives a context in which operators are added to the trace."""
+    """A trace's symbols and guards. `recording` gives a context in which operators are added to the trace."""
 
     def __init__(self, recording: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
         self.env = TraceEnv(self._on_decision)
@@ -68,7 +68,7 @@ class Shapes:
         self.env.listener = lambda guard: None
 
     def of_input(self, term: Term, name: str, free_axes: Sequence[int] | None) -> Spec:
-        """With a symbol for each of these axes, or by default for the first."""
+        """An input's spec, with a symbol for each of these axes, or by default for the first."""
         sizes = list(term.shape)
         for axis in range(term.ndim)[:1] if free_axes is None else free_axes:
             sizes[axis] = self._symbol(term, name, axis, "default" if free_axes is None else "requested")

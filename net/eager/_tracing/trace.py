@@ -77,7 +77,7 @@ def record(
 
 
 def _free_axes(free_axes: FreeAxes, inputs: Mapping[str, Term]) -> dict[str, list[int]]:
-    """By the inputs' names, and counted from the front."""
+    """The free axes by the inputs' names, counted from the front."""
     found = {}
     for key, axes in free_axes.items():
         if (name := str(key)) not in inputs:
@@ -112,7 +112,7 @@ def title_of(function: Function) -> str:
 
 
 def input_names(function: Function, count: int) -> list[str]:
-    """Those of a net, or those of the function's parameters, and then "input", "input_2" and so on."""
+    """The inputs' names: a net's, or those of the function's parameters, and then "input", "input_2" and so on."""
     names: list[str] = list(getattr(function, "_input_names", ()))
     with contextlib.suppress(TypeError, ValueError):  # it has no signature
         parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters

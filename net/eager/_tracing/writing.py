@@ -74,7 +74,7 @@ class Written:
                 sites.assign(net_def, op_def, site)
 
     def _roles(self, net_def: caffe2_pb2.NetDef) -> dict[str, str]:
-        """The module knows its parameters. Of the rest, the operators know what is state, such as a running mean."""
+        """The roles to record. The module knows its parameters, and the operators know their state, such as a mean."""
         found = Roles(net_def, declared=dict.fromkeys(self.weights, STORED))
         roles = dict.fromkeys(self.inputs, "input")
         for name, value in self.weights.items():
@@ -127,7 +127,7 @@ class Written:
         self._values[value] = made[name]
 
     def _add_step(self, step: Step, lasting: Mapping[TracedValue, str], outputs: set[TracedValue]) -> Node:
-        """`lasting` has the names that values must have after a run."""
+        """Add a step's operator to the graph. `lasting` has the names that values must have after a run."""
         graph = self._graph
         for value in step.inputs:
             if value in self._literals:
