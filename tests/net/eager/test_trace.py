@@ -143,7 +143,7 @@ def test_a_size_that_seldom_changes_is_still_worked_out_or_warned_of(size_of):
             found.add(expected := size_of(x))
             assert predictor.run([x])[0] == expected
     assert len(found) > 1
-    with pytest.raises((eager.TraceWarning, eager.TraceError), match=r"test_eager_trace\.py"):
+    with pytest.raises((eager.TraceWarning, eager.TraceError), match=r"test_trace\.py"):
         eager.trace(lambda x: x * int(size_of(x)), np.ones((8, 1), np.float32))
 
 
