@@ -129,7 +129,7 @@ class Program:
         shared = [programs[name] for name in nesting.nets] if nesting and not is_bound else []
         self.maybe_written.update(name for program in shared for name in program.written if name not in self.written)
         for program in shared:
-            self._note(index, program.inputs, program.written if nesting and nesting.runs == "in turns" else ())
+            self._note(index, program.inputs, program.written if nesting and nesting.runs == "loop" else ())
             self._by_name.update(program.inputs, program.written, program._by_name)
         self._note(index, (), itertools.chain(call.outputs, *(program.written for program in shared)))
         self._by_name.update(call.inputs, call.outputs)

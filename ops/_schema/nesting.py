@@ -17,8 +17,8 @@ class Nesting:
 
     nets: Mapping[str, caffe2_pb2.NetDef]
     """By argument name: the OperatorDef's own messages."""
-    runs: Literal["one", "at most one", "in turns"]
-    """How many of them run. "in turns" is a loop over them in order, which may end after any net."""
+    runs: Literal["one", "at most one", "loop"]
+    """How many of them run. A "loop" goes over them in order, and may end after any net."""
     bindings: Mapping[str, str] | None = None
     """If the nets have blobs of their own: the outer name of each that they share."""
 

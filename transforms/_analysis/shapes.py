@@ -61,7 +61,7 @@ def _after_nested(nesting: Nesting, specs: dict[str, Spec], cache: FixedPointCac
         untouched = {name: spec for name, spec in specs.items() if name not in bound}
         return untouched | {outer: inside[name] for name, outer in bindings.items() if name in inside}
     written = [{name for op_def in net.op for name in (*op_def.output, *nested_names(op_def)[1])} for net in nets]
-    if nesting.runs != "in turns":
+    if nesting.runs != "loop":
         ends = [(_infer(net, specs, cache[at]), written[at]) for at, net in enumerate(nets)]
         return _agreed([*ends, *([(specs, set[str]())] if nesting.runs != "one" else [])], specs)
     unknown = cache.names  # blobs whose shapes change between iterations

@@ -106,7 +106,7 @@ class NestedGradient:
             names = self._node.graph.names.child()
             parts = [self._cut(net, list(seeds), names, self._cache[at]) for at, net in enumerate(nets)]
             carried = [name for part in parts for name in part.gives if any(name in each.writes for each in parts)]
-            more = [name for name in carried if name not in seeds] if self._nesting.runs == "in turns" else []
+            more = [name for name in carried if name not in seeds] if self._nesting.runs == "loop" else []
             if not more or self._counters.issuperset(more):
                 # The backward halves have blobs of their own, which leaves "w_grad" free for the net around them.
                 self._node.graph.names.reserve(n for part in parts for op in part.forward.op for n in every_name(op))

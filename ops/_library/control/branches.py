@@ -54,7 +54,7 @@ def _(scope: Scope, op: OperatorDef, else_net: NetDef | None) -> None:
     outputs="*written",
     types={},
     pure=False,
-    nesting=lambda op: Nesting(_nets(op, "cond_net", "loop_net"), "in turns"),
+    nesting=lambda op: Nesting(_nets(op, "cond_net", "loop_net"), "loop"),
     samples=[Refused(np.array([True, False]), loop_net=NetDef(), says="one bool")],
 )
 def While(condition: Spec, *read: Spec, loop_net: NetDef, cond_net: NetDef | None = None) -> list[Spec]:
