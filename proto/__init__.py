@@ -4,6 +4,7 @@ from netbrew.proto import caffe2_pb2, metanet_pb2, predictor_consts_pb2
 from netbrew.proto._arrays import plain_array
 from netbrew.proto._diagnosis import is_minidb_at, stray_file, stray_file_at
 from netbrew.proto._drafts import drafting, require_writable
+from netbrew.proto._mapped import MappedArray, Pages
 from netbrew.proto._names import require_utf8
 from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE, bridged, read_net_file, write_pair_files
 from netbrew.proto._seals import sealed_records
@@ -19,6 +20,8 @@ __all__ = [
     "INIT_FILE",
     "PREDICT_FILE",
     "FormatError",
+    "MappedArray",
+    "Pages",
     "Quantization",
     "argument_floats",
     "argument_value",

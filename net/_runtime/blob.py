@@ -13,6 +13,7 @@ from netbrew.ops._cpu import Memory
 from netbrew.ops._ir import TensorType
 from netbrew.ops._schema import as_tensor, declared_view, stored_shape
 from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, is_among, require_fit
+from netbrew.proto import MappedArray, Pages
 
 
 class Thunk(Protocol):
@@ -52,6 +53,7 @@ class Blob:
         "_absence",
         "_array",
         "_object",
+        "_pages",
         "_thunk",
         "_watchers",
         "demanded",
@@ -74,6 +76,7 @@ class Blob:
         self._thunk: Thunk | None = None
         self._array: Array | None = None  # the memory, in the declared shape
         self._object: Any = None
+        self._pages: Pages | None = None  # of the file that it is mapped from, while they hold that file's bytes
         self._absence = _UNSET
         self._watchers: set[weakref.ref[Watcher]] = set()
 
@@ -122,11 +125,13 @@ class Blob:
         return self.type
 
     def set(self, value: Any) -> None:
-        """Store a copy of a tensor, or any other object as it is."""
+        """Store a copy of a tensor, or any other object as it is. A tensor in a mapped file stays there."""
         self._outdate()
         if self._thunk:
             self.clear(_INTERRUPTED)
-        if not isinstance(value, np.ndarray):
+        if pages := value.claim() if isinstance(value, MappedArray) else None:
+            self._hold(TensorType.of(value.shape, value.dtype), np.asarray(value), memory=Memory.of(value))
+        elif not isinstance(value, np.ndarray):
             self._hold(TensorType.of((), OPAQUE), None, value)
         elif value.dtype == STRING:
             self._hold(TensorType.of(value.shape, STRING), None, value.copy())
@@ -140,6 +145,7 @@ class Blob:
             array[...] = value
             self._hold(type, array, memory=memory)
         self.touch()
+        self._pages = pages
 
     def clear(self, absence: str = _UNSET) -> None:
         """Take the value away.
@@ -153,13 +159,19 @@ class Blob:
             self.touch()
 
     def reserve(self, nbytes: int) -> None:
-        """Make room, and keep the contents. Plans that still hold the old memory keep it alive."""
+        """Make room for a plan to write, and keep the contents. Plans that still hold the old memory keep it alive."""
+        self._pages = None
         if (memory := self._room_for(nbytes)) is not self.memory:
             array = self._array
             if array is not None and self.type is not None:
                 memory.bytes[: array.nbytes] = self.memory.bytes[: array.nbytes]
                 array = _view(memory, self.type)
             self._hold(self.type, array, self._object, memory)
+
+    def release_pages(self) -> None:
+        """Free the memory of a tensor that is mapped from a file, as one that has been packed is seldom read again."""
+        if pages := self._pages:
+            pages.release()
 
     def declare(self, type: TensorType) -> None:
         """Set the type of the tensor that a plan has written to the memory."""
@@ -205,6 +217,7 @@ class Blob:
     def _outdate(self) -> None:
         """Have all that was derived from it redone. It goes before a write too, in case the write is interrupted."""
         self.version += 1
+        self._pages = None
         if self.watched:
             self.notify()
             self.watched = False

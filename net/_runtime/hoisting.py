@@ -55,6 +55,8 @@ class Kept:
                 self._versions = None
                 self._compute(recipe, known, threads)
                 self._versions = versions
+                for blob in self.blobs:
+                    blob.release_pages()
 
     def _compute(self, wanted: Hoisted, known: Mapping[Hoisted, Kept], threads: int) -> None:
         """Run a recipe after those that it needs. Their values are freed once used, so a weight is held in one form."""

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from netbrew.ops._cpu.atomics import WORD
@@ -35,6 +36,8 @@ from netbrew.ops._schema import (
     key_of,
 )
 
+# Numba has neither type, so a kernel gets the bits. It can tell the two apart by the sign.
+_AS_BITS = {np.dtype(np.float16): np.dtype(np.uint16), np.dtype(ml_dtypes.bfloat16): np.dtype(np.int16)}
 OWN_START = Buffer(0)  # as a patch's base: the first word of the code itself
 
 
@@ -179,8 +182,8 @@ def constant_array(value: Any, earlier: list[DType]) -> Array:
 
 
 def _as_kernels_see(dtype: DType) -> DType:
-    """The dtype that a kernel is compiled for. Numba has no float16, and a quantized tensor is its raw integers."""
-    return dtype[0] if dtype.names else np.dtype(np.uint16) if dtype == np.float16 else dtype
+    """The dtype that a kernel is compiled for. A quantized tensor is its raw integers."""
+    return dtype[0] if dtype.names else _AS_BITS.get(dtype, dtype)
 
 
 def _with_rank(shape: Shape, axes: int) -> Shape:

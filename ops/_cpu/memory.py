@@ -31,6 +31,14 @@ class Memory:
         self.address: int = aligned(start)
         self.bytes: Array = raw[self.address - start :][:nbytes]
 
+    @classmethod
+    def of(cls, array: Array) -> Memory:
+        """The bytes of a contiguous array, wherever they start."""
+        memory = cls.__new__(cls)
+        memory.bytes = np.asarray(array).reshape(-1).view(_BYTE)
+        memory.address = memory.bytes.ctypes.data
+        return memory
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("kernels know this memory by its address, so it can't be copied or pickled")
 
