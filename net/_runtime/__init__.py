@@ -8,6 +8,7 @@ fusion             which chains of operators run as one
 operation          one operator's IR and code
 pieces             a segment's code for given types, with the values, views and copies between its pieces
 known_values       small constant blobs, such as shapes, whose contents a plan relies on
+appending          tensors that grow from run to run, and outputs that are fed back for that
 deferral           gradients of the data, worked out only if they are read
 hoisting           what follows from weights alone
 plan, placement    the pieces as one command buffer, with every value given a place

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from typing import Any, NoReturn, Protocol
@@ -10,9 +11,9 @@ import numpy as np
 
 from netbrew.ops import BlobError
 from netbrew.ops._cpu import Memory
-from netbrew.ops._ir import TensorType
+from netbrew.ops._ir import TensorType, dense_strides
 from netbrew.ops._schema import as_tensor, declared_view, stored_shape
-from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, is_among, require_fit
+from netbrew.ops.kit import OPAQUE, STRING, TENSORS, Array, Shape, is_among, require_fit
 from netbrew.proto import MappedArray, Pages
 
 
@@ -52,6 +53,7 @@ class Blob:
     __slots__ = (
         "_absence",
         "_array",
+        "_is_lent",
         "_object",
         "_pages",
         "_thunk",
@@ -76,6 +78,7 @@ class Blob:
         self._thunk: Thunk | None = None
         self._array: Array | None = None  # the memory, in the declared shape
         self._object: Any = None
+        self._is_lent = False
         self._pages: Pages | None = None  # of the file that it is mapped from, while they hold that file's bytes
         self._absence = _UNSET
         self._watchers: set[weakref.ref[Watcher]] = set()
@@ -91,6 +94,7 @@ class Blob:
             and value.__class__ is np.ndarray
             and value.shape == array.shape
             and value.dtype == array.dtype
+            and not self._is_lent
         ):
             self._outdate()
             array[...] = value
@@ -127,6 +131,9 @@ class Blob:
     def set(self, value: Any) -> None:
         """Store a copy of a tensor, or any other object as it is. A tensor in a mapped file stays there."""
         self._outdate()
+        if self._is_lent:
+            self._hold(None, None, memory=_NO_MEMORY)
+            self._is_lent = False
         if self._thunk:
             self.clear(_INTERRUPTED)
         if pages := value.claim() if isinstance(value, MappedArray) else None:
@@ -158,15 +165,29 @@ class Blob:
             self._hold(None, None)
             self.touch()
 
-    def reserve(self, nbytes: int) -> None:
+    def reserve(self, nbytes: int, grows: bool) -> None:
         """Make room for a plan to write, and keep the contents. Plans that still hold the old memory keep it alive."""
         self._pages = None
+        if grows and nbytes > len(self.memory.bytes):  # the pages that aren't reached yet take no memory
+            nbytes *= 2
         if (memory := self._room_for(nbytes)) is not self.memory:
             array = self._array
             if array is not None and self.type is not None:
                 memory.bytes[: array.nbytes] = self.memory.bytes[: array.nbytes]
-                array = _view(memory, self.type)
+                array = array_in(memory, self.type)
             self._hold(self.type, array, self._object, memory)
+
+    def lend(self, memory: Memory, type: TensorType | None = None, array: Array | None = None) -> None:
+        """Take memory that others see too, and perhaps the tensor in it. Only a plan may write there."""
+        self._outdate()
+        self._is_lent = True
+        self._hold(type, array, memory=memory)
+        self.touch()
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Those of its tensor, in bytes."""
+        return () if self._array is None else self._array.strides
 
     def release_pages(self) -> None:
         """Free the memory of a tensor that is mapped from a file, as one that has been packed is seldom read again."""
@@ -176,7 +197,7 @@ class Blob:
     def declare(self, type: TensorType) -> None:
         """Set the type of the tensor that a plan has written to the memory."""
         if type is not self.type or self._array is None:
-            self._hold(type, _view(self.memory, type))
+            self._hold(type, array_in(self.memory, type))
 
     def touch(self, thunk: Thunk | None = None) -> None:
         """Bump the version after a write. With `thunk`, the memory lacks the value until somebody demands it."""
@@ -251,7 +272,18 @@ class Blob:
         return array
 
 
-def _view(memory: Memory, type: TensorType) -> Array:
+def array_in(memory: Memory, type: TensorType) -> Array:
+    """The tensor that lies in this memory, in its declared shape."""
+    if axis := type.outer_axis:
+        strides = _strides(type.shape[:axis], type.shape[axis + 1 :], type.dtype.itemsize)
+        return np.ndarray(type.shape, type.dtype, memory.bytes, 0, strides)
     if type.channels_last:
         return declared_view(memory.array(stored_shape(type.shape), type.dtype))
     return memory.array(type.shape, type.dtype)
+
+
+@functools.lru_cache(64)
+def _strides(before: Shape, after: Shape, itemsize: int) -> Shape:
+    """The strides in bytes of a tensor whose outer axis has these sizes on either side."""
+    outer, *others = dense_strides((1, *before, *after), itemsize)
+    return *others[: len(before)], outer, *others[len(before) :]

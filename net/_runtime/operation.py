@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from netbrew.net._runtime.appending import Appending
 from netbrew.ops._cpu import schedule
 from netbrew.ops._ir import Lowered, TensorType, lower, lower_copy
-from netbrew.ops._library import Group
+from netbrew.ops._library import Append, Group
 from netbrew.ops._schema import BoundedCache, Call, hint_of
 
 
@@ -44,10 +45,16 @@ class Operation:
     transient: Sequence[bool]
     signature: Hashable  # equal for operators that compute the same function of their inputs
     parts: Sequence[Operation] = ()  # what a group falls back on
+    appending: Appending | None = None
+
+    def appends(self, types: Sequence[TensorType]) -> bool:
+        """Whether it is an `Append`, for inputs of these types."""
+        return self.appending is not None and Append.suits(self.appending.axis, len(types[0].shape))
 
     def compile(self, types: Sequence[TensorType], threads: int) -> Compiled:
         """Lower and schedule it for inputs of these types. Raises ValuesNeeded if it has to be a host step."""
-        return Compiled(lower(self.call, types, self.wanted, threads, self.seed, self.transient), threads)
+        call = Append(self.call) if isinstance(self.call, Call) and self.appends(types) else self.call
+        return Compiled(lower(call, types, self.wanted, threads, self.seed, self.transient), threads)
 
 
 class Compiler:
@@ -59,7 +66,13 @@ class Compiler:
         self._own: dict[Hashable, Compiled] = {}
 
     def operation(self, operation: Operation, types: Sequence[TensorType]) -> Compiled:
-        key = operation.signature, operation.seed, tuple(operation.wanted), tuple(operation.transient)
+        key = (
+            operation.signature,
+            operation.seed,
+            operation.appends(types),
+            tuple(operation.wanted),
+            tuple(operation.transient),
+        )
         return self._cached(key, types, lambda: operation.compile(types, self.threads))
 
     def copy(self, source: TensorType, channels_last: bool) -> Compiled:

@@ -13,7 +13,7 @@ from netbrew.net._runtime.placement import Span, place
 from netbrew.net._runtime.program import Program
 from netbrew.ops._cpu import CommandBuffer, Executable, Place, StepFailed
 from netbrew.ops._ir import Buffer, TensorType
-from netbrew.ops._schema import NetError, ShapeEnv, SymInt, greatest, hint_of, is_same, layout_matters
+from netbrew.ops._schema import NetError, Shape, ShapeEnv, SymInt, greatest, hint_of, is_same, layout_matters
 
 # The command buffer's regions: these two, then the blobs of `Plan.blobs`, then the values of `Plan.hoisted`.
 ARENA, RNG_COUNTER, FIRST_BLOB = range(3)
@@ -65,6 +65,7 @@ class Plan:
         self.executable = Executable(CommandBuffer(code, regions, self.threads, env, sizes))
         self._expected = {name: _plain(type) for name, type in self.inputs.items() if type.is_static}
         self.dynamic = [name for name in self.inputs if name not in self._expected]
+        self._dynamic_types = [self.inputs[name] for name in self.dynamic]
         self._symbols = {symbol.key: at for at, symbol in enumerate(env.symbols)}
         self._values: list[int] = []
         self._sizes: list[int] = []
@@ -76,11 +77,12 @@ class Plan:
     def bind(self, types: Sequence[TensorType | None]) -> bool:
         """Work the sizes out for `dynamic` inputs of these types. False if the plan doesn't hold for them."""
         values = [-1] * len(self._symbols)
-        for name, found in zip(self.dynamic, types, strict=True):
-            planned = self.inputs[name]
+        for planned, found in dict.fromkeys(zip(self._dynamic_types, types, strict=True)):
             if found is None or found.dtype != planned.dtype or len(found.shape) != len(planned.shape):
                 return False
             if found.channels_last != planned.channels_last and layout_matters(found.shape):
+                return False
+            if found.outer_axis != planned.outer_axis:
                 return False
             for size, actual in zip(planned.shape, found.shape, strict=True):
                 if not isinstance(size, SymInt):
@@ -107,10 +109,7 @@ class Plan:
     def result_types(self) -> dict[str, TensorType]:
         """The types that a run leaves in the blobs, for the sizes that were last bound."""
         sizes = iter(self._sizes[1 + len(self.results) :])
-        actual = {
-            type: TensorType.of(tuple(itertools.islice(sizes, len(type.shape))), type.dtype, type.channels_last)
-            for type in self._varying
-        }
+        actual = {type: _plain(type, tuple(itertools.islice(sizes, len(type.shape)))) for type in self._varying}
         return {name: actual.get(type, type) for name, type in self.results.items()}
 
     def error(self, failure: StepFailed) -> NetError:
@@ -126,8 +125,8 @@ class Plan:
                 if not isinstance(home := value.span.home, str):
                     continue
                 if time < failed:
-                    shape, type = tuple(map(hint_of, value.type.shape)), value.type
-                    types[home] = TensorType.of(shape, type.dtype, type.channels_last) if value.name == home else None
+                    type = _plain(value.type, tuple(map(hint_of, value.type.shape)))
+                    types[home] = type if value.name == home else None
                 elif value.span.born == time:  # an update in place checks its data before it writes
                     types[home] = None
         for deferral in self.deferrals:
@@ -148,7 +147,8 @@ class Plan:
     def _store(self, pieces: Pieces, name: str, value: Value) -> TensorType:
         """Give a value its blob's memory, and return the blob's type."""
         old = pieces.inputs.get(name)
-        if old and value.piece and old.span is not value.span and old.span.dies >= value.span.born:
+        overlaps = old and old.span is not value.span and old.span.dies >= value.span.born
+        if overlaps and value.piece and not _extends(value, old):
             # The blob's old value is read while the new one is written, so the new one moves in at the end.
             value.span.dies = len(self.pieces)
             value = pieces.copy(value.piece.operation, value, name)
@@ -187,11 +187,27 @@ def _stored_values(pieces: Pieces, is_stored: Callable[[str], bool]) -> dict[str
         if (piece := value.piece) is None or not is_stored(name):
             continue
         is_alias = piece.outputs.index(value) in piece.compiled.lowered.aliases
-        if is_alias or (piece.is_hoisted and value.has_memory):
+        if is_alias and _appends(source := piece.inputs[0], name) and not is_stored(str(source.name)):
+            source.name, stored[name] = name, source  # the Copy that carries it over to the next run
+        elif is_alias or (piece.is_hoisted and value.has_memory):
             stored[name] = value.stored or pieces.copy(piece.operation, value, name)
         elif value.has_memory:
             stored[name] = value
     return stored
+
+
+def _appends(value: Value, name: str) -> bool:
+    """Whether a Concat makes the value by adding to this blob."""
+    if (piece := value.piece) is None or piece.is_copy or value is not piece.outputs[0] or not value.has_memory:
+        return False
+    operation = piece.operation
+    return operation.appends([value.type]) and operation.appending is not None and operation.appending.source == name
+
+
+def _extends(value: Value, old: Value | None) -> bool:
+    """Whether the value starts with the bytes of the old one, and so can be written over it while that is read."""
+    is_appended = old and value.piece and _appends(value, str(old.name)) and value.piece.inputs[0] is old
+    return bool(is_appended and old and value.type.outer_axis == old.type.outer_axis)
 
 
 def _live(pieces: list[Piece], stored: Iterable[Value]) -> list[Piece]:
@@ -279,5 +295,6 @@ def _spans(piece: Piece) -> list[Span]:
     return [*(piece.inputs[at].span for at in piece.compiled.reads), *outputs, *piece.scratch.values()]
 
 
-def _plain(type: TensorType) -> TensorType:
-    return TensorType.of(type.shape, type.dtype, type.channels_last)
+def _plain(type: TensorType, shape: Shape | None = None) -> TensorType:
+    """The type that a blob has if it holds such a value, perhaps in another shape."""
+    return TensorType.of(shape or type.shape, type.dtype, type.channels_last, outer_axis=type.outer_axis)

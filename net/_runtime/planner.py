@@ -121,7 +121,7 @@ class Planner:
         @functools.cache
         def type_of(name: str) -> TensorType:
             type, is_written = self._read(name).require(), name in program.written
-            constant = not (program.once or is_written or name in self._volatile or name in shapes)
+            constant = not (program.once or is_written or name in self._volatile or name in shapes or type.outer_axis)
             return type.but(shape=shapes.get(name, type.shape), constant=constant, may_be_constant=not is_written)
 
         def gather() -> tuple[Pieces, int]:

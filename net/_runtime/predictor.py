@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from netbrew.net._runtime.appending import feed_back
 from netbrew.net._runtime.blob import Blob
 from netbrew.net._runtime.coerce import as_pair, blob_name
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
+from netbrew.net._runtime.store import Store
 from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean, new_lock
@@ -25,7 +27,7 @@ _REPLAY_SHARE = 8  # calls may take this many times as long as a copy of the sta
 _CHEAP_COPY = 1 << 16  # bytes
 
 
-class _Memory(NamedTuple):
+class _Carried(NamedTuple):
     """What the calls so far have left for the next. A call that succeeds replaces it, and nothing ever changes it."""
 
     blobs: Mapping[str, Blob]  # the weights that were given, and the state
@@ -41,7 +43,7 @@ class _Lane:
         self.workspace = Workspace(weights, weights.root_folder)
         self.store = self.workspace._store
         self.runner = Runner(program, self.store, self.workspace)
-        self.memory: _Memory | None = None  # that its blobs agree with
+        self.carried: _Carried | None = None  # that its blobs agree with
 
 
 class Predictor:
@@ -59,7 +61,7 @@ class Predictor:
             refuse_writes(predict, "predict net")
         self._outputs = results_of(predict)
         written = {name for op_def in predict.op for name in op_def.output}
-        self._program = program = Program(predict, keep=written.intersection(self._outputs))
+        self._program = program = Program(predict, written.intersection(self._outputs), fed_back=self._outputs)
         self._weights = Workspace(Workspace.current, Workspace.current.root_folder)
         self._weights.run(init)
         self._positions = arguments_of(predict, init)
@@ -71,9 +73,11 @@ class Predictor:
         self._doubtful = {name for name in roles.assumed & self._inputs if self._weights.has_blob(name)}
         required = frozenset(self._inputs.intersection(roles.uses.read) - self._doubtful)
         self._state = (program.state | {name for name in program.written if roles.get(name) == "state"}) - required
+        appends = (each for each in program.appends.values() if each.source != each.target)
+        self._appends = {each.source: each for each in appends if each.source in required}
         self._leftovers = program.maybe_written - program.state - self._state
         self._can_replay = all(operation.call.operator.pure for operation in program.operations)
-        self._memory = _Memory({}, required)
+        self._carried = _Carried({}, required)
         self._idle: list[_Lane] = []
         self._lock = new_lock()
         self._one_at_a_time = self._lock if self._state else contextlib.nullcontext()
@@ -84,95 +88,103 @@ class Predictor:
         Each call must give every input. A weight or state may be given too, and stays until another is given.
         """
         named = inputs if type(inputs) is dict else self._by_name(inputs)
-        if not self._state and named.keys() == (memory := self._memory).required:
-            return self._call(named, memory, ())
+        if not self._state and named.keys() == (carried := self._carried).required:
+            return self._call(named, carried, ())
         named = {blob_name(name): value for name, value in named.items()}
         with self._one_at_a_time:
-            memory = self._memory
-            self._check(named, memory)
-            return self._call(named, memory, [name for name in named if name not in memory.required])
+            carried = self._carried
+            self._check(named, carried)
+            return self._call(named, carried, [name for name in named if name not in carried.required])
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Predictor can't be copied or pickled. Make another from the same nets.")
 
-    def _call(self, named: Mapping[str, Any], memory: _Memory, extras: Sequence[str]) -> list[Any]:
+    def _call(self, named: Mapping[str, Any], carried: _Carried, extras: Sequence[str]) -> list[Any]:
         try:
             lane = self._idle.pop()
         except IndexError:
             lane = _Lane(self._program, self._weights)
         store = lane.store
         try:
-            if lane.memory is not memory:
-                self._catch_up(lane, memory)
+            if lane.carried is not carried:
+                self._catch_up(lane, carried)
             if extras or self._state:
-                lane.memory = None  # it is about to differ, and stays so if this call fails
+                lane.carried = None  # it is about to differ, and stays so if this call fails
             for name in self._leftovers:  # a branch that isn't taken must not leave another caller's value
                 store.remove(name)
             for name in extras:
                 store.remove(name)  # its blob may be shared with other lanes
-            for name, value in named.items():
-                store.create(name).feed(value)
+            fetchers = self._feed(store, named)
             if not extras and not self._state:
-                return self._results(lane)
+                return self._results(lane, fetchers)
             # A failed call is undone from a copy of the state. Where that is large, it is cheaper to copy it seldom,
             # and to note the calls since, which give the same bits again.
-            may_lag = memory.leeway > 0 and not extras
+            may_lag = carried.leeway > 0 and not extras
             inputs = {name: store.find(name).fetch() for name in named} if may_lag else {}
             started = time.perf_counter()
-            results = self._results(lane)
+            results = self._results(lane, fetchers)
             if may_lag:
-                leeway = memory.leeway - (time.perf_counter() - started)
-                lane.memory = self._memory = memory._replace(replays=(*memory.replays, inputs), leeway=leeway)
+                leeway = carried.leeway - (time.perf_counter() - started)
+                lane.carried = self._carried = carried._replace(replays=(*carried.replays, inputs), leeway=leeway)
             else:
-                self._commit(lane, memory, extras)
+                self._commit(lane, carried, extras)
             return results
         finally:
             self._idle.append(lane)
 
-    def _results(self, lane: _Lane) -> list[Any]:
-        lane.runner.run()
-        return [lane.store.find(name).fetch() for name in self._outputs]
+    def _feed(self, store: Store, named: Mapping[str, Any]) -> dict[str, Callable[[], Any]]:
+        """Feed a call's arrays. Returns the functions that fetch the outputs which are appended to inputs."""
+        fetchers = {}
+        for name, value in named.items():
+            if each := self._appends.get(name):
+                fetchers[each.target] = feed_back(each, value, store.create(name), store.create(each.target))
+            else:
+                store.create(name).feed(value)
+        return fetchers
 
-    def _catch_up(self, lane: _Lane, memory: _Memory) -> None:
+    def _results(self, lane: _Lane, fetchers: Mapping[str, Callable[[], Any]]) -> list[Any]:
+        lane.runner.run()
+        return [fetchers[name]() if name in fetchers else lane.store.find(name).fetch() for name in self._outputs]
+
+    def _catch_up(self, lane: _Lane, carried: _Carried) -> None:
         """Give the lane the weights and the state that the calls so far have left."""
-        store, lane.memory = lane.store, None
-        for name in (self._feedable - memory.required).intersection(store.own):
-            if store.own[name] is not memory.blobs.get(name):
+        store, lane.carried = lane.store, None
+        for name in (self._feedable - carried.required).intersection(store.own):
+            if store.own[name] is not carried.blobs.get(name):
                 store.remove(name)
-        for name, blob in memory.blobs.items():
+        for name, blob in carried.blobs.items():
             if name in self._program.written:
                 store.create(name).set(blob.peek())
             elif name not in store.own:
                 store.add(blob)
-        for inputs in memory.replays:
-            for name, value in inputs.items():
-                store.create(name).feed(value)
+        for inputs in carried.replays:
+            self._feed(store, inputs)
             lane.runner.run()
-        lane.memory = memory
+        lane.carried = carried
 
-    def _commit(self, lane: _Lane, memory: _Memory, extras: Sequence[str]) -> None:
+    def _commit(self, lane: _Lane, carried: _Carried, extras: Sequence[str]) -> None:
         # A blob in doubt that one caller has fed is an input from then on, so that no other caller gets that value.
         """Publish the state and the weights that a successful call leaves, for the calls after it."""
         fed = self._doubtful.intersection(extras)
         changed = {name: lane.store.find(name) for name in extras if name not in self._inputs}
-        started, state = time.perf_counter(), {name: Blob(name) for name in self._state - memory.required - fed}
+        started, state = time.perf_counter(), {name: Blob(name) for name in self._state - carried.required - fed}
         for name, blob in state.items():
             blob.set(lane.store.find(name).peek())
         is_dear = self._can_replay and sum(len(blob.memory.bytes) for blob in state.values()) > _CHEAP_COPY
         leeway = (time.perf_counter() - started) * _REPLAY_SHARE if is_dear else 0
         changed |= state
         with self._lock:
-            latest = self._memory
+            latest = self._carried
             blobs = {name: blob for name, blob in (*latest.blobs.items(), *changed.items()) if name not in fed}
-            self._memory = _Memory(blobs, latest.required | fed, (), leeway)
-            lane.memory = self._memory if latest is memory else None
+            self._carried = _Carried(blobs, latest.required | fed, (), leeway)
+            lane.carried = self._carried if latest is carried else None
 
-    def _check(self, named: Mapping[str, Any], memory: _Memory) -> None:
+    def _check(self, named: Mapping[str, Any], carried: _Carried) -> None:
         title = f'net "{self._program.name}"'
         for name in named:
             if name not in self._feedable:
                 raise BlobError(f'{title} has no input "{name}"', did_you_mean(name, self._feedable))
-        if missing := sorted(memory.required - named.keys()):
+        if missing := sorted(carried.required - named.keys()):
             cause = f"{title} needs a value for " + ", ".join(f'"{name}"' for name in missing)
             why = "An earlier call gave it, so it counts as an input. " * (missing[0] in self._doubtful)
             raise BlobError(cause, f"{why}If it is a weight, say so with {how_to_declare(missing, 'parameters')}.")

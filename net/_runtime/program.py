@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from netbrew.net._runtime.appending import find_appends
 from netbrew.net._runtime.deferral import find_deferrals
 from netbrew.net._runtime.fusion import fuse
 from netbrew.net._runtime.hoisting import Keeper
@@ -29,7 +30,7 @@ class Program:
     With `keep`, a run promises only those blobs, the external outputs, and what it both reads and writes.
 
     `once` says that there will be one run, so that nothing is worth hoisting for later ones. A nested net knows the
-    `outer` one that holds it.
+    `outer` one that holds it. The blobs in `fed_back` may come back as the next run's inputs.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Program:
         keep: Iterable[str] | None = None,
         once: bool = False,
         outer: Program | None = None,
+        fed_back: Sequence[str] = (),
     ) -> None:
         require_utf8(net_def)
         self.name = net_def.name
@@ -73,7 +75,12 @@ class Program:
         self.origins = _origins(calls, self.state)
         self.private = set() if keep is None else self._unpromised([*keep], net_def.external_output)
 
+        appendable = self.inputs.keys() - self._by_name if not once else set()
+        self.appends = find_appends(calls, appendable, fed_back)
+        self.growing = {each.target for each in self.appends.values()}
         self.operations = self._needed(net_def, calls)
+        for operation in self.operations:
+            operation.appending = self.appends.get(operation.call) if isinstance(operation.call, Call) else None
         self.last_read = {name: at for at, operation in enumerate(self.operations) for name in operation.call.inputs}
         promised = {*net_def.external_output, *self._by_name}
         self.deferrals = find_deferrals(self.operations, promised) if keep is None and not once else {}

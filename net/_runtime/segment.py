@@ -95,7 +95,7 @@ class Segment:
 
         runner = self._runner
         for name, nbytes in plan.room():
-            self._written[name].reserve(nbytes)
+            self._written[name].reserve(nbytes, name in runner.program.growing)
         if (have := len(runner.arena.bytes)) < plan.arena_bytes:
             runner.arena = Memory(max(plan.arena_bytes, min(have * 3 // 2, plan.arena_bytes + (64 << 20))))
         self._memories = [runner.arena, runner.rng_counter, *(blob.memory for blob in self._blobs.values())]

@@ -97,7 +97,7 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
 def _multiply(
     steps: Steps, node: Contraction, problem: Problem, panels: _Panels, row_block: int, jobs: int, by_k: int
 ) -> None:
-    length, a_step = _run_of(node.K)
+    length, a_step = node.K[-1][:2] if node.b_scales else _run_of(node.K)
     runs = 1 if is_same(length, problem.K) else greatest(1, problem.K // length)
     blocks = count_blocks(runs, length, by_k)
     batch = [loop._replace(b=stride) for loop, stride in zip(node.batch, panels.batch_strides, strict=True)]
@@ -106,7 +106,7 @@ def _multiply(
     all_jobs = problem.batch * jobs * at_least(problem.rows * problem.columns, 1)
     steps.run(
         multiply_lanewise if node.columns.a else multiply,
-        *(node.A, panels.B, node.C),
+        *(node.A, panels.B, node.C, node.b_scales, node.bounds or np.empty(0, np.int64)),
         table(steps, list_jobs, (all_jobs, JOB_WORDS), problem, *places),
         nest_table([loop._replace(b=0) for loop in node.rows]),
         (0,) if is_same(runs, 1) else table(steps, list_runs, (runs,), nest_table(node.K), length),

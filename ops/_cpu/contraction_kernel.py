@@ -11,7 +11,7 @@ from netbrew.ops._schema import Flat, Kernel, Rows, kernel
 from netbrew.ops.vector.simd import LANES
 
 # So few rows read B just once, and faster than a whole panel could arrive. They prefetch only a little way ahead.
-_ONE_MICROKERNEL, _NEAR = MICROKERNEL_ROWS[PANEL // LANES], 1024
+_ONE_MICROKERNEL, _NEAR = MICROKERNEL_ROWS[PANEL // LANES], 4096  # bytes
 
 
 class Blocking(NamedTuple):
@@ -57,6 +57,8 @@ def _multiplier(lanewise: bool) -> Kernel:
         A: Flat,
         B: Flat,
         C: Flat,
+        b_scales: Flat,
+        bounds: Flat,
         jobs: Rows,
         loops: Rows,
         runs: Flat,
@@ -73,6 +75,7 @@ def _multiplier(lanewise: bool) -> Kernel:
         thread: int,
     ) -> None:
         own_rows = thread * (plan.row_block + ROW_MULTIPLE)
+        end_panel, end_k = (-(-bounds[0] // plan.panel), bounds[1]) if len(bounds) else (plan.panels, plan.K)
         for job in range(start, stop):
             left = jobs[job, END_ROW] - jobs[job, FIRST_ROW]
             while left:
@@ -83,11 +86,12 @@ def _multiplier(lanewise: bool) -> Kernel:
                 for block in range(jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK]):
                     run, skip = blocks[block, 0], blocks[block, 2]
                     opens, closes = block == jobs[job, FIRST_BLOCK], block + 1 == jobs[job, END_BLOCK]
-                    top, length = run * plan.length + skip, blocks[block, 3]
-                    for panel in range(jobs[job, FIRST_PANEL], jobs[job, END_PANEL]):
+                    top = run * plan.length + skip
+                    length = min(blocks[block, 3], end_k - top)
+                    for panel in range(jobs[job, FIRST_PANEL], min(jobs[job, END_PANEL], end_panel)):
                         column, width, b, b_step = _panel(plan, panel, top)
                         if rows <= _ONE_MICROKERNEL and not plan.b_step:
-                            ahead = b + _NEAR
+                            ahead = b + _NEAR // B.itemsize
                         elif panel + 1 < jobs[job, END_PANEL]:
                             ahead = _panel(plan, panel + 1, top)[2]
                         elif not closes:
@@ -104,7 +108,7 @@ def _multiplier(lanewise: bool) -> Kernel:
                         scale_at = jobs[job, BIAS_AT] + column if len(scale) else -1
                         bias_at = jobs[job, BIAS_AT] + column if opens and len(bias) else -1
                         epilogue = scale, bias, other, low, high, scale_at, bias_at, add, closes
-                        run_sweep(A, B, C, row_table, runs, piece, epilogue)
+                        run_sweep(A, (B, b_scales, column, plan.columns), C, row_table, runs, piece, epilogue)
 
     return multiply
 

@@ -30,8 +30,10 @@ from netbrew.ops._cpu.emit import (
     store_some,
 )
 from netbrew.ops._cpu.jit import intrinsic
-from netbrew.ops.vector.simd import REGISTERS
+from netbrew.ops._cpu.narrow import widen
+from netbrew.ops.vector.simd import REGISTERS, VectorType
 
+I8 = ir.IntType(8)
 # The rows of a microkernel, by its vectors: as many as the registers hold beside one row of B and one element of A.
 MICROKERNEL_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
 PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the microkernel that loads least for its work
@@ -58,6 +60,8 @@ class Sweep(NamedTuple):
 def _sweeper(lanewise: bool) -> Callable[..., Any]:
     """An intrinsic for one Sweep. If `lanewise`, each column has its own A, as in a depthwise convolution.
 
+    B may come in a tuple with the scales for its integers, the position of the first run's, and their stride by run.
+
     Its last argument is None, or says what to do with the sums before they are stored: the arrays of scales, biases
     and addends, the two limits, the positions of the scales and the biases (or -1), and whether to add and to clamp.
     """
@@ -67,11 +71,20 @@ def _sweeper(lanewise: bool) -> Callable[..., Any]:
             def unwrap(kind: Any, value: Any) -> Any:
                 return context.make_array(kind)(context, builder, value).data if hasattr(kind, "ndim") else value
 
-            pointers = list(map(unwrap, signature.args[:5], args))
-            extras = []
-            if epilogue != types.none:
-                extras = list(map(unwrap, epilogue, cgutils.unpack_tuple(builder, args[6])))
-            _Emitter(builder, pointers, Sweep(*cgutils.unpack_tuple(builder, args[5])), extras, lanewise).dispatch()
+            def members(kind: Any, value: Any) -> list[Any]:
+                if isinstance(kind, types.BaseTuple):
+                    return list(map(unwrap, kind, cgutils.unpack_tuple(builder, value)))
+                return [] if kind == types.none else [unwrap(kind, value)]
+
+            def widened(bits: Any) -> Any:
+                function = context.typing_context.resolve_value_type(widen)
+                signature = function.get_call_type(context.typing_context, (VectorType(B[0].dtype),), {})
+                return context.get_function(function, signature)(builder, [bits])
+
+            a, (b, *scales), c, row_table, run_table, _, extras = map(members, signature.args, args)
+            job = Sweep(*cgutils.unpack_tuple(builder, args[5]))
+            operand = _Operand(b, widened if b.type != a[0].type else None, scales if b.type.pointee == I8 else [])
+            _Emitter(builder, [*a, *c, *row_table, *run_table], operand, job, extras, lanewise).dispatch()
             return context.get_dummy_value()
 
         return types.void(A, B, C, rows, runs, sweep, epilogue), emit
@@ -82,10 +95,21 @@ def _sweeper(lanewise: bool) -> Callable[..., Any]:
 sweep, sweep_lanewise = _sweeper(lanewise=False), _sweeper(lanewise=True)
 
 
+class _Operand(NamedTuple):
+    """B's pointer; and if it is narrow, the function that makes floats of a vector, and any scales for those."""
+
+    pointer: Any
+    widen: Callable[[Any], Any] | None
+    scales: list[Any]
+
+
 class _Emitter:
-    def __init__(self, builder: Any, pointers: list[Any], job: Any, epilogue: list[Any], lanewise: bool) -> None:
+    def __init__(
+        self, builder: Any, pointers: list[Any], B: _Operand, job: Any, epilogue: list[Any], lanewise: bool
+    ) -> None:
         self.builder, self.job, self.epilogue, self.lanewise = builder, job, epilogue, lanewise
-        self.A, self.B, self.C, self.rows, self.runs = pointers
+        self.A, self.C, self.rows, self.runs = pointers
+        self.B, self.widen, self.b_scales = B
         self.vector = ir.VectorType(self.C.type.pointee, LANES)
         self.vector_bytes = LANES * (4 if self.vector.element == ir.FloatType() else 8)
         self.int = job.width.type
@@ -115,7 +139,8 @@ class _Emitter:
             counts[height] = b.sub(counts[height], short)
 
         next_panel = self._at(self.B, self.job.ahead)
-        ahead = Prefetcher(b, next_panel, self.job.b_step, vectors * self.vector_bytes, microkernels)
+        vector_bytes = LANES * self.B.type.pointee.width // 8 if self.widen else self.vector_bytes
+        ahead = Prefetcher(b, next_panel, self.job.b_step, vectors * vector_bytes, microkernels)
         row = done = self.int(0)
         for rows, number in counts.items():
             with rolled_loop(b, number) as iteration:
@@ -167,9 +192,16 @@ class _Emitter:
         at = cgutils.alloca_once(b, self.int)
         with rolled_loop(b, job.runs) as run:
             b.store(b.load(self._at(self.runs, job.first_run, run)), at)
+            if self.b_scales:
+                scales, first, stride = self.b_scales
+                factors = [load(scales, first, b.mul(b.add(job.first_run, run), stride), column) for column in columns]
             with rolled_loop(b, job.length) as iteration:
                 prefetch(b.sub(job.length, iteration))
                 weights = [load(b.load(panel), column) for column in columns]
+                if self.widen:
+                    weights = list(map(self.widen, weights))
+                if self.b_scales:
+                    weights = list(map(b.fmul, weights, factors))
                 index = freeze(b, b.load(at))  # or LLVM gives each row a counter of its own
                 for i, row in enumerate(rows):
                     shared = None if self.lanewise else spread(b, b.load(self._at(row, index)))

@@ -20,10 +20,10 @@ from netbrew.ops._ir.nodes import (
     count_iterations,
 )
 from netbrew.ops._ir.steps import Steps
-from netbrew.ops._ir.tensor import Buffer, Strided, Tensor, dense_strides
+from netbrew.ops._ir.tensor import Buffer, Strided, Tensor, View, dense_strides
 from netbrew.ops._ir.text import lines_of
 from netbrew.ops._ir.types import TensorType
-from netbrew.ops._ir.views import merge_axes
+from netbrew.ops._ir.views import follow_view, merge_axes
 
 __all__ = [
     "Alloc",
@@ -45,10 +45,12 @@ __all__ = [
     "Strided",
     "Tensor",
     "TensorType",
+    "View",
     "check_indices",
     "check_lengths",
     "count_iterations",
     "dense_strides",
+    "follow_view",
     "lines_of",
     "lower",
     "lower_call",

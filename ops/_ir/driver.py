@@ -168,13 +168,15 @@ def _lower(
         call.lower(steps, inputs, outputs)
 
     nodes = steps.nodes
-    for slot, view in ((slot, each.view) for slot, each in enumerate(needed) if each.view):
+    for slot, view in ((slot, each.buffer.view) for slot, each in enumerate(inputs) if each.buffer.view):
         if (strided := read_through(nodes, inputs[slot], view)) is None:
             needed[slot], inputs[slot].buffer.constant = needed[slot].but(view=None, constant=False), False
         else:
             nodes = strided
-    candidates = itertools.compress(enumerate(outputs), transient)
-    aliases = {at: alias for at, out in candidates if out.wanted and (alias := take_alias(nodes, inputs, out))}
+    candidates = [(at, out) for at, out in itertools.compress(enumerate(outputs), transient) if out.wanted]
+    aliases = {
+        at: alias for at, out in candidates if not out.buffer.outer_axis and (alias := take_alias(nodes, inputs, out))
+    }
     made = [_type_of(tensor, aliases.get(at)) for at, tensor in enumerate(outputs)]
     return Lowered(nodes, inputs, outputs, needed, made, aliases, steps.counter)
 
@@ -186,10 +188,11 @@ def _in_layout(given: TensorType, channels_last: bool) -> TensorType:
 
 
 def _tensor(spec: Spec, type: TensorType, channels_last: bool) -> Tensor:
-    buffer = Buffer(spec.nbytes, type.constant, type.may_be_constant)
+    buffer = Buffer(spec.nbytes, type.constant, type.may_be_constant, type.view)
     return Tensor(spec, buffer, 0, channels_last)
 
 
 def _type_of(tensor: Tensor, alias: Alias | None) -> TensorType:
     value = tensor.value if tensor.value is not None and tensor.value.nbytes <= _MOST_KNOWN else None
-    return TensorType.of(tensor.shape, tensor.dtype, tensor.channels_last, alias and alias.view, value)
+    view, outer_axis = alias and alias.view, tensor.buffer.outer_axis
+    return TensorType.of(tensor.shape, tensor.dtype, tensor.channels_last, view, value, outer_axis=outer_axis)

@@ -57,6 +57,8 @@ class Contraction:
     Each of the four indices is a nest of loops, the outermost first. A transpose, a group, a sliding window and a
     broadcast are then all just strides, so FC, MatMul, Conv and their gradients differ only in their loops. Rows don't
     move in B, nor K in C, nor columns in A but by 1. With an epilogue, the columns must be neighbours in C.
+
+    B may be narrower than A: float16, bfloat16, or int8 with `b_scales`. The arithmetic is in A's type.
     """
 
     A: Tensor
@@ -70,6 +72,9 @@ class Contraction:
     epilogue: Epilogue = Epilogue()
     in_one_go: bool = False  # no threads share a sum, as with an epilogue
     a_size: int | None = None  # the elements of A, if that is a view and they aren't all those of its tensor
+    b_scales: Tensor | None = None  # B's factors, by the iteration of K's outer loop and by the column
+    # Two int64 in memory: the columns that are read later, and the length of K beyond which A counts as 0.
+    bounds: Tensor | None = None
 
     @property
     def size_of_a(self) -> int:

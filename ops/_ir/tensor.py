@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netbrew.ops._schema import Shape, Spec, greatest, hint_of, is_same, is_static, is_zero, least, stored_shape
+
+View: TypeAlias = tuple[tuple[int, int], ...]
+"""Where the elements lie, in their stored order: a size and a stride for each loop of a nest, the outermost first."""
 
 
 @dataclass(eq=False, slots=True)
@@ -20,6 +23,8 @@ class Buffer:
     nbytes: int
     constant: bool = False  # the net never writes them, so what is computed from them can be kept between runs
     may_be_constant: bool = False  # as in TensorType
+    view: View | None = None  # of an input that the nodes so far take to be dense, though it isn't
+    outer_axis: int = 0  # of an output, if its lowering has chosen one
 
 
 class Tensor(Spec):

@@ -6,8 +6,9 @@ import itertools
 import math
 import weakref
 from collections.abc import Hashable
-from typing import Any, TypeAlias
+from typing import Any
 
+from netbrew.ops._ir.tensor import View
 from netbrew.ops._schema import (
     OPAQUE,
     STRING,
@@ -15,6 +16,7 @@ from netbrew.ops._schema import (
     DType,
     Shape,
     Spec,
+    is_same,
     is_static,
     key_of,
     layout_matters,
@@ -23,10 +25,7 @@ from netbrew.ops._schema import (
 )
 from netbrew.proto.quantized import quantization_of
 
-View: TypeAlias = tuple[tuple[int, int], ...]
-"""Where the elements lie, in their stored order: a size and a stride for each loop of a nest, the outermost first."""
-
-_FIELDS = "shape", "dtype", "channels_last", "view", "value", "constant", "may_be_constant"
+_FIELDS = "shape", "dtype", "channels_last", "view", "value", "constant", "may_be_constant", "outer_axis"
 
 
 class TensorType:
@@ -37,6 +36,9 @@ class TensorType:
     A type with a `view` isn't dense. One with a `value` follows from shapes and constants alone. What is computed from
     a `constant` tensor is worth keeping between runs. Whether a tensor that `may_be_constant` is so depends on earlier
     runs, so no bit of a result may.
+
+    A tensor that grows along an axis is stored with that `outer_axis` first, so that its old elements needn't move.
+    Its `view` follows from that.
     """
 
     __slots__ = (*_FIELDS, "__weakref__", "is_float", "is_quantized", "is_static", "nbytes", "sizes")
@@ -48,6 +50,7 @@ class TensorType:
     value: Array | None
     constant: bool
     may_be_constant: bool
+    outer_axis: int
     sizes: tuple[int, ...]  # all in it that may be symbolic
     nbytes: int
     is_float: bool
@@ -63,8 +66,13 @@ class TensorType:
         value: Array | None = None,
         constant: bool = False,
         may_be_constant: bool = False,
+        outer_axis: int = 0,
     ) -> TensorType:
         channels_last = channels_last and layout_matters(shape)
+        if outer_axis:
+            outer, inner = math.prod(shape[:outer_axis]), math.prod(shape[outer_axis + 1 :])
+            view = (outer, inner), (shape[outer_axis], outer * inner), (inner, 1)
+            view = tuple(axis for axis in view if not is_same(axis[0], 1)) or None
         held = () if value is None or value.dtype != object else tuple(value.flat)
         sizes = (*shape, *itertools.chain(*view or ()), *held)
         contents = None if value is None or held else value.tobytes()
@@ -77,18 +85,21 @@ class TensorType:
             contents,
             constant,
             may_be_constant,
+            outer_axis,
         )
         if (found := _types.get(key)) is not None:
             return found
         new = TensorType()
         new.shape, new.dtype, new.channels_last, new.view, new.value = shape, dtype, channels_last, view, value
-        new.constant, new.may_be_constant = constant, may_be_constant
+        new.constant, new.may_be_constant, new.outer_axis = constant, may_be_constant, outer_axis
         new.sizes, new.nbytes, new.is_static = sizes, math.prod(shape) * dtype.itemsize, is_static(*sizes)
         new.is_float, new.is_quantized = dtype.kind == "f", quantization_of(dtype) is not None
         return _types.setdefault(key, new)  # if two threads race, the loser's twin costs a plan, and no more
 
     def but(self, **changes: Any) -> TensorType:
-        """The type with some fields changed."""
+        """The type with some fields changed. Another `view` takes the place of an `outer_axis`."""
+        if "view" in changes:
+            changes = {"outer_axis": 0} | changes
         return TensorType.of(**{name: getattr(self, name) for name in _FIELDS} | changes)
 
     @property

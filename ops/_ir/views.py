@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from netbrew.ops._ir.nodes import Branch, Contraction, Copy, Hoist, Loop, Map, Node, buffers_in
-from netbrew.ops._ir.tensor import Strided, Tensor, dense_strides
-from netbrew.ops._ir.types import View
+from netbrew.ops._ir.tensor import Strided, Tensor, View, dense_strides
 from netbrew.ops._schema import Shape, at_least, greatest, is_same, is_static, is_zero, typical
 
 A = TypeVar("A", bound=tuple[Any, ...])
@@ -71,6 +71,21 @@ def read_through(nodes: list[Node], tensor: Tensor, view: View) -> list[Node] | 
         return None
 
 
+def follow_view(tensor: Tensor, plain: Sequence[int]) -> tuple[Tensor, Sequence[View]]:
+    """The memory of an operator's input, and a nest of loops for each of its axes. The `plain` axes have one loop.
+
+    It is for a lowering that follows a view itself, as within a loop. It must then read the input in no other way.
+    """
+    dense = list(zip(tensor.shape, tensor.strides, strict=True))
+    if view := tensor.buffer.view:
+        with contextlib.suppress(_Misaligned):
+            nests, base, _ = _Reader(tensor, view).follow(dense, 1, tensor, 0)
+            if all(len(nests[axis]) == 1 for axis in plain):
+                tensor.buffer.view = None
+                return base, [tuple((size, stride) for size, stride in nest) for nest in nests]
+    return tensor, [(axis,) for axis in dense]
+
+
 class _Reader:
     """Rewrites the nodes that read a tensor as dense, so that they follow a view. Raises _Misaligned."""
 
@@ -96,7 +111,7 @@ class _Reader:
             inner = merge_axes(list(zip(shape, *(source.strides for source in sources), strict=True)))[-1:]
             if all(is_same(stride, 0) or is_same(stride, 1) for axis in inner for stride in axis[1:]):
                 return replace(node, shape=shape, sources=sources)
-        if isinstance(node, Contraction) and not self._reads(node.epilogue) and not node.columns.a:
+        if isinstance(node, Contraction) and not self._reads((node.epilogue, node.b_scales)) and not node.columns.a:
             return self._contraction(node, "a" if self._reads(node.A) else "b")
         raise _Misaligned
 
@@ -109,7 +124,7 @@ class _Reader:
         if more:
             raise _Misaligned
         axes = list(zip(shape, *(place.strides for place in places), strict=True))
-        nests, base, start = self._follow(axes, 1 + slot, places[slot].tensor, places[slot].start)
+        nests, base, start = self.follow(axes, 1 + slot, places[slot].tensor, places[slot].start)
         sizes, *strides = zip(*itertools.chain(*nests), strict=True) if axes else [()] * (1 + len(places))
         moved = [place._replace(strides=own) for place, own in zip(places, strides, strict=True)]
         moved[slot] = Strided(base, strides[slot], start)
@@ -122,7 +137,7 @@ class _Reader:
         """
         loops = [*node.batch, *node.rows, *node.K, node.columns]
         slot, operand = Loop._fields.index(side), getattr(node, side.upper())
-        nests, base, start = self._follow(loops, slot, operand, node.start[slot])
+        nests, base, start = self.follow(loops, slot, operand, node.start[slot])
         batch, rows, K, (columns,) = ([nests.pop(0) for _ in group] for group in (node.batch, node.rows, node.K, [0]))
         if len(K) > 1 or any(len(nest) > 1 for nest in (*K, columns)) or (self._reads(node.A) and self._reads(node.B)):
             raise _Misaligned
@@ -134,7 +149,7 @@ class _Reader:
         changes |= {side.upper(): base, "start": node.start._replace(**{side: start}), "a_size": node.size_of_a}
         return replace(node, columns=Loop(*columns[0]), **changes)
 
-    def _follow(
+    def follow(
         self, loops: Sequence[tuple[int, ...]], slot: int, tensor: Tensor, start: int
     ) -> tuple[list[list[tuple[int, ...]]], Tensor, int]:
         """Each loop as a nest with the view's strides at `slot`, the memory that those lie in, and the start there."""

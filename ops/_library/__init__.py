@@ -21,6 +21,7 @@ from netbrew.ops._library.elementwise.cast import named_dtype
 from netbrew.ops._library.fill.constant import fill_value, typed_scalar
 from netbrew.ops._library.fill.extent import Extent, element_type, elements
 from netbrew.ops._library.fill.given import GIVEN_FILLS
+from netbrew.ops._library.fused.append import Append
 from netbrew.ops._library.fused.attention import Attention
 from netbrew.ops._library.fused.chain import Chain
 from netbrew.ops._library.fused.group import Group
@@ -47,6 +48,7 @@ __all__ = [
     "MAX_STEP",
     "PROBABILITY_SCALE",
     "SAME",
+    "Append",
     "Attention",
     "Bins",
     "Broadcasting",

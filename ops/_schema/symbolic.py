@@ -8,10 +8,12 @@ nothing, and so leave no guard.
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import operator
 import struct
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -20,6 +22,7 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 
 _HUGE = 2**62  # no size reaches it, though a Slice's end may
 _TYPICAL = 96
+_HIGHEST_DEGREE = 4  # of a polynomial that is multiplied out to find its bound
 
 
 def float_word(value: float) -> int:
@@ -112,17 +115,30 @@ class ShapeEnv:
             return terms[0][1] if terms else 0
         if (size := self._known.get(terms)) is None:
             hint = typical = 0
-            low: int | None = 0
             for numbers_, factor in terms:
                 atoms = [self.sizes[number] for number in numbers_]
                 hint += factor * math.prod(atom.hint for atom in atoms)
                 typical += factor * math.prod(atom.typical for atom in atoms)
-                lows = [atom.low for atom in atoms if atom.low is not None and atom.low >= 0]
-                is_bounded = len(lows) == len(atoms) and (factor > 0 or not atoms)
-                low = low + factor * math.prod(lows) if is_bounded and low is not None else None
             indices = frozenset[int]().union(*(self.sizes[number].indices for atoms, _ in terms for number in atoms))
-            size = SymInt(self, terms, None, (), hint, typical, low, indices)
+            size = SymInt(self, terms, None, (), hint, typical, self._lower_bound(terms), indices)
         return size
+
+    def _lower_bound(self, terms: Terms) -> int | None:
+        """A polynomial's value at its atoms' bounds, if it only grows from there, as `n*n - n` does from 1."""
+        lows = {number: low for atoms, _ in terms for number in atoms if (low := self.sizes[number].low) is not None}
+        if any(lows.get(number, -1) < 0 for atoms, _ in terms for number in atoms):
+            return None
+        if any(factor < 0 and atoms for atoms, factor in terms):
+            if any(len(atoms) > _HIGHEST_DEGREE for atoms, _ in terms):
+                return None
+            shifted: Counter[Monomial] = Counter()  # the factors, with each atom counted from its bound
+            for atoms, factor in terms:
+                for picks in itertools.product((False, True), repeat=len(atoms)):
+                    rest = (lows[number] for number, is_picked in zip(atoms, picks, strict=True) if not is_picked)
+                    shifted[tuple(itertools.compress(atoms, picks))] += factor * math.prod(rest)
+            if any(factor < 0 and atoms for atoms, factor in shifted.items()):
+                return None
+        return sum(factor * math.prod(map(lows.__getitem__, atoms)) for atoms, factor in terms)
 
     def guard(self, size: SymInt, relation: Literal[">=", "==", "!="]) -> None:
         """Note that some decision rests on this relation between the size and 0."""
