@@ -4,6 +4,7 @@ from netbrew.ops._cpu import generic, inline, intrinsic
 from netbrew.ops._ir import Steps, Tensor, check_indices, check_lengths
 from netbrew.ops._schema import (
     ANY,
+    BFLOAT16,
     BOOLS,
     FLOATS,
     INDICES,
@@ -52,7 +53,9 @@ from netbrew.ops._schema import (
     gradient_operator,
     integers,
     is_among,
+    is_float,
     kernel,
+    kind_of,
     no_gradient,
     operator,
     positive,
@@ -64,6 +67,7 @@ from netbrew.ops._schema import (
 
 __all__ = [
     "ANY",
+    "BFLOAT16",
     "BOOLS",
     "FLOATS",
     "INDICES",
@@ -119,7 +123,9 @@ __all__ = [
     "integers",
     "intrinsic",
     "is_among",
+    "is_float",
     "kernel",
+    "kind_of",
     "no_gradient",
     "operator",
     "positive",

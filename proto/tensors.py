@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -22,6 +23,7 @@ DTYPES: Mapping[int, np.dtype[Any]] = MappingProxyType(
         TensorProto.FLOAT: np.dtype(np.float32),
         TensorProto.DOUBLE: np.dtype(np.float64),
         TensorProto.FLOAT16: np.dtype(np.float16),
+        TensorProto.BFLOAT16: np.dtype(ml_dtypes.bfloat16),
         TensorProto.INT8: np.dtype(np.int8),
         TensorProto.INT16: np.dtype(np.int16),
         TensorProto.INT32: np.dtype(np.int32),
@@ -72,6 +74,8 @@ def numpy_to_tensor(array: ArrayLike, name: str | None = None) -> TensorProto:
             extend_integers(tensor.int64_data, values)
         case TensorProto.FLOAT16:
             extend_integers(tensor.int32_data, values.astype(np.float16, copy=False).view(np.uint16))
+        case TensorProto.BFLOAT16:
+            tensor.raw_data = values.tobytes()
         case TensorProto.BOOL:
             extend_integers(tensor.int32_data, values.astype(np.uint8))
         case TensorProto.STRING:
@@ -166,8 +170,8 @@ def _values(tensor: TensorProto) -> NDArray[Any]:
             return to_array(tensor.int64_data, np.int64)
         case TensorProto.BOOL:
             return to_array(tensor.int32_data, np.int32).astype(np.bool_)
-        case TensorProto.FLOAT16:
-            return _narrow(to_array(tensor.int32_data, np.int32), np.dtype(np.uint16)).view(np.float16)
+        case TensorProto.FLOAT16 | TensorProto.BFLOAT16:
+            return _narrow(to_array(tensor.int32_data, np.int32), np.dtype(np.uint16)).view(dtype)
         case _:
             return _narrow(to_array(tensor.int32_data, np.int32), dtype)
 

@@ -11,7 +11,7 @@ from netbrew.net._cli import values
 from netbrew.net._cli.files import Model
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import did_you_mean
-from netbrew.ops.kit import Array, Shape
+from netbrew.ops.kit import Array, Shape, is_float
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.transforms import Roles, show
 from netbrew.transforms._analysis import fills_zeros
@@ -58,7 +58,7 @@ class Inputs:
         for name, spec in self.feedable(model).items():
             if isinstance(value := self.given[name], np.ndarray):
                 arrays[name] = value
-            elif spec.dtype.kind == "f":
+            elif is_float(spec.dtype):
                 arrays[name] = random.standard_normal(spec.shape, np.float32).astype(spec.dtype, copy=False)
             else:
                 arrays[name] = np.zeros(spec.shape, spec.dtype)

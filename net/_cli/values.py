@@ -10,7 +10,7 @@ import numpy as np
 from netbrew.net._cli import terminal
 from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import as_tensor
-from netbrew.ops.kit import ANY, STRING, TENSORS, Array, DType, Shape, is_among
+from netbrew.ops.kit import ANY, STRING, TENSORS, Array, DType, Shape, is_among, is_float
 from netbrew.proto import stray_file_at
 
 _SHAPE = re.compile(r"\d{1,15}(x\d{1,15}){0,31}|scalar", re.ASCII)
@@ -71,7 +71,7 @@ def _load(path: str, dtype: DType | None) -> Array:
     if dtype is not None and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        before, after = (np.isfinite(array), np.isfinite(converted)) if dtype.kind == "f" else (array, converted)
+        before, after = (np.isfinite(array), np.isfinite(converted)) if is_float(dtype) else (array, converted)
         if not np.array_equal(before, after):
             raise ValueError(f"{path} has values that {dtype} can't hold")
         return converted

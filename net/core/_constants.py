@@ -26,6 +26,7 @@ class DataType:
     INT64 = caffe2_pb2.TensorProto.INT64
     FLOAT16 = caffe2_pb2.TensorProto.FLOAT16
     DOUBLE = caffe2_pb2.TensorProto.DOUBLE
+    BFLOAT16 = caffe2_pb2.TensorProto.BFLOAT16
 
 
 def constant_fill(value: ArrayLike, dtype: DTypeLike | None) -> tuple[str, dict[str, Any]]:

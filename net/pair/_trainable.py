@@ -13,6 +13,7 @@ from netbrew.net.modeling.parameter_info import ParameterTags
 from netbrew.net.predictor import _layers
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
+from netbrew.ops.kit import is_float
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms import Graph, Roles
 from netbrew.transforms._analysis import STORED, how_to_declare, is_plainly_fixed, refuse_writes
@@ -52,7 +53,7 @@ def to_trainable(
     for net, title in (model.InitProto(), "init net"), (forward, "predict net"):
         refuse_writes(net, title, "Remove them before training it.")
     specs = infer_shapes(model.InitProto(), {})
-    floats = [blob for blob in stored if blob not in specs or specs[blob].dtype.kind == "f"]
+    floats = [blob for blob in stored if blob not in specs or is_float(specs[blob].dtype)]
     frozen = parameters_named(Graph(forward), _names(freeze), set(floats))
     _refuse_doubts([blob for blob in floats if blob in roles.assumed and blob not in frozen], model.InitProto())
     for blob in (blob for blob in floats if roles[blob] in ("parameter", "state")):

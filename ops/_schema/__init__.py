@@ -51,6 +51,7 @@ from netbrew.ops._schema.seeds import NetSeeds, fresh_seed, mixed, random_source
 from netbrew.ops._schema.slots import Slots, call_by_name, parameters
 from netbrew.ops._schema.spec import (
     ANY,
+    BFLOAT16,
     BOOLS,
     FLOATS,
     INDICES,
@@ -70,6 +71,8 @@ from netbrew.ops._schema.spec import (
     as_tensor,
     dtypes,
     is_among,
+    is_float,
+    kind_of,
     same_shape,
     spec_of,
     type_name,
@@ -105,6 +108,7 @@ from netbrew.ops._schema.symbolic import (
 
 __all__ = [
     "ANY",
+    "BFLOAT16",
     "BOOLS",
     "CHOOSE",
     "DIVIDE",
@@ -204,12 +208,14 @@ __all__ = [
     "ignore_or_refuse",
     "integers",
     "is_among",
+    "is_float",
     "is_operator",
     "is_same",
     "is_static",
     "is_zero",
     "kernel",
     "key_of",
+    "kind_of",
     "layout_matters",
     "least",
     "load_families",

@@ -19,7 +19,7 @@ from netbrew.ops._schema.gradient import ZERO_FOR_INTEGERS, Backward, GradientOp
 from netbrew.ops._schema.layout import layout_matters
 from netbrew.ops._schema.registry import find_operator
 from netbrew.ops._schema.slots import Slots, call_by_name, parameters
-from netbrew.ops._schema.spec import QUANTIZED, STRING, DType, Spec, Types, is_among, type_name
+from netbrew.ops._schema.spec import QUANTIZED, STRING, DType, Spec, Types, is_among, is_float, kind_of, type_name
 from netbrew.ops._schema.symbolic import hint_of
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.limits import MAX_RANK
@@ -270,9 +270,9 @@ def _conversion(found: DType, allowed: Types) -> str:
     """How to get from one type to another, if there is a way."""
     if is_among(found, QUANTIZED):
         return "Add an Int8Dequantize, or use an Int8 operator."
-    if allowed == QUANTIZED and found.kind == "f":
+    if allowed == QUANTIZED and is_float(found):
         return "Add an Int8Quantize."
-    convertible = found.kind in "biuf" and allowed[0] != STRING and allowed[0].kind != "V"
+    convertible = kind_of(found) in "biuf" and allowed[0] != STRING and allowed[0].kind != "V"
     return f"Feed it with .astype(np.{allowed[0]}), or add a Cast." if convertible else ""
 
 

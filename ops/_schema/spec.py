@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -21,6 +22,7 @@ Shape: TypeAlias = tuple[int, ...]
 Types: TypeAlias = tuple[DType, ...]
 
 STRING: DType = np.dtype(object)  # an array of bytes objects
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)  # NumPy gives it the kind "V", so ask `is_float` or `kind_of`
 OPAQUE: DType = np.dtype("V1")  # a blob that isn't a tensor, such as a mutex or a database reader
 
 
@@ -33,7 +35,7 @@ FLOATS = dtypes("float32 float64")
 INDICES = dtypes("int32 int64")
 NUMBERS = FLOATS + INDICES
 BOOLS = dtypes("bool")
-PLAIN = NUMBERS + BOOLS + dtypes("float16 int8 uint8 int16 uint16")
+PLAIN = NUMBERS + BOOLS + dtypes("float16 bfloat16 int8 uint8 int16 uint16")
 # For operators that only move or compare items. Their kernels see strings as int64 codes.
 ANY = (*PLAIN, STRING)
 # These two stand for quantized types of any scale and zero point. Kernels see the raw integers.
@@ -162,6 +164,16 @@ def is_among(dtype: DType, types: Types) -> bool:
     if dtype.names is None:
         return dtype in types
     return quantization_of(dtype) is not None and np.dtype([("quantized", dtype[0])]) in types
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for the kind of element, but "f" for bfloat16 too."""
+    return "f" if dtype == BFLOAT16 else dtype.kind
+
+
+def is_float(dtype: DType) -> bool:
+    """Whether it is a floating-point type of any width."""
+    return kind_of(dtype) == "f"
 
 
 def type_name(dtype: DType) -> str:

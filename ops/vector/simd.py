@@ -32,6 +32,7 @@ __all__ = [
     "convert",
     "floor",
     "fma",
+    "from_bfloat16",
     "from_half",
     "iota",
     "largest",
@@ -46,6 +47,7 @@ __all__ = [
     "sqrt",
     "store",
     "stream",
+    "to_bfloat16",
     "to_half",
     "total",
     "where",
@@ -208,6 +210,19 @@ def _round_to_half_by_bits(value: Vec) -> Vec:
 _HAS_HALF = "+f16c" in FEATURES or _IS_ARM
 from_half = _extend_half if _HAS_HALF else _extend_half_by_bits
 to_half = _round_to_half if _HAS_HALF else _round_to_half_by_bits
+
+
+@inline
+def from_bfloat16(bits: Vec) -> Vec:
+    """float32 from the int16 lanes that bfloat16 travels in."""
+    return bitcast(convert(bits, np.int32) << 16, np.float32)
+
+
+@inline
+def to_bfloat16(value: Vec) -> Vec:
+    """float32 as the int16 lanes of the nearest bfloat16. Ties go to even, and a NaN stays one."""
+    bits = bitcast(value, np.int32)
+    return convert(where(value != value, bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16, np.int16)
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:

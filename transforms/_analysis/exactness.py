@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from netbrew.ops._library import named_dtype
+from netbrew.ops.kit import is_float
 from netbrew.transforms._graph import Node, Value
 
 _ROUNDING = frozenset(
@@ -28,6 +29,6 @@ def is_rounded(value: Value) -> bool:
 
 def _rounds(node: Node) -> bool:
     if node.type == "Cast":
-        return named_dtype(node.args["to"]).kind != "f"
+        return not is_float(named_dtype(node.args["to"]))
     is_nan_test = len(node.inputs) == 2 and node.inputs[0] is node.inputs[1]
     return node.type in _ROUNDING and not is_nan_test

@@ -82,12 +82,15 @@ class Builder:
         name_hints = [""] * len(node.outputs) if outputs is None else outputs
         return self._insert(op_def, node.inputs if inputs is None else list(inputs), name_hints, node, arguments)
 
-    def constant(self, array: ArrayLike, name: str | None = None) -> Value:
-        """A new weight with these contents. Python's floats become float32."""
+    def constant(self, array: ArrayLike, name: str | None = None, *, portable: bool = True) -> Value:
+        """A new weight with these contents. Python's floats become float32.
+
+        Unless `portable`, a narrow type such as float16 takes only its own bytes, in a fill that Caffe2 lacks.
+        """
         data = np.asarray(array)
         if data.dtype == np.float64 and not isinstance(array, np.ndarray | np.generic):
             data = data.astype(np.float32)
-        operators, values = fill_operators("constant", data, exact=False), list[Value]()
+        operators, values = fill_operators("constant", data, exact=False, portable=portable), list[Value]()
         for op_def in operators:  # a fill, and for a narrow type a conversion of that
             name_hint = name if name and op_def is operators[-1] else ""
             values[:] = self.init._insert(self._placed(op_def), values, [name_hint], self._neighbour, ())

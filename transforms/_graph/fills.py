@@ -9,29 +9,34 @@ import numpy as np
 
 from netbrew.ops import BlobError
 from netbrew.ops._library import GIVEN_FILLS, fill_for
+from netbrew.ops._schema import as_tensor
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import data_type_of, quantization_of
 from netbrew.proto.caffe2_pb2 import OperatorDef
 from netbrew.transforms._graph.net_defs import unscoped_operator
 
+_BYTES_FILL = "GivenTensorBytesFill"
 _MAX_FILL = 2**27  # elements in one fill, as protobuf can't copy an operator of 2 GB
 _PIECE = 2**24  # elements in each piece of a larger array
 
 
-def fill_operators(name: str, value: object, exact: bool = True) -> list[OperatorDef]:
-    """Operators, all of which Caffe2 has too, that give the blob this value.
+def fill_operators(name: str, value: object, exact: bool = True, portable: bool = True) -> list[OperatorDef]:
+    """Operators that give the blob this value. Caffe2 has them too, unless the value is bfloat16.
 
+    Unless `portable`, every narrow type is filled as bfloat16 is: by one operator, which holds just its bytes.
     Arguments hold only float32. Unless `exact`, a float64 tensor is one fill, and has only float32's digits.
     """
     if not isinstance(value, np.ndarray):
         raise BlobError(f"an init net holds only tensors, and this is a {type(value).__name__}")
     wide = f"{name}__wide"
     match "quantized" if quantization_of(value.dtype) else value.dtype.name:
-        case "int8" | "int16" | "uint16":
+        case "int8" | "int16" | "uint16" if portable:
             narrowing = unscoped_operator("Cast", [wide], [name], to=data_type_of(value.dtype))
-            return [_fill(wide, value.astype(np.int32)), narrowing]
-        case "float16":
+            return [_fill(wide, value.astype(np.uint8 if value.itemsize == 1 else np.int32)), narrowing]
+        case "float16" if portable:
             return [_fill(wide, value.astype(np.float32)), unscoped_operator("FloatToHalf", [wide], [name])]
+        case "int16":
+            return [unscoped_operator(_BYTES_FILL, [], [name], **_as_bytes(value))]
         case "float64" if exact:
             return _double_fills(name, value)
         case _:
@@ -65,14 +70,18 @@ def zeros_fill(name: str, shape: Sequence[int], dtype: DType) -> OperatorDef:
 
 
 def single_fill(array: Array) -> tuple[str, dict[str, Any]]:
-    """The type and the arguments of the one operator that gives this array. Not every element type has one."""
+    """The type and the arguments of the one operator that gives this array."""
     if quantization_of(array.dtype):
         return fill_for(array)
     if array.dtype == np.uint8:
         return "GivenTensorByteStringToUInt8Fill", {"shape": array.shape, "values": [array.tobytes()]}
     if array.dtype.name not in GIVEN_FILLS:
-        raise TypeError(f"no fill operator makes {array.dtype}")
+        return _BYTES_FILL, _as_bytes(array)
     return GIVEN_FILLS[array.dtype.name], {"shape": array.shape, "values": array}
+
+
+def _as_bytes(array: Array) -> dict[str, Any]:
+    return {"shape": array.shape, "values": [as_tensor(array).tobytes()], "dtype": data_type_of(array.dtype)}
 
 
 def _fill(name: str, array: Array) -> OperatorDef:

@@ -10,7 +10,7 @@ import numpy as np
 
 from netbrew.ops import BlobError, DataError
 from netbrew.ops._schema import as_tensor
-from netbrew.ops.kit import Array
+from netbrew.ops.kit import Array, is_float
 
 Batch = dict[str, Array]
 
@@ -45,6 +45,6 @@ def checked(batch: Any, names: Sequence[str], number: int = 0) -> Batch:
                 arrays[name] = array = array.astype(np.float32)
         if not array.size:
             raise DataError(f'"{name}" is empty in batch {number} of the samples: its shape is {array.shape}')
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
+        if is_float(array.dtype) and not np.isfinite(array).all():
             raise DataError(f'"{name}" has NaN or infinity in batch {number} of the samples')
     return arrays

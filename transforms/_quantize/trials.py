@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netbrew import ops
-from netbrew.ops.kit import Array
+from netbrew.ops.kit import Array, is_float
 from netbrew.proto import dequantize, quantization_of
 from netbrew.transforms._analysis import evaluate
 from netbrew.transforms._graph import Node, Value
@@ -122,4 +122,4 @@ def _is_choice(node: Node, outputs: Sequence[Any]) -> bool:
 
 
 def _is_float(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype.kind == "f"
+    return isinstance(array, np.ndarray) and is_float(array.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops.kit import type_name
+from netbrew.ops.kit import BFLOAT16, is_float, type_name
 from netbrew.proto import dequantize, quantization_of
 
 _NOISE = 1e-6  # a result that should be zero, such as the gradient of a bias under batch norm, is only rounding
@@ -26,7 +26,9 @@ def difference(old: Any, new: Any, tolerance: float) -> str | None:
         return f"was {type_name(old.dtype)} {old.shape}, and is now {type_name(new.dtype)} {new.shape}"
     if quantization_of(old.dtype):
         old, new = dequantize(old), dequantize(new)
-    if old.dtype.kind == "f":
+    elif old.dtype == BFLOAT16:  # NumPy's functions for floats don't take it
+        old, new = old.astype(np.float32), new.astype(np.float32)
+    if is_float(old.dtype):
         scale = np.maximum(np.abs(np.nan_to_num(old), dtype=np.float64), _scale(old))
         wrong = ~np.isclose(new, old, rtol=0, atol=tolerance * scale + _NOISE, equal_nan=True)
     else:
@@ -56,7 +58,7 @@ def wrong_update(starts: Mapping[str, Any], olds: Mapping[str, Any], news: Mappi
     names = [name for name in names if name in news and olds[name].shape == news[name].shape == starts[name].shape]
     longest = max((np.linalg.norm(olds[name] - starts[name]) for name in names), default=0)
     for name in names:
-        rounding = 4 * np.finfo(starts[name].dtype).eps * np.linalg.norm(starts[name])
+        rounding = 4 * float(np.spacing(starts[name].dtype.type(1))) * np.linalg.norm(starts[name])
         if longest and np.linalg.norm(news[name] - olds[name]) > _OFF_COURSE * longest + rounding:
             return name
     return None
@@ -73,4 +75,4 @@ def is_informative(blob: Any) -> bool:
 
 
 def _is_float(blob: Any) -> bool:
-    return isinstance(blob, np.ndarray) and blob.dtype.kind == "f"
+    return isinstance(blob, np.ndarray) and is_float(blob.dtype)

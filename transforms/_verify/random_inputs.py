@@ -11,6 +11,7 @@ import numpy as np
 
 from netbrew import ops
 from netbrew.ops._schema import spec_of
+from netbrew.ops.kit import is_float
 from netbrew.proto import quantization_of
 from netbrew.transforms._analysis import Graph
 from netbrew.transforms._graph import Value
@@ -40,7 +41,7 @@ def random_input(value: Value, spec: ops.Spec, style: InputStyle) -> Any:
         if value in reader.inputs and ops.is_operator(reader.type):
             role = ops.find_operator(reader.type).inputs.label(reader.inputs.index(value)).lower()
             siblings = [each.spec for each in reader.inputs if each is not value and each.spec and each.ndim]
-    if spec.dtype.kind == "f":
+    if is_float(spec.dtype):
         scale = math.prod(spec.shape[1:]) ** -0.5 if role == "w" and spec.size else 1
         scale *= _WIDE if style.draw % 3 == 2 and value.role == "input" else 1
         low = 0.1 if style.positive or role == "var" else -1
@@ -91,7 +92,7 @@ def _like_given(value: Value | None, array: Any, style: InputStyle) -> Any:
     if not style.draw or value is None:
         return array
     rng = _generator(value.name, style.draw)
-    if style.draw % 2 or array.dtype.kind != "f":
+    if style.draw % 2 or not is_float(array.dtype):
         return _shuffled(array, rng)
     is_signed = value.role == "input" and (not style.positive or value.name in style.unrestricted)
     return np.asarray(array * rng.uniform(-1.5 if is_signed else 0.5, 1.5, array.shape), array.dtype)
@@ -102,7 +103,7 @@ def _varied(value: Value, array: Any, style: InputStyle) -> Any:
     rng = _generator(value.name, style.draw)
     if any(reader.type in ("Iter", "AtomicIter") for reader in value.readers) and array.dtype.kind == "i":
         return np.asarray(array + (_LATE if style.draw % 2 else 100), array.dtype)
-    if array.dtype.kind != "f":
+    if not is_float(array.dtype):
         return _shuffled(array, rng)
     if array.size and (array == array.flat[0]).all():  # a bias of zeros, or a variance of ones, would hide mistakes
         positive = style._replace(positive=style.positive or value.role != "parameter", draw=0)

@@ -9,7 +9,7 @@ from typing import Any
 
 from netbrew.ops import BlobError, NetError, Spec
 from netbrew.ops._schema import did_you_mean
-from netbrew.ops.kit import ValuesNeeded
+from netbrew.ops.kit import ValuesNeeded, is_float
 from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
 from netbrew.transforms._analysis import infer, runs_alone
 from netbrew.transforms._graph import names_of
@@ -140,7 +140,9 @@ def _input_names(graph: Graph, example: Any) -> list[str]:
 def _is_plumbing(node: Node) -> bool:
     """Whether nobody would expect it to be converted: it computes no floats, or only gives them another shape."""
     spec = node.output.spec if node.outputs else None
-    return node.type in ("ExpandDims", "Flatten", "Reshape", "Squeeze") or (spec is not None and spec.dtype.kind != "f")
+    return node.type in ("ExpandDims", "Flatten", "Reshape", "Squeeze") or (
+        spec is not None and not is_float(spec.dtype)
+    )
 
 
 def _weight_bytes(values: Iterable[Value]) -> int:

@@ -16,7 +16,7 @@ from netbrew.net.eager._autograd.terms import Holder, Literal, Term, as_array, n
 from netbrew.ops import ShapeError
 from netbrew.ops._cpu import Storage
 from netbrew.ops._schema import SymFloat, SymInt, is_same, is_static
-from netbrew.ops.kit import INDICES, DType
+from netbrew.ops.kit import BFLOAT16, INDICES, DType, is_float, kind_of
 from netbrew.proto import data_type_of, quantization_of
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -52,28 +52,30 @@ def move(op_type: str, term: Term, *more: Term, **arguments: Any) -> Term:
 
 def _promoted(first: DType, second: DType) -> DType:
     """The common type of two. Floats beat integers whatever their sizes, so that float32 stays float32."""
-    widths = _WIDTHS[first.kind], _WIDTHS[second.kind]
+    if first != second and {first, second} <= {BFLOAT16, np.dtype(np.float16)}:
+        return _FLOAT32
+    widths = _WIDTHS[kind_of(first)], _WIDTHS[kind_of(second)]
     return np.promote_types(first, second) if widths[0] == widths[1] else first if widths[0] > widths[1] else second
 
 
 def _beside(item: Any, dtype: DType) -> Term:
     """A term for what isn't a tensor, in the other operand's type if it is the same kind of number or a narrower."""
     if isinstance(item, SymInt):
-        return cast(scalar_of(item), dtype if dtype.kind in "if" else np.int64)
+        return cast(scalar_of(item), dtype if kind_of(dtype) in "if" else np.int64)
     if isinstance(item, SymFloat):
-        return cast(scalar_of(item), dtype if dtype.kind == "f" else _FLOAT32)
-    is_float = dtype.kind == "f" and type(item) in (int, float)
-    if is_float or (type(item) is int and dtype in INDICES and abs(item) < 2**31):
+        return cast(scalar_of(item), dtype if is_float(dtype) else _FLOAT32)
+    as_float = is_float(dtype) and type(item) in (int, float)
+    if as_float or (type(item) is int and dtype in INDICES and abs(item) < 2**31):
         return number(item, dtype)
     require_no_gradient(item)
     array = np.asarray(item)
-    if array.dtype.kind in _WIDTHS and dtype.kind in _WIDTHS:
-        if _WIDTHS[array.dtype.kind] > _WIDTHS[dtype.kind]:
-            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+    if kind_of(array.dtype) in _WIDTHS and kind_of(dtype) in _WIDTHS:
+        if _WIDTHS[kind_of(array.dtype)] > _WIDTHS[kind_of(dtype)]:
+            array = array.astype(np.float32 if is_float(array.dtype) else np.int64)
         else:
             with np.errstate(over="ignore"):
                 narrow = array.astype(dtype)
-            array = narrow if dtype.kind == "f" or np.array_equal(narrow, array) else array.astype(np.int64)
+            array = narrow if is_float(dtype) or np.array_equal(narrow, array) else array.astype(np.int64)
     return (Term if array.ndim else Literal)(Storage.copy_of(as_array(array)))
 
 
@@ -82,7 +84,7 @@ def operands(a: Any, b: Any) -> tuple[Term, Term]:
     x = a._term if isinstance(a, Holder) else _beside(a, b._term.dtype)
     y = b._term if isinstance(b, Holder) else _beside(b, x.dtype)
     first, second = x.value.type.dtype, y.value.type.dtype
-    if first == second or first.kind not in _WIDTHS or second.kind not in _WIDTHS:
+    if first == second or kind_of(first) not in _WIDTHS or kind_of(second) not in _WIDTHS:
         return x, y
     return cast(x, common := _promoted(first, second)), cast(y, common)
 
@@ -111,7 +113,7 @@ def divide(a: Any, b: Any) -> Term:
 
 def floor_divide(a: Any, b: Any) -> Term:
     x, y = operands(a, b)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         raise refuse("Div", "// and % take integers. For floats there is ops.Floor(x / y)")
     return floor_quotient(x, y)
 
@@ -254,7 +256,7 @@ def filled(shape: Sequence[Any], value: float, dtype: DTypeLike) -> Term:
     if quantization_of(dtype):
         return cast(filled(shape, value, _FLOAT32), dtype)
     kind = data_type_of(np.dtype(dtype))
-    value = float(value) if np.dtype(dtype).kind == "f" else value
+    value = float(value) if is_float(np.dtype(dtype)) else value
     if not is_static(*shape):
         return run("ConstantFill", vector_of(shape), input_as_shape=1, value=value, dtype=kind)
     return run("ConstantFill", shape=list(map(operator.index, shape)), value=value, dtype=kind)

@@ -20,7 +20,7 @@ from netbrew.net.eager._autograd.terms import Holder, Leaf, Node, Term, as_array
 from netbrew.ops import GradientError, ShapeError
 from netbrew.ops._cpu import Storage
 from netbrew.ops._schema import SymFloat, new_lock, type_name, typical
-from netbrew.ops.kit import Slices
+from netbrew.ops.kit import Slices, is_float, kind_of
 
 _Method = Callable[["Tensor", Any], "Tensor"]
 _accumulating = new_lock()  # threads may share parameters
@@ -294,7 +294,9 @@ def matching(tensor: Tensor, data: Any, place: str) -> Term:
         given = term_of(data)
     else:
         array = np.asarray(data)
-        converts = array.dtype.kind in "biuf" and np.can_cast(array.dtype, term.dtype, "same_kind")
+        converts = kind_of(array.dtype) in "biuf" and (
+            is_float(term.dtype) or np.can_cast(array.dtype, term.dtype, "same_kind")
+        )
         given = Term(Storage.copy_of(as_array(array, term.dtype if converts else None), constant=True))
     if (given.shape, given.dtype) != (term.shape, term.dtype):
         have, got = (f"{type_name(each.dtype)} of shape {each.shape}" for each in (term, given))

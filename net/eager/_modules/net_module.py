@@ -14,6 +14,7 @@ from netbrew.net.predictor import _layers
 from netbrew.ops import BlobError, NetError, ShapeError
 from netbrew.ops._cpu import Storage
 from netbrew.ops._schema import did_you_mean
+from netbrew.ops.kit import is_float
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms import Arguments, Roles
 from netbrew.transforms._analysis import refuse_writes
@@ -60,7 +61,7 @@ class NetModule(Module):
         self.weights: dict[str, Tensor] = {}
         for name in (name for name in read if name not in self.inputs):
             self.weights[name] = weight = wrap(Term(Storage.copy_of(workspace.fetch_blob(name), constant=True)))
-            weight.requires_grad = weight.dtype.kind == "f" and roles.get(name) == "parameter" and name not in written
+            weight.requires_grad = is_float(weight.dtype) and roles.get(name) == "parameter" and name not in written
         self._shapes = [declarations.shapes(self.net)]  # the inputs must fit one of these
         self._title, self._input_names = self.net.name or "net", self.inputs
         self._mode: bool | None = None

@@ -11,6 +11,7 @@ from netbrew.ops._cpu import Lanewise
 from netbrew.ops._ir import moves
 from netbrew.ops._library.shape.known import carrying
 from netbrew.ops.kit import (
+    BFLOAT16,
     PLAIN,
     STRING,
     Array,
@@ -27,12 +28,24 @@ from netbrew.ops.kit import (
     dtypes,
     generic,
     integers,
+    is_float,
     kernel,
     operator,
     same_shape,
     uniform,
 )
-from netbrew.ops.vector.simd import LANES, convert, from_half, load, maximum, minimum, store, to_half
+from netbrew.ops.vector.simd import (
+    LANES,
+    convert,
+    from_bfloat16,
+    from_half,
+    load,
+    maximum,
+    minimum,
+    store,
+    to_bfloat16,
+    to_half,
+)
 from netbrew.proto.caffe2_pb2 import TensorProto
 from netbrew.proto.tensors import DTYPES
 
@@ -41,6 +54,8 @@ _NAMED = {key: dtype for number, dtype in DTYPES.items() for key in (number, Ten
 
 _FROM_HALF = Lanewise("HalfToFloat", lambda bits: from_half(bits))
 _TO_HALF = Lanewise("FloatToHalf", lambda x, most: to_half(minimum(maximum(convert(x, np.float32), -most), most)), 1)
+_FROM_BFLOAT16 = Lanewise("BFloat16ToFloat", lambda bits: from_bfloat16(bits))
+_TO_BFLOAT16 = Lanewise("FloatToBFloat16", lambda x: to_bfloat16(convert(x, np.float32)))
 
 
 @generic
@@ -59,12 +74,14 @@ def _cast(X: Flat, Y: Flat, start: int, stop: int) -> None:
 def cast(steps: Steps, X: Tensor, Y: Tensor) -> None:
     if X.dtype == Y.dtype:
         moves.copy(steps, X, Y)
-    elif X.dtype == np.float16:
+    elif X.dtype in (np.float16, BFLOAT16):
         wide = Y if Y.dtype == np.float32 else steps.scratch((Y.size,), np.float32)
-        _FROM_HALF.run(steps, [X], wide)
+        (_FROM_BFLOAT16 if X.dtype == BFLOAT16 else _FROM_HALF).run(steps, [X], wide)
         cast(steps, wide, Y)
     elif Y.dtype == np.float16:
         _TO_HALF.run(steps, [X], Y, np.inf)
+    elif Y.dtype == BFLOAT16:
+        _TO_BFLOAT16.run(steps, [X], Y)
     else:
         steps.run(_cast, X, Y)
 
@@ -77,13 +94,13 @@ def named_dtype(name: int | str, argument: str = "to") -> DType:
 
 
 def _as_text(X: Array) -> Array:
-    form = b"%f" if X.dtype.kind == "f" else b"%d"
+    form = b"%f" if is_float(X.dtype) else b"%d"
     return np.array([form % number for number in X.ravel().tolist()], STRING).reshape(X.shape)
 
 
 def _reference(X: Array, to: int | str) -> Array:
     dtype = named_dtype(to)
-    return (np.char.mod(b"%f" if X.dtype.kind == "f" else b"%d", X) if dtype == STRING else X).astype(dtype)
+    return (np.char.mod(b"%f" if is_float(X.dtype) else b"%d", X) if dtype == STRING else X).astype(dtype)
 
 
 @operator(
@@ -98,6 +115,7 @@ def _reference(X: Array, to: int | str) -> Array:
         Sample(integers((19,), 0, 256, np.uint8)),
         Sample(integers((19,), -1, 2, np.int64), to=TensorProto.BOOL),
         Sample(integers((19,), -99, 99), to="float16"),
+        Sample(integers((19,), -999, 999), to="bfloat16"),
         Sample((2, 3, 2, 1), to=TensorProto.STRING),
         Refused((3,), to="real", says="DataType"),
         Refused(np.empty((2**60, 0), np.float32), to="string", says="possible shape"),
@@ -118,7 +136,7 @@ def Cast(X: Spec, *, to: int | str = TensorProto.FLOAT, from_type: int | str | N
 
 @Cast.differentiate
 def _(g: Backward, X: Ref, dY: Ref, to: int | str, from_type: int | str | None) -> Ref | None:
-    if named_dtype(to).kind != "f":
+    if not is_float(named_dtype(to)):
         return None
     if from_type is None:
         return g.CastGradient(dY, X)
@@ -134,7 +152,7 @@ def CastGradient(dY: Spec, X: Spec) -> Spec:
 
 @CastGradient.lowering
 def _(steps: Steps, dY: Tensor, dX: Tensor) -> None:
-    if dY.dtype.kind == dX.dtype.kind == "f":
+    if is_float(dY.dtype) and is_float(dX.dtype):
         cast(steps, dY, dX)
     else:
         moves.fill(steps, dX, 0)

@@ -18,6 +18,7 @@ from netbrew.ops.kit import (
     Array,
     DType,
     FloatArray,
+    OperatorError,
     Refused,
     Sample,
     ShapeError,
@@ -27,6 +28,7 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
+from netbrew.proto.caffe2_pb2 import TensorProto
 
 Values: TypeAlias = tuple[int, ...] | tuple[bytes, ...] | FloatArray
 
@@ -102,3 +104,27 @@ def _bytes(values: tuple[bytes, ...]) -> Array:
 def GivenTensorByteStringToUInt8Fill(X: Spec | None = None, *, extent: Extent, values: tuple[bytes, ...]) -> Spec:
     """GivenTensorFill for uint8, with the bytes of one string as its values."""
     return _holding(_bytes(values), np.dtype(np.uint8), extent, X)
+
+
+def _packed(values: tuple[bytes, ...], dtype: int) -> Array:
+    data, found = _bytes(values), element_type(dtype)
+    if found == STRING:
+        raise OperatorError("dtype must be a type of number, not STRING")
+    if data.size % found.itemsize:
+        raise ShapeError(f"{data.size} bytes are not a whole number of {found} values")
+    return data != 0 if found == np.bool_ else data.view(found)
+
+
+@_given_fill(
+    lower=lambda steps, Y, values, dtype: _write(steps, Y, _packed(values, dtype)),
+    reference=lambda X, extent, values, dtype: _in_numpy(X, extent, _packed(values, dtype), element_type(dtype)),
+    samples=[
+        Sample(shape=[2, 1], values=[b"\x80\x3f\x20\xc0"], dtype=TensorProto.BFLOAT16),
+        Sample(shape=[3], values=[b"\x80\x00\x7f"], dtype=TensorProto.INT8),
+        Refused(shape=[1], values=[b"abc"], says="whole number"),
+        Refused(shape=[1], values=[b"a"], dtype=TensorProto.STRING, says="not STRING"),
+    ],
+)
+def GivenTensorBytesFill(X: Spec | None = None, *, extent: Extent, values: tuple[bytes, ...], dtype: int = 1) -> Spec:
+    """GivenTensorFill with the elements' little-endian bytes as its values, in one string. Caffe2 lacks it."""
+    return _holding(_packed(values, dtype), element_type(dtype), extent, X)

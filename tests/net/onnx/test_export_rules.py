@@ -47,7 +47,7 @@ FAMILIES = "activation conv dense detection elementwise fill int8 norm reduce sh
 NO_RULE = """DropoutGrad FloatToFused8BitRowwiseQuantized Free ScatterWeightedSum WrapIndices
     GaussianFill MSRAFill UniformFill UniformIntFill XavierFill
     GivenTensorBoolFill GivenTensorByteStringToUInt8Fill GivenTensorDoubleFill GivenTensorInt64Fill GivenTensorIntFill
-    GivenTensorInt16Fill GivenTensorStringFill Int8GivenIntTensorFill Int8GivenTensorFill"""
+    GivenTensorBytesFill GivenTensorInt16Fill GivenTensorStringFill Int8GivenIntTensorFill Int8GivenTensorFill"""
 
 # For the paths through a rule that its operator's own samples don't take.
 VECTORS = (3,), (3,), (3,), np.float32([0.5, 1, 2])
