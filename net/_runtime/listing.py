@@ -82,7 +82,8 @@ def _title(operation: Operation) -> str:
 
 def _piece_lines(piece: Piece) -> Iterator[str]:
     compiled, lowered = piece.compiled, piece.compiled.lowered
-    yield "A copy for " * piece.is_copy + _title(piece.operation) + ", hoisted" * piece.is_hoisted
+    titles = ("A copy for " * each.is_copy + _title(each.operation) for each in piece.parts or [piece])
+    yield " + ".join(titles) + ", hoisted" * piece.is_hoisted + ", in tiles" * bool(piece.parts)
     names: dict[Buffer, str] = {}
     for side, tensors, values in ("in", lowered.inputs, piece.inputs), ("out", lowered.outputs, piece.outputs):
         for at, (tensor, value) in enumerate(zip(tensors, values, strict=True)):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from netbrew.net._runtime.appending import Appending
 from netbrew.ops._cpu import schedule
-from netbrew.ops._ir import Lowered, TensorType, lower, lower_copy
+from netbrew.ops._ir import Alloc, Lowered, Nest, TensorType, lower, lower_copy, nest_of
 from netbrew.ops._library import Append, Group
 from netbrew.ops._schema import BoundedCache, Call, hint_of
 
@@ -28,6 +29,13 @@ class Compiled:
         self.may_fail = any(step.kernel.fault for step in self.code.steps)
         has_symbols = any(True for _ in self.code.sizes())
         self.is_static = not has_symbols and all(each.is_static for each in lowered.output_types)
+        self.overwritable: list[list[int]] | None = None  # by output, if that isn't the operator's to say
+
+    @functools.cached_property
+    def nests(self) -> list[Nest]:
+        """Its nodes, if all of them can be cut into tiles, and none otherwise."""
+        nests = [nest_of(node) for node in self.lowered.nodes if not isinstance(node, Alloc)]
+        return list(filter(None, nests)) if all(nests) and not self.lowered.counter else []
 
     @property
     def cost(self) -> int:
@@ -45,6 +53,7 @@ class Operation:
     transient: Sequence[bool]
     signature: Hashable  # equal for operators that compute the same function of their inputs
     parts: Sequence[Operation] = ()  # what a group falls back on
+    is_gradient: bool = False
     appending: Appending | None = None
 
     def appends(self, types: Sequence[TensorType]) -> bool:
@@ -73,15 +82,16 @@ class Compiler:
             tuple(operation.wanted),
             tuple(operation.transient),
         )
-        return self._cached(key, types, lambda: operation.compile(types, self.threads))
+        return self.cached(key, types, lambda: operation.compile(types, self.threads))
 
     def copy(self, source: TensorType, channels_last: bool) -> Compiled:
         """A dense copy of a value, in this layout."""
-        return self._cached(
+        return self.cached(
             channels_last, [source], lambda: Compiled(lower_copy(source, channels_last, self.threads), self.threads)
         )
 
-    def _cached(self, what: Hashable, types: Sequence[TensorType], compile: Callable[[], Compiled]) -> Compiled:
+    def cached(self, what: Hashable, types: Sequence[TensorType], compile: Callable[[], Compiled]) -> Compiled:
+        """The code that `compile` gives, unless the same was asked for before."""
         key = what, self.threads, *types
         if found := self._own.get(key) or self._shared.get(key):
             return found

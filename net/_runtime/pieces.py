@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 from netbrew.net._runtime.deferral import Deferral
 from netbrew.net._runtime.operation import Compiled, Compiler, Operation
 from netbrew.net._runtime.placement import Span
 from netbrew.ops._ir import Buffer, Fill, TensorType
-from netbrew.ops._schema import is_static
+from netbrew.ops._schema import is_same, is_static
 
 _MOST_GROWTH, _SMALL = 4, 1 << 16  # a hoisted value may be so many times as large as its sources, plus so many bytes
 
@@ -29,6 +29,12 @@ class Value:
     copies: dict[bool, Value] = field(default_factory=dict)  # dense ones, by whether they are channels-last
     stored: Value | None = None  # the copy that goes in its blob, if it is hoisted
 
+    def fills(self, output: Value) -> bool:
+        """Whether it takes up its span just as the output would."""
+        sizes = (self.span.nbytes, self.type.nbytes), (self.type.nbytes, output.type.nbytes), (self.offset, 0)
+        is_alike = self.type.dtype.itemsize == output.type.dtype.itemsize and self.type.view is None
+        return is_alike and all(is_same(*pair) for pair in sizes)
+
 
 @dataclass(eq=False, slots=True)
 class Piece:
@@ -40,7 +46,20 @@ class Piece:
     outputs: list[Value] = field(default_factory=list)
     is_copy: bool = False
     is_hoisted: bool = False
+    is_deferring: bool = False  # its last output only gets its memory
     scratch: dict[Buffer, Span] = field(default_factory=dict)
+    parts: Sequence[Piece] = ()  # that were fused into it
+
+    @property
+    def read(self) -> list[Value]:
+        """The inputs that it reads, in a run or before."""
+        return [self.inputs[at] for at in dict.fromkeys((*self.compiled.reads, *self.compiled.hoisted_reads))]
+
+    def may_overwrite(self, output: int) -> list[int]:
+        """The inputs whose memory its kernels allow this output to take."""
+        if self.compiled.overwritable is not None:
+            return self.compiled.overwritable[output]
+        return [] if self.is_copy else self.operation.call.may_overwrite(output)
 
 
 class Pieces:
@@ -90,6 +109,7 @@ class Pieces:
         """Add an operator but for its last output, which only gets its memory; and then the copies of its inputs."""
         piece, value = self.add(deferral.rest), self.latest[deferral.name]
         value.span.nbytes, value.has_memory = value.type.nbytes, True
+        piece.is_deferring = True
         for name, source in zip(deferral.copies, piece.inputs[1:], strict=True):
             self.latest[name] = self.copy(deferral.rest, source, name)
         self.deferrals.append(deferral)

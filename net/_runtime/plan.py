@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from netbrew.net._runtime.hoisting import Hoisted, Kept, Source
+from netbrew.net._runtime.ordering import update_early
 from netbrew.net._runtime.pieces import Piece, Pieces, Value
 from netbrew.net._runtime.placement import Span, place
 from netbrew.net._runtime.program import Program
+from netbrew.net._runtime.tiling import fuse_pieces
 from netbrew.ops._cpu import CommandBuffer, Executable, Place, StepFailed
 from netbrew.ops._ir import Buffer, TensorType
-from netbrew.ops._schema import NetError, Shape, ShapeEnv, SymInt, greatest, hint_of, is_same, layout_matters
+from netbrew.ops._schema import NetError, Shape, ShapeEnv, SymInt, greatest, hint_of, layout_matters
 
 # The command buffer's regions: these two, then the blobs of `Plan.blobs`, then the values of `Plan.hoisted`.
 ARENA, RNG_COUNTER, FIRST_BLOB = range(3)
@@ -34,10 +36,15 @@ class Plan:
         stored = _stored_values(pieces, is_stored)
         everything = _live(pieces.list, stored.values())
         self.pieces = [piece for piece in everything if not piece.is_hoisted]
+        if not program.once:
+            lasting = {value.span for value in stored.values()}
+            self.pieces = fuse_pieces(update_early(self.pieces), lasting, pieces.compiler)
+        everything = [*(piece for piece in everything if piece.is_hoisted), *self.pieces]
         unwritten = (value for name, value in pieces.inputs.items() if pieces.latest[name] is value)
         self._set_lifetimes([*stored.values(), *unwritten])
         sharing = defaultdict(list)
-        for value in (value for piece in pieces.list for value in piece.outputs):
+        fused_inputs = (value for piece in self.pieces if piece.parts for value in piece.inputs)
+        for value in itertools.chain(fused_inputs, *(piece.outputs for piece in pieces.list)):
             sharing[value.span].append(value)
         for time, piece in enumerate(self.pieces):
             _work_in_place(piece, time, sharing)
@@ -218,18 +225,16 @@ def _live(pieces: list[Piece], stored: Iterable[Value]) -> list[Piece]:
         matters = compiled.may_fail or not (piece.is_copy or piece.operation.call.operator.pure)
         if matters or any(value.span in needed for value in piece.outputs if value.has_memory):
             live.append(piece)
-            needed.update(piece.inputs[at].span for at in (*compiled.reads, *compiled.hoisted_reads))
+            needed.update(value.span for value in piece.read)
     return live[::-1]
 
 
 def _work_in_place(piece: Piece, time: int, sharing: Mapping[Span, list[Value]]) -> None:
     """Give outputs the memory of inputs that die here, if the kernels allow it. `sharing` has each span's values."""
-    if piece.is_copy:
-        return
     read, taken = piece.compiled.reads, set[Span]()
     for index, output in enumerate(piece.outputs):
-        allowed = piece.operation.call.may_overwrite(index) if output.has_memory else []
-        whole = [at for at in allowed if at in read and _fills(piece.inputs[at], output)]
+        allowed = piece.may_overwrite(index) if output.has_memory else []
+        whole = [at for at in allowed if at in read and piece.inputs[at].fills(output)]
         barred = taken.union(piece.inputs[at].span for at in read if at not in whole) if whole else ()
         free = [
             value
@@ -245,13 +250,6 @@ def _work_in_place(piece: Piece, time: int, sharing: Mapping[Span, list[Value]])
             span.dies = output.span.dies
             for value in sharing[output.span]:
                 value.span = span
-
-
-def _fills(value: Value, output: Value) -> bool:
-    """Whether the value takes up its span just as the output would."""
-    sizes = (value.span.nbytes, value.type.nbytes), (value.type.nbytes, output.type.nbytes), (value.offset, 0)
-    is_alike = value.type.dtype.itemsize == output.type.dtype.itemsize and value.type.view is None
-    return is_alike and all(is_same(*pair) for pair in sizes)
 
 
 def _hoist(pieces: list[Piece], explain: Callable[[Piece, bool, StepFailed], NetError]) -> dict[Piece, Hoisted]:

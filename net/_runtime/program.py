@@ -16,7 +16,7 @@ from netbrew.ops._library import Group
 from netbrew.ops._schema import BoundedCache, Call, NetSeeds, did_you_mean, fresh_seed, named_nets, random_source
 from netbrew.proto import caffe2_pb2, declarations, require_utf8
 from netbrew.transforms import Roles
-from netbrew.transforms._graph import every_operator, nested_names, sites
+from netbrew.transforms._graph import every_operator, is_gradient, nested_names, sites
 
 E = TypeVar("E", bound=NetError)
 
@@ -80,6 +80,7 @@ class Program:
         self.growing = {each.target for each in self.appends.values()}
         self.operations = self._needed(net_def, calls)
         for operation in self.operations:
+            operation.is_gradient = is_gradient(net_def.op[operation.index])
             operation.appending = self.appends.get(operation.call) if isinstance(operation.call, Call) else None
         self.last_read = {name: at for at, operation in enumerate(self.operations) for name in operation.call.inputs}
         promised = {*net_def.external_output, *self._by_name}

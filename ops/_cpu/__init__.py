@@ -14,6 +14,7 @@ from netbrew.ops._cpu.integer_kernels import nearest_level, stage_line
 from netbrew.ops._cpu.jit import compiled_kernels, generic, inline, intrinsic
 from netbrew.ops._cpu.maps import Broadcast, Function, Lanewise
 from netbrew.ops._cpu.memory import Memory, aligned
+from netbrew.ops._cpu.narrow import widen
 from netbrew.ops._cpu.nests import cut, table
 from netbrew.ops._cpu.philox import COUNTERS, below, blocks, first_element, normals, unit, words
 from netbrew.ops._cpu.pool import get_num_threads, pool, set_num_threads, share_cpus, usable_cpus
@@ -86,5 +87,6 @@ __all__ = [
     "table",
     "unit",
     "usable_cpus",
+    "widen",
     "words",
 ]

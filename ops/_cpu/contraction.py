@@ -57,8 +57,8 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
     # A lanewise product loads for each multiplication, and a short K is dwarfed by writing C.
     cost = batch * rows * greatest(columns, LANES) * (K * (1 + node.columns.a) + 8) // 8
     panels = _panels(steps, node)
-    may_split_k = node.epilogue.is_empty and not node.in_one_go and steps.threads > 1
-    sharing = steps.threads, steps.part_cost, int(may_split_k)
+    may_split_k = (1 - node.sums_in_one_go) * (steps.threads > 1)
+    sharing = steps.threads, steps.part_cost, may_split_k
     problem = Problem(rows, K, columns, batch, node.size_of_a, cost, *sharing, panels.number, ROW_MULTIPLE)
     # If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
     _, by_panels, by_k = slices(usual := Problem(*map(typical, problem)))
@@ -67,7 +67,7 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
         row_block = ROW_MULTIPLE * max(2, min(10, _CACHED // (min(usual.K, K_BLOCK) * ROW_MULTIPLE)))
         problem = problem._replace(least_rows=row_block)
     jobs, by_k = count_jobs(problem)
-    if (not may_split_k or (is_static(K) and K < 2 * LANES)) and K <= LONGEST_SLICE:
+    if (is_zero(may_split_k) or (is_static(K) and K < 2 * LANES)) and K <= LONGEST_SLICE:
         by_k = 1
 
     def directly() -> None:

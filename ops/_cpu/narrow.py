@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from netbrew.ops._cpu.jit import generic
-from netbrew.ops.vector.simd import bitcast, convert, from_half
+from netbrew.ops.vector.simd import convert, from_bfloat16, from_half
 
 
 @generic
@@ -17,5 +17,5 @@ def widen(bits: Any) -> Any:
     if bits.dtype == types.uint16:
         return lambda bits: from_half(bits)
     if bits.dtype == types.int16:
-        return lambda bits: bitcast(convert(bits, np.int32) << 16, np.float32)
+        return lambda bits: from_bfloat16(bits)
     return lambda bits: convert(bits, np.float32)

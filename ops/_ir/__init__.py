@@ -3,6 +3,8 @@
 from netbrew.ops._ir import moves
 from netbrew.ops._ir.checks import check_indices, check_lengths
 from netbrew.ops._ir.driver import Lowered, lower, lower_call, lower_copy, lower_inline
+from netbrew.ops._ir.fusion import Tiling, add_tiles, find_tiling
+from netbrew.ops._ir.nests import Nest, nest_of
 from netbrew.ops._ir.nodes import (
     Alloc,
     Branch,
@@ -39,17 +41,21 @@ __all__ = [
     "Loop",
     "Lowered",
     "Map",
+    "Nest",
     "Node",
     "Reduce",
     "Steps",
     "Strided",
     "Tensor",
     "TensorType",
+    "Tiling",
     "View",
+    "add_tiles",
     "check_indices",
     "check_lengths",
     "count_iterations",
     "dense_strides",
+    "find_tiling",
     "follow_view",
     "lines_of",
     "lower",
@@ -58,4 +64,5 @@ __all__ = [
     "lower_inline",
     "merge_axes",
     "moves",
+    "nest_of",
 ]

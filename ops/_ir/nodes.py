@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from netbrew.ops._ir.tensor import Buffer, Strided, Tensor
-from netbrew.ops._schema import Array, Kernel, Shape, SymInt
+from netbrew.ops._schema import Array, Kernel, Shape, SymInt, at_least
+
+_MANY_MATRICES, _MANY_SUMS = 16, 1 << 18  # either gives all threads enough to do
 
 
 class Function(Protocol):
@@ -70,11 +72,20 @@ class Contraction:
     batch: Sequence[Loop] = ()
     start: Loop = Loop(1)  # noqa: RUF009  (where the first elements lie)
     epilogue: Epilogue = Epilogue()
-    in_one_go: bool = False  # no threads share a sum, as with an epilogue
+    in_one_go: int = 0  # the condition that no threads may share a sum
     a_size: int | None = None  # the elements of A, if that is a view and they aren't all those of its tensor
     b_scales: Tensor | None = None  # B's factors, by the iteration of K's outer loop and by the column
     # Two int64 in memory: the columns that are read later, and the length of K beyond which A counts as 0.
     bounds: Tensor | None = None
+
+    @property
+    def sums_in_one_go(self) -> int:
+        """The condition that one thread adds up each sum, so that its bits don't depend on the other rows."""
+        if not self.epilogue.is_empty:
+            return 1
+        batch, sums = count_iterations(self.batch), count_iterations([*self.batch, *self.rows, self.columns])
+        condition: int = at_least(self.in_one_go + at_least(batch, _MANY_MATRICES) + at_least(sums, _MANY_SUMS), 1)
+        return condition
 
     @property
     def size_of_a(self) -> int:

@@ -167,7 +167,7 @@ class _Reader:
         """A dense position as an index along each of the view's loops."""
         digits = []
         for unit in self._units:
-            digit = position // unit if is_static(position, unit) else _exactly(position, unit)
+            digit = position // unit if is_static(position, unit) else exact_quotient(position, unit)
             digits.append(0 if digit is None else digit)
             position -= digits[-1] * unit
         return digits
@@ -178,13 +178,13 @@ class _Reader:
         if is_same(size, 1) or is_zero(stride):
             return [(*loop[:slot], 0, *loop[slot + 1 :])]
         at, step = next(
-            (at, step) for at, unit in enumerate(self._units) if (step := _exactly(stride, unit)) is not None
+            (at, step) for at, unit in enumerate(self._units) if (step := exact_quotient(stride, unit)) is not None
         )
         length, own_stride = self._view[at]
         if not _is_natural(step):
             raise _Misaligned
-        inner = size if at == 0 or _is_natural(length - 1 - (size - 1) * step) else _exactly(length, step)
-        if inner is None or (outer := _exactly(size, inner)) is None:
+        inner = size if at == 0 or _is_natural(length - 1 - (size - 1) * step) else exact_quotient(length, step)
+        if inner is None or (outer := exact_quotient(size, inner)) is None:
             raise _Misaligned
         reached[at] += (inner - 1) * step
         own = inner, *loop[1:slot], step * own_stride, *loop[slot + 1 :]
@@ -195,9 +195,9 @@ class _Reader:
         return [*self._split((outer, *(inner * each for each in loop[1:])), slot, reached), own]
 
 
-def _exactly(a: int, b: int) -> int | None:
+def exact_quotient(a: int, b: int) -> int | None:
     """`a / b`, if that is provably whole."""
-    return quotient if is_same((quotient := a // b) * b, a) else None
+    return quotient if not is_zero(b) and is_same((quotient := a // b) * b, a) else None
 
 
 def _is_natural(size: int) -> bool:

@@ -201,6 +201,8 @@ def check_sizes(case, rng):
     require_harmless(case.net)
     if not _has_pure_operators(case.net) or not all(isinstance(x, np.ndarray) for x in case.feeds.values()):
         raise Skipped("isn't a function of tensors")
+    if any(op.type == "Iter" and not op.input for op in case.net.op):
+        raise Skipped("counts its runs")
     if rng.random() < 0.4:
         attempt(_differentiate, case)
     if rng.random() < 0.3:
@@ -229,7 +231,9 @@ def check_sizes(case, rng):
             _resize(case, group, rng.choice(_LENGTHS))
         got, want = results(lasting), results(Workspace())
         if isinstance(got, str) or isinstance(want, str):
-            if got != want and "of memory" not in f"{got}{want}":
+            # Of a net's two faults, the one that is met first depends on where its segments end.
+            are_two = isinstance(got, str) and isinstance(want, str) and got.split(":")[0] != want.split(":")[0]
+            if got != want and not are_two and "of memory" not in f"{got}{want}":
                 raise Finding(f"one plan gave {got!r}, and a new one {want!r}")
             continue
         for name, value in want.items():

@@ -2,6 +2,7 @@
 
 from netbrew.transforms.passes._activations import fuse_activations
 from netbrew.transforms.passes._affine import fold_batch_norm
+from netbrew.transforms.passes._compress import compress_weights
 from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_norm
 from netbrew.transforms.passes._inference import to_inference
 from netbrew.transforms.passes._int8 import quantize
@@ -22,6 +23,7 @@ from netbrew.transforms.passes._training import stop_needless_gradients as stop_
 
 __all__ = [
     "clip_gradients",
+    "compress_weights",
     "find_nans",
     "fold_batch_norm",
     "fold_constants",

@@ -75,7 +75,7 @@ def softmax_span(X: Rows, Y: Rows, first: int, width: int) -> tuple[Any, Any]:
     return peak, divisor
 
 
-@kernel(split="X")
+@kernel(split="X", rowwise="X -> Y")
 def _softmax(X: Rows, Y: Rows, start: int, stop: int) -> None:
     for row in range(start, stop):
         softmax_span(X, Y, row * X.shape[1], X.shape[1])
@@ -98,7 +98,7 @@ def SoftmaxGradient(Y: Spec, dY: Spec, *, axis: int = 1) -> Spec:
     return same_shape(Y, dY)
 
 
-@kernel(split="Y")
+@kernel(split="Y", rowwise="Y dY -> dX")
 def _softmax_gradient(Y: Rows, dY: Rows, dX: Rows, start: int, stop: int) -> None:
     width = Y.shape[1]
     for row in range(start, stop):

@@ -72,6 +72,9 @@ class Layer(NamedTuple):
         rows, units = Loop(self.rows, a=self.units, c=self.features), Loop(self.units, a=1, b=self.unit_step)
         steps.add(Contraction(dY, W, dX, [rows], [units], Loop(self.features, b=self.feature_step, c=1)))
 
+    def to_bias(self, steps: Steps, dY: Tensor, db: Tensor) -> None:
+        sum_to(steps, dY.reshape(self.rows, self.units), db, (1, self.units))
+
     def to_weights(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor) -> None:
         """dW is the product of two matrices over their rows. Which comes first depends on W's layout."""
         sides = [(dY, self.units), (X, self.features)]
@@ -125,7 +128,7 @@ def _define(name: str, transposed: bool, doc: str, samples: list[Sample]) -> Non
         if dW.wanted:
             layer.to_weights(steps, X, dY, dW)
         if db.wanted:
-            sum_to(steps, dY.reshape(layer.rows, layer.units), db, (1, layer.units))
+            layer.to_bias(steps, dY, db)
         if dX.wanted:
             layer.to_input(steps, dY, W, dX)
 

@@ -65,7 +65,7 @@ def _on_the_way(x: Any, Y: Any) -> Any:
     return (lambda x, Y: convert(x, np.int32)) if narrows else lambda x, Y: x
 
 
-@kernel(split="Y")
+@kernel(split="Y", rowwise="X -> Y")
 def _cast(X: Flat, Y: Flat, start: int, stop: int) -> None:
     for i in range(start, stop, LANES):
         store(Y, i, _on_the_way(load(X, i, stop - i), Y), stop - i)

@@ -56,7 +56,7 @@ def WeightedSum(*pairs: Spec, grad_on_w: bool = False) -> Spec:
     return pairs[0].like()
 
 
-@kernel(split="Y")
+@kernel(split="Y", rowwise="A B -> Y")
 def _add_weighted(A: Flat, a_weight: Flat, B: Flat, b_weight: Flat, Y: Flat, start: int, stop: int) -> None:
     a, b = a_weight[0], b_weight[0]
     for i in range(start, stop, LANES):

@@ -58,6 +58,11 @@ def _(g: Backward, X: Ref, scale: Ref, dY: Ref, is_learnable: bool) -> Ref:
     return g.AffineChannelGradient(dY, scale, inherit=True)
 
 
+def _require_count(others: Sequence[object], is_learnable: bool) -> None:
+    if len(others) != 1 + is_learnable:
+        raise OperatorError("takes dY, X and the scale if is_learnable, and else dY and the scale")
+
+
 def _in_order(first: S, others: Sequence[S]) -> list[S]:
     """The gradient's inputs with dY first. Only a scale can be a vector."""
     return [*others, first] if first.ndim == 1 and len(others) == 1 else [first, *others]
@@ -73,8 +78,7 @@ def AffineChannelGradient(dY: Spec, *others: Spec, order: Order = "NCHW", is_lea
 
     Detectron's nets give the scale first, and then dY.
     """
-    if len(others) != 1 + is_learnable:
-        raise OperatorError("takes dY, X and the scale if is_learnable, and else dY and the scale")
+    _require_count(others, is_learnable)
     dY, *X, scale = _in_order(dY, others)
     scale.require_rank(0, 2)  # or it would be stored as an image
     channel_count(dY, order, scale)
@@ -115,6 +119,7 @@ def _(
     ddscale: Ref = None,
     ddbias: Ref = None,
 ) -> list[Ref]:
+    _require_count(others, is_learnable)
     if not is_learnable:
         return [g.AffineChannelGradient(ddX, *others, inherit=True)]
     X, scale = others

@@ -49,7 +49,7 @@ def _drop(
             at += COUNTERS
 
 
-@kernel(split="dX")
+@kernel(split="dX", rowwise="dY mask -> dX")
 def _keep(dY: Flat, mask: Flat, dX: Flat, scale: float, start: int, stop: int) -> None:
     for i in range(start, stop, LANES):
         store(dX, i, where(load(mask, i, stop - i), load(dY, i, stop - i) * scale, 0), stop - i)

@@ -219,7 +219,7 @@ def _(
 # In the kernels, `mean` is empty for RMSNorm, and `spread` is then `inv_rms` rather than `std`.
 
 
-@kernel(split="X")
+@kernel(split="X", rowwise="X -> Y mean spread")
 def _normalize_rows(
     X: Rows, gamma: Flat, beta: Flat, Y: Flat, mean: Flat, spread: Flat, epsilon: Double, start: int, stop: int
 ) -> None:
@@ -258,7 +258,7 @@ def _weighted(dY: Flat, gamma: Flat, at: int, column: int, count: int) -> Vec:
     return dy * load(gamma, column, count) if len(gamma) else dy
 
 
-@kernel(split="X")
+@kernel(split="X", rowwise="X dY mean spread -> dX")
 def _row_gradients(X: Rows, dY: Flat, gamma: Flat, mean: Flat, spread: Flat, dX: Flat, start: int, stop: int) -> None:
     width = X.shape[1]
     for row in range(start, stop):

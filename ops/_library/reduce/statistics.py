@@ -123,7 +123,7 @@ def _spreader(slope: Callable[..., Vec]) -> Kernel:
     return spread
 
 
-@kernel(split="target")
+@kernel(split="target", rowwise="source counts -> target")
 def _divide(source: Flat, counts: Flat, target: Flat, start: int, stop: int) -> None:
     """Turn sums into means. There is one count for all, or one for each. A mean of nothing is 0."""
     for i in range(start, stop, LANES):
@@ -158,7 +158,7 @@ def _divide_halves(sums: Rows, counts: Flat, Y: Flat, start: int, stop: int) -> 
         Y[i] = (upper << 32) + lower + (upper < 0 and rest != 0)
 
 
-@kernel(split="Y")
+@kernel(split="Y", rowwise="-> Y")
 def _root(Y: Flat, start: int, stop: int) -> None:
     for i in range(start, stop, LANES):
         store(Y, i, sqrt(load(Y, i, stop - i)), stop - i)

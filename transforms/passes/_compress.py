@@ -1,0 +1,133 @@
+"""Storing weights in fewer bits. The arithmetic stays in float32."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from netbrew.ops.kit import BFLOAT16, Array
+from netbrew.proto import declarations
+from netbrew.transforms import Builder, Graph, Node, Skip, TransformError, Value, graph_pass
+from netbrew.transforms.passes._weights import question_about, tidy_weights
+
+_DTYPES = {"bfloat16": BFLOAT16, "float16": np.dtype(np.float16), "int8": np.dtype(np.int8)}
+_CONVOLUTIONS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvRelu", "ConvTranspose")
+_PRODUCTS = ("FC", "FCTransposed", "MatMul", "BatchMatMul")
+
+
+@graph_pass(preserves=False)
+def compress_weights(
+    graph: Graph, dtype: Literal["bfloat16", "float16", "int8"] = "bfloat16", group_size: int | None = None
+) -> int | Skip:
+    """Store the weights of dense layers, embeddings and convolutions as bfloat16, float16 or int8.
+
+    int8 has a scale for each row, or for each group of at most `group_size` weights in a row.
+    """
+    if dtype not in _DTYPES:
+        raise TransformError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
+    if group_size is not None and (dtype != "int8" or not isinstance(group_size, int) or group_size < 1):
+        raise TransformError(f"group_size is a positive number, for int8 only; got {group_size!r} with {dtype}")
+    weights, count, miss = _Weights(dtype, group_size), 0, "no layer has a constant float32 weight"
+    with tidy_weights(graph):
+        for node in graph.find("Gather", *_PRODUCTS, *_CONVOLUTIONS):
+            weight, is_transposed = _stored(node.inputs[0 if node.type == "Gather" else 1])
+            if not weight.is_constant:
+                miss = question_about(graph, weight) or miss
+            elif _is_weight(weight) and not node.is_gradient:
+                feeders = [value.producer for value in node.inputs if value.producer]
+                graph.replace(node, _compressed(graph.before(node), node, weights, weight, is_transposed))
+                graph.prune(*feeders)
+                count += 1
+    declarations.record_roles(graph.net_def, dict.fromkeys(weights.names, "constant"))
+    return count or Skip(miss)
+
+
+def _stored(value: Value) -> tuple[Value, bool]:
+    """The matrix that the value is, or is the transpose of, as where an output layer is tied to the embedding."""
+    node = value.producer
+    if node and node.type == "Transpose" and tuple(node.args["axes"]) in ((), (1, 0)):
+        source = node.inputs[0]
+        if source.spec and source.ndim == 2:
+            return source, True
+    return value, False
+
+
+def _is_weight(value: Value) -> bool:
+    return value.spec is not None and value.dtype == np.float32 and value.ndim > 1 and value.spec.size > 0
+
+
+def _compressed(op: Builder, node: Node, weights: _Weights, weight: Value, is_transposed: bool) -> Value:
+    """What takes the place of a node's output."""
+    x, args = node.inputs[0], node.args
+    if node.type == "Gather" and args["axis"] == 0:
+        rows = (op.like(node, (part, node.inputs[1]))[0] for part in weights.get(op, weight, is_transposed))
+        return op.Decompress(*rows)  # type: ignore[no-any-return]
+    if (by_columns := _as_dense_layer(node, weight)) is not None:
+        w, *scales = weights.get(op, weight, is_transposed != by_columns)
+        bias = node.inputs[2] if node.type.startswith("FC") else weights.zeros(op, w.shape[0])
+        axis = -1 if node.type == "BatchMatMul" else args["axis_a" if node.type == "MatMul" else "axis"]
+        return op.CompressedFC(x, w, bias, *scales, axis=axis)  # type: ignore[no-any-return]
+    inputs = list(node.inputs)
+    inputs[node.type != "Gather"] = op.Decompress(*weights.get(op, weight, is_transposed))
+    return op.like(node, inputs)[0]
+
+
+def _as_dense_layer(node: Node, weight: Value) -> bool | None:
+    """Whether a product's units are its weight's columns, and not its rows. None if it isn't a CompressedFC."""
+    if node.type not in _PRODUCTS or weight.ndim != 2:
+        return None
+    args = node.args
+    if node.type.startswith("FC"):
+        return node.type == "FCTransposed" if args["axis_w"] in (1, -1) else None
+    is_plain = node.type == "BatchMatMul" or (len(node.inputs) == 2 and args["axis_a"] == args["axis_b"] == 1)
+    return not args["trans_b"] if is_plain and not args["trans_a"] else None
+
+
+class _Weights:
+    """The narrow weights, each made once however many layers read it."""
+
+    def __init__(self, dtype: str, group_size: int | None) -> None:
+        self.names: list[str] = []
+        self._dtype, self._group_size = dtype, group_size
+        self._made: dict[tuple[Value, bool], list[Value]] = {}
+        self._zeros: dict[int, Value] = {}
+
+    def get(self, op: Builder, weight: Value, is_transposed: bool) -> list[Value]:
+        """The narrow tensor, and its scales if it has any."""
+        if (weight, is_transposed) not in self._made:
+            if (array := weight.array()) is None:
+                cause = f"{weight} can't be compressed, since the init net doesn't hold its values"
+                raise TransformError(cause, "Save the model with pair.save, and compress what that wrote.")
+            parts = _narrowed(array.T if is_transposed else array, self._dtype, self._group_size, weight.name)
+            names = f"{weight.name}_{self._dtype}", f"{weight.name}_scales"
+            self._made[weight, is_transposed] = [self._add(op, *each) for each in zip(parts, names, strict=False)]
+        return self._made[weight, is_transposed]
+
+    def zeros(self, op: Builder, count: int) -> Value:
+        if count not in self._zeros:
+            self._zeros[count] = self._add(op, np.zeros(count, np.float32), "no_bias")
+        return self._zeros[count]
+
+    def _add(self, op: Builder, array: Array, name: str) -> Value:
+        value = op.constant(array, name, portable=False)
+        self.names.append(value.name)
+        return value
+
+
+def _narrowed(array: Array, dtype: str, group_size: int | None, name: str) -> list[Array]:
+    if dtype != "int8":
+        with np.errstate(over="ignore", invalid="ignore"):
+            narrow = array.astype(_DTYPES[dtype], order="C")
+            if (np.isinf(narrow) & np.isfinite(array)).any():
+                raise TransformError(f'"{name}" has values that are too large for {dtype}')
+        return [narrow]
+    width = math.prod(array.shape[1:])
+    length = next(size for size in range(min(group_size or width, width), 0, -1) if width % size == 0)
+    groups = array.reshape(len(array), -1, length)
+    scales = np.maximum(groups.max(axis=2), -groups.min(axis=2)) / 127
+    if not np.isfinite(scales).all():
+        raise TransformError(f"\"{name}\" has values that aren't finite, which int8 can't hold")
+    levels = groups / np.where(scales, scales, 1)[..., None]
+    return [np.rint(levels, out=levels).clip(-127, 127, out=levels).astype(np.int8).reshape(array.shape), scales]
