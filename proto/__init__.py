@@ -1,4 +1,4 @@
-"""Caffe2's schema and file formats: binary and text nets, tensors, minidb and saved blobs."""
+"""Caffe2's schema and file formats: binary and text nets, tensors, minidb, saved blobs and safetensors."""
 
 from netbrew.proto import caffe2_pb2, metanet_pb2, predictor_consts_pb2
 from netbrew.proto._arrays import plain_array
@@ -6,7 +6,16 @@ from netbrew.proto._diagnosis import is_minidb_at, stray_file, stray_file_at
 from netbrew.proto._drafts import drafting, require_writable
 from netbrew.proto._mapped import MappedArray, Pages
 from netbrew.proto._names import require_utf8
-from netbrew.proto._pair_files import INIT_FILE, PREDICT_FILE, bridged, read_net_file, write_pair_files
+from netbrew.proto._pair_files import (
+    INIT_FILE,
+    PREDICT_FILE,
+    bridged,
+    drafting_weights,
+    read_net_file,
+    write_pair_files,
+)
+from netbrew.proto._safetensors import METADATA as SAFETENSORS_METADATA
+from netbrew.proto._safetensors import LazyTensor, SafetensorsFile, fits_safetensors, safetensors_chunks
 from netbrew.proto._seals import sealed_records
 from netbrew.proto.arguments import argument_floats, argument_value, make_argument
 from netbrew.proto.atomic import atomic_write
@@ -19,10 +28,13 @@ __all__ = [
     "DTYPES",
     "INIT_FILE",
     "PREDICT_FILE",
+    "SAFETENSORS_METADATA",
     "FormatError",
+    "LazyTensor",
     "MappedArray",
     "Pages",
     "Quantization",
+    "SafetensorsFile",
     "argument_floats",
     "argument_value",
     "atomic_write",
@@ -31,6 +43,8 @@ __all__ = [
     "data_type_of",
     "dequantize",
     "drafting",
+    "drafting_weights",
+    "fits_safetensors",
     "is_minidb_at",
     "load_net",
     "make_argument",
@@ -45,6 +59,7 @@ __all__ = [
     "read_net_file",
     "require_utf8",
     "require_writable",
+    "safetensors_chunks",
     "save_net",
     "sealed_records",
     "stray_file",

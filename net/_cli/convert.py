@@ -24,9 +24,12 @@ def main(options: Namespace) -> None:
         raise ValueError(f"--input is recorded in an init net, so it needs a folder, not {options.output}")
     if not exports and (options.fetch or options.free_axes):
         raise ValueError(f"--fetch and --free-axes are for writing ONNX, not {options.output}")
+    if options.weights and (exports or not is_folder(options.output)):
+        raise ValueError(f"--weights is for writing a pair, so it needs a folder, not {options.output}")
     if options.verify and not (exports or is_onnx(options.net)):
         raise ValueError("--verify compares with ONNX Runtime, so NET or OUT must be a .onnx file")
     model = Model.read(options.net, options.init, options.inputs)
+    model.weights = options.weights or model.weights
     if options.constants:
         declare_roles(model.net, constants=options.constants)
     inputs = Inputs.parse(options.inputs, model)

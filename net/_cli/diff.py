@@ -7,6 +7,7 @@ from argparse import Namespace
 from netbrew.net._cli import terminal
 from netbrew.net._cli.files import Model
 from netbrew.net._cli.inputs import Inputs
+from netbrew.net.pair._init_nets import with_fills
 from netbrew.transforms import show
 
 _MOST_WEIGHTS = 10
@@ -23,7 +24,7 @@ def main(options: Namespace) -> int:
     if bool(old.init_net.op) != bool(new.init_net.op):
         terminal.note("only one side has an init net, so the weights are not compared")
         return int(bool(operators))
-    if weights := show.diff(old.init_net, new.init_net):
+    if weights := show.diff(with_fills(old.init_net), with_fills(new.init_net)):
         print("\n" * bool(operators) + "In the init nets:")
         print(show.Diff(weights.changes[:_MOST_WEIGHTS]))
         if more := weights.changes[_MOST_WEIGHTS:]:

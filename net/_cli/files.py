@@ -9,7 +9,8 @@ from pathlib import Path
 
 from netbrew.net._cli import databases, values
 from netbrew.net._cli.terminal import ALLOW_WRITES
-from netbrew.net.pair._files import find, read_pair, write_pair
+from netbrew.net.pair._files import Weights, find, read_pair, write_pair
+from netbrew.net.pair._init_nets import has_weights_file
 from netbrew.ops._library import Database
 from netbrew.ops._schema import did_you_mean
 from netbrew.proto import INIT_FILE, PREDICT_FILE, is_minidb_at, require_utf8, save_net
@@ -25,6 +26,7 @@ _NET_SUFFIXES = (".pb", *TEXT_SUFFIXES)
 class Model:
     net: NetDef
     init_net: NetDef  # with no operator, if there was none to read
+    weights: Weights = "fills"  # how they are written
 
     @staticmethod
     def read(path: str, init_path: str | None, inputs: Sequence[str] = ()) -> Model:
@@ -45,7 +47,7 @@ class Model:
             init_net, net = read_pair(main, lambda: (init_path or find(path, INIT_FILE), find(path, PREDICT_FILE)))
         else:
             init_net, net = read_pair(path, lambda: (init_path, path))
-        return Model(net, init_net)
+        return Model(net, init_net, "safetensors" if has_weights_file(init_net) else "fills")
 
     def require_utf8(self) -> None:
         require_utf8(self.net)
@@ -60,7 +62,7 @@ class Model:
         if is_folder(target):
             self.net.name = self.net.name or "predict"  # an empty net with no name would be an empty file
             self.init_net.name = self.init_net.name or f"{self.net.name}_init"
-            write_pair(target, self.init_net, self.net)
+            write_pair(target, self.init_net, self.net, self.weights)
         elif self.init_net.op:
             raise ValueError(f"{target} can hold only one net, and there is an init net too; name a folder")
         else:

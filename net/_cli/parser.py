@@ -57,6 +57,8 @@ def build() -> argparse.ArgumentParser:
     convert = command("convert", "convert to or from ONNX, or save a net as binary, as text or in a folder")
     _add_net(convert, "; the result records its shape")
     _add_target(convert, "a .onnx file, ")
+    purpose = "for a pair: in the init net, as Caffe2 reads them, or in a mapped file (default: as they are in NET)"
+    convert.add_argument("--weights", choices=["fills", "safetensors"], help=purpose)
     purpose = "for export: this input's axes of any size, as data=0,2,3, or data= for none (default: the first)"
     convert.add_argument("--free-axes", action="append", default=[], metavar="NAME=AXES", help=purpose)
     purpose = "declare that this blob of the init net is a constant, and no input"

@@ -2,11 +2,13 @@
 
 import copy
 import os
+from typing import get_args
 
 from netbrew.net._runtime import Workspace, as_net_def, as_pair
 from netbrew.net.core._blob import Blobs, as_list, name_of
 from netbrew.net.core._net import Net
-from netbrew.net.pair._files import write_pair
+from netbrew.net.pair._files import Weights, write_pair, write_split
+from netbrew.net.pair._init_nets import split_workspace
 from netbrew.net.predictor import _fills
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.ops import BlobError
@@ -26,6 +28,7 @@ def save(
     outputs: Blobs = (),
     *,
     workspace: Workspace | None = None,
+    weights: Weights = "fills",
 ) -> None:
     """Save what computes `outputs` from `inputs`, with the current values of its weights.
 
@@ -35,7 +38,11 @@ def save(
 
     An init net and a predict net, as `load` and `eager.trace` give them, are saved as they are: `save(folder, *nets)`.
     In a tuple they may also be cut like a model, and the values then come from the init net.
+
+    The weights are "fills" in the init net, as Caffe2 reads them, or go to a "safetensors" file of any size beside it.
     """
+    if weights not in get_args(Weights):
+        raise ValueError(f'weights must be "fills" or "safetensors", not {weights!r}')
     if isinstance(inputs, Net | caffe2_pb2.NetDef):
         if as_list(outputs):
             raise TypeError("to cut a pair, put it in a tuple: save(folder, (init_net, predict_net), inputs, outputs)")
@@ -45,7 +52,7 @@ def save(
             raise TypeError("a pair is an init net and a predict net, and takes no values from a workspace")
         init, net = as_pair(*model_or_net)
         if not as_list(inputs) and not as_list(outputs):
-            write_pair(folder, init, net)
+            write_pair(folder, init, net, weights)
             return
         refuse_writes(init, "init net", "Save the two nets as they are, or remove those operators.")
         refuse_reads_outside(init, "init net", ".")
@@ -58,6 +65,9 @@ def save(
     input_names, output_names = ([name_of(blob) for blob in as_list(blobs)] for blobs in (inputs, outputs))
     predict, saved = _inference_net(net, roles, input_names, output_names)
     declarations.record_shapes(predict, _fixed_shapes(net, input_names, workspace))
+    if weights == "safetensors":
+        write_split(folder, split_workspace(f"{predict.name}_init", saved, input_names, workspace), predict)
+        return
     init = _fills.init_net(f"{predict.name}_init", saved, input_names, workspace.fetch_blob)
     check_size(sum(op.ByteSize() + 6 for op in init.op) + len(init.name), os.fspath(folder), _fills.WAY_ROUND)
     write_pair(folder, init, predict)

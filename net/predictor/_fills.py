@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from netbrew.ops import BlobError
+from netbrew.ops.kit import DType
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.limits import check_size
 from netbrew.transforms._graph import fill_operators
 
-WAY_ROUND = "use predictor_exporter.save_to_db"
+WAY_ROUND = 'use pair.save with weights="safetensors", or predictor_exporter.save_to_db'
+
+
+def least_bytes(shape: Iterable[int], dtype: DType) -> int:
+    """What a tensor's fills take in a net's file, at least."""
+    return math.prod(shape) * (5 if dtype.kind == "f" else 1)  # a float has a tag of its own
 
 
 def init_net(
@@ -22,7 +29,7 @@ def init_net(
     for blob in saved:
         try:
             if isinstance(value := fetch(blob), np.ndarray):
-                least += value.size * (5 if value.dtype.kind == "f" else 1)  # a float has a tag of its own
+                least += least_bytes(value.shape, value.dtype)
                 check_size(least, f'Cannot save the weights up to "{blob}"', WAY_ROUND)
             net.op.extend(fill_operators(blob, value))
         except BlobError as error:

@@ -36,7 +36,7 @@ from netbrew.ops._library.shape.concat import ConcatArgs
 from netbrew.ops._library.shape.pixels import Padding, Scales
 from netbrew.ops._library.shape.repeat import Tiling
 from netbrew.ops._library.shape.slice import Cut
-from netbrew.ops._library.storage import database
+from netbrew.ops._library.storage import database, weight_files
 from netbrew.ops._library.storage.database import Database, DBReader
 
 __all__ = [
@@ -92,5 +92,6 @@ __all__ = [
     "to",
     "truth",
     "typed_scalar",
+    "weight_files",
     "world",
 ]

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from netbrew.ops._schema.errors import ShapeError
 from netbrew.ops._schema.symbolic import as_size, hint_of, is_static
-from netbrew.proto import plain_array
+from netbrew.proto import MappedArray, plain_array
 from netbrew.proto.limits import MAX_RANK
 from netbrew.proto.quantized import quantization_of
 
@@ -187,6 +187,8 @@ def type_name(dtype: DType) -> str:
 
 def as_tensor(value: Any) -> Array:
     """An array in the machine's byte order, with any strings as bytes objects."""
+    if type(value) is MappedArray and value.pages:  # on its way to the blob that takes it over
+        return value
     array = plain_array(value)
     if array.dtype.kind not in "OSUT":
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())

@@ -16,9 +16,11 @@ from netbrew.net._cli.files import Model
 from netbrew.net.onnx import export_model, save_model
 from netbrew.net.onnx._import import files as onnx_files
 from netbrew.net.pair import _files as pair_files
+from netbrew.net.pair._init_nets import with_fills
 from netbrew.net.predictor import predictor_exporter
 from netbrew.proto import load_net, save_net
 from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms._graph import fill_operators
 
 X = np.ones((1, 300), np.float32)
 
@@ -31,7 +33,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 def nets(version):
     """They give y = 11 * version * x, and a mix of two versions gives no multiple of 11."""
-    fill = core.CreateOperator("GivenTensorFill", [], "w", shape=[300], values=[10.0 * version] * 300)
+    [fill] = fill_operators("w", np.full(300, 10 * version, np.float32))
     layers = [("Mul", ["x", "w"], "t", {}), ("Scale", "x", "u", {"scale": version}), ("Add", ["t", "u"], "y", {})]
     operators = [core.CreateOperator(*head, **arguments) for *head, arguments in layers]
     return NetDef(name="i", op=[fill]), NetDef(name="n", op=operators, external_input=["x", "w"], external_output=["y"])
@@ -77,6 +79,42 @@ class TextPair(Pair):
             save_net(net, name)
 
 
+class MappedPair(Pair):
+    @property
+    def files(self):
+        [weights] = Path().glob("weights-*.safetensors")
+        return (*Pair.files, weights.name)
+
+    def save(self, version):
+        pair.save(".", *nets(version), weights="safetensors")
+
+    def version(self):
+        loaded = read_with_fills()
+        assert loaded == read_with_fills(lambda: pair_of(Model.read(".", None)))
+        return next(version for version in range(1, 5) if loaded == nets(version))
+
+
+class NewlyMappedPair(MappedPair):
+    def save_first(self):
+        Pair().save(1)
+
+
+class FormerlyMappedPair(MappedPair):
+    files, save = Pair.files, Pair.save
+
+    def save_first(self):
+        MappedPair().save(1)
+
+
+def pair_of(model):
+    return model.init_net, model.net
+
+
+def read_with_fills(read=lambda: pair.load(".")):
+    init, predict = read()
+    return with_fills(init), predict
+
+
 class Onnx:
     files = ("m.onnx", "m.onnx.data")
 
@@ -106,7 +144,7 @@ def contents(model, arrays=None):
     return list(model.graph.node), data
 
 
-@pytest.fixture(params=[Pair, UnsealedPair, TextPair, Onnx])
+@pytest.fixture(params=[Pair, UnsealedPair, TextPair, MappedPair, NewlyMappedPair, FormerlyMappedPair, Onnx])
 def kind(request):
     return request.param()
 
@@ -187,6 +225,12 @@ def test_a_pair_that_is_replaced_between_its_two_reads(kind, monkeypatch):
     assert pair.load(".") == nets(2)
 
 
+def test_a_pair_that_is_replaced_before_its_weights_are_opened(monkeypatch):
+    MappedPair().save(1)
+    once_before(monkeypatch, pair_files, "refuse_swapped", lambda: MappedPair().save(2))
+    assert read_with_fills() == nets(2)
+
+
 def test_an_onnx_model_that_is_replaced_before_its_data_is_read(monkeypatch):
     (kind := Onnx()).save(1)
     once_before(monkeypatch, onnx_files, "_locate", lambda: kind.save(2))
@@ -211,7 +255,7 @@ def test_a_predictor_that_is_replaced_between_its_nets_and_its_parameters(monkey
 
 def test_two_writers_and_a_reader(kind):
     def read():
-        return contents(*onnx_files.load_model("m.onnx")) if isinstance(kind, Onnx) else pair.load(".")
+        return contents(*onnx_files.load_model("m.onnx")) if isinstance(kind, Onnx) else read_with_fills()
 
     whole = [contents(kind.models[version]) if isinstance(kind, Onnx) else nets(version) for version in (1, 2, 3)]
     kind.save_first()

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from netbrew import ops
+from netbrew.ops._library import weight_files
 from netbrew.ops._schema import Call
 from netbrew.proto.caffe2_pb2 import OperatorDef
 from netbrew.transforms._graph import Node, Value, nested_names, uses_workspace
@@ -35,6 +38,8 @@ def interpret(
 
 def evaluate(node: Node, inputs: list[Any]) -> Sequence[Any]:
     """The operator's outputs for these arrays."""
+    if tensor := weight_files.loaded_weight(node.op):
+        return [np.asarray(tensor.read())]
     return ops.evaluate(node.current_op(), inputs)
 
 
@@ -44,8 +49,10 @@ def infer(node: Node, inputs: list[ops.Spec]) -> list[ops.Spec]:
 
 
 def runs_alone(op_def: OperatorDef) -> bool:
-    """Whether `ops.evaluate` can run it, with no effect outside."""
+    """Whether `evaluate` can run it, with no effect outside."""
     if not ops.is_operator(op_def.type) or any(nested_names(op_def)):
         return False
+    if weight_files.is_weight_load(op_def):
+        return True
     operator = ops.find_operator(op_def.type)
     return operator.host is None or op_def.type in _HARMLESS or (operator.pure and not uses_workspace(op_def.type))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
+from typing import Any
 
 import numpy as np
 
+from netbrew.ops._library import weight_files
 from netbrew.ops.kit import Array
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -17,6 +19,9 @@ STORED = "stored"  # declared to be no input, with the rest left to the operator
 
 def fills_zeros(op_def: OperatorDef) -> bool:
     """Whether it is a fill of zeros, or of nothing."""
+    if tensor := weight_files.loaded_weight(op_def):
+        data = np.asarray(tensor.read()).reshape(-1).view(np.uint8)
+        return not data[:256].any() and not data.any()
     if op_def.input or not re.fullmatch(r"(Constant|GivenTensor\w*)Fill", str(op_def.type)):
         return False
     values = (argument for argument in op_def.arg if argument.name in ("value", "values"))
@@ -30,8 +35,10 @@ def fills_nothing(op_def: OperatorDef) -> bool:
 
 def fills_mask(op_def: OperatorDef) -> bool:
     """Whether it gives floats that nobody would train."""
-    values = next((argument.floats for argument in op_def.arg if argument.name == "values"), ())
-    return len(set(values[:64])) <= 2 <= len(values) and is_plainly_fixed(np.array(values))
+    values: Any = next((argument.floats for argument in op_def.arg if argument.name == "values"), ())
+    if (tensor := weight_files.loaded_weight(op_def)) and tensor.dtype.kind == "f":
+        values = np.asarray(tensor.read()).reshape(-1)
+    return len(set(values[:64])) <= 2 <= len(values) and is_plainly_fixed(np.asarray(values))
 
 
 def is_plainly_fixed(array: Array) -> bool:
@@ -70,5 +77,7 @@ def _marked_by_version_1(net_def: NetDef, init_net: NetDef) -> list[str]:
 
 
 def filled_shape(op_def: OperatorDef) -> list[int]:
-    """The shape in a fill's arguments."""
+    """The shape in a fill's arguments, or that of a pair's loaded weight."""
+    if tensor := weight_files.loaded_weight(op_def):
+        return list(tensor.shape)
     return [size for argument in op_def.arg if argument.name == "shape" for size in argument.ints]

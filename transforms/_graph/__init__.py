@@ -2,6 +2,7 @@
 
 from netbrew.transforms._graph import sites, writing
 from netbrew.transforms._graph.arguments import Arguments, same
+from netbrew.transforms._graph.attachments import Attachments
 from netbrew.transforms._graph.builder import Builder
 from netbrew.transforms._graph.dataflow import BY_A_PASS, UNREAD, Dataflow
 from netbrew.transforms._graph.errors import TransformError, UnknownShape, VerificationError
@@ -40,6 +41,7 @@ __all__ = [
     "BY_A_PASS",
     "UNREAD",
     "Arguments",
+    "Attachments",
     "Builder",
     "Dataflow",
     "FixedPointCache",

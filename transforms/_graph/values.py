@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netbrew import ops
+from netbrew.ops._library import weight_files
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms._graph import sites
 from netbrew.transforms._graph.arguments import Arguments
@@ -205,7 +206,9 @@ class Node:
         """Whether it may be dropped, repeated or moved: it is of a known type, isn't random, and has no side effect."""
         if self.captures or self.effects or not ops.is_operator(self.type):
             return False
-        return ops.find_operator(self.type).pure or (self.type == "Dropout" and self.args["is_test"])
+        if ops.find_operator(self.type).pure or weight_files.is_weight_load(self.op):
+            return True
+        return bool(self.type == "Dropout" and self.args["is_test"])
 
     @property
     def is_gradient(self) -> bool:

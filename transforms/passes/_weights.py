@@ -31,7 +31,7 @@ def tidy_weights(graph: Graph) -> Iterator[None]:
     for name in needed:
         weight = init.keep(init[name])
         if weight.producer and weight.producer not in old_nodes and weight.producer.inputs:
-            array = weight.array()  # None if the init net draws or loads it
+            array = weight.array()  # None if the init net draws it, or loads it from a database
             if array is not None and array.dtype != np.float64:  # a fill holds only float32's digits
                 init.replace(weight, init.after(weight).constant(array))
     superseded = old_weights.difference(needed)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from netbrew.ops._library.storage import objects
-from netbrew.ops._library.storage.database import Database, Record, Workspace
+from netbrew.ops._library.storage import objects, weight_files
+from netbrew.ops._library.storage.database import SAFETENSORS, Database, Record, Workspace, path_within, require_path
 from netbrew.ops._library.storage.datasets import as_reader
 from netbrew.ops.kit import (
     INDICES,
@@ -24,7 +24,7 @@ from netbrew.ops.kit import (
     no_gradient,
     operator,
 )
-from netbrew.proto import blobs
+from netbrew.proto import SafetensorsFile, blobs
 from netbrew.proto.caffe2_pb2 import BlobSerializationOptions, OperatorDef, SerializationOptions
 
 _NUMBER_FIELD = re.compile(r"%%|%(0?\d{0,2})l{0,2}[diu]")
@@ -140,10 +140,14 @@ class Loading:
             raise OperatorError(f"{cause}, and no strip_prefix or load_all")
         return given or outputs
 
-    def databases(self, workspace: Workspace) -> list[Database]:
-        return [Database.within(workspace, self.db_type, name, self.absolute_path) for name in self.dbs or [self.db]]
+    def places(self, workspace: Workspace) -> Sequence[Database | SafetensorsFile]:
+        """The databases or files that the arguments name."""
+        paths = [path_within(workspace, name, self.absolute_path) for name in self.dbs or [self.db]]
+        if self.db_type.lower() == SAFETENSORS:
+            return [weight_files.open_tensors(require_path(path)) for path in paths]
+        return [Database(self.db_type, path) for path in paths]
 
-    def read(self, databases: list[Database], wanted: Sequence[str]) -> dict[str, object]:
+    def read(self, places: Sequence[Database | SafetensorsFile], wanted: Sequence[str]) -> dict[str, object]:
         """The wanted blobs, under their names with the prefixes changed."""
         needed = set(wanted)
         offered: set[str] = set()
@@ -155,25 +159,28 @@ class Loading:
             offered.add(renamed(name))
             return self.load_all or renamed(name) in needed
 
-        def records(database: Database) -> Iterator[Record]:
-            record = None
-            for record in database.read():
-                yield record
-            if record is None:  # Save never writes such a one, but a cut can leave it.
-                raise BlobError(f"{database.name} is empty")
-
-        found = [
-            (renamed(name), value)
-            for database in databases
-            for name, value in blobs.records_to_blobs(records(database), database.name, is_wanted).items()
-        ]
-        place = " and ".join(database.name for database in databases)
+        found = [(renamed(name), value) for each in places for name, value in _blobs_in(each, is_wanted).items()]
+        place = " and ".join(each.name for each in places)
         _require_distinct([name for name, _ in found], f"is in {place} more than once")
         if (missing := [name for name in wanted if name not in offered]) and not self.allow_incomplete:
             others = f", nor {len(missing) - 1} more of the outputs" * (len(missing) > 1)
             hint = did_you_mean(missing[0], offered) or "Pass allow_incomplete=1 to load what is there."
             raise BlobError(f'there is no blob "{missing[0]}" in {place}{others}', hint)
         return {name: objects.from_saved(value) for name, value in found}
+
+
+def _blobs_in(place: Database | SafetensorsFile, is_wanted: Callable[[str], bool]) -> Mapping[str, object]:
+    if isinstance(place, SafetensorsFile):
+        return {name: place[name].read() for name in place if is_wanted(name)}
+    return blobs.records_to_blobs(_records_of(place), place.name, is_wanted)
+
+
+def _records_of(database: Database) -> Iterator[Record]:
+    record = None
+    for record in database.read():
+        yield record
+    if record is None:  # Save never writes such a one, but a cut can leave it.
+        raise BlobError(f"{database.name} is empty")
 
 
 @operator(
@@ -187,21 +194,27 @@ class Loading:
         Refused((2,), says="CreateDB"),
     ],
 )
-def Load(*readers: Spec, loading: Loading) -> list[Spec]:
+def Load(*readers: Spec, loading: Loading, op: OperatorDef) -> list[Spec]:
     """Reads the outputs, or with `load_all` every blob, from `db`, from the list `dbs`, or from the readers' databases.
 
     A saved name loses all up to the end of `strip_prefix`, and gains `add_prefix`. Outputs are looked up under their
     own names or the `source_blob_names`. A missing one is an error, or with `allow_incomplete` stays as it is. After an
     error no blob has changed. Paths are taken as in Save.
+
+    Besides Save's types, `db_type` may be "safetensors", which Caffe2 lacks. That file is mapped, and never changed.
     """
+    if tensor := weight_files.loaded_weight(op):
+        return [Spec(tensor.shape, tensor.dtype)]
     raise ValuesNeeded("the shapes are in the database")
 
 
 @Load.on_host
 def _(readers: list[object], loading: Loading, op: OperatorDef, workspace: Workspace) -> list[object]:
+    if tensor := weight_files.loaded_weight(op):  # a pair has one for each weight, so none may search the whole file
+        return [tensor.read()]
     sources = loading.sources(op.output)
     databases = [as_reader(reader, name).database for reader, name in zip(readers, op.input, strict=True)]
-    loaded = loading.read(databases or loading.databases(workspace), sources)
+    loaded = loading.read(databases or loading.places(workspace), sources)
     named = set(sources)
     for name in [name for name in loaded if name not in named]:
         workspace.create_blob(name).set(loaded.pop(name))

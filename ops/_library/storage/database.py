@@ -17,6 +17,8 @@ from netbrew.proto.minidb import append_minidb, minidb_writer, read_minidb
 
 Record: TypeAlias = tuple[str, bytes]
 
+SAFETENSORS = "safetensors"  # the db_type that holds tensors and no records, which only Load takes
+
 _RECORD_OVERHEAD = 256  # bytes of Python objects, for each record of a batch
 
 
@@ -51,24 +53,36 @@ _replacements: dict[str, Replacement] = {}  # this process's unfinished ones, by
 os.register_at_fork(after_in_child=_replacements.clear)
 
 
+def require_path(name: str) -> str:
+    """The name, if a database can have it."""
+    if not name:
+        raise OperatorError("the database needs a name", "Give its path as the argument db.")
+    if "\0" in name:
+        raise OperatorError(f"the database's name {name!r} has a null character, which no path can")
+    return name
+
+
+def path_within(workspace: Workspace, name: str, absolute_path: bool) -> str:
+    """Relative names start at the workspace's root folder, or with `absolute_path` at the current one."""
+    return name if absolute_path or not name else os.path.join(workspace.root_folder, name)
+
+
 class Database:
     def __init__(self, db_type: str, path: str | os.PathLike[str]) -> None:
         self.db_type, self.name = db_type.lower(), os.fspath(path)
         if self.db_type not in FORMATS:
             known = " or ".join(f'"{name}"' for name in FORMATS)
-            raise OperatorError(f'db_type must be {known}, not "{db_type}"')
-        if not self.name:
-            raise OperatorError("the database needs a name", "Give its path as the argument db.")
-        if "\0" in self.name:
-            raise OperatorError(f"the database's name {self.name!r} has a null character, which no path can")
+            hint = "Only Load takes that; pair.save writes such files." * (self.db_type == SAFETENSORS)
+            raise OperatorError(f'db_type must be {known}, not "{db_type}"', hint)
+        require_path(self.name)
         self._format = FORMATS[self.db_type]
         self._path = os.path.abspath(path)  # the process may move to another folder
         self.file = self._format.file(self._path)
 
     @staticmethod
     def within(workspace: Workspace, db_type: str, name: str, absolute_path: bool) -> Database:
-        """Relative names start at the workspace's root folder, or with `absolute_path` at the current one."""
-        return Database(db_type, name if absolute_path or not name else os.path.join(workspace.root_folder, name))
+        """The database that an operator's arguments name."""
+        return Database(db_type, path_within(workspace, name, absolute_path))
 
     def exists(self) -> bool:
         return os.path.isfile(self.file)
