@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, cast
 
+from netbrew.net._state_files import require_match
 from netbrew.net.eager._autograd import (
     Node,
     Tensor,
@@ -17,9 +19,10 @@ from netbrew.net.eager._autograd import (
     term_of,
     trace_error,
 )
-from netbrew.ops import BlobError
+from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import Array
+from netbrew.proto import LazyTensor, SafetensorsFile, atomic_write, safetensors_chunks
 
 
 class Module:
@@ -115,6 +118,24 @@ class Module:
             raise BlobError(f'the state has no value for "{missing[0]}" of {kind}', _LENIENCE)
         for tensor, term in checked.items():
             tensor.set_data(term)
+
+    def save_safetensors(self, path: str | os.PathLike[str]) -> None:
+        """Write the named tensors to a safetensors file, which PyTorch can load. It is replaced all at once."""
+        named = self.named_tensors().items()
+        tensors = {name: LazyTensor(term_of(each).shape, each.dtype, each.numpy) for name, each in named}
+        with atomic_write(path) as file:
+            file.writelines(safetensors_chunks(tensors, format="pt"))
+
+    def load_safetensors(self, path: str | os.PathLike[str], strict: bool = True) -> None:
+        """`load_state_dict` from a safetensors file, a tensor at a time. Floats are converted to each tensor's type."""
+        file = SafetensorsFile.open(path)
+        found = {name: tensor for name in file if (tensor := self._tensor_at(name)) is not None}
+        reached = set(found.values())
+        missing = [name for name, tensor in self.named_tensors().items() if tensor not in reached]
+        wanted = {name: Spec(term_of(tensor).shape, tensor.dtype) for name, tensor in found.items()}
+        require_match(file, wanted, missing, type(self).__name__, strict)
+        for name, tensor in found.items():
+            tensor.set_data(matching(tensor, file[name].read(), name))
 
     def _tensor_at(self, path: str) -> Tensor | None:
         """A tensor by any of its names: a shared one has several."""
