@@ -4,6 +4,7 @@ import pickle
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -57,6 +58,16 @@ def test_a_sealed_pair_holds_the_same_nets_and_is_refused_when_cut():
         for length in range(len(data := path.read_bytes())):
             with pytest.raises(FormatError):
                 parse_net(data[:length], path.name)
+
+
+def test_a_pair_with_a_safetensors_file():
+    init, net = pair.load(DATA / "safetensors_pair")
+    np.testing.assert_allclose(workspace.Predictor(init, net).run([IMAGES])[0], scores(), atol=1e-5)
+    workspace.RunNetOnce(init)
+    counted, levels = np.arange(6).reshape(2, 3), workspace.FetchInt8Blob("levels")
+    assert_blobs(WEIGHTS | {"narrow": counted.astype(ml_dtypes.bfloat16)})
+    np.testing.assert_array_equal(levels.data, counted.astype(np.uint8), strict=True)
+    assert levels[1:] == (0.25, 128)
 
 
 def test_a_pair_keeps_its_roles_and_the_shapes_of_its_inputs():
