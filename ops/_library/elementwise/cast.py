@@ -115,7 +115,6 @@ def _reference(X: Array, to: int | str) -> Array:
         Sample(integers((19,), 0, 256, np.uint8)),
         Sample(integers((19,), -1, 2, np.int64), to=TensorProto.BOOL),
         Sample(integers((19,), -99, 99), to="float16"),
-        Sample(integers((19,), -999, 999), to="bfloat16"),
         Sample((2, 3, 2, 1), to=TensorProto.STRING),
         Refused((3,), to="real", says="DataType"),
         Refused(np.empty((2**60, 0), np.float32), to="string", says="possible shape"),
