@@ -16,7 +16,11 @@ from netbrew.ops._schema import (
     DType,
     Shape,
     Spec,
+<<<<<<< ours
     is_same,
+=======
+    is_float,
+>>>>>>> theirs
     is_static,
     key_of,
     layout_matters,
@@ -93,7 +97,7 @@ class TensorType:
         new.shape, new.dtype, new.channels_last, new.view, new.value = shape, dtype, channels_last, view, value
         new.constant, new.may_be_constant, new.outer_axis = constant, may_be_constant, outer_axis
         new.sizes, new.nbytes, new.is_static = sizes, math.prod(shape) * dtype.itemsize, is_static(*sizes)
-        new.is_float, new.is_quantized = dtype.kind == "f", quantization_of(dtype) is not None
+        new.is_float, new.is_quantized = is_float(dtype), quantization_of(dtype) is not None
         return _types.setdefault(key, new)  # if two threads race, the loser's twin costs a plan, and no more
 
     def but(self, **changes: Any) -> TensorType:

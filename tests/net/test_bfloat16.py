@@ -89,3 +89,12 @@ def test_eager_tensors_convert_and_promote():
     narrow = eager.Tensor(TABLE.astype(np.float32)).astype(BFLOAT16)
     assert_identical(narrow.numpy(), TABLE)
     assert_identical((narrow + eager.Tensor(np.float32([0]))).numpy(), TABLE.astype(np.float32))
+
+
+def test_it_counts_as_a_float():
+    assert_identical(run("Sum", TABLE, TABLE), TABLE + TABLE)
+    with pytest.raises(ops.NetError, match="NaN"):
+        run("NanCheck", np.array([1, np.nan], BFLOAT16))
+    x = eager.Tensor(np.float32([0.1, 2]), requires_grad=True)
+    x.astype(BFLOAT16).astype(np.float32).sum().backward()
+    assert_identical(x.grad.numpy(), np.float32([1, 1]))

@@ -15,6 +15,7 @@ from netbrew.ops.kit import (
     Steps,
     Tensor,
     integers,
+    is_float,
     kernel,
     no_gradient,
     operator,
@@ -34,7 +35,7 @@ def _all_finite(bits: Flat, exponent: int, start: int, stop: int) -> Fault:
 
 
 def _check_finite(steps: Steps, X: Tensor) -> None:
-    if X.dtype.kind == "f":
+    if is_float(X.dtype):
         exponent = int(np.array(np.inf, X.dtype).view(f"i{X.dtype.itemsize}"))
         steps.run(_all_finite, X.bits, exponent, note=str(X))
 

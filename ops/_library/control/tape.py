@@ -20,6 +20,7 @@ from netbrew.ops.kit import (
     Scope,
     Spec,
     ValuesNeeded,
+    kind_of,
     no_gradient,
     operator,
 )
@@ -121,4 +122,4 @@ def _zeros(like: object) -> Array:
     """A blob that didn't exist has an empty gradient."""
     if not isinstance(like, np.ndarray):
         return np.zeros(0, np.float32)
-    return np.zeros(like.shape, like.dtype if like.dtype.kind in "fiu" else np.float32)
+    return np.zeros(like.shape, like.dtype if kind_of(like.dtype) in "fiu" else np.float32)

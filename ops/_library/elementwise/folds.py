@@ -13,6 +13,7 @@ from netbrew.ops._library.elementwise.cast import cast
 from netbrew.ops._library.shape.known import carrying
 from netbrew.ops._schema import greatest, least
 from netbrew.ops.kit import (
+    BFLOAT16,
     NUMBERS,
     PLAIN,
     Backward,
@@ -80,7 +81,7 @@ def Sum(X: Spec, *more: Spec) -> Spec:
 
 @Sum.lowering
 def _(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor) -> None:
-    if Y.dtype != np.float16:
+    if Y.dtype not in (np.float16, BFLOAT16):
         _fold(steps, _OR if Y.dtype == bool else _ADD, [X, *more], Y)
         return
     total, term = (steps.scratch((Y.size,), np.float32) for _ in range(2))

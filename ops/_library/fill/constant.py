@@ -19,6 +19,7 @@ from netbrew.ops.kit import (
     Spec,
     Steps,
     Tensor,
+    is_float,
     no_gradient,
     operator,
     require_fit,
@@ -41,7 +42,7 @@ def fill_value(X: Spec | Array | None, value: float | bytes | None, dtype: int |
         return typed_scalar(value, dtype)
     if X is None or dtype is not None:
         raise OperatorError("dtype_from_input needs an input, and no dtype")
-    return typed_scalar(value, X.dtype if X.dtype.kind == "f" else np.dtype(np.float32))
+    return typed_scalar(value, X.dtype if is_float(X.dtype) else np.dtype(np.float32))
 
 
 @operator(

@@ -27,6 +27,7 @@ from netbrew.ops.kit import (
     Tensor,
     check_indices,
     inline,
+    is_float,
     kernel,
     operator,
 )
@@ -116,7 +117,7 @@ def PackSegments(
     """
     lengths.require_rank(1, 1)
     data.require_rank(1)
-    if pad_minf and data.dtype.kind != "f":
+    if pad_minf and not is_float(data.dtype):
         raise ShapeError(f"pad_minf needs floats, which {data} doesn't hold")
     width = max_length if max_length >= 0 else int(_known(lengths).max(initial=0))
     return [data.like((lengths.size, width, *data.shape[1:])), Spec((lengths.size, width), bool)]
