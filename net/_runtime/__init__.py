@@ -11,7 +11,10 @@ known_values       small constant blobs, such as shapes, whose contents a plan r
 appending          tensors that grow from run to run, and outputs that are fed back for that
 deferral           gradients of the data, worked out only if they are read
 hoisting           what follows from weights alone
-plan, placement    the pieces as one command buffer, with every value given a place
+control            If and While as pieces
+ordering, tiling   updates moved up to their gradients, and runs of pieces fused into loops over tiles
+layout, placement  the pieces in order, with every value given a place
+plan               a layout as one command buffer, and the binding of its sizes
 planner            a segment's plans, and which sizes in them are symbols
 segment            a plan, bound to blobs
 runner             a program bound to a workspace: native segments, with host steps between them

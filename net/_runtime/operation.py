@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from netbrew.net._runtime.appending import Appending
-from netbrew.ops._cpu import schedule
+from netbrew.ops._cpu import Code, schedule
 from netbrew.ops._ir import Alloc, Lowered, Nest, TensorType, lower, lower_copy, nest_of
 from netbrew.ops._library import Append, Group
 from netbrew.ops._schema import BoundedCache, Call, hint_of
@@ -16,9 +16,9 @@ from netbrew.ops._schema import BoundedCache, Call, hint_of
 class Compiled:
     """An operator's IR and its schedule. Operators that differ only in their blobs' names share one."""
 
-    def __init__(self, lowered: Lowered, threads: int) -> None:
+    def __init__(self, lowered: Lowered, threads: int, code: Code | None = None) -> None:
         self.lowered = lowered
-        self.code, self.hoisted = schedule(lowered.nodes, threads)
+        self.code, self.hoisted = (code, Code()) if code else schedule(lowered.nodes, threads)
         each_run, before = self.code.buffers(), self.hoisted.buffers()
         self.reads = [at for at, tensor in enumerate(lowered.inputs) if tensor.buffer in each_run]
         self.hoisted_reads = [at for at, tensor in enumerate(lowered.inputs) if tensor.buffer in before]

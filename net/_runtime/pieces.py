@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from netbrew.net._runtime.deferral import Deferral
+from netbrew.net._runtime.hoisting import Hoisted
 from netbrew.net._runtime.operation import Compiled, Compiler, Operation
 from netbrew.net._runtime.placement import Span
+from netbrew.net._runtime.program import Program
+from netbrew.ops._cpu import StepFailed
 from netbrew.ops._ir import Buffer, Fill, TensorType
-from netbrew.ops._schema import is_same, is_static
+from netbrew.ops._schema import NetError, ValuesNeeded, is_same, is_static
 
 _MOST_GROWTH, _SMALL = 4, 1 << 16  # a hoisted value may be so many times as large as its sources, plus so many bytes
+
+
+class Shared(enum.Enum):
+    """The memory that all of a plan's pieces share with whoever runs it."""
+
+    RNG_COUNTER = enum.auto()
+    RUN_COUNTS = enum.auto()
+
+
+class Nested(NamedTuple):
+    """What a piece with nested nets needs beyond its values, and the function that explains a failure in them."""
+
+    homes: Mapping[Buffer, Hoisted | Shared]
+    error: Callable[[StepFailed], NetError]
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +47,7 @@ class Value:
     has_memory: bool = True  # of its own
     copies: dict[bool, Value] = field(default_factory=dict)  # dense ones, by whether they are channels-last
     stored: Value | None = None  # the copy that goes in its blob, if it is hoisted
+    written_if: frozenset[int] = frozenset()  # if any, it exists only once one of these nested nets has run
 
     def fills(self, output: Value) -> bool:
         """Whether it takes up its span just as the output would."""
@@ -49,6 +69,7 @@ class Piece:
     is_deferring: bool = False  # its last output only gets its memory
     scratch: dict[Buffer, Span] = field(default_factory=dict)
     parts: Sequence[Piece] = ()  # that were fused into it
+    nested: Nested | None = None
 
     @property
     def read(self) -> list[Value]:
@@ -69,30 +90,37 @@ class Pieces:
     """
 
     def __init__(
-        self, compiler: Compiler, type_of: Callable[[str], TensorType], weights: Container[str] | None
+        self,
+        compiler: Compiler,
+        type_of: Callable[[str], TensorType],
+        weights: Container[str] | None,
+        counted: list[Program] | None = None,
     ) -> None:
         self.compiler = compiler
+        self.counted = [] if counted is None else counted  # the plan's nested nets, at any depth
         self.list: list[Piece] = []
         self.inputs: dict[str, Value] = {}
         self.latest: dict[str, Value] = {}
         self.deferrals: list[Deferral] = []
         self._type_of, self._weights = type_of, weights
 
+    def type_of(self, name: str) -> TensorType:
+        """The type of a blob's value after the pieces so far. Raises ValuesNeeded if only a run can tell."""
+        if (value := self.latest.get(name)) and value.written_if:
+            raise ValuesNeeded
+        return value.type if value else self._type_of(name)
+
+    def is_as_before(self, name: str) -> bool:
+        """Whether none of the pieces so far writes the blob."""
+        return self.latest.get(name) is self.inputs.get(name)
+
     def input_types(self, operation: Operation) -> list[TensorType]:
-        return [
-            self.latest[name].type if name in self.latest else self._type_of(name) for name in operation.call.inputs
-        ]
+        return list(map(self.type_of, operation.call.inputs))
 
     def add(self, operation: Operation) -> Piece:
         """Compile an operator and append it. If this raises, nothing has changed."""
-        names, types = operation.call.inputs, self.input_types(operation)
-        compiled = self.compiler.operation(operation, types)
-        for name, type in zip(names, types, strict=True):
-            if name not in self.latest:
-                is_weight = type.constant and name in (self._weights or ())
-                span = Span(type.nbytes, home=name)
-                self.inputs[name] = self.latest[name] = Value(name, type, span, is_hoistable=is_weight)
-        inputs = [self.latest[name] for name in names]
+        compiled = self.compiler.operation(operation, self.input_types(operation))
+        inputs = list(map(self._value, operation.call.inputs))
         while (needed := compiled.lowered.input_types) != [value.type for value in inputs]:
             converted = [self._converted(operation, value, type) for value, type in zip(inputs, needed, strict=True)]
             if converted == inputs:
@@ -104,6 +132,21 @@ class Pieces:
             if piece.is_hoisted and value.has_memory and not is_transient:
                 value.stored = self.copy(operation, value, name)
         return piece
+
+    def add_nested(
+        self,
+        operation: Operation,
+        compiled: Compiled,
+        nested: Nested,
+        inputs: Sequence[str],
+        outputs: Mapping[str, frozenset[int]],
+    ) -> None:
+        """Append a control-flow operator's code. `outputs` has the `written_if` of each."""
+        pairs = zip(inputs, compiled.lowered.input_types, strict=True)
+        values = [self._converted(operation, self._value(name), type) for name, type in pairs]
+        piece = self._append(Piece(operation, compiled, values, nested=nested))
+        for (name, written_if), value in zip(outputs.items(), piece.outputs, strict=True):
+            value.name, value.written_if, self.latest[name] = name, written_if, value
 
     def add_deferring(self, deferral: Deferral) -> None:
         """Add an operator but for its last output, which only gets its memory; and then the copies of its inputs."""
@@ -120,6 +163,14 @@ class Pieces:
         (result,) = self._append(Piece(operation, compiled, [value], is_copy=True), may_hoist=False).outputs
         result.name = name
         return result
+
+    def _value(self, name: str) -> Value:
+        if name not in self.latest:
+            type = self._type_of(name)
+            is_weight = type.constant and name in (self._weights or ())
+            span = Span(type.nbytes, home=name)
+            self.inputs[name] = self.latest[name] = Value(name, type, span, is_hoistable=is_weight)
+        return self.latest[name]
 
     def _converted(self, operation: Operation, value: Value, needed: TensorType) -> Value:
         """The value, or a copy of it that is dense or in the other layout."""

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from netbrew.net._runtime.blob import Blob
+from netbrew.net._runtime.control import add_operation, may_be_native
 from netbrew.net._runtime.deferral import Deferral
 from netbrew.net._runtime.known_values import KnownValues
 from netbrew.net._runtime.operation import Compiler, Operation
@@ -130,7 +131,7 @@ class Planner:
             return pieces, self._add_all(pieces)
 
         pieces, stop = gather()
-        if stop < self.stop and not program.operations[stop].call.operator.host and not self.known_values.are_wanted:
+        if stop < self.stop and may_be_native(program, program.operations[stop]) and not self.known_values.are_wanted:
             self.known_values.are_wanted = True
             pieces, stop = gather()
         if stop != self.stop:
@@ -148,24 +149,19 @@ class Planner:
         """Add the operators before the first that has to be a host step, and return that one's position."""
         operations, stop = self._program.operations, self._start
         with contextlib.suppress(ValuesNeeded):
-            while stop < self.stop and not operations[stop].call.operator.host:
+            while stop < self.stop and may_be_native(self._program, operations[stop]):
                 self._add(pieces, operations[stop])
                 stop += 1
         return stop
 
     def _add(self, pieces: Pieces, operation: Operation) -> None:
         deferral = self._program.deferrals.get(operation)
-        try:
+        with contextlib.suppress(NetError):  # adding it whole meets the same fault
             if deferral and self._defers(deferral, pieces):
                 pieces.add_deferring(deferral)
                 self._deferred.add(deferral.name)
-            else:
-                pieces.add(operation)
-        except NetError as error:
-            if not operation.parts:
-                raise self._program.explain(error, operation.index) from error.__cause__
-            for part in operation.parts:
-                self._add(pieces, part)
+                return
+        add_operation(pieces, self._program, operation)
 
     def _defers(self, deferral: Deferral, pieces: Pieces) -> bool:
         """Whether to defer this gradient. Once deferred it stays so until it is read, whatever a short batch costs."""

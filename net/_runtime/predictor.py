@@ -111,7 +111,10 @@ class Predictor:
             if extras or self._state:
                 lane.carried = None  # it is about to differ, and stays so if this call fails
             for name in self._leftovers:  # a branch that isn't taken must not leave another caller's value
-                store.remove(name)
+                if name in store.own and not self._weights.has_blob(name):
+                    store.own[name].clear()
+                else:
+                    store.remove(name)
             for name in extras:
                 store.remove(name)  # its blob may be shared with other lanes
             fetchers = self._feed(store, named)

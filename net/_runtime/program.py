@@ -44,7 +44,7 @@ class Program:
         require_utf8(net_def)
         self.name = net_def.name
         self.once = once
-        self.is_bound = False  # a runner has been made for it, which for a nested net means that it has run
+        self.is_bound = False  # it has run, if it is a nested net
         self.length = len(net_def.op)
         self._outline = sites.outline(net_def)
         self.nested: dict[int, dict[str, Program]] = {}  # by operator and argument

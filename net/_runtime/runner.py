@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 import weakref
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from typing import NoReturn, cast
 import numpy as np
 
 from netbrew.net._runtime.blob import Blob, Watcher
+from netbrew.net._runtime.control import may_be_native
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.scope import RunScope
 from netbrew.net._runtime.segment import Segment
 from netbrew.net._runtime.store import Store
-from netbrew.ops import NetError, ShapeError
+from netbrew.ops import BlobError, NetError, ShapeError
 from netbrew.ops._cpu import Memory, run_call
 from netbrew.ops._schema import Call, mixed, new_lock, random_source
 from netbrew.proto import declarations
@@ -99,6 +101,12 @@ class Runner:
         blob.is_initial = self.program.origins.get(name, blob.is_initial)
         return blob
 
+    def write_perhaps(self, name: str) -> Blob:
+        """The blob for a write that may not happen, and which must then still have a parent's value."""
+        with contextlib.suppress(BlobError):
+            self._store.adopt(name)
+        return self.write(name)
+
     def scope_for(self, index: int) -> RunScope | None:
         """The scope in which the operator at this index runs its nested nets, or None if it takes none."""
         programs, workspace, outer = self.program.nested.get(index), self.workspace, weakref.proxy(self)
@@ -114,7 +122,9 @@ class Runner:
         return self._stages[at].run()
 
     def _new_stage(self, at: int) -> Segment | _HostStep:
-        self._stages[at] = (_HostStep if self.program.operations[at].call.operator.host else Segment)(self, at)
+        self._stages[at] = (Segment if may_be_native(self.program, self.program.operations[at]) else _HostStep)(
+            self, at
+        )
         return self._stages[at]
 
     def _start_drawing(self) -> None:

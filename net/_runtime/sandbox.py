@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,13 +16,13 @@ from netbrew.transforms._verify import NetPath, Runs
 MOST_NESTED_RUNS = 20_000
 
 
-class _Budget(threading.Event):
+class _Budget:
     """Cancels a run after so many nested nets, since random inputs or a wrong rule can make a loop endless."""
 
     left = MOST_NESTED_RUNS
 
-    def is_set(self) -> bool:
-        self.left -= 1
+    def __call__(self, runs: int) -> bool:
+        self.left -= runs
         return self.left < 0
 
 

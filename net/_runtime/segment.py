@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Protocol
@@ -27,6 +28,7 @@ class Host(Protocol):
 
     def read(self, name: str) -> Blob: ...
     def write(self, name: str) -> Blob: ...
+    def write_perhaps(self, name: str) -> Blob: ...
     def run_on_host(self, at: int) -> int: ...
 
 
@@ -58,21 +60,23 @@ class Segment:
                 return self._runner.run_on_host(self._start)  # type: ignore[no-any-return]
         executable = plan.executable
         executable.rewind()
+        if plan.counted:
+            plan.run_counts.fill(0)
         try:
             if (timings := self._runner.timings) is None:
                 executable.run()
             else:
-                for piece, seconds in zip(plan.pieces, executable.run_timed(), strict=True):
+                for piece, seconds in zip(plan.layout.pieces, executable.run_timed(), strict=True):
                     timings[piece.operation.index] += seconds
-            if is_rebound:
-                self._declare(plan.result_types())
-            for blob in self._written.values():
+            written = self._reached(plan) if plan.counted else self._written
+            if is_rebound or plan.layout.written_if:
+                self._declare(written, plan.result_types())
+            for blob in written.values():
                 blob.touch(self._deferred.get(blob))
         except BaseException as error:
-            self.plan = None
-            finished, is_under_way = executable.progress()
-            self._declare(types := plan.left_behind(finished, is_under_way or isinstance(error, StepFailed)))
-            for name, blob in self._written.items():
+            self.plan, written = None, self._reached(plan)
+            self._declare(written, types := plan.wind_up(isinstance(error, StepFailed)))
+            for name, blob in written.items():
                 if name in types or blob not in self._deferred:  # a deferred blob that wasn't reached stays as it was
                     blob.touch(self._deferred.get(blob))
             if isinstance(error, StepFailed):
@@ -80,6 +84,13 @@ class Segment:
             raise
         self.plan = plan  # last, so that a run cut short by Ctrl-C binds again
         return self.planner.stop
+
+    def _reached(self, plan: Plan) -> dict[str, Blob]:
+        """The blobs that a run may have written, given which nested nets it entered."""
+        for program in itertools.compress(plan.counted, plan.run_counts.tolist()):
+            program.is_bound = True
+        unwritten = plan.unwritten()
+        return {name: blob for name, blob in self._written.items() if name not in unwritten}
 
     def _bind(self) -> Plan | None:
         """The plan for the blobs as they now are, ready to run. None if the first operator can't be planned."""
@@ -98,7 +109,12 @@ class Segment:
             self._written[name].reserve(nbytes, name in runner.program.growing)
         if (have := len(runner.arena.bytes)) < plan.arena_bytes:
             runner.arena = Memory(max(plan.arena_bytes, min(have * 3 // 2, plan.arena_bytes + (64 << 20))))
-        self._memories = [runner.arena, runner.rng_counter, *(blob.memory for blob in self._blobs.values())]
+        self._memories = [
+            runner.arena,
+            runner.rng_counter,
+            plan.count_memory,
+            *(blob.memory for blob in self._blobs.values()),
+        ]
         self._memories += [kept.memory for kept in plan.kept]
         plan.executable.bind_addresses([memory.address for memory in self._memories])
         return plan
@@ -118,13 +134,18 @@ class Segment:
     def _resolves_to(self, plan: Plan, name: str, blob: Blob) -> bool:
         """Whether the name still means this blob. `_write` would hide a parent's input behind an empty blob."""
         try:
-            return blob is (self._read if name in plan.inputs else self._write)(name)
+            return blob is (self._read(name) if name in plan.inputs else self._target(plan, name))
         except NetError:  # planning meets the same fault, and knows the operator to blame
             return False
 
+    def _target(self, plan: Plan, name: str) -> Blob:
+        if name in plan.layout.written_if:
+            self._runner.write_perhaps(name)
+        return self._write(name)
+
     def _find_blobs(self, plan: Plan) -> None:
         inputs = {name: self._read(name) for name in plan.inputs}
-        self._written = {name: self._write(name) for name in plan.results}
+        self._written = {name: self._target(plan, name) for name in plan.layout.results}
         self._blobs = blobs = inputs | self._written
         self._deferred = {
             blobs[each.name]: DeferredGradient(each, [blobs[name] for name in each.copies]) for each in plan.deferrals
@@ -132,19 +153,19 @@ class Segment:
         for blob in blobs.values():
             if blob not in self._deferred:
                 blob.demand()
-        plan.kept = [self._runner.program.keeper.find(recipe, blobs) for recipe in plan.hoisted]
+        plan.kept = [self._runner.program.keeper.find(recipe, blobs) for recipe in plan.layout.hoisted]
         self._sources = {blob for kept in plan.kept for blob in kept.blobs}
 
     def _hoist(self, plan: Plan) -> None:
         """Bring the plan's hoisted values up to date."""
         self.planner.note_sources(self._sources, self._runs)
         known: dict[Hoisted, Kept] = {}
-        for recipe, kept in zip(plan.hoisted, plan.kept, strict=True):
+        for recipe, kept in zip(plan.layout.hoisted, plan.kept, strict=True):
             kept.refresh(recipe, known, plan.threads)
             known[recipe] = kept
 
-    def _declare(self, types: Mapping[str, TensorType | None]) -> None:
-        for name, blob in self._written.items():
+    def _declare(self, blobs: Mapping[str, Blob], types: Mapping[str, TensorType | None]) -> None:
+        for name, blob in blobs.items():
             if type := types.get(name):
                 blob.declare(type)
             elif name in types:

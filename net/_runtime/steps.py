@@ -22,7 +22,7 @@ def run_plan(plan: PlanDef, workspace: Workspace) -> None:
     run = _PlanRun(plan)
     for step in plan.execution_step:
         run.check(step, workspace)
-    token = cancellation.set(run.cancelled)
+    token = cancellation.set(lambda runs: run.cancelled.is_set())
     try:
         for step in plan.execution_step:
             run.step(step, workspace, {})
@@ -131,7 +131,7 @@ class _PlanRun:
         check_cancellation()
 
     def _guarded(self, action: Callable[[], None], end: threading.Event) -> None:
-        cancellation.set(self.cancelled)
+        cancellation.set(lambda runs: self.cancelled.is_set())
         try:
             action()
         except Cancelled:

@@ -12,6 +12,7 @@ from netbrew.ops._cpu.extremes import attains, larger, smaller
 from netbrew.ops._cpu.integer_contraction import IntegerContraction, Operand, Rounding
 from netbrew.ops._cpu.integer_kernels import nearest_level, stage_line
 from netbrew.ops._cpu.jit import compiled_kernels, generic, inline, intrinsic
+from netbrew.ops._cpu.jumps import if_else, joined, while_loop
 from netbrew.ops._cpu.maps import Broadcast, Function, Lanewise
 from netbrew.ops._cpu.memory import Memory, aligned
 from netbrew.ops._cpu.narrow import widen
@@ -60,8 +61,10 @@ __all__ = [
     "first_element",
     "generic",
     "get_num_threads",
+    "if_else",
     "inline",
     "intrinsic",
+    "joined",
     "larger",
     "load_acquire",
     "load_all",
@@ -87,6 +90,7 @@ __all__ = [
     "table",
     "unit",
     "usable_cpus",
+    "while_loop",
     "widen",
     "words",
 ]

@@ -74,6 +74,7 @@ class Code:
     patches: list[Patch] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     scratch: dict[Buffer, int] = field(default_factory=dict)
+    counts: list[int] = field(default_factory=list)  # of its loops
 
     def put(self, *values: Any, base: Buffer | None = None) -> None:
         """Append numbers, which may be symbolic. With a `base`, they are offsets from its address."""
@@ -129,6 +130,19 @@ class Code:
             self.words[shift + position] += shift * WORD if base is OWN_START else 0
         self.steps += [replace(step, position=shift + step.position) for step in other.steps]
         self.scratch |= other.scratch
+        self.counts += other.counts
+
+    def relocated(self, places: Mapping[Buffer, tuple[Buffer, int]]) -> Code:
+        """The same steps, with each buffer at an offset in another. That goes for the scratch too."""
+        code = Code(self.words.copy(), [], self.steps)
+        for position, size, base in self.patches:
+            base, offset = places[base] if base and base is not OWN_START else (base, 0)
+            if isinstance(total := offset + (0 if size is None else size), SymInt):
+                code.patches.append(Patch(position, total, base))
+            else:
+                code.words[position] += total
+                code.patches.append(Patch(position, None, base))
+        return code
 
     def buffers(self) -> dict[Buffer, None]:
         """The buffers that its steps are given, in order."""
@@ -159,7 +173,7 @@ class Code:
             return value.key if isinstance(value, SymInt) else repr(value)
 
         steps = ((self.words[step.position], *map(describe, step.arguments.values())) for step in self.steps)
-        return *steps, *map(key_of, self.scratch.values())
+        return *steps, *map(key_of, (*self.scratch.values(), *self.counts))
 
 
 def packed(sizes: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:

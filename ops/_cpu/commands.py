@@ -28,11 +28,15 @@ class StepFailed(Exception):
     """A kernel has found bad data, or raised. The step is given by its piece, and its number there."""
 
     def __init__(self, piece: int, step: int, status: int, numbers: list[int]) -> None:
-        self.piece, self._step, self._status, self._numbers = piece, step, status, numbers
+        self.piece, self.step, self._status, self._numbers = piece, step, status, numbers
+
+    def moved(self, piece: int, step: int) -> StepFailed:
+        """The same failure, for code in which the step has another place."""
+        return StepFailed(piece, step, self._status, self._numbers)
 
     def error(self, code: Code) -> NetError:
         """What to tell the user. The code is that of the piece."""
-        return code.steps[self._step].failure(self._status, self._numbers)
+        return code.steps[self.step].failure(self._status, self._numbers)
 
 
 class CommandBuffer:
@@ -96,6 +100,7 @@ class Executable:
         self._patch_count = len(commands.patches) // PATCH_WORDS
         self._execute = jit.native(executor.execute).ctypes
         self._wants_workers = False
+        self.on_pause: Callable[[], None] | None = None  # between time slices. It may raise, to end the run.
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an executable holds memory addresses, so it can't be copied or pickled")
@@ -123,16 +128,23 @@ class Executable:
         if self._wants_workers or (ending := self._execute(self._address)):
             self._continue(executor.WANTS_WORKERS if self._wants_workers else ending)
 
+    def run_piece(self, piece: int) -> None:
+        """Run one piece alone."""
+        start, end, *_ = [*self._commands.starts[piece : piece + 2], len(self._words)]
+        try:
+            self._cells[executor.CURSOR] = self._begin + start * WORD
+            self._cells[executor.END] = self._begin + end * WORD
+            self.run()
+        finally:
+            self._cells[executor.END] = self._begin + self._words.nbytes
+
     def run_timed(self) -> list[float]:
         """Run the pieces one by one, and return each one's seconds."""
         seconds = []
-        try:
-            for end in [*self._commands.starts, len(self._words)][1:]:
-                self._cells[executor.END], started = self._begin + end * WORD, time.perf_counter()
-                self.run()
-                seconds.append(time.perf_counter() - started)
-        finally:
-            self._cells[executor.END] = self._begin + self._words.nbytes
+        for piece in range(len(self._commands.starts)):
+            started = time.perf_counter()
+            self.run_piece(piece)
+            seconds.append(time.perf_counter() - started)
         return seconds
 
     def progress(self) -> tuple[int, bool]:
@@ -149,6 +161,8 @@ class Executable:
             while ending != executor.FINISHED:
                 if ending == executor.FAILED:
                     raise self._failure()
+                if ending == executor.PAUSED and self.on_pause:
+                    self.on_pause()
                 if ending == executor.WANTS_WORKERS:
                     self._cells[executor.SLOT] = slot = pool.borrow()
                     self._wants_workers = True

@@ -71,6 +71,7 @@ def add_loop(code: Code, node: For, body: Code, threads: int, condition: int) ->
     row.extend(registers)
     steps = Code(body.words, outer, body.steps, {memory: memory.nbytes * condition} if memory else body.scratch)
 
+    code.counts += [node.count * condition, *body.counts]
     if node.chunk:
         code.steps.append(Step(SHARED_LOOP, {}, len(code.words), "", node.cost))
         work = node.count // node.chunk * condition

@@ -16,11 +16,8 @@ from netbrew.ops._schema import (
     DType,
     Shape,
     Spec,
-<<<<<<< ours
-    is_same,
-=======
     is_float,
->>>>>>> theirs
+    is_same,
     is_static,
     key_of,
     layout_matters,
@@ -105,6 +102,10 @@ class TensorType:
         if "view" in changes:
             changes = {"outer_axis": 0} | changes
         return TensorType.of(**{name: getattr(self, name) for name in _FIELDS} | changes)
+
+    def plain(self, shape: Shape | None = None) -> TensorType:
+        """The type that a blob has if it holds such a value, perhaps in another shape."""
+        return TensorType.of(shape or self.shape, self.dtype, self.channels_last, outer_axis=self.outer_axis)
 
     @property
     def is_native(self) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -48,12 +47,13 @@ class Cancelled(BaseException):
     """Unwinds a thread whose work is no longer wanted."""
 
 
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+# Whether the thread's work is no longer wanted, given the nested nets that it has run since it last asked.
+cancellation: ContextVar[Callable[[int], bool] | None] = ContextVar("cancellation", default=None)
 
 
-def check_cancellation() -> None:
-    """Whatever may wait or loop for ever calls this now and then."""
-    if (event := cancellation.get()) and event.is_set():
+def check_cancellation(runs: int = 1) -> None:
+    """Raise Cancelled if the thread should stop. Whatever may wait or loop for ever calls this now and then."""
+    if (is_cancelled := cancellation.get()) and is_cancelled(runs):
         raise Cancelled
 
 

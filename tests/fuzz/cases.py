@@ -11,13 +11,14 @@ import numpy as np
 from fuzz import checks, files, guards, mutations, seeds, tools, training
 
 from netbrew import ops
-from netbrew.net._runtime import scope
+from netbrew.net._runtime import plan, scope
+from netbrew.ops._cpu import commands
 from netbrew.ops._cpu.pool import pool
 from netbrew.ops._ir.steps import Steps
-from netbrew.ops._library.fused import attention, separable
+from netbrew.ops._library.fused import attending, separable
 from netbrew.ops._library.storage import queues
 
-_MOST_TURNS = 50
+_MOST_ITERATIONS = 50
 
 
 def _operator(rng, operators, changes=mutations.OF_OPERATORS):
@@ -63,20 +64,21 @@ class Bench:
     """Runs cases in the current folder, with the product changed through a `pytest.MonkeyPatch`."""
 
     def __init__(self, patch):
-        self._turns, self._is_shared, borrow = itertools.count(), False, pool.borrow
+        self._iterations, self._is_shared, borrow = itertools.count(), False, pool.borrow
         guards.install(patch)
         # Small cases are to take the paths of large ones.
         patch.setattr(Steps, "part_cost", 8)
-        patch.setattr(attention, "_SCORES", 200)
+        patch.setattr(attending, "_SCORES", 200)
         patch.setattr(separable, "_CACHED", 2000)
         # Mostly one thread runs all the parts of a step, which is far quicker than waking others.
         patch.setattr(pool, "borrow", lambda: borrow() if self._is_shared else 0)
-        for module in scope, queues:
-            patch.setattr(module, "check_cancellation", self._count_turn)
+        for module in plan, scope, queues:
+            patch.setattr(module, "check_cancellation", self._count_iteration)
+        patch.setattr(commands, "TIME_SLICE", 100_000)
         patch.setattr(queues, "_PATIENCE", 0)
 
-    def _count_turn(self):
-        if next(self._turns) > _MOST_TURNS:
+    def _count_iteration(self, runs=1):
+        if next(self._iterations) > _MOST_ITERATIONS:
             raise checks.Skipped("loops or waits for ever, as it asks to")
 
     def run(self, kind, number, operators=seeds.OPERATORS, announce=lambda case: None):
@@ -84,7 +86,7 @@ class Bench:
         rng, (_, make, check) = random.Random(number), KINDS[kind]
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             announce(case := make(rng, operators))
-            self._turns = itertools.count(-10_000 if kind == "training" else 0)  # whose branches run in many steps
+            self._iterations = itertools.count(-10_000 if kind == "training" else 0)  # whose branches run in many steps
             self._is_shared = rng.random() < (0.02 if kind == "operator" else 0.2)
             guards.Mode.at_end, guards.Mode.apart = number % 2, None
             ops.set_num_threads(rng.choice([1, 1, 3]))

@@ -190,7 +190,7 @@ def check_net(case, rng):
             for name in case.feeds.keys() - written if expected else ():
                 require_close(workspace.fetch_blob(name), case.feeds[name], "what was fed", 0)
     plans = [stage.plan for stage in runner._stages.values() if getattr(stage, "plan", None)]
-    kernels = {step.kernel.name for plan in plans for piece in plan.pieces for step in piece.compiled.code.steps}
+    kernels = {step.kernel.name for plan in plans for piece in plan.layout.pieces for step in piece.compiled.code.steps}
     return (
         outcome + " in tiles" * ("run_chunks" in kernels) + " with symbolic sizes" * any(plan.dynamic for plan in plans)
     )

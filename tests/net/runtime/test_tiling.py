@@ -27,7 +27,7 @@ def run_in_tiles(net, shapes, keep=("y",)):
         expected = interpret(net.Proto(), feeds)
         for name in keep:
             np.testing.assert_allclose(space.fetch_blob(name), expected[name], atol=2e-5 * abs(expected[name]).max())
-    pieces = runner._stages[0].plan.pieces
+    pieces = runner._stages[0].plan.layout.pieces
     return sum(step.kernel.name == "run_chunks" for piece in pieces for step in piece.compiled.code.steps)
 
 
@@ -149,4 +149,4 @@ def test_fed_data_is_not_prepared_like_a_weight():
             workspace.FeedBlob("b", b)
             workspace.RunNet(net, runs_per_feed)
             np.testing.assert_allclose(workspace.FetchBlob("y"), a @ b.T, rtol=1e-5)
-        assert bool(runner._stages[0].plan.hoisted) == is_prepared
+        assert bool(runner._stages[0].plan.layout.hoisted) == is_prepared
