@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper, parser
 
-from netbrew.net import workspace
+from netbrew.net import pair, workspace
 from netbrew.net._runtime import runner
 from netbrew.net.onnx import ConversionError, import_model
 
@@ -47,12 +47,38 @@ def fed_model(body, feed, opset=21, free=False, **initializers):
 
 def check(model, feed, shapes=None):
     """Returns the predict net."""
+    return check_all(model, [feed], shapes)
+
+
+def check_all(model, feeds, shapes=None):
+    """One Predictor takes the feeds in turn. Returns the predict net."""
     init, predict = import_model(model, shapes)
-    for found, wanted in zip(workspace.Predictor(init, predict).run(feed), reference(model, feed), strict=True):
-        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
-        assert found.dtype.kind == "f" or np.array_equal(found, wanted)
+    predictor = workspace.Predictor(init, predict)
+    for feed in feeds:
+        for found, wanted in zip(predictor.run(feed), reference(model, feed), strict=True):
+            assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+            np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
+            assert found.dtype.kind == "f" or np.array_equal(found, wanted)
     return predict
+
+
+def assert_gradients(model, feed, output):
+    """Each float initializer's gradient of the output's squares is ONNX Runtime's slope, in a random direction."""
+    trainable = pair.to_trainable(*import_model(model))
+    trainable.AddGradientOperators([trainable.net.SumSqrElements(output, "loss")])
+    for name, array in feed.items():
+        workspace.FeedBlob(name, array)
+    workspace.RunNetOnce(trainable.param_init_net)
+    workspace.RunNetOnce(trainable.net)
+    position = [each.name for each in model.graph.output].index(output)
+    for tensor in (each for each in model.graph.initializer if each.data_type == each.FLOAT):
+        weight, losses = numpy_helper.to_array(tensor), []
+        direction = noise(*weight.shape, seed=7)
+        for step in 1e-3, -1e-3, 0:
+            tensor.raw_data = (weight + step * direction).tobytes()
+            losses.append(np.square(reference(model, feed)[position], dtype=float).sum())
+        slope = (workspace.FetchBlob(trainable.param_to_grad[tensor.name]) * direction).sum()
+        assert slope == pytest.approx((losses[0] - losses[1]) / 2e-3, rel=1e-2, abs=1e-2), tensor.name
 
 
 def check_image(body, opset=17, shape=(2, 3, 7, 6), result="float[?, ?, ?, ?]", **initializers):

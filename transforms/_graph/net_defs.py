@@ -61,7 +61,8 @@ def proto_of(net: object, role: str = "the net") -> NetDef:
 def unscoped_operator(op_type: str, inputs: Iterable[str], outputs: Iterable[str], **arguments: object) -> OperatorDef:
     """An OperatorDef with these arguments. Unlike CreateOperator, this ignores the current scopes."""
     op_def = OperatorDef(type=op_type, input=inputs, output=outputs)
-    op_def.arg.extend(make_argument(name, value) for name, value in arguments.items())
+    for name, value in arguments.items():
+        op_def.arg.add().CopyFrom(make_argument(name, value))  # `extend` would serialize a weight on the way
     return op_def
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Dims, Step, Value, constant
+from netbrew.net.onnx._import.weights import is_numbered
 from netbrew.ops import NetError, Spec, default_output_count
 from netbrew.ops._schema import Call, SymInt
 from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2, data_type_of
 from netbrew.transforms._graph import unscoped_operator
 
-_NUMBERED = re.compile(r"(onnx::\w+_|val_|_v_)?\d+")
 _BROADCASTING = {"Add", "Div", "Mul", "Sub"}  # their sizes follow from the inputs', so no Shape need read a result
 _SHAPE_KEEPING = {"Clip", "Elu", "Negative", "ReplaceNaN", "StopGradient"}  # those that rules go on from
 _BY_PRODUCTS = {"Concat": 2, "Reshape": 2}  # outputs that netbrew can do without, and Caffe2 can't
@@ -43,6 +43,7 @@ class Builder(Operators):
         self.sizes = Sizes(self)
         self.steps: list[Step] = []
         self.stem = ""  # new blobs are named after the node that is being imported
+        self.layer = ""  # that it belongs to, if the exporter says
 
     def add(self, type: str, /, *given: Any, outputs: int = 0, dtype: DType | None = None, **arguments: Any) -> Any:
         """Add an operator, and return its first output, or a list of `outputs`. Whatever is None is left out.
@@ -87,7 +88,7 @@ class Builder(Operators):
         if dtype not in PLAIN:
             raise Refusal(f"netbrew has no element type {dtype}")
         result: Value = self.Cast(x, to=data_type_of(dtype), dtype=dtype)
-        if dtype.kind == "f" and x.dtype.kind != "f" and x.step:
+        if dtype.kind == "f" and x.dtype.kind != "f" and (x.step or x.is_variable):
             # Autodiff knows no types, and would go on into the integers.
             result = self.StopGradient(result)
         result.dims = x.dims
@@ -103,21 +104,39 @@ class Builder(Operators):
         result.dims = shape
         return result
 
-    def parameter(self, value: Value, role: str, sibling: str = "") -> Value:
+    def parameter(self, value: Value, role: str, sibling: Value | None = None) -> Value:
         """Say that a layer reads this as its `role`. If it is from the file, fine-tuning may then change it.
 
-        One that the exporter only numbered is named after its layer, as the `sibling` blob's name or the node's has it.
+        One that the exporter only numbered is named after its layer, as a named `sibling` or else the node has it.
         """
         if value.is_stored:
             value.is_weight = True
-            if (layer := (sibling or self.stem).rpartition(".")[0]) and is_numbered(value):
+            value.is_numbered |= is_numbered(value.name)
+            if value.is_numbered and sibling and not sibling.is_numbered and sibling.name.endswith(".bias"):
+                value.name = sibling.name.removesuffix("bias") + role
+            elif is_numbered(value.name) and (layer := self.layer or self.stem.rpartition(".")[0]):
                 value.name = f"{layer}.{role}"
         return value
 
+    @contextlib.contextmanager
+    def nested(self, steps: list[Step]) -> Iterator[None]:
+        """Add operators to a nested net's steps meanwhile."""
+        outer, self.steps = self.steps, steps
+        try:
+            with self.sizes.nested():
+                yield
+        finally:
+            self.steps = outer
 
-def is_numbered(value: Value) -> bool:
-    """Whether the exporter made its name up, so that nobody knows it by that."""
-    return bool(_NUMBERED.fullmatch(value.name))
+    def assign(self, target: Value, *inputs: Value, type: str = "Copy") -> None:
+        """Add an operator that writes a blob which has several writers: a loop's variable, or an If's result."""
+        self.steps.append(Step(caffe2_pb2.OperatorDef(type=type), list(inputs), [target]))
+
+    def control(self, type: str, condition: Value, written: list[Value], **nets: list[Step]) -> None:
+        """Add an If or a While."""
+        self.steps.append(Step(caffe2_pb2.OperatorDef(type=type), [condition], written, nets))
+        for value in written:
+            value.step = self.steps[-1]
 
 
 def _outputs_of(op_def: caffe2_pb2.OperatorDef, inputs: list[Value]) -> list[Spec]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from netbrew.net.onnx._import.nodes import element_code
+from netbrew.net.onnx._errors import Refusal
+from netbrew.net.onnx._import.nodes import array_of, element_code
 from netbrew.ops.kit import PLAIN, Array
 from netbrew.proto import FormatError, parse_net, stray_file
 from netbrew.proto.atomic import atomic_read
@@ -40,7 +42,7 @@ class _Extent(NamedTuple):
 
 
 def load_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """The model with its external data, but for that of the initializers, which comes as arrays to save a copy."""
+    """The model with its external data, but for the initializers' contents, which come as arrays to save a copy."""
     return atomic_read(path, lambda: _read_model(Path(path)))
 
 
@@ -49,6 +51,11 @@ def _read_model(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
     for tensor in model.graph.initializer:
         if tensor.data_location == tensor.EXTERNAL and (array := _locate(tensor, path).read_as(tensor)) is not None:
             arrays[tensor.name], tensor.data_location = array, tensor.DEFAULT
+        elif tensor.HasField("raw_data") and tensor.data_location != tensor.EXTERNAL:
+            with contextlib.suppress(Refusal):  # the walk reports it
+                arrays[tensor.name] = array_of(tensor)
+                tensor.ClearField("raw_data")
+    model = onnx.ModelProto.FromString(model.SerializeToString())  # a message keeps the memory of a cleared field
     for tensor, extent in external_data(model, path):
         tensor.raw_data, tensor.data_location = extent.read().tobytes(), tensor.DEFAULT
     return model, arrays

@@ -85,7 +85,7 @@ def _on_constants(node: Node, inputs: list[Value], types: Sequence[Inferred | No
         result.is_stored = node.type in _REARRANGING and inputs[0].is_stored
         result.is_folded = node.type != "Identity"
         if result.is_weight and result.is_folded:
-            result.name = weights[0].name
+            result.name, result.is_numbered = weights[0].name, weights[0].is_numbered
     if weights and node.type == "Transpose" and node.attributes.get("perm", [1, 0]) == [1, 0] and inputs[0].ndim == 2:
         results[0].transposes = inputs[0]
     return results

@@ -16,7 +16,7 @@ from netbrew.net.onnx._sizes import Dim, dim_params
 from netbrew.ops._schema import SymInt
 from netbrew.ops.kit import Array, DType
 
-OLDEST_OPSET, NEWEST_OPSET = 9, 29
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 STANDARD = ("", "ai.onnx")
 _MAX_SHOWN = 64  # elements of a constant that shape inference may want to see
 
@@ -43,6 +43,9 @@ class Node:
 
     def infer(self) -> list[Inferred | None]:
         """Check the node against its definition, and say what that tells of each output."""
+        if any(each.type == each.GRAPH for each in self.proto.attribute):  # its rule finds out, by importing those
+            self._check_form()
+            return [None] * len(self.proto.output)
         symbols: dict[str, SymInt] = {}
         types = {name: type_of(value, symbols) for name, value in self.named.items()}
         data = {
@@ -58,6 +61,17 @@ class Node:
         except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError) as error:
             raise Refusal(f"isn't valid ONNX: {' '.join(str(error).split())}") from None
         return [read_type(found[name], symbols) if name in found else None for name in self.proto.output]
+
+    def _check_form(self) -> None:
+        """Refuse a node with graphs if it lacks its condition, or an attribute is missing or of the wrong type."""
+        given = {each.name: int(each.type) for each in self.proto.attribute}
+        for name, formal in self.schema.attributes.items():
+            if (formal.required or name in given) and given.pop(name, None) != int(formal.type):
+                raise Refusal(f"isn't valid ONNX: its attribute {name} is missing or of the wrong type")
+        if given:
+            raise Refusal(f"isn't valid ONNX: it takes no attribute {min(given)}")
+        if self.type == "If" and (len(self.inputs) != 1 or not self.inputs[0]):
+            raise Refusal("isn't valid ONNX: it needs one condition")
 
     def definition(self) -> onnx.FunctionProto | None:
         """What the standard says that the operator is, in terms of others."""
@@ -86,8 +100,9 @@ def schema_of(type: str, opset: int) -> defs.OpSchema:
         schema = defs.get_schema(type, opset)
     except defs.SchemaError:
         raise Refusal(f"opset {opset} has no such operator") from None
-    if opset < OLDEST_OPSET and defs.get_schema(type, OLDEST_OPSET).since_version != schema.since_version:
-        raise Refusal(f"its form in opset {opset} is too old; onnx.version_converter can bring it to {OLDEST_OPSET}")
+    oldest = 9 if type == "Scan" else OLDEST_OPSET  # the first Scan had a batch axis
+    if opset < oldest and defs.get_schema(type, oldest).since_version != schema.since_version:
+        raise Refusal(f"its form in opset {opset} is too old; onnx.version_converter can bring it to {oldest}")
     return schema
 
 
@@ -105,6 +120,8 @@ def _python_value(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
         return array_of(value)
+    if attribute.type == attribute.STRINGS:
+        return [each.decode(errors="replace") for each in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

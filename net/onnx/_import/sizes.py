@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.arithmetic import MODULO, is_size, product, quotient
+from netbrew.net.onnx._import.arithmetic import MODULO, assume_size, is_size, product, quotient
 from netbrew.net.onnx._import.values import INT64, Dims, Value, constant
 from netbrew.net.onnx._sizes import LOWEST, Dim
 from netbrew.ops._schema import MAX, MIN, ShapeEnv, SymInt, greatest, is_same, is_static, key_of, least
@@ -32,6 +34,39 @@ class Sizes:
         self._vectors: dict[tuple[Any, ...], Value] = {}
         self._sources: dict[Any, frozenset[Any]] = {}  # the sizes that broadcast to each
         self._broadcasts: dict[frozenset[Any], Dim] = {}
+        self._first_local = 0  # the number of the first size that was made in the current net
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[None]:
+        """Forget afterwards the blobs that are made meanwhile, since their net may not run."""
+        outer = self._blobs, self._vectors, self._first_local
+        self._blobs, self._vectors, self._first_local = dict(self._blobs), dict(self._vectors), len(self.env.sizes)
+        try:
+            yield
+        finally:
+            self._blobs, self._vectors, self._first_local = outer
+
+    def is_local(self, dim: Dim | None) -> bool:
+        """Whether a size depends on a symbol of the current net, and so means nothing in the nets around it."""
+        pending, seen = [dim], set[int]()
+        while pending:
+            if isinstance(size := pending.pop(), SymInt) and size.number >= self._first_local:
+                if size.operation and not size.operands:
+                    return True
+                if size.number not in seen:
+                    seen.add(size.number)
+                    pending += size.operands or [self.env.sizes[atom] for atoms, _ in size.terms for atom in atoms]
+        return False
+
+    def measure_unknown(self, tensor: Value) -> None:
+        """Give each of the tensor's unknown sizes a symbol, and note that the others aren't negative."""
+        if (dims := tensor.dims) is None:
+            return
+        for dim in dims:
+            if isinstance(dim, SymInt) and not is_size(dim) and self.is_local(dim):  # a branch may guard an outer one
+                assume_size(dim)
+        tensor.dims = None
+        tensor.dims = tuple(self.measure(tensor, axis) if dim is None else dim for axis, dim in enumerate(dims))
 
     def measure(self, tensor: Value, axis: int) -> SymInt:
         """A new symbol for the length of the tensor's axis, which a Shape operator reads at run time."""

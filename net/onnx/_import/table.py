@@ -59,7 +59,7 @@ class Rule:
     def apply(
         self, op: Builder, inputs: Sequence[Value | None], attributes: Mapping[str, Any], opset: int, outputs: int
     ) -> list[Value]:
-        if self._is_variadic and None in inputs:
+        if self._is_variadic and None in inputs[len(self._inputs) :]:
             raise Refusal("isn't valid ONNX: one of its inputs has no name")
         given = [*inputs, *[None] * (len(self._inputs) - len(inputs))]
         for index, parameter in enumerate(self._inputs):

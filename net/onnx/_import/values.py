@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ from netbrew.ops.kit import Array, DType
 from netbrew.proto import caffe2_pb2
 
 INT64: DType = np.dtype(np.int64)
+FLOAT: DType = np.dtype(np.float32)
 
 Dims: TypeAlias = tuple[Dim, ...]
 
@@ -23,6 +25,7 @@ class Step(NamedTuple):
     op_def: caffe2_pb2.OperatorDef
     inputs: list[Value]
     outputs: list[Value]
+    nets: Mapping[str, list[Step]] = {}  # the nested ones, by argument
 
 
 @dataclass(eq=False, repr=False)
@@ -40,7 +43,10 @@ class Value:
     is_weight: bool = False  # fine-tuning may change it
     is_inlined: bool = False  # its contents are built in elsewhere, so feeding it would change only some uses
     is_overridable: bool = False  # it is an initializer that the graph lists as an input too
+    is_numbered: bool = False  # the exporter made its name up, so the importer may choose its name and its layout
+    is_variable: bool = False  # a loop writes it again in each iteration
     transposes: Value | None = None  # of a stored matrix that was transposed: the original
+    wide: Value | None = None  # of a float16 value: the float32 one that rules read in its place
     step: Step | None = None  # that makes it
 
     def made_by(self, *types: str) -> Step | None:

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections import ChainMap, Counter
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import onnx
 
 from netbrew.net.onnx._errors import Problem, Refusal
 from netbrew.net.onnx._import import nodes
-from netbrew.net.onnx._import.arithmetic import assume_size
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.folding import FOLDED, fold
 from netbrew.net.onnx._import.nodes import NEWEST_OPSET, STANDARD, Inferred, Node
+from netbrew.net.onnx._import.promotion import demote, promote
+from netbrew.net.onnx._import.pruning import every_step
+from netbrew.net.onnx._import.subgraphs import Blocked, Subgraph, Visit
 from netbrew.net.onnx._import.table import RULES
 from netbrew.net.onnx._import.values import Value, constant
+from netbrew.net.onnx._import.weights import is_numbered, layer_of, looks_trained, tied
 from netbrew.net.onnx._sizes import refuse_guards
 from netbrew.ops.kit import PLAIN, Array
 
 _RULES_OPSET = 18  # that of `op.onnx`
 _MAX_DEPTH = 32
-_MAX_RANK = 8
 _CONTENTS_READ = {"CastLike": 1, "Shape": 0, "Size": 0}  # of how many inputs, where it isn't all
 _PYTORCH_NAME = re.compile(r"/(.+?)(?:_output_0|_output(_\d+))")
 
@@ -42,6 +43,7 @@ class Scope:
     declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)  # the types that the graph states
     prefix: str = ""  # for the names of its blobs
     within: str = ""  # for the places of its problems
+    layer: str = ""  # that the call belongs to
     depth: int = 0
 
     def bind(self, name: str, value: Value | None) -> None:
@@ -57,14 +59,15 @@ class Scope:
 class Walk:
     """One import: it converts graphs and function calls into the builder's steps, and collects the problems."""
 
-    def __init__(self, functions: Iterable[onnx.FunctionProto], arrays: Mapping[str, Array]) -> None:
-        """`arrays` has the contents of those of the main graph's initializers that lack them."""
+    def __init__(self, functions: Iterable[onnx.FunctionProto], arrays: dict[str, Array]) -> None:
+        """`arrays` has the contents of the main graph's initializers that lack them. The walk takes them out."""
         self.stored: dict[str, Value] = {}  # the model's initializers
         self._arrays = arrays
         self.op = Builder(self._import_for_rule)
         self.problems: list[Problem] = []
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._named: set[Value] = set()
+        self._visits: defaultdict[tuple[str, str], Visit] = defaultdict(Visit)  # by place and attribute
 
     def add_input(self, name: str, known: Inferred) -> Value:
         value = Value(name, *known)
@@ -82,21 +85,35 @@ class Walk:
                 except Refusal as refusal:
                     given[tensor.name] = None
                     self.problems.append(Problem("initializer", f'"{tensor.name}"{scope.within}', str(refusal)))
+        for copy, original, is_transposed in tied(
+            value for name, value in given.items() if value and name not in inputs
+        ):
+            given[copy.name] = self._tie(copy, original, is_transposed)
         for sparse in graph.sparse_initializer:
             given[sparse.values.name] = None
             self.problems.append(Problem("initializer", f'"{sparse.values.name}"', "sparse tensors aren't supported"))
         return self._body(graph.node, scope, given, [output.name for output in graph.output])
 
     def _initializer(self, tensor: onnx.TensorProto, as_input: onnx.TypeProto | None, scope: Scope) -> Value:
-        array = self._arrays[tensor.name] if tensor.name in self._arrays and not scope.depth else nodes.array_of(tensor)
+        is_read = tensor.name in self._arrays and not scope.depth
+        array = self._arrays.pop(tensor.name) if is_read else nodes.array_of(tensor)
         value = constant(array, name=tensor.name)
-        value.is_stored, value.is_weight = True, _looks_trained(array)
+        value.is_stored, value.is_weight, value.is_numbered = True, looks_trained(array), is_numbered(tensor.name)
         if as_input is not None:  # the nets rely on its shape, even if ONNX would take another
             value.is_overridable = True
             value.is_inlined = nodes.read_type(as_input, {}) != (array.dtype, array.shape)
         self.stored.setdefault(tensor.name, value)
         self._named.add(value)
         return value
+
+    def _tie(self, copy: Value, original: Value, is_transposed: bool) -> Value:
+        """What stands for a weight that repeats another."""
+        self.op.stem, copy.array = copy.name, None
+        if not is_transposed:
+            return original
+        original.readers += 2  # it is shared, though its own readers aren't counted yet
+        result: Value = self.op.onnx.Transpose(original)
+        return result
 
     def _body(
         self, body: Sequence[onnx.NodeProto], scope: Scope, given: Mapping[str, Value | None], outputs: Sequence[str]
@@ -107,6 +124,7 @@ class Walk:
         for index, source in needed:
             place = f'node {index}, output "{source.output[0]}"{scope.within}'
             self.op.stem = scope.prefix + _readable(source.output[0], source.op_type)
+            self.op.layer = layer_of(source) or scope.layer
             source = _as_called(source, scope)
             try:
                 results = self._node(source, scope, place)
@@ -114,6 +132,8 @@ class Walk:
             except Refusal as refusal:
                 kind = source.op_type if source.domain in STANDARD else f"{source.domain}.{source.op_type}"
                 self.problems.append(Problem(kind, place, str(refusal)))
+                results = None
+            except Blocked:
                 results = None
             if results is None:
                 results = self._pass_over(source, scope, place)
@@ -136,13 +156,14 @@ class Walk:
             raise Refusal(f"functions or graphs are nested more than {_MAX_DEPTH} deep")
         inputs = [scope.values[name] if name else None for name in source.input]
         inner = Scope(scope.opset, prefix=f"{self.op.stem}.", within=_within(source, place), depth=scope.depth + 1)
+        inner.layer = self.op.layer
         if function := self._functions.get((source.domain, source.op_type, source.overload)):
             return self._call(function, source, inputs, inner)
         if source.domain not in STANDARD:
             raise Refusal("only the standard operators and the model's own functions are supported")
 
         type, schema = source.op_type, nodes.schema_of(source.op_type, scope.opset)
-        if type not in RULES and type not in FOLDED and type != "If" and not _has_definition(schema):
+        if type not in RULES and type not in FOLDED and not _has_definition(schema):
             raise Refusal("this operator isn't supported")
         unmade = source.output[RULES[type].most_outputs or len(source.output) :] if type in RULES else []
         reasons = [f'its output "{name}" isn\'t supported' for name in unmade if scope.readers[name]]
@@ -161,22 +182,35 @@ class Walk:
     def _known_node(
         self, source: onnx.NodeProto, node: Node, scope: Scope, inner: Scope, place: str
     ) -> Sequence[Value | None]:
-        if node.type == "If":
-            return self.graph(_branch(node), scope.nested(_within(source, place)), {})
+        for name, graph in node.attributes.items():
+            if isinstance(graph, onnx.GraphProto):
+                node.attributes[name] = self._subgraph(graph, name, scope, _within(source, place))
         if node.type not in RULES and _has_definition(node.schema):
             node.infer()
             if function := node.definition():
                 return self._call(function, source, node.inputs, inner)
         return self._import(node)
 
+    def _subgraph(self, graph: onnx.GraphProto, attribute: str, scope: Scope, within: str) -> Subgraph:
+        def convert(inputs: dict[str, Value]) -> list[Value | None]:
+            count = len(self.problems)
+            self._named.update(inputs.values())
+            results = self.graph(graph, scope.nested(within), inputs)
+            return results if len(self.problems) == count else [None]
+
+        return Subgraph(graph, self._visits[within, attribute], convert)
+
     def _pass_over(self, source: onnx.NodeProto, scope: Scope, place: str) -> list[Value | None]:
         """Find the problems in the graphs of a node that isn't converted, and give stand-ins for its outputs.
 
         With those, later nodes can be judged in full. What may be a constant gets none, as a rule may need one.
         """
-        for graph in (each.g for each in source.attribute if each.HasField("g") and scope.depth <= _MAX_DEPTH):
+        within = _within(source, place)
+        for name, graph in ((each.name, each.g) for each in source.attribute if each.HasField("g")):
+            if scope.depth > _MAX_DEPTH or self._visits[within, name].is_judged:
+                continue
             given = {each.name: self._stand_in(each.name, nodes.read_type(each.type, {})) for each in graph.input}
-            self.graph(graph, scope.nested(_within(source, place)), given)
+            self.graph(graph, scope.nested(within), given)
         inputs = [scope.values.get(name) for name in source.input]
         if not any(value and value.array is None and value.items is None for value in inputs):
             return []
@@ -219,14 +253,15 @@ class Walk:
         if node.type not in RULES:
             raise Refusal("this operator is supported only on constants")
         _check(node.type, node.opset, node.attributes, node.inputs)
-        results = RULES[node.type].apply(self.op, node.inputs, node.attributes, node.opset, node.output_count)
-        read = {*results, *(value for step in self.op.steps[first:] for value in step.inputs)}
+        inputs = promote(self.op, node.type, node.inputs)
+        results = RULES[node.type].apply(self.op, inputs, node.attributes, node.opset, node.output_count)
+        read = {*results, *(value for step in every_step(self.op.steps[first:]) for value in step.inputs)}
         _mark_inlined(value for value in node.inputs[: _CONTENTS_READ.get(node.type)] if value and value not in read)
         for result, known in zip(results, types, strict=False):
             if result.array is None and result.dtype not in PLAIN:
                 raise Refusal(f"netbrew has no element type {result.dtype}")
             self._complete(result, known)
-        return results
+        return [demote(self.op, result, known) for result, known in zip(results, types, strict=False)]
 
     def _import_for_rule(self, type: str, /, *inputs: Any, **attributes: Any) -> Value:
         source = onnx.helper.make_node(type, [], ["result"], **attributes)
@@ -240,11 +275,8 @@ class Walk:
         others = stated if inferred is None else inferred
         if len(others) != len(stated):
             raise Refusal(f"its result has rank {len(others)}, but netbrew's would have rank {len(stated)}")
-        dims = [other if dim is None else dim for dim, other in zip(stated, others, strict=True)]
-        for dim in dims:
-            assume_size(dim)
-        value.dims = None
-        value.dims = tuple(self.op.sizes.measure(value, axis) if dim is None else dim for axis, dim in enumerate(dims))
+        value.dims = tuple(other if dim is None else dim for dim, other in zip(stated, others, strict=True))
+        self.op.sizes.measure_unknown(value)
 
 
 def _check(type: str, opset: int, attributes: Mapping[str, Any], inputs: Sequence[Value | None]) -> None:
@@ -269,17 +301,6 @@ def _mark_inlined(values: Iterable[Value]) -> None:
 
 def _within(node: onnx.NodeProto, place: str) -> str:
     return f", in {node.op_type} at {place}"
-
-
-def _looks_trained(array: Array) -> bool:
-    """Whether an initializer is a weight. These aren't: one number, a few sizes, and a mask (0 and one other value)."""
-    if array.dtype.kind != "f" or array.size < 2:
-        return False
-    if array.ndim == 1 and array.size <= _MAX_RANK and (array == array.round()).all() and array.max() > 1:
-        return False
-    low, high = array.min(), array.max()
-    is_mask = (low == 0) != (high == 0) and np.count_nonzero(array) == np.count_nonzero(array == (low or high))
-    return not is_mask
 
 
 def _needed(
@@ -317,14 +338,6 @@ def _as_called(node: onnx.NodeProto, scope: Scope) -> onnx.NodeProto:
             result.attribute.append(source)
             result.attribute[-1].name = each.name
     return result
-
-
-def _branch(node: Node) -> onnx.GraphProto:
-    if len(node.inputs) != 1 or not node.inputs[0] or (holds := node.inputs[0].scalar) is None:
-        raise Refusal("only a condition that follows from constants and known shapes is supported")
-    if not isinstance(graph := node.attributes.get("then_branch" if holds else "else_branch"), onnx.GraphProto):
-        raise Refusal("isn't valid ONNX: it lacks a branch")
-    return graph
 
 
 def _has_definition(schema: Any) -> bool:

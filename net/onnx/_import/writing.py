@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from netbrew.net.onnx._errors import ConversionError, Problem
+from netbrew.net.onnx._import.pruning import every_step, is_saved, needed, shared
 from netbrew.net.onnx._import.rewrites import recognize_formulas
 from netbrew.net.onnx._import.values import Step, Value
 from netbrew.net.onnx._import.walk import Walk
+from netbrew.net.onnx._import.weights import use_fc_layout
 from netbrew.ops import BlobError, Spec
 from netbrew.ops.kit import PLAIN, STRING, Array
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms._graph import (
     NameAllocator,
     compact_fills,
+    every_operator,
+    nested_names,
     piecewise_fills,
     zeros_fill,
 )
-
-_SMALL = 64  # elements of a constant that could be a shape
 
 
 class _Names:
@@ -29,7 +31,8 @@ class _Names:
 
     def __init__(self, fixed: Mapping[Value, str], stored: Mapping[str, Value]) -> None:
         self.of = dict(fixed)
-        self._stored = stored
+        taken = set(fixed.values())  # a nested graph's initializer may have an input's name
+        self._stored = {name: value for name, value in stored.items() if name not in taken}
         self._names = NameAllocator([*fixed.values(), *stored], first=1)
 
     def __call__(self, value: Value) -> str:
@@ -49,24 +52,24 @@ def write(
         if fixed.get(value) != blob:
             if value in fixed or value.array is not None:
                 source, value = value, Value(blob, value.dtype)
-                op.steps.append(Step(caffe2_pb2.OperatorDef(type="Copy"), [source], [value]))
+                op.assign(value, source)
             fixed[value] = blob
     # A refusal cuts off what comes before it.
-    steps, names = op.steps if walk.problems else _needed(op.steps, set(fixed)), _Names(fixed, walk.stored)
+    steps = op.steps if walk.problems else shared(needed(op.steps, set(fixed)), fixed)
+    names = _Names(fixed, walk.stored)
+    use_fc_layout(every_step(steps))
 
     init = caffe2_pb2.NetDef(name=f"{name}_init")
     predict = caffe2_pb2.NetDef(name=name, external_input=[value.name for value in inputs])
     predict.external_output.extend(blob for blob, _ in outputs)
-    read = dict.fromkeys(value for step in steps for value in step.inputs)
+    read = dict.fromkeys(value for step in every_step(steps) for value in step.inputs)
     saved = _fill_constants(read, names, init, predict, walk.problems)
     if walk.problems:
         raise ConversionError(walk.problems)
     predict.external_input.extend(saved)
-    for step in steps:
-        step.op_def.input[:], step.op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
-        predict.op.append(step.op_def)
+    _add_operators(predict, steps, names)
     init.op.extend(map(_placeholder, inputs))
-    statistics = {name for op in predict.op if op.type == "SpatialBN" for name in op.input[3:]}
+    statistics = {name for op in every_operator(predict) if op.type == "SpatialBN" for name in op.input[3:]}
     roles = {name: _role(spec, name in statistics) for name, spec in saved.items()}
     declarations.record_roles(predict, roles | {value.name: "input" for value in inputs})
     declarations.record_shapes(predict, {value.name: _sizes(value) for value in inputs if value.dims is not None})
@@ -99,7 +102,11 @@ def _placeholder(value: Value) -> caffe2_pb2.OperatorDef:
 
 
 def _fill_constants(
-    values: Iterable[Value], names: _Names, init: caffe2_pb2.NetDef, predict: caffe2_pb2.NetDef, problems: list[Problem]
+    values: Iterable[Value],
+    names: _Names,
+    init: caffe2_pb2.NetDef,
+    predict: caffe2_pb2.NetDef,
+    problems: list[Problem],
 ) -> dict[str, Spec]:
     """Add the constants' fills. Weights and large integer tables go in the init net, and their specs are returned.
 
@@ -107,35 +114,36 @@ def _fill_constants(
     runtime knows their values as it plans.
     """
     saved: dict[str, Spec] = {}
-    firsts: dict[object, Value] = {}
-    for value, array in ((value, value.array) for value in values if value.array is not None):
-        if not value.is_weight and array.size <= (1 if array.dtype.kind == "f" else _SMALL):
-            if (first := firsts.setdefault((array.dtype, array.shape, array.tobytes()), value)) is not value:
-                names.of[value] = names(first)
-                continue
-            value.name = f"constant_{array.flat[0]!s}" if array.size == 1 else value.name
-        is_saved = value.is_weight or (array.dtype.kind != "f" and array.size > _SMALL)
+    for value in values:
+        if (array := value.array) is None:
+            continue
+        if goes_in_init := is_saved(value):
+            saved[names(value)] = Spec(array.shape, array.dtype)
+        elif array.size == 1:
+            value.name = f"constant_{array.flat[0]!s}"
+        value.array = None  # so that a weight is freed once the net holds it
         try:
-            for fill in _fills(names(value), array, is_saved):
-                (init if is_saved else predict).op.add().CopyFrom(fill)
+            for fill in _fills(names(value), array, goes_in_init):
+                (init if goes_in_init else predict).op.add().CopyFrom(fill)
         except BlobError as error:
             problems.append(Problem("constant", f'"{value.name}"', error.cause))
-        if is_saved:
-            saved[names(value)] = Spec(array.shape, array.dtype)
     return saved
 
 
-def _needed(steps: list[Step], wanted: set[Value]) -> list[Step]:
-    """The steps that the wanted values depend on."""
-    needed = []
-    for step in reversed(steps):
-        if wanted.intersection(step.outputs):
-            needed.append(step)
-            wanted.update(step.inputs)
-    return needed[::-1]
+def _add_operators(net: caffe2_pb2.NetDef, steps: Iterable[Step], names: _Names) -> None:
+    for step in steps:
+        op_def = net.op.add()
+        op_def.CopyFrom(step.op_def)
+        op_def.input[:], op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
+        for argument, nested in step.nets.items():
+            inner = op_def.arg.add(name=argument).n
+            inner.name = f"{op_def.output[0]}_{argument}"
+            _add_operators(inner, nested, names)
+        if step.nets:  # an If or a While lists what its nets read
+            op_def.input[:] = dict.fromkeys([*op_def.input, *nested_names(op_def)[0]])
 
 
-def _fills(name: str, array: Array, is_saved: bool) -> Iterable[caffe2_pb2.OperatorDef]:
+def _fills(name: str, array: Array, goes_in_init: bool) -> Iterable[caffe2_pb2.OperatorDef]:
     if array.dtype not in PLAIN:
         raise BlobError(f"netbrew can't import {'strings' if array.dtype == STRING else array.dtype}")
-    return piecewise_fills(name, array) if is_saved else compact_fills(name, array)
+    return piecewise_fills(name, array) if goes_in_init else compact_fills(name, array)

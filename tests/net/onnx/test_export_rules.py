@@ -6,7 +6,8 @@ import onnxruntime
 import pytest
 
 from netbrew import ops
-from netbrew.net.onnx import ConversionError, export_model
+from netbrew.net import workspace
+from netbrew.net.onnx import ConversionError, export_model, import_model
 from netbrew.net.onnx._export.families import RULES
 from netbrew.ops._library.detection._rois import SAMPLE_ROIS
 from netbrew.ops._schema.spec import as_tensor
@@ -158,6 +159,19 @@ def test_rule_matches_netbrew(name):
             print(f"sample {number}, {mode}")  # shown if the test fails
             ran += check(name, number, op, arrays, mode)
     assert ran, "no sample reaches this rule"
+
+
+@pytest.mark.parametrize("name", sorted(each.name for each in families()["detection"] if each.name in RULES))
+def test_an_exported_detection_operator_imports_again(name):
+    for number, op, arrays in samples(name):
+        if (name, number) in REFUSED or (name, number) in UNRUNNABLE:
+            continue
+        for mode in "fixed", "free":
+            print(f"sample {number}, {mode}")
+            model, inputs = exported(op, arrays, mode)
+            results = workspace.Predictor(*import_model(model)).run(inputs)
+            for got, want in zip(results, ops.evaluate(op, arrays), strict=True):
+                assert_same(got, want)
 
 
 def test_every_inference_operator_has_a_rule():

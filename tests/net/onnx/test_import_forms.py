@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx_models import allow_only_native_steps, check, check_image, model_of, noise, problems, types
+from onnx_models import allow_only_native_steps, check, check_image, model_of, noise, types
 
 from netbrew.net import pair, workspace
 from netbrew.net.onnx import import_model
@@ -195,4 +195,4 @@ def test_a_branch_that_shapes_decide():
         then_branch = a () => (float[n] p) { p = Relu(x) }, else_branch = b () => (float[n] q) { q = Neg(x) }>"""
     model = model_of("(float[n] x) => (float[n] y)", body, one=[1])
     assert types(check(model, {"x": noise(3)}, {"x": (3,)})) == {"Negative": 1}
-    assert "known shapes" in problems(model)[0]
+    assert types(check(model, {"x": noise(3)}))["If"] == 1

@@ -18,7 +18,11 @@ from netbrew.net import workspace
 from netbrew.net.onnx import ConversionError, import_model
 from netbrew.net.onnx._import.table import RULES
 
-COUNTED_WITH, PASSING, TOTAL = "1.24", 937, 1575
+COUNTED_WITH, PASSING, TOTAL = "1.24", 1173, 1575
+# These import, but aren't counted. Some expect NumPy's random numbers. One expects float16's rounding after each
+# operator, and 2 of its 192 results are two float16 steps from those that float32 gives.
+UNCOUNTED = {"test_bernoulli", "test_bernoulli_double", "test_bernoulli_seed", "test_attention_4d_causal_fp16"}
+WITHOUT_CASES = "Bernoulli MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 
 
 @functools.cache
@@ -65,14 +69,14 @@ def test_node_cases():
     for case in cases():
         type = case.model.graph.node[0].op_type
         # Exporters write axes, pads and weights as constants, which is all that some rules take.
-        if not outcome(case, stored=True):
+        if case.name in UNCOUNTED or not outcome(case, stored=True):
             continue
         passed[type] += 1
         if type in RULES and passed[type] % 4 == 1:  # to save time, the other ways get every fourth case
             outcome(case, stored=True, free=True)
             outcome(case, stored=False)
     if onnx.__version__.startswith(f"{COUNTED_WITH}."):
-        assert RULES.keys() - passed.keys() == {"MaxRoiPool", "NonZero"}  # they have no case that suits them
+        assert RULES.keys() - passed.keys() == set(WITHOUT_CASES.split())
         assert (passed.total(), len(cases())) == (PASSING, TOTAL)
     assert passed.total() > len(cases()) / 3
 

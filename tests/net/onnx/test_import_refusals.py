@@ -6,11 +6,11 @@ from onnx_models import model_of, problems
 
 
 def test_all_problems_are_listed_at_once():
-    body = """a = Hardmax(x) b = Resize<antialias = 1>(a, , up) c = local.Mystery(x) unused = Hardmax(x)
+    body = """a = BitCast<to = 1>(x) b = Resize<antialias = 1>(a, , up) c = local.Mystery(x) unused = Det(x)
         d = LpPool<kernel_shape = [2, 2], dilations = [2, 2]>(x) e = Relu(d) y = Sum(b, c, e)"""
     up = np.float32([1, 1, 2, 3])
-    assert problems(model_of("(float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y)", body, 18, up=up)) == [
-        'Hardmax (node 0, output "a"): this operator isn\'t supported',
+    assert problems(model_of("(float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y)", body, 26, up=up)) == [
+        'BitCast (node 0, output "a"): this operator isn\'t supported',
         'Resize (node 1, output "b"): the attribute antialias=1 isn\'t supported',
         'local.Mystery (node 2, output "c"): only the standard operators and the model\'s own functions are supported',
         'LpPool (node 4, output "d"): the attribute dilations=[2, 2] isn\'t supported',
@@ -30,7 +30,7 @@ def test_all_problems_are_listed_at_once():
         ('y = Gelu<approximate = "roughly">(x)', 20, "only 'none' or 'tanh'"),
         ("y = Unsqueeze(x, axes)", 17, '"axes" must be a constant'),
         ("y = Reshape(x, five)", 17, "Reshape"),
-        ("a = Cast<to = 10>(x) y = Sqrt(a)", 17, "is float16"),
+        ("y = Cast<to = 16>(x)", 17, "no element type bfloat16"),
         ("y = Concat<axis = 0>(x, , x)", 17, "isn't valid ONNX"),
         ("a = ReduceMax<keepdims = 0>(x) y = Resize(x, , a)", 17, "has rank 0"),
         ("none = Slice(five, five, five) y = CumSum(x, none)", 17, "must have one element"),
@@ -45,13 +45,13 @@ def test_refusals(body, opset, says):
 
 
 def test_what_lies_behind_a_refusal_is_judged_in_full():
-    body = """a = Hardmax(x) b = Mod<fmod = 1>(a, a) c = local.Mystery(b) d = Unsqueeze(c, axes)
+    body = """a = Unique(x) b = Mod<fmod = 1>(a, a) c = local.Mystery(b) d = Unsqueeze(c, axes)
         e, places = MaxPool<kernel_shape = [2], odd = 1>(d) f = Add(wide, tiny)
         y = If(flag)<then_branch = t () => (float[2] p) { p = Det(e) },
-            else_branch = u () => (float[2] q) { q = Atanh(x) }>"""
+            else_branch = u () => (float[2] q) { q = Unique(x) }>"""
     signature = "(float[2] x, int64[1] axes, bool flag, double[2] wide) => (float[2] y, int64[2] places, double[2] f)"
     found = problems(model_of(signature, body, tiny=np.float64(1e-300)))
-    kinds = ["Hardmax", "Mod", "local.Mystery", "Unsqueeze", "MaxPool", "If", "Det", "Atanh", "constant"]
+    kinds = ["Unique", "Mod", "local.Mystery", "Unsqueeze", "MaxPool", "Det", "Unique", "constant"]
     assert [problem.split()[0] for problem in found] == kinds
     assert found[3].endswith('"axes" must be a constant')
     assert found[4].endswith("the attribute odd=1 isn't supported; its output \"places\" isn't supported")

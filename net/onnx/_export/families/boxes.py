@@ -108,6 +108,14 @@ def _softly_suppressed(g: Builder, low: Value, high: Value, scores: Value, how: 
     return g.Concat(g.slice(used, 1, 0, 1), g.widen(g.GatherND(columns, used), 2), axis=1), g.GatherND(kept, used)
 
 
+@rule("NonMaxSuppression")
+def non_max_suppression(
+    g: Builder, boxes: Value, scores: Value, limit: Value, overlap: Value, least: Value | None, center_point_box: bool
+) -> Value:
+    inputs = [boxes, scores, limit, overlap, least]
+    return g.emit("NonMaxSuppression", inputs, center_point_box=int(center_point_box))[0]
+
+
 @rule("GenerateProposals GenerateProposalsCPP")
 def generate_proposals(
     g: Builder, scores: Value, bbox_deltas: Value, im_info: Value, anchors: Value, how: ProposalArgs

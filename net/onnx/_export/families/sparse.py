@@ -134,6 +134,12 @@ def scatter_assign(g: Builder, data: Value, indices: Value, slices: Value) -> Va
     return g.Gather(g.Concat(data, rows, axis=0), chosen)
 
 
+@rule("ScatterReduce")
+def scatter_reduce(g: Builder, data: Value, indices: Value, slices: Value, reduction: str) -> Value:
+    ids = g.flat(indices)
+    return scattered(g, data, ids, g.reshape(slices, [ids.size(0), *data.sizes[1:]]), reduction)
+
+
 @rule("BooleanMask")
 def boolean_mask(g: Builder, data: Value, mask: Value) -> list[Value]:
     positions = g.positions(mask)

@@ -2,6 +2,7 @@
 
 from netbrew.net.onnx._import.rules import (
     activation,
+    control,
     conv,
     dense,
     elementwise,
@@ -9,14 +10,18 @@ from netbrew.net.onnx._import.rules import (
     indexing,
     norm,
     quantize,
+    random,
+    recurrent,
     reduce,
     regions,
     resize,
+    sampling,
     shape,
 )
 
 __all__ = [
     "activation",
+    "control",
     "conv",
     "dense",
     "elementwise",
@@ -24,8 +29,11 @@ __all__ = [
     "indexing",
     "norm",
     "quantize",
+    "random",
+    "recurrent",
     "reduce",
     "regions",
     "resize",
+    "sampling",
     "shape",
 ]

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.rules.fill import count_to
+from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Value
 from netbrew.ops._schema import is_same
@@ -79,6 +81,15 @@ def LogSoftmax(op: Builder, x: Value, *, axis: int, opset: int) -> Any:
     axes = list(range(x.axis(axis), x.ndim if opset < 13 else x.axis(axis) + 1))
     shifted = op.Sub(x, op.StopGradient(op.ReduceMax(x, axes=axes)))
     return op.Sub(shifted, op.Log(op.ReduceSum(op.Exp(shifted), axes=axes)))
+
+
+@rule()
+def Hardmax(op: Builder, x: Value, *, axis: int, opset: int) -> Any:
+    at = x.axis(axis)
+    rows = op.onnx.Flatten(x, axis=at) if opset < 13 else x  # as in Softmax
+    at = 1 if opset < 13 else at
+    places = reshape(op, count_to(op, rows.shape[at]), [rows.shape[at], *[1] * (rows.ndim - 1 - at)])
+    return reshape(op, op.cast(op.onnx.Equal(op.onnx.ArgMax(rows, axis=at), places), x.dtype), x.shape)
 
 
 @rule(ignores="seed", constants="ratio training_mode", most_outputs=1)

@@ -7,7 +7,7 @@ import string
 from typing import Any
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.builder import Builder, is_numbered
+from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import Value, zeros
@@ -16,9 +16,10 @@ from netbrew.net.onnx._sizes import are_same
 
 def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
     """FC with zeros for a bias, which an Add may replace. A weight that is shared, or has a name, keeps its layout."""
-    if w.transposes and w.readers <= 1:
+    is_shared = w.array is None
+    if w.transposes and (is_shared or w.readers <= 1):
         w, is_transposed = w.transposes, not is_transposed
-    type = "FCTransposed" if is_transposed and (w.readers > 1 or not (w.is_folded or is_numbered(w))) else "FC"
+    type = "FCTransposed" if is_transposed and (is_shared or w.readers > 1 or not w.is_folded) else "FC"
     units = op.parameter(w, "weight").size(1 if is_transposed else 0)
     if is_transposed and type == "FC":
         w = op.onnx.Transpose(w)
@@ -29,7 +30,7 @@ def _layer(op: Builder, x: Value, w: Value, is_transposed: bool) -> Value:
 
 @rule()
 def MatMul(op: Builder, a: Value, b: Value) -> Any:
-    if b.array is not None and b.ndim == 2 and a.ndim >= 2 and a.dtype.kind == "f":
+    if (b.array is not None or b.transposes) and b.ndim == 2 and a.ndim >= 2 and a.dtype.kind == "f":
         return _layer(op, a, b, is_transposed=True)
     if a.ndim == b.ndim == 1:  # Caffe2 would give a vector of one
         return op.Squeeze(op.BatchMatMul(a, b), dims=[0])
@@ -48,7 +49,7 @@ def Gemm(
         raise Refusal("with integers, only a whole alpha and beta are supported")
     if transA and a.ndim > 1:
         a = op.onnx.Transpose(a, perm=[*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])
-    if b.array is not None and a.ndim > 1 and a.dtype.kind == "f":
+    if (b.array is not None or b.transposes) and a.ndim > 1 and a.dtype.kind == "f":
         product = _layer(op, a, b, is_transposed=not transB)
     else:
         product = op.onnx.MatMul(a, op.onnx.Transpose(b) if transB else b)

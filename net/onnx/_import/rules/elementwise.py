@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from netbrew.ops.kit import DType
 _BOOL: DType = np.dtype(np.bool_)
 _DOUBLE: DType = np.dtype(np.float64)
 _PLAIN_POWERS = (-1, 0, 0.5, 1, 2, 3)  # a quotient, a root or products, in netbrew as in ONNX Runtime
+
+_HUGE = 2.0**28  # beyond it, x * x + 1 is x * x in float64 too
 
 _UNARY = "Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Log1p Not Reciprocal Sin Sinh Sqrt Tan"
 _BINARY = "And BitwiseAnd BitwiseOr BitwiseXor Or Sub Xor"
@@ -62,7 +64,7 @@ def Add(op: Builder, a: Value, b: Value) -> Any:
         if (layer := product.made_by("FC", "FCTransposed")) and _can_be_bias(bias, product, layer.inputs[2]):
             vector = op.parameter(op.onnx.Reshape(bias, [-1]) if bias.ndim > 1 else bias, "bias")
             x, w, _ = layer.inputs
-            return op.add(layer.op_def.type, x, op.parameter(w, "weight", vector.name), vector, axis=product.ndim - 1)
+            return op.add(layer.op_def.type, x, op.parameter(w, "weight", vector), vector, axis=product.ndim - 1)
     return op.Add(_as_operand(a, b), _as_operand(b, a))
 
 
@@ -119,6 +121,58 @@ def Mod(op: Builder, a: Value, b: Value, *, fmod: Flag = 0) -> Any:
         return rest
     differs = op.LT(op.Mul(op.Sign(rest), op.Sign(b)), 0, dtype=_BOOL)
     return op.Add(rest, op.Mul(op.cast(differs, a.dtype), b))
+
+
+@rule()
+def BitwiseNot(op: Builder, x: Value) -> Any:
+    return op.Sub(-1, x)
+
+
+@rule()
+def BitShift(op: Builder, x: Value, y: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Any:
+    """A product or a quotient in int64, by a power of two from a table. A negative count shifts all bits out."""
+    onnx, wide, count = op.onnx, op.cast(x, INT64), op.cast(y, INT64)
+    count = onnx.Where(onnx.Less(count, 0), constant(64, INT64), onnx.Min(count, 64))
+    if direction == "LEFT":
+        factors = np.append(np.int64(1) << np.arange(64), 0)
+        return op.cast(onnx.Mul(wide, onnx.Gather(constant(factors), count)), x.dtype)
+    # Div rounds towards zero, so a negative number is shifted as its complement. No int64 is 2**63, hence two steps.
+    signs = onnx.Neg(op.cast(onnx.Less(wide, 0), INT64))
+    shifted, half = onnx.BitwiseXor(wide, signs), onnx.Div(count, 2)
+    for part in half, onnx.Sub(count, half):
+        shifted = onnx.Div(shifted, onnx.Gather(constant(np.int64(1) << np.arange(33)), part))
+    return op.cast(onnx.BitwiseXor(shifted, signs), x.dtype)
+
+
+@rule()
+def Expm1(op: Builder, x: Value) -> Any:
+    """As tanh(x / 2) * (exp(x) + 1), in which nothing cancels."""
+    return op.Mul(op.Tanh(op.Mul(x, 0.5)), op.Add(op.Exp(x), 1))
+
+
+@rule()
+def Atanh(op: Builder, x: Value) -> Any:
+    return op.Mul(op.Sub(op.Log1p(x), op.Log1p(op.Negative(x))), 0.5)
+
+
+def _beyond_huge(op: Builder, x: Value) -> Any:
+    """What Asinh and Acosh gain from _HUGE to X, where they grow as the logarithm does."""
+    return op.Log(op.onnx.Max(op.Mul(x, 1 / _HUGE), 1))
+
+
+@rule()
+def Asinh(op: Builder, x: Value) -> Any:
+    signs = op.onnx.Where(op.onnx.Less(x, 0), constant(-1, x.dtype), constant(1, x.dtype))
+    size = op.Mul(x, signs)
+    square = op.Sqr(bounded := op.onnx.Min(size, _HUGE))
+    result = op.Log1p(op.Add(bounded, op.Div(square, op.Add(op.Sqrt(op.Add(square, 1)), 1))))
+    return op.Mul(op.Add(result, _beyond_huge(op, size)), signs)
+
+
+@rule()
+def Acosh(op: Builder, x: Value) -> Any:
+    excess = op.Sub(op.onnx.Min(x, _HUGE), 1)
+    return op.Add(op.Log1p(op.Add(excess, op.Mul(op.Sqrt(excess), op.Sqrt(op.Add(excess, 2))))), _beyond_huge(op, x))
 
 
 @rule()

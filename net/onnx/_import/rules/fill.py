@@ -73,11 +73,33 @@ def count_to(op: Builder, size: Dim) -> Any:
 
 @rule()
 def NonZero(op: Builder, x: Value) -> Any:
-    """Before Range came, exporters counted by asking this of a vector of ones."""
+    if not x.ndim:
+        raise Refusal("a scalar isn't supported, as the standard and ONNX Runtime disagree on the result's shape")
     source = x.step.inputs[0] if x.step and x.step.op_def.type == "Cast" and x.dtype == np.bool_ else x
-    if x.ndim != 1 or not (step := source.step) or step.op_def.type != "ConstantFill" or not step.inputs[1].scalar:
-        raise Refusal("this operator is supported only on constants, and on a vector that is filled with one")
-    return op.onnx.Unsqueeze(count_to(op, x.shape[0]), [0])
+    if x.ndim == 1 and (step := source.step) and step.op_def.type == "ConstantFill" and step.inputs[1].scalar:
+        return op.onnx.Unsqueeze(count_to(op, x.shape[0]), [0])  # before Range came, exporters counted this way
+    mask = op.FlattenToVec(op.cast(x, np.dtype(np.bool_)))
+    _, rest = op.BooleanMask(mask, mask, outputs=2)
+    rest.dtype, rest.dims = INT64, None
+    rest.dims = (op.sizes.measure(rest, 0),)
+    rows = []
+    for size in map(op.sizes.tensor, x.shape[:0:-1]):
+        outer = op.Div(rest, op.onnx.Max(size, 1))
+        rows.append(op.Sub(rest, op.Mul(outer, size)))
+        rest = outer
+    return op.onnx.Concat(*(op.onnx.Unsqueeze(row, [0]) for row in (rest, *rows[::-1])), axis=0)
+
+
+@rule()
+def EyeLike(op: Builder, x: Value, *, k: int, dtype: int | None = None) -> Any:
+    is_one = op.onnx.Equal(_diagonals(op, x), k)
+    return op.onnx.Cast(is_one, to=element_code(x.dtype) if dtype is None else dtype)
+
+
+def _diagonals(op: Builder, x: Value) -> Any:
+    """For each place in the last two axes, how far it is above the main diagonal."""
+    rows, columns = (count_to(op, size) for size in x.shape[-2:])
+    return op.onnx.Sub(columns, op.onnx.Unsqueeze(rows, [1]))
 
 
 @rule()
@@ -94,7 +116,6 @@ def OneHot(op: Builder, indices: Value, depth: Value, values: Value, *, axis: in
 
 @rule()
 def Trilu(op: Builder, x: Value, k: Value | None, *, upper: Flag) -> Any:
-    rows, columns = (count_to(op, size) for size in x.shape[-2:])
-    diagonals = op.onnx.Sub(columns, op.onnx.Unsqueeze(rows, [1]))  # `k` stays out of it, since it may be any int64
+    diagonals = _diagonals(op, x)  # `k` stays out of it, since it may be any int64
     is_kept = (op.onnx.GreaterOrEqual if upper else op.onnx.LessOrEqual)(diagonals, k or 0)
     return op.onnx.Where(is_kept, x, zeros((), x))

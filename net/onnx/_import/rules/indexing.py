@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import rule
-from netbrew.net.onnx._import.values import Value, zeros
+from netbrew.net.onnx._import.values import Value, constant, zeros
 from netbrew.net.onnx._sizes import Dim, are_same
 from netbrew.ops._schema import clamp, greatest, is_same, is_static, is_zero, least
 
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 _Pairs = dict[int, tuple[Dim, Dim]]  # by axis
 _FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
 
@@ -68,11 +69,57 @@ def GatherND(op: Builder, data: Value, indices: Value, *, batch_dims: int = 0) -
     return Gather(op, *_as_rows(op, data, indices, batch_dims), axis=0)
 
 
+def _scattered(op: Builder, table: Value, rows: Value, slices: Value, reduction: Reduction) -> Any:
+    """The table with the slices put into these rows, or combined with them."""
+    if reduction == "none":
+        return op.ScatterAssign(table, rows, slices)
+    if table.dtype == np.bool_:
+        raise Refusal(f"the attribute reduction={reduction!r} isn't supported for bool")
+    wide, slices = op.widened(table), op.widened(slices)
+    if reduction not in ("add", "mean"):
+        return op.cast(op.ScatterReduce(wide, rows, slices, reduction=reduction), table.dtype)
+    if reduction == "mean":  # the sum mustn't overflow
+        wide, slices = (op.cast(each, np.dtype(f"{wide.dtype.kind}8")) for each in (wide, slices))
+    total = op.Add(wide, op.SparseToDense(rows, slices, wide, dtype=wide.dtype))
+    if reduction == "mean":
+        ones = op.filled(slices.shape, constant(1, wide.dtype))
+        counts = op.Add(op.SparseToDense(rows, ones, wide, dtype=wide.dtype), 1)
+        if wide.dtype.kind == "i":  # it rounds down
+            total.dims = counts.dims = wide.dims
+            total = op.Sub(total, op.onnx.Mod(total, counts))
+        total = op.Div(total, counts)
+    return op.cast(total, table.dtype)
+
+
 @rule()
-def ScatterND(op: Builder, data: Value, indices: Value, updates: Value) -> Any:
+def ScatterND(op: Builder, data: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Any:
     table, rows = _as_rows(op, data, indices)
     slices = reshape(op, updates, [product(rows.shape), *table.shape[1:]])
-    return op.ResizeLike(op.ScatterAssign(table, op.FlattenToVec(rows), slices), data)
+    return op.ResizeLike(_scattered(op, table, op.FlattenToVec(rows), slices, reduction), data)
+
+
+@rule("Scatter")
+@rule()
+def ScatterElements(
+    op: Builder, data: Value, indices: Value, updates: Value, *, axis: int, reduction: Reduction = "none"
+) -> Any:
+    if not data.ndim == indices.ndim == updates.ndim:
+        raise Refusal("isn't valid ONNX: its inputs differ in rank")
+    places: Any = None
+    for each, size in enumerate(data.shape):
+        own = indices
+        if each != data.axis(axis):
+            own = reshape(op, count_to(op, indices.shape[each]), [indices.shape[each], *[1] * (data.ndim - 1 - each)])
+        index = op.onnx.Gather(count_to(op, size), own)  # it checks the index, and turns a negative one round
+        places = op.onnx.Add(op.onnx.Mul(places, op.sizes.tensor(size)), index) if each else index
+    table, slices = (reshape(op, each, [product(each.shape)]) for each in (data, updates))
+    return op.ResizeLike(_scattered(op, table, op.FlattenToVec(places), slices, reduction), data)
+
+
+@rule()
+def Compress(op: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Any:
+    chosen = op.onnx.Squeeze(op.onnx.NonZero(condition), [0])
+    return op.onnx.Gather(reshape(op, x, [product(x.shape)]) if axis is None else x, chosen, axis=axis or 0)
 
 
 @rule(constants="axes steps")

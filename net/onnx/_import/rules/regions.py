@@ -1,12 +1,12 @@
-"""Pooling over boxes."""
+"""Pooling over boxes, and choosing among them."""
 
 from __future__ import annotations
 
 from typing import Any, Literal
 
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.table import rule
-from netbrew.net.onnx._import.values import Value
+from netbrew.net.onnx._import.table import Flag, rule
+from netbrew.net.onnx._import.values import INT64, Value, constant
 
 
 @rule()
@@ -40,3 +40,20 @@ def RoiAlign(
 def MaxRoiPool(op: Builder, x: Value, rois: Value, *, pooled_shape: list[int], spatial_scale: float) -> Any:
     height, width = pooled_shape
     return op.RoIPool(x, rois, outputs=1, pooled_h=height, pooled_w=width, spatial_scale=spatial_scale, is_test=1)[0]
+
+
+@rule()
+def NonMaxSuppression(
+    op: Builder,
+    boxes: Value,
+    scores: Value,
+    limit: Value | None,
+    iou_threshold: Value | None,
+    score_threshold: Value | None,
+    *,
+    center_point_box: Flag,
+) -> Any:
+    settings = limit or constant(0, INT64), iou_threshold or constant(0, boxes.dtype), score_threshold
+    result = op.NonMaxSuppression(boxes, scores, *settings, center_point_box=center_point_box or None, dtype=INT64)
+    result.dims = None, 3
+    return result

@@ -15,15 +15,13 @@ from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
-from netbrew.net.onnx._import.values import INT64, Value, constant, zeros
+from netbrew.net.onnx._import.values import FLOAT, INT64, Value, constant, zeros
 from netbrew.net.onnx._sizes import Dim
-from netbrew.ops.kit import DType
 
 Coordinates: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"
 ]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
-_FLOAT: DType = np.dtype(np.float32)
 _TIE = 1e-6  # as in ONNX Runtime, a position this near to a half is one, since float32 can miss it
 
 
@@ -33,9 +31,9 @@ class _Axis:
     def __init__(self, op: Builder, index: int, size: Dim, goal: Dim | Value) -> None:
         """The goal is the target, or the scale as a float scalar."""
         self.op, self.index, self.size = op, index, size
-        self.old = op.sizes.tensor(size, _FLOAT)
+        self.old = op.sizes.tensor(size, FLOAT)
         self.target = self._scaled(goal) if isinstance(goal, Value) else goal
-        self.new = op.sizes.tensor(self.target, _FLOAT)
+        self.new = op.sizes.tensor(self.target, FLOAT)
         self.scale = goal if isinstance(goal, Value) else self._ratio()
 
     def _scaled(self, scale: Value) -> Dim:
@@ -47,12 +45,12 @@ class _Axis:
 
     def _ratio(self) -> Value:
         exact = exact_quotient(self.target, self.size)
-        return constant(exact, _FLOAT) if isinstance(exact, int) else self.op.onnx.Div(self.new, self.old)
+        return constant(exact, FLOAT) if isinstance(exact, int) else self.op.onnx.Div(self.new, self.old)
 
     def positions(self, coordinates: Coordinates) -> Any:
         """Where each output element lies among the input's."""
         onnx = self.op.onnx
-        steps = onnx.Cast(count_to(self.op, self.target), to=element_code(_FLOAT))
+        steps = onnx.Cast(count_to(self.op, self.target), to=element_code(FLOAT))
         if coordinates == "align_corners":
             return onnx.Div(onnx.Mul(steps, onnx.Sub(self.old, 1)), onnx.Max(onnx.Sub(self.new, 1), 1))
         if coordinates == "asymmetric":
@@ -82,10 +80,10 @@ def _nearest(axis: _Axis, x: Value, positions: Value, rounding: Rounding) -> Any
     low = onnx.Floor(positions)
     excess = onnx.Sub(onnx.Sub(positions, low), 0.5)
     goes_up = onnx.GreaterOrEqual(excess, -_TIE) if rounding == "round_prefer_ceil" else onnx.Greater(excess, _TIE)
-    return axis.take(x, onnx.Add(low, onnx.Cast(goes_up, to=element_code(_FLOAT))))
+    return axis.take(x, onnx.Add(low, onnx.Cast(goes_up, to=element_code(FLOAT))))
 
 
-def _cubic(op: Builder, distance: Value, is_near: bool, a: float) -> Any:
+def cubic_weight(op: Builder, distance: Value, is_near: bool, a: float) -> Any:
     """Keys's kernel, by Horner's rule."""
     first, *others = (a + 2, -a - 3, 0, 1) if is_near else (a, -5 * a, 8 * a, -4 * a)
     return functools.reduce(lambda total, term: op.onnx.Add(op.onnx.Mul(distance, total), term), others, first)
@@ -97,7 +95,7 @@ def _blended(axis: _Axis, x: Value, positions: Value, cubic: float | None, exclu
     taps = [onnx.Add(low, offset) for offset in ((0, 1) if cubic is None else (0, 1, -1, 2))]
     distances = [onnx.Abs(onnx.Sub(positions, tap)) for tap in taps]
     weights = [
-        onnx.Sub(1, distance) if cubic is None else _cubic(axis.op, distance, index < 2, cubic)
+        onnx.Sub(1, distance) if cubic is None else cubic_weight(axis.op, distance, index < 2, cubic)
         for index, distance in enumerate(distances)
     ]
     if exclude_outside:
@@ -124,7 +122,7 @@ def _repeats(x: Value, axes: list[_Axis], coordinates: Coordinates, rounding: Ro
 def _scalars(op: Builder, scales: Value | None) -> Sequence[Value]:
     """Where PyTorch works scales out from shapes, it joins them to the constant ones of the batch and the channels."""
     if scales is None or scales.array is not None:
-        return [constant(scale, _FLOAT) for scale in (scales.tolist() if scales else [])]
+        return [constant(scale, FLOAT) for scale in (scales.tolist() if scales else [])]
     if scales.step and scales.step.op_def.type == "Concat":
         return [scalar for piece in scales.step.inputs for scalar in _scalars(op, piece)]
     return [op.onnx.Gather(scales, op.sizes.tensor(index)) for index in range(scales.size(0))]

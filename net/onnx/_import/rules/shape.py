@@ -101,14 +101,29 @@ def Unsqueeze(op: Builder, x: Value, axes: Value) -> Any:
 @rule()
 def Transpose(op: Builder, x: Value, *, perm: list[int] | None = None) -> Any:
     order = perm or list(range(x.ndim))[::-1]
-    return x if order == sorted(order) else op.Transpose(x, axes=order)
+    if order == sorted(order):
+        return x
+    result = op.Transpose(x, axes=order)
+    result.transposes = x if x.is_weight and x.ndim == 2 else None  # a dense layer then reads the weight itself
+    return result
 
 
 @rule()
 def Concat(op: Builder, *xs: Value, axis: int) -> Any:
     at = xs[0].axis(axis)
     pieces = [x for x in xs if x.dims is None or not is_zero(x.shape[at])] or [xs[0]]
-    return op.Concat(*pieces, axis=at) if len(pieces) > 1 else pieces[0]
+    if len(pieces) == 1:
+        return pieces[0]
+    result = op.Concat(*pieces, axis=at)
+    if result.dims is None and all(x.dims is not None for x in pieces):
+        # The other axes are equal, so the oldest of their sizes serves, which most other tensors have too.
+        oldest = (min(sizes, key=_age) for sizes in zip(*(x.shape for x in pieces), strict=True))
+        result.dims = tuple(None if axis == at else size for axis, size in enumerate(oldest))
+    return result
+
+
+def _age(size: Dim) -> int:
+    return size.number if isinstance(size, SymInt) else -1
 
 
 @rule()
@@ -138,8 +153,10 @@ def expand(op: Builder, x: Value, shape: Dims) -> Value:
     if x.scalar is not None or any(map(is_zero, target)):
         return op.filled(target, constant(x.scalar or 0, x.dtype))
     # Caffe2's Expand takes a size of 0 for 1, so X is first cut down to any size that may turn out to be 0.
-    have = (1,) * (len(target) - x.ndim) + x.shape
-    ends = [-1 if is_static(size) or is_same(size, old) else size for old, size in zip(have, target, strict=True)]
+    # An end is 0 or -1 by the asked size alone, so that layers which ask for the same share the arithmetic.
+    have, asked = ((1,) * (len(target) - len(dims)) + tuple(dims) for dims in (x.shape, shape))
+    axes = zip(have, asked, target, strict=True)
+    ends = [-1 if is_static(size) or is_same(size, old) else -clamp(new, 0, 1) for old, new, size in axes]
     if not is_static(*ends):
         x = op.Slice(_reshaped(op, x, have), [0] * len(ends), ends)
     result: Value = op.Expand(x, shape)

@@ -1,0 +1,48 @@
+"""Building a RecurrentNetwork, with its gradient's step net, from a function that adds one time step's operators."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from netbrew.net import core
+from netbrew.net.onnx._import.builder import Builder
+from netbrew.net.onnx._import.values import Step, Value
+from netbrew.net.recurrent import recurrent_net
+from netbrew.proto import argument_value, caffe2_pb2
+
+Cell: TypeAlias = Callable[..., list[Value]]  # the next states, from a row of the sequence, the time and the states
+
+
+def recur(op: Builder, cell: Cell, sequence: Value, initial: Sequence[Value]) -> list[tuple[Value, Value]]:
+    """For each state, its values after all time steps and its last one. The cell must ask for no sizes."""
+    row, time = Value("row", sequence.dtype), Value("time", np.dtype(np.int32))
+    states, steps = [Value("state", each.dtype) for each in initial], list[Step]()
+    with op.nested(steps):
+        following = cell(row, time, *states)
+
+    # The operator knows its inputs by their order, so these names needn't be those of the outer net.
+    names: defaultdict[Value, str] = defaultdict(lambda: f"step/blob{len(names)}")
+    for step in steps:
+        step.op_def.input[:], step.op_def.output[:] = ([names[x] for x in xs] for xs in (step.inputs, step.outputs))
+    holder = core.Net("onnx_recurrence")
+    recurrent_net(
+        holder,
+        core.Net(caffe2_pb2.NetDef(name="onnx_step", op=[step.op_def for step in steps])),
+        inputs=[(names[row], core.BlobReference(names[sequence]))],
+        initial_cell_inputs=[(names[x], core.BlobReference(f"step/first{at}")) for at, x in enumerate(states)],
+        links={names[old]: names[new] for old, new in zip(states, following, strict=True)},
+        timestep=names[time],
+        scope="step",
+    )
+    (op_def,) = holder.Proto().op
+    for argument in op_def.arg:
+        if argument.HasField("n"):  # a net's name depends on those made before it
+            argument.n.name = argument.name
+    values = {name: value for value, name in names.items()} | {f"step/first{at}": x for at, x in enumerate(initial)}
+    arguments = {argument.name: argument_value(argument) for argument in op_def.arg}
+    *results, _ = op.RecurrentNetwork(*map(values.get, op_def.input), outputs=len(op_def.output), **arguments)
+    return list(zip(results[::2], results[1::2], strict=True))
