@@ -64,8 +64,9 @@ class Node:
 
     def _check_form(self) -> None:
         """Refuse a node with graphs if it lacks its condition, or an attribute is missing or of the wrong type."""
-        given = {each.name: int(each.type) for each in self.proto.attribute}
-        for name, formal in self.schema.attributes.items():
+        schema: Any = self.schema
+        given = {each.name: each.type for each in self.proto.attribute}
+        for name, formal in schema.attributes.items():
             if (formal.required or name in given) and given.pop(name, None) != int(formal.type):
                 raise Refusal(f"isn't valid ONNX: its attribute {name} is missing or of the wrong type")
         if given:

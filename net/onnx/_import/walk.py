@@ -182,6 +182,9 @@ class Walk:
     def _known_node(
         self, source: onnx.NodeProto, node: Node, scope: Scope, inner: Scope, place: str
     ) -> Sequence[Value | None]:
+        if node.type == "Identity" and len(scope.values.maps) > 1:
+            node.infer()
+            return node.inputs  # this is how a nested graph hands a weight on, and folding would make it a second one
         for name, graph in node.attributes.items():
             if isinstance(graph, onnx.GraphProto):
                 node.attributes[name] = self._subgraph(graph, name, scope, _within(source, place))

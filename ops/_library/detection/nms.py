@@ -61,7 +61,8 @@ def _corners(boxes: Array, center_point_box: bool) -> Array:
     """Each box's low corner and its high one. A box with no area is never suppressed, and suppresses none."""
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
-        low, high = first - second / 2, first + second / 2
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = first - second / 2, first + second / 2
     else:
         low, high = np.minimum(first, second), np.maximum(first, second)
     return np.where((high > low).all(axis=-1, keepdims=True), np.concatenate([low, high], axis=-1), _APART)
