@@ -32,10 +32,11 @@ class Watcher:
     added before a change, which may be interrupted, and again after it, for a plan that another thread made meanwhile.
     """
 
-    __slots__ = ("__weakref__", "changed")
+    __slots__ = ("__weakref__", "changed", "reference")
 
     def __init__(self) -> None:
         self.changed: set[Blob] = set()
+        self.reference = weakref.ref(self)
 
     def take(self) -> list[Blob]:
         """The changed blobs, which are then forgotten."""
@@ -180,9 +181,8 @@ class Blob:
     def lend(self, memory: Memory, type: TensorType | None = None, array: Array | None = None) -> None:
         """Take memory that others see too, and perhaps the tensor in it. Only a plan may write there."""
         self._outdate()
-        self._is_lent = True
+        self._is_lent, self._thunk = True, None
         self._hold(type, array, memory=memory)
-        self.touch()
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -224,7 +224,8 @@ class Blob:
 
     def watch(self, watcher: Watcher) -> Blob:
         """Tell the watcher of changes from now on, for as long as it lives."""
-        self._watchers.add(weakref.ref(watcher, self._watchers.discard))
+        if watcher.reference not in self._watchers:
+            self._watchers.add(weakref.ref(watcher, self._watchers.discard))
         return self
 
     def notify(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 from netbrew.net._runtime.blob import Blob
@@ -39,8 +39,8 @@ class Hoisted:
 class Kept:
     """A hoisted value's memory, which is tied to the versions of the blobs that it follows from."""
 
-    def __init__(self, nbytes: int, blobs: tuple[Blob, ...]) -> None:
-        self.memory = Memory(nbytes)
+    def __init__(self, memory: Memory, blobs: tuple[Blob, ...]) -> None:
+        self.memory = memory
         self.blobs = blobs
         self._versions: list[int] | None = None
         self._lock = new_lock()
@@ -85,10 +85,17 @@ class Keeper:
     def __init__(self) -> None:
         self._kept: weakref.WeakValueDictionary[Hashable, Kept] = weakref.WeakValueDictionary()
 
-    def find(self, recipe: Hoisted, blobs: Mapping[str, Blob]) -> Kept:
-        sources = tuple(blobs[name] for name in recipe.blobs)
-        key = recipe.digest, sources
-        return self._kept.get(key) or self._kept.setdefault(key, Kept(recipe.nbytes, sources))
+    def find(self, recipes: Sequence[Hoisted], blobs: Mapping[str, Blob]) -> list[Kept]:
+        """The recipes' values. The new ones share one block of memory, which is large enough to get huge pages."""
+        sources = [tuple(blobs[name] for name in recipe.blobs) for recipe in recipes]
+        keys = [(recipe.digest, own) for recipe, own in zip(recipes, sources, strict=True)]
+        found = {key: kept for key in keys if (kept := self._kept.get(key))}
+        sizes = {key: recipe.nbytes for key, recipe in zip(keys, recipes, strict=True) if key not in found}
+        offsets, nbytes = packed(sizes)
+        block = Memory(nbytes).bytes
+        for key, offset in offsets.items():
+            found[key] = self._kept.setdefault(key, Kept(Memory.of(block[offset:][: sizes[key]]), key[1]))
+        return [found[key] for key in keys]
 
 
 def _ancestry(wanted: Hoisted, known: Mapping[Hoisted, Kept]) -> list[Hoisted]:

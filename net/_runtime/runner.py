@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NoReturn, cast
 
 import numpy as np
@@ -151,6 +151,7 @@ class Runner:
         deferrals = {deferral.name: deferral for deferral in program.deferrals.values()}
         names = [blob.name for blob in watcher.take()] if watcher else [*program.shapes, *program.private, *deferrals]
         watcher, is_complete = watcher or Watcher(), True
+        fitting = set[Hashable]()
         for name in names:
             if name in program.private:  # an older value under its name would pass for this run's
                 self._store.create(name).watch(watcher).clear(self._absence)
@@ -161,8 +162,11 @@ class Runner:
                 blob = self._store.visible.get(name)
                 is_complete &= blob is not None
                 type = blob.watch(watcher).type if blob else None
-                if type and (problem := declarations.misfit(name, program.shapes[name], type.shape)):
+                if not type or (pair := (program.shapes[name], type)) in fitting:
+                    continue
+                if problem := declarations.misfit(name, program.shapes[name], type.shape):
                     raise ShapeError(f'net "{program.name}" {problem}', "Trace or import it again for this shape.")
+                fitting.add(pair)
         self._watcher = watcher if is_complete else None
 
 

@@ -153,7 +153,7 @@ class Segment:
         for blob in blobs.values():
             if blob not in self._deferred:
                 blob.demand()
-        plan.kept = [self._runner.program.keeper.find(recipe, blobs) for recipe in plan.layout.hoisted]
+        plan.kept = self._runner.program.keeper.find(plan.layout.hoisted, blobs)
         self._sources = {blob for kept in plan.kept for blob in kept.blobs}
 
     def _hoist(self, plan: Plan) -> None:

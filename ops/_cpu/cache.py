@@ -29,7 +29,7 @@ class Entry:
         self._paths = [folder / f"{name}.kernel" for folder in _folders()]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba would refresh the context here. Only compiling needs that, and it takes half a second.
         for path in self._paths:
             # Loading imports the modules of a kernel's helpers, and a user's may be gone.
             with contextlib.suppress(OSError, ImportError):

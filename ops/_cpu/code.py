@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -35,6 +35,8 @@ from netbrew.ops._schema import (
     is_static,
     key_of,
 )
+
+K = TypeVar("K")
 
 # Numba has neither type, so a kernel gets the bits. It can tell the two apart by the sign.
 _AS_BITS = {np.dtype(np.float16): np.dtype(np.uint16), np.dtype(ml_dtypes.bfloat16): np.dtype(np.int16)}
@@ -176,7 +178,7 @@ class Code:
         return *steps, *map(key_of, (*self.scratch.values(), *self.counts))
 
 
-def packed(sizes: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+def packed(sizes: Mapping[K, int]) -> tuple[dict[K, int], int]:
     """Offsets for the buffers in one piece of memory, and its size. An empty buffer gets a place too."""
     *offsets, end = itertools.accumulate((as_atom(aligned(greatest(size, 1))) for size in sizes.values()), initial=0)
     return dict(zip(sizes, offsets, strict=True)), end

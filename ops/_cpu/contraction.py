@@ -54,8 +54,9 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
     if _crowds_the_cache(node):
         steps.add(_with_transposed_a(steps, node))
         return
-    # A lanewise product loads for each multiplication, and a short K is dwarfed by writing C.
-    cost = batch * rows * greatest(columns, LANES) * (K * (1 + node.columns.a) + 8) // 8
+    # A lanewise product loads for each multiplication, and a short K is dwarfed by writing C. Fetching B takes
+    # about as long as two rows do.
+    cost = batch * greatest(columns, LANES) * (rows * (K * (1 + node.columns.a) + 8) + 2 * K) // 8
     panels = _panels(steps, node)
     may_split_k = (1 - node.sums_in_one_go) * (steps.threads > 1)
     sharing = steps.threads, steps.part_cost, may_split_k
@@ -161,6 +162,8 @@ def _panels(steps: Steps, node: Contraction) -> _Panels:
     Few rows get wide panels. A last vector joins the panel before it, if a microkernel is that wide.
     """
     rows, columns, K = typical(count_iterations(node.rows)), node.columns, count_iterations(node.K)
+    if node.B.buffer.may_be_constant and typical(K * columns.size) > _CACHED:
+        rows = max(rows, ROW_MULTIPLE)  # so that the plans for all batch sizes share one packed copy
     vectors = max(vectors for vectors, height in MICROKERNEL_ROWS.items() if rows <= height or vectors * LANES == PANEL)
     width = vectors * LANES
     number = greatest(1, (columns.size + width - 1 - LANES * (vectors + 1 in MICROKERNEL_ROWS)) // width)

@@ -103,7 +103,7 @@ def list_jobs(jobs: Rows, problem: Problem, batch: Rows, origin: Loop, height: i
     Each slice of K has its own `c_size` elements of C. `height` is that of a microkernel.
     """
     by_rows, by_panels, by_k = _grid(problem)
-    job = 0
+    job, together = 0, 2 if problem.rows == 1 and problem.panels >= 4 * by_panels else 1  # one row takes two panels
     for number in range(problem.batch if len(jobs) else 0):
         a, b, c = locate(batch, number)
         for k in range(by_k):
@@ -115,8 +115,8 @@ def list_jobs(jobs: Rows, problem: Problem, batch: Rows, origin: Loop, height: i
                     jobs[job, A_AT], jobs[job, B_AT] = origin.a + a, origin.b + b
                     jobs[job, C_AT] = origin.c + c + k * c_size
                     jobs[job, BIAS_AT], jobs[job, FIRST_ROW], jobs[job, END_ROW] = number * problem.columns, top, bottom
-                    jobs[job, FIRST_PANEL] = boundary(problem.panels, by_panels, across, 1)
-                    jobs[job, END_PANEL] = boundary(problem.panels, by_panels, across + 1, 1)
+                    jobs[job, FIRST_PANEL] = boundary(problem.panels, by_panels, across, together)
+                    jobs[job, END_PANEL] = boundary(problem.panels, by_panels, across + 1, together)
                     jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK] = first_block, end_block
                     job += 1
 

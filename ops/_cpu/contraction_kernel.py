@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from netbrew.ops._cpu.jit import inline
-from netbrew.ops._cpu.microkernel import MICROKERNEL_ROWS, PANEL, Sweep, sweep, sweep_lanewise
+from netbrew.ops._cpu.microkernel import MICROKERNEL_ROWS, PANEL, THIN, Sweep, sweep, sweep_lanewise
 from netbrew.ops._cpu.nests import ROW_MULTIPLE, list_rows
 from netbrew.ops._schema import Flat, Kernel, Rows, kernel
 from netbrew.ops.vector.simd import LANES
@@ -88,8 +88,14 @@ def _multiplier(lanewise: bool) -> Kernel:
                     opens, closes = block == jobs[job, FIRST_BLOCK], block + 1 == jobs[job, END_BLOCK]
                     top = run * plan.length + skip
                     length = min(blocks[block, 3], end_k - top)
-                    for panel in range(jobs[job, FIRST_PANEL], min(jobs[job, END_PANEL], end_panel)):
+                    panel, last = jobs[job, FIRST_PANEL], min(jobs[job, END_PANEL], end_panel)
+                    while panel < last:
                         column, width, b, b_step = _panel(plan, panel, top)
+                        half = THIN // 2
+                        if rows == 1 and width == half and panel + 1 < last and not lanewise:
+                            _, next_width, next_b, _ = _panel(plan, panel + 1, top)
+                            if next_width == half:
+                                width, half, panel = THIN, next_b - b, panel + 1
                         if rows <= _ONE_MICROKERNEL and not plan.b_step:
                             ahead = b + _NEAR // B.itemsize
                         elif panel + 1 < jobs[job, END_PANEL]:
@@ -108,7 +114,8 @@ def _multiplier(lanewise: bool) -> Kernel:
                         scale_at = jobs[job, BIAS_AT] + column if len(scale) else -1
                         bias_at = jobs[job, BIAS_AT] + column if opens and len(bias) else -1
                         epilogue = scale, bias, other, low, high, scale_at, bias_at, add, closes
-                        run_sweep(A, (B, b_scales, column, plan.columns), C, row_table, runs, piece, epilogue)
+                        run_sweep(A, (B, half, b_scales, column, plan.columns), C, row_table, runs, piece, epilogue)
+                        panel += 1
 
     return multiply
 

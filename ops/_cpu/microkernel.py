@@ -37,7 +37,9 @@ I8 = ir.IntType(8)
 # The rows of a microkernel, by its vectors: as many as the registers hold beside one row of B and one element of A.
 MICROKERNEL_ROWS = {1: 8, 2: 12, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
 PANEL = LANES * (4 if REGISTERS == 32 else 2)  # the width of the microkernel that loads least for its work
-SHORT_ROWS = 2  # of the microkernel that takes the last rows, or a batch of one
+SHORT_ROWS = 2  # of the microkernel that takes the last rows
+THIN = 4 * LANES  # the width of the microkernel for a single row, which may span two panels
+_THIN_AHEAD = 1024  # bytes
 
 
 class Sweep(NamedTuple):
@@ -60,7 +62,8 @@ class Sweep(NamedTuple):
 def _sweeper(lanewise: bool) -> Callable[..., Any]:
     """An intrinsic for one Sweep. If `lanewise`, each column has its own A, as in a depthwise convolution.
 
-    B may come in a tuple with the scales for its integers, the position of the first run's, and their stride by run.
+    B may come in a tuple: with how far on the second half of THIN columns lies; and with the scales for its integers,
+    the position of the first run's, and their stride by run.
 
     Its last argument is None, or says what to do with the sums before they are stored: the arrays of scales, biases
     and addends, the two limits, the positions of the scales and the biases (or -1), and whether to add and to clamp.
@@ -81,9 +84,9 @@ def _sweeper(lanewise: bool) -> Callable[..., Any]:
                 signature = function.get_call_type(context.typing_context, (VectorType(B[0].dtype),), {})
                 return context.get_function(function, signature)(builder, [bits])
 
-            a, (b, *scales), c, row_table, run_table, _, extras = map(members, signature.args, args)
-            job = Sweep(*cgutils.unpack_tuple(builder, args[5]))
-            operand = _Operand(b, widened if b.type != a[0].type else None, scales if b.type.pointee == I8 else [])
+            a, (b, *more), c, row_table, run_table, _, extras = map(members, signature.args, args)
+            job, (half, *scales) = Sweep(*cgutils.unpack_tuple(builder, args[5])), more or [None]
+            operand = _Operand(b, half, widened if b.type != a[0].type else None, scales * (b.type.pointee == I8))
             _Emitter(builder, [*a, *c, *row_table, *run_table], operand, job, extras, lanewise).dispatch()
             return context.get_dummy_value()
 
@@ -99,6 +102,7 @@ class _Operand(NamedTuple):
     """B's pointer; and if it is narrow, the function that makes floats of a vector, and any scales for those."""
 
     pointer: Any
+    half: Any
     widen: Callable[[Any], Any] | None
     scales: list[Any]
 
@@ -109,14 +113,22 @@ class _Emitter:
     ) -> None:
         self.builder, self.job, self.epilogue, self.lanewise = builder, job, epilogue, lanewise
         self.A, self.C, self.rows, self.runs = pointers
-        self.B, self.widen, self.b_scales = B
+        self.B, self.half, self.widen, self.b_scales = B
         self.vector = ir.VectorType(self.C.type.pointee, LANES)
         self.vector_bytes = LANES * (4 if self.vector.element == ir.FloatType() else 8)
+        self._b_bytes = self.B.type.pointee.width // 8 if self.widen else self.vector_bytes // LANES
         self.int = job.width.type
 
     def dispatch(self) -> None:
         """Branch to the microkernels for the panel's width. One that is narrower than a vector uses masks."""
         b, width = self.builder, self.job.width
+        if self.half is not None and not self.lanewise:
+            is_thin = b.and_(
+                b.icmp_signed("==", self.job.rows, self.int(1)), b.icmp_signed("==", width, self.int(THIN))
+            )
+            with b.if_then(is_thin):
+                self._microkernel(self.int(0), 1, THIN // LANES, False, None)
+            width = b.select(is_thin, self.int(2 * THIN), width)  # which no other takes
         with b.if_then(b.icmp_signed("<", width, self.int(LANES))):
             self._rows(1, masked=True)
         for vectors in MICROKERNEL_ROWS:
@@ -139,8 +151,7 @@ class _Emitter:
             counts[height] = b.sub(counts[height], short)
 
         next_panel = self._at(self.B, self.job.ahead)
-        vector_bytes = LANES * self.B.type.pointee.width // 8 if self.widen else self.vector_bytes
-        ahead = Prefetcher(b, next_panel, self.job.b_step, vectors * vector_bytes, microkernels)
+        ahead = Prefetcher(b, next_panel, self.job.b_step, vectors * LANES * self._b_bytes, microkernels)
         row = done = self.int(0)
         for rows, number in counts.items():
             with rolled_loop(b, number) as iteration:
@@ -149,7 +160,7 @@ class _Emitter:
             row, done = b.add(row, b.mul(number, self.int(rows))), b.add(done, number)
 
     def _microkernel(
-        self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None]
+        self, first: Any, height: int, vectors: int, masked: bool, prefetch: Callable[[Any], None] | None
     ) -> None:
         """Emit the sums of `height` rows, and store them.
 
@@ -196,8 +207,11 @@ class _Emitter:
                 scales, first, stride = self.b_scales
                 factors = [load(scales, first, b.mul(b.add(job.first_run, run), stride), column) for column in columns]
             with rolled_loop(b, job.length) as iteration:
-                prefetch(b.sub(job.length, iteration))
-                weights = [load(b.load(panel), column) for column in columns]
+                if prefetch:
+                    prefetch(b.sub(job.length, iteration))
+                    weights = [load(b.load(panel), column) for column in columns]
+                else:
+                    weights = self._streamed(b.load(panel))
                 if self.widen:
                     weights = list(map(self.widen, weights))
                 if self.b_scales:
@@ -210,6 +224,14 @@ class _Emitter:
                         b.store(multiply_add(b, x, weights[j], b.load(sums[i, j])), sums[i, j])
                 b.store(b.add(b.load(at), job.a_step), at)
                 b.store(self._at(b.load(panel), job.b_step), panel)
+
+    def _streamed(self, row: Any) -> list[Any]:
+        """THIN columns of B, which is read just once and as fast as it can arrive."""
+        b, halves = self.builder, (row, self._at(row, self.half))
+        for half in halves:
+            for offset in range(0, THIN // 2 * self._b_bytes, LINE_BYTES):
+                prefetch_line(b, b.gep(b.bitcast(half, cgutils.voidptr_t), [self.int(_THIN_AHEAD + offset)]))
+        return [load_all(b, self._at(half, self.int(at))) for half in halves for at in range(0, THIN // 2, LANES)]
 
     def _apply_epilogue(
         self, sums: dict[tuple[int, int], Any], targets: list[Any], columns: list[Any], load: Any

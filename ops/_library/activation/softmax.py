@@ -53,10 +53,11 @@ def _(X: Array, axis: int) -> Array:
 
 
 @inline
-def softmax_span(X: Rows, Y: Rows, first: int, width: int) -> tuple[Any, Any]:
-    """Write `width` elements from `first` on. Returns the largest score, and the sum of the exponentials below it."""
+def softmax_row(X: Rows, Y: Rows, row: int) -> tuple[Any, Any]:
+    """Write one row. Returns its largest score, and what the exponentials below that were divided by."""
+    width = X.shape[1]
     count = min(width, (width - 1) % LANES + 1)  # the last vector stays in a register; it may be the only one
-    last = first + width - count
+    first, last = row * width, (row + 1) * width - count
     peaks = tail = where(iota() < count, load(X, last, count), -np.inf)
     for i in range(first, last, LANES):
         peaks = maximum(peaks, load(X, i, LANES))
@@ -78,7 +79,7 @@ def softmax_span(X: Rows, Y: Rows, first: int, width: int) -> tuple[Any, Any]:
 @kernel(split="X", rowwise="X -> Y")
 def _softmax(X: Rows, Y: Rows, start: int, stop: int) -> None:
     for row in range(start, stop):
-        softmax_span(X, Y, row * X.shape[1], X.shape[1])
+        softmax_row(X, Y, row)
 
 
 def softmax_rows(steps: Steps, X: Tensor, Y: Tensor) -> None:

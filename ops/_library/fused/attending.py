@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from netbrew.ops._ir import Contraction, Epilogue, Loop, Steps, Strided, Tensor, View, dense_strides, moves
-from netbrew.ops._library.activation.softmax import softmax_span
 from netbrew.ops._library.elementwise.pointwise import POLYNOMIAL
 from netbrew.ops._schema import Flat, Rows, Shape, at_least, is_same, kernel, least, select, size_function, typical
-from netbrew.ops.vector.simd import LANES, iota, largest, load, prefetch, splat, store, total, where, zeros
+from netbrew.ops.vector import vmath
+from netbrew.ops.vector.simd import LANES, iota, largest, load, maximum, prefetch, splat, store, total, where, zeros
 
-_SCORES = 48 * 1024  # of one tile, if it can have this many queries:
-_LEAST_QUERIES = 48
+_SCORES = 72 * 1024  # of one tile, if it can have this many queries:
+_LEAST_QUERIES = 128
 _FEW_TILES = 2  # of a head, which each pick out its keys and values for themselves
+_BLOCK = 64 * LANES  # weights that are summed apart, to keep their digits
 _KEYS_AHEAD = 8  # that a single query prefetches
 # Beside a key whose mask is above the second, one whose mask is below the first has a weight of exactly 0.
 _HIDDEN, _SEEN = -1e30, -1e20
@@ -73,6 +74,10 @@ class Matrices(NamedTuple):
                 start += position * nest[0][1]
         return self.tensor.part(start, self.tensor.size - start)
 
+    def picked(self, batch: Shape, number: int, row: int = 0) -> Matrices:
+        """`matrix`, with its strides."""
+        return Matrices(self.matrix(batch, number, row), self.axes[-2:])
+
 
 def attend(
     steps: Steps, Q: Matrices, K: Matrices, V: Matrices, mask: Matrices | None, repair: float, Y: Matrices
@@ -110,17 +115,17 @@ def _by_tiles(
     tiles, rows = _tiles(_Work(heads, queries, keys, steps.parts(cost)))
     if typical(tiles) > _FEW_TILES:
         K, V = K.gathered(steps), V.gathered(steps)
-    (q_down, q_across), (k_down, k_across), (v_down, v_across) = Q.strides, K.strides, V.strides
+    (q_down, q_across), (k_down, k_across) = Q.strides, K.strides
 
     with steps.loop(heads * tiles, chunk=1, cost=cost) as index:
         head, tile = divmod(index, tiles)
-        first = least(tile * rows, queries - rows)  # the last tile steps back to be whole, and writes some rows again
+        first = least(tile * rows, queries - rows)  # the last tile steps back to be whole
         scores = steps.scratch((rows, keys), Y.tensor.dtype)
         bounds = None
         if mask and (repair == 0 or math.isnan(repair)):
-            bounds, own_rows = steps.scratch((3,), np.int64), least(rows, mask.shape[-2])
+            bounds, height = steps.scratch((3,), np.int64), least(rows, mask.shape[-2])
             own = mask.matrix(batch, head, first * at_least(mask.shape[-2], 2))
-            steps.run(_count_seen, own.part(0, own_rows, keys), bounds)
+            steps.run(_count_seen, own.part(0, height, keys), bounds)
 
         def score(epilogue: Epilogue) -> None:
             loops = [Loop(rows, a=q_down, c=keys)], [Loop(head_size, a=q_across, b=k_down)], Loop(keys, b=k_across, c=1)
@@ -137,18 +142,8 @@ def _by_tiles(
                 lambda: score(Epilogue(factors, addend=mask.matrix(batch, head, first))),
                 lambda: score(Epilogue(factors, bias=mask.matrix(batch, head))),
             )
-        steps.run(_weigh, scores, bounds or (0, keys), repair)
-
-        def mix(target: Tensor, down: int, across: int) -> None:
-            loops = [Loop(rows, a=keys, c=down)], [Loop(keys, a=1, b=v_down)], Loop(width, b=v_across, c=across)
-            steps.add(Contraction(scores, V.matrix(batch, head), target, *loops, bounds=bounds))
-
-        if is_same(tiles * rows, queries):
-            mix(Y.matrix(batch, head, first), *Y.strides)
-        else:  # a long sum is added up in its target, which two threads mustn't do to the rows that they share
-            mix(mixed := steps.scratch((rows, width), Y.tensor.dtype), width, 1)
-            target = Strided(Y.matrix(batch, head, first), Y.strides)
-            moves.copy_strided(steps, mixed.shape, Strided(mixed, mixed.strides), target)
+        own_values, own_rows = V.picked(batch, head), Y.picked(batch, head, first)
+        _mix(steps, scores, bounds, repair, own_values, own_rows, skipped=tile * rows - first)
 
 
 def _one_query(
@@ -163,9 +158,19 @@ def _one_query(
         own_keys, own_values = K.matrix(batch, head), V.matrix(batch, head)
         query, own_mask = Q.matrix(batch, head).part(0, head_size), mask and mask.matrix(batch, head)
         steps.run(_score_keys, query, own_keys, K.strides[0], own_values, V.strides[0], own_mask, Q.factor, scores)
-        steps.run(_weigh, scores, (0, keys), repair)
-        loops = [Loop(1)], [Loop(keys, a=1, b=V.strides[0])], Loop(width, b=1, c=Y.strides[1])
-        steps.add(Contraction(scores, own_values, Y.matrix(batch, head), *loops))
+        _mix(steps, scores, None, repair, V.picked(batch, head), Y.picked(batch, head))
+
+
+def _mix(
+    steps: Steps, scores: Tensor, bounds: Tensor | None, repair: float, V: Matrices, Y: Matrices, skipped: int = 0
+) -> None:
+    """Y = softmax(scores) V for single matrices, but for the first `skipped` rows. The division comes last."""
+    (rows, keys), width = scores.shape, V.shape[-1]
+    sums, mixed = steps.scratch((rows,), scores.dtype), steps.scratch((rows, width), scores.dtype)
+    steps.run(_weigh, scores, bounds or (0, keys), repair, sums)
+    loops = [Loop(rows, a=keys, c=width)], [Loop(keys, a=1, b=V.strides[0])], Loop(width, b=V.strides[1], c=1)
+    steps.add(Contraction(scores, V.tensor, mixed, *loops, bounds=bounds))
+    steps.run(_divide_rows, mixed, sums, Y.tensor, *Y.strides, skipped)
 
 
 @kernel
@@ -184,14 +189,41 @@ def _count_seen(mask: Rows, bounds: Flat) -> None:
 
 
 @kernel
-def _weigh(scores: Rows, bounds: Flat, repair: float) -> None:
-    """The softmax of each row's first `bounds[1]` scores."""
-    seen = bounds[1]
+def _weigh(scores: Rows, bounds: Flat, repair: float, sums: Flat) -> None:
+    """Turn each row's first `bounds[1]` scores into exponentials that are at most 1, and add those up."""
     for row in range(len(scores)):
         first = row * scores.shape[1]
-        _, divisor = softmax_span(scores, scores, first, seen)
-        for i in range(0, seen if divisor != divisor else 0, LANES):  # one NaN makes them all NaN
-            store(scores, first + i, splat(repair, scores), seen - i)
+        end = first + bounds[1]
+        whole = end - bounds[1] % LANES
+        is_in_tail, tail = iota() < end - whole, load(scores, whole, end - whole)
+        peaks = where(is_in_tail, tail, -np.inf)
+        for i in range(first, whole, LANES):
+            peaks = maximum(peaks, load(scores, i, LANES))
+        peak = largest(peaks)
+        lanes = where(is_in_tail, vmath.decay(where(is_in_tail, tail - peak, 0)), 0)
+        store(scores, whole, lanes, end - whole)
+        for block in range(first, whole, _BLOCK):
+            part = zeros(scores)
+            for i in range(block, min(block + _BLOCK, whole), LANES):
+                grown = vmath.decay(load(scores, i, LANES) - peak)
+                store(scores, i, grown, LANES)
+                part += grown
+            lanes += part
+        sums[row] = total(lanes)
+        if sums[row] != sums[row]:  # one NaN would make them all NaN
+            sums[row] = 1
+            for i in range(first, end, LANES):
+                store(scores, i, splat(repair, scores), end - i)
+
+
+@kernel
+def _divide_rows(mixed: Rows, sums: Flat, Y: Flat, down: int, across: int, first: int) -> None:
+    width = mixed.shape[1]
+    for row in range(first, len(mixed)):
+        for i in range(0, width if across == 1 else 0, LANES):
+            store(Y, row * down + i, load(mixed, row * width + i, width - i) / sums[row], width - i)
+        for i in range(0 if across == 1 else width):
+            Y[row * down + i * across] = mixed[row, i] / sums[row]
 
 
 @kernel

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from netbrew.ops._cpu import sum_to
-from netbrew.ops._library.activation.softmax import softmax_span
+from netbrew.ops._library.activation.softmax import softmax_row
 from netbrew.ops._library.loss.entropy import TINY
 from netbrew.ops.kit import (
     FLOATS,
@@ -65,7 +65,7 @@ def _check_probabilities(label: Rows, start: int, stop: int) -> Fault:
 @kernel(split="X")
 def _against_classes(X: Rows, label: Flat, softmax: Rows, shares: Flat, ceiling: float, start: int, stop: int) -> None:
     for row in range(start, stop):
-        peak, divisor = softmax_span(X, softmax, row * X.shape[1], X.shape[1])
+        peak, divisor = softmax_row(X, softmax, row)
         if label[row] != IGNORED:
             surprise = peak - X[row, label[row]] + math.log(divisor)
             shares[row] *= ceiling if surprise > ceiling else surprise
@@ -75,7 +75,7 @@ def _against_classes(X: Rows, label: Flat, softmax: Rows, shares: Flat, ceiling:
 def _against_probabilities(X: Rows, label: Rows, softmax: Rows, shares: Flat, start: int, stop: int) -> None:
     classes = X.shape[1]
     for row in range(start, stop):
-        peak, divisor = softmax_span(X, softmax, row * X.shape[1], X.shape[1])
+        peak, divisor = softmax_row(X, softmax, row)
         sums, end, log_divisor = zeros(np.float64), (row + 1) * classes, math.log(divisor)
         for i in range(row * classes, end, LANES):
             surprise = minimum(peak - load(X, i, end - i) + log_divisor, CEILING)

@@ -10,7 +10,7 @@ from random_nets import interpret
 
 from netbrew import ops
 from netbrew.net import core, workspace
-from netbrew.ops._library.fused import attention, separable
+from netbrew.ops._library.fused import attending, separable
 
 rng = np.random.default_rng(0)
 
@@ -59,7 +59,7 @@ def test_attention_of_any_shape(data):
 
 @pytest.mark.parametrize("queries, width", [(101, 70), (150, 70), (150, 130)])
 def test_long_attention_is_cut_and_shared(queries, width, monkeypatch, eager_threads):
-    monkeypatch.setattr(attention, "_SCORES", 1)
+    monkeypatch.setattr(attending, "_SCORES", 1)
     shapes = {"q": (1, queries, 2, 9), "k": (1, 600, 1, 9), "v": (1, 600, 2, width), "mask": (queries, 600)}
     assert run_in_tiles(encoder_attention(), shapes) == 1
 
