@@ -34,7 +34,7 @@ class Deferral:
 
     def pays(self, types: Sequence[TensorType], compiler: Compiler) -> bool:
         """Whether deferring saves time. For a few rows, the product is no dearer than a copy of the weights."""
-        copies = sum(compiler.copy(type, type.channels_last).cost for type in types[1:])
+        copies = sum(compiler.move(type).cost for type in types[1:])
         return compiler.operation(self._whole, types).cost > compiler.operation(self.rest, types).cost + copies
 
 

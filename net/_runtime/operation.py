@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from netbrew.net._runtime.appending import Appending
 from netbrew.ops._cpu import Code, schedule
-from netbrew.ops._ir import Alloc, Lowered, Nest, TensorType, lower, lower_copy, nest_of
+from netbrew.ops._ir import Alloc, Lowered, Nest, TensorType, lower, lower_copy, lower_move, nest_of
 from netbrew.ops._library import Append, Group
 from netbrew.ops._schema import BoundedCache, Call, hint_of
 
@@ -89,6 +89,10 @@ class Compiler:
         return self.cached(
             channels_last, [source], lambda: Compiled(lower_copy(source, channels_last, self.threads), self.threads)
         )
+
+    def move(self, source: TensorType) -> Compiled:
+        """A copy of a value for its blob."""
+        return self.cached("move", [source], lambda: Compiled(lower_move(source, self.threads), self.threads))
 
     def cached(self, what: Hashable, types: Sequence[TensorType], compile: Callable[[], Compiled]) -> Compiled:
         """The code that `compile` gives, unless the same was asked for before."""

@@ -27,14 +27,13 @@ def update_early(pieces: list[Piece]) -> list[Piece]:
             names[value.span].add(value.name)
         blobs = [value.name for value in made if value.name]
         is_update = piece.operation.call.operator.pure and not {value.name for value in piece.read}.isdisjoint(blobs)
-        is_check = piece.compiled.may_fail and not is_update
-        if at >= end > 0 and not is_check:
+        position = at
+        if at >= end > 0:
             sources = (written.get(value.span, 0) for value in piece.read)
             position = max(barrier, *sources, *(used[name] for name in blobs), 0)
-        else:
-            position = at
         positions.append(position)
-        barrier = position if is_check or (at < end and piece.compiled.may_fail) else barrier
+        if piece.compiled.may_fail and (at < end or not is_update):
+            barrier = position
         written |= dict.fromkeys((value.span for value in made), position)
         for name in {name for value in (*piece.read, *made) for name in names[value.span]}:
             used[name] = max(used[name], position)

@@ -158,8 +158,8 @@ class Pieces:
         self.deferrals.append(deferral)
 
     def copy(self, operation: Operation, value: Value, name: str) -> Value:
-        """A dense copy that each run makes, for the blob of this name."""
-        compiled = self.compiler.copy(value.type, value.type.channels_last)
+        """A copy that each run makes, for the blob of this name."""
+        compiled = self.compiler.move(value.type)
         (result,) = self._append(Piece(operation, compiled, [value], is_copy=True), may_hoist=False).outputs
         result.name = name
         return result

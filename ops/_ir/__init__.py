@@ -2,7 +2,7 @@
 
 from netbrew.ops._ir import moves
 from netbrew.ops._ir.checks import check_indices, check_lengths
-from netbrew.ops._ir.driver import Lowered, lower, lower_call, lower_copy, lower_inline
+from netbrew.ops._ir.driver import Lowered, lower, lower_call, lower_copy, lower_inline, lower_move
 from netbrew.ops._ir.fusion import Tiling, add_tiles, find_tiling
 from netbrew.ops._ir.nests import Nest, nest_of
 from netbrew.ops._ir.nodes import (
@@ -62,6 +62,7 @@ __all__ = [
     "lower_call",
     "lower_copy",
     "lower_inline",
+    "lower_move",
     "merge_axes",
     "moves",
     "nest_of",

@@ -98,6 +98,15 @@ def lower_copy(source: TensorType, channels_last: bool, threads: int) -> Lowered
     return Lowered(steps.nodes, [given], [made], [source], [target], {}, None)
 
 
+def lower_move(source: TensorType, threads: int) -> Lowered:
+    """A copy of a value in the layout that its blob would have."""
+    if not source.outer_axis:
+        return lower_copy(source, source.channels_last, threads)
+    steps, (given, made) = Steps(threads), (Tensor(source.spec(), Buffer(source.nbytes)) for _ in range(2))
+    moves.copy(steps, given, made)
+    return Lowered(steps.nodes, [given], [made], [source], [source.plain()], {}, None)
+
+
 def lower_inline(steps: Steps, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Add an operator's nodes to another's. It gets copies of the tensors that it wants in another layout."""
 

@@ -29,7 +29,7 @@ class Analysis:
         self._graph = graph
         self.shapes = {str(name): given for name, given in shapes.items()}
         self.variables = set(self.shapes)  # blobs that something other than the init net may set
-        self.declared: dict[str, str] = {}  # by a model's records
+        self.declared: dict[str, str] = {}  # by a model's records, or by a pass for the weights that it adds
 
     @functools.cached_property
     def roles(self) -> Roles:

@@ -37,7 +37,8 @@ class Interface:
         net_def = graph.net_def
         after = Interface(net_def, graph.init_net)
         read = {*net_def.external_input, *(name for name, value in graph.inputs.items() if value.is_used)}
-        made = {name: STORED for name in graph.inputs if name in after._filled and name not in self._filled}
+        new = (name for name in graph.inputs if name in after._filled and name not in self._filled)
+        made = {name: graph.analysis.declared.get(name, STORED) for name in new}
         roles = {name: role for name, role in (self._roles | made).items() if name in read}
         if roles != after._roles:
             declarations.record_roles(net_def, roles)

@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from netbrew.ops.kit import BFLOAT16, Array
-from netbrew.proto import declarations
 from netbrew.transforms import Builder, Graph, Node, Skip, TransformError, Value, graph_pass
 from netbrew.transforms.passes._weights import question_about, tidy_weights
 
@@ -40,7 +39,7 @@ def compress_weights(
                 graph.replace(node, _compressed(graph.before(node), node, weights, weight, is_transposed))
                 graph.prune(*feeders)
                 count += 1
-    declarations.record_roles(graph.net_def, dict.fromkeys(weights.names, "constant"))
+    graph.analysis.declared.update(dict.fromkeys(weights.names, "constant"))
     return count or Skip(miss)
 
 

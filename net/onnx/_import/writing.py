@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from netbrew.net.onnx._errors import ConversionError, Problem
+from netbrew.net.onnx._import.pooling import pick_early
 from netbrew.net.onnx._import.pruning import every_step, is_saved, needed, shared
 from netbrew.net.onnx._import.rewrites import recognize_formulas
 from netbrew.net.onnx._import.values import Step, Value
@@ -76,6 +77,9 @@ def write(
 
     averaged = (step.inputs[0] for step in steps if step.op_def.type == "ReduceMean")
     recognize_formulas(predict, {names(x): _spec(x) for x in averaged if x.dims is not None} | saved)
+    if any(step.op_def.type == "Gather" and step.inputs[1].dims == () for step in steps):
+        values = (value for step in steps for value in (*step.inputs, *step.outputs))
+        pick_early(ranks={names(x): len(x.dims) for x in values if x.dims is not None}).apply(predict)
     return init, predict
 
 

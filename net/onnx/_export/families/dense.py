@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
@@ -14,6 +16,20 @@ def fc(g: Builder, X: Value, W: Value, b: Value, axis: int, axis_w: int, transpo
 
 
 rule("FCTransposed")(lambda g, X, W, b, axis, axis_w: fc(g, X, W, b, axis, axis_w, transposed=True))
+
+
+@rule("Decompress")
+def decompress(g: Builder, W: Value, scales: Value | None) -> Value:
+    wide = g.cast(W, np.float32)
+    if scales is None:
+        return wide
+    groups = g.reshape(scales, [-1, 1])
+    return g.reshape(g.reshape(wide, [groups.size(0), g.Size(wide) // g.Max(g.Size(scales), 1)]) * groups, W.sizes)
+
+
+@rule("CompressedFC")
+def compressed_fc(g: Builder, X: Value, W: Value, b: Value, scales: Value | None, axis: int) -> Value:
+    return fc(g, X, decompress(g, W, scales), b, axis, 1)
 
 
 @rule("MatMul", ignores="axis_like")
