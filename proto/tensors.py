@@ -75,7 +75,7 @@ def numpy_to_tensor(array: ArrayLike, name: str | None = None) -> TensorProto:
         case TensorProto.FLOAT16:
             extend_integers(tensor.int32_data, values.astype(np.float16, copy=False).view(np.uint16))
         case TensorProto.BFLOAT16:
-            tensor.raw_data = values.tobytes()
+            tensor.raw_data = values.astype(DTYPES[tensor.data_type], copy=False).tobytes()
         case TensorProto.BOOL:
             extend_integers(tensor.int32_data, values.astype(np.uint8))
         case TensorProto.STRING:

@@ -34,8 +34,10 @@ class Compiled:
     @functools.cached_property
     def nests(self) -> list[Nest]:
         """Its nodes, if all of them can be cut into tiles, and none otherwise."""
-        nests = [nest_of(node) for node in self.lowered.nodes if not isinstance(node, Alloc)]
-        return list(filter(None, nests)) if all(nests) and not self.lowered.counter else []
+        found = [nest_of(node) for node in self.lowered.nodes if not isinstance(node, Alloc)]
+        nests, used = list(filter(None, found)), self.code.buffers() | self.hoisted.buffers()
+        is_idle = any(tensor.buffer not in used for nest in nests for tensor in nest.operands)  # as empty nodes are
+        return [] if len(nests) < len(found) or is_idle or self.lowered.counter else nests
 
     @property
     def cost(self) -> int:

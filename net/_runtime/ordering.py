@@ -20,6 +20,7 @@ def update_early(pieces: list[Piece]) -> list[Piece]:
     written: dict[Span, int] = {}  # the position after which each is complete
     used: defaultdict[str | None, int] = defaultdict(int)  # that of each blob's last use
     names: defaultdict[Span, set[str | None]] = defaultdict(set)
+    read = {value.span for piece in pieces for value in piece.read}
     positions, barrier = [], 0
     for at, piece in enumerate(pieces):
         made = [value for value in piece.outputs if value.has_memory]
@@ -29,8 +30,10 @@ def update_early(pieces: list[Piece]) -> list[Piece]:
         is_update = piece.operation.call.operator.pure and not {value.name for value in piece.read}.isdisjoint(blobs)
         position = at
         if at >= end > 0:
-            sources = (written.get(value.span, 0) for value in piece.read)
-            position = max(barrier, *sources, *(used[name] for name in blobs), 0)
+            source = max((written.get(value.span, 0) for value in piece.read), default=0)
+            # A learning rate checks only the state that it reads.
+            if not piece.compiled.may_fail or is_update or (not source and any(value.span in read for value in made)):
+                position = max(barrier, source, *(used[name] for name in blobs))
         positions.append(position)
         if piece.compiled.may_fail and (at < end or not is_update):
             barrier = position

@@ -1,6 +1,6 @@
 """Memory in which a stray read or write kills the process: each buffer lies flush against inaccessible pages.
 
-The tiles are raw LLVM, so Numba's bounds checks don't see them.
+The microkernels are raw LLVM, so Numba's bounds checks don't see them.
 """
 
 import collections
@@ -10,7 +10,7 @@ import mmap
 
 import numpy as np
 
-from netbrew.net._runtime import plan
+from netbrew.net._runtime import layout
 from netbrew.ops._cpu import code, memory, runnable, storage
 from netbrew.ops._cpu.commands import Executable
 from netbrew.ops._schema import limits
@@ -100,7 +100,7 @@ def _init_memory(self, nbytes):
         self.address = 0
 
 
-def _place(spans, in_arena=plan.place):
+def _place(spans, in_arena=layout.place):
     """An empty arena starts at address 0, so its offsets can be the addresses of buffers that lie anywhere."""
     spans = list(spans)
     if Mode.apart is None or not is_static(*(span.nbytes for span in spans)):
@@ -120,7 +120,7 @@ def install(patch):
     """Substitute every allocator, through a `pytest.MonkeyPatch`."""
     patch.setattr(limits, "PHYSICAL_BYTES", LARGEST)
     patch.setattr(memory.Memory, "__init__", _init_memory)
-    patch.setattr(plan, "place", _place)
+    patch.setattr(layout, "place", _place)
     patch.setattr(evaluation, "_in_storage", _in_storage)
     patch.setattr(code, "constant_array", _constant)
     patch.setattr(Executable, "run", _run)

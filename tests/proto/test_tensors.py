@@ -14,7 +14,8 @@ NUMERIC = sorted({dtype.name for dtype in DTYPES.values()} - {"object"})
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(data=st.data())
 def test_round_trip_in_any_layout_and_byte_order(dtype, data):
-    array = data.draw(arrays.arrays(dtype, arrays.array_shapes(min_dims=0, min_side=0, max_side=3)))
+    drawn = "uint16" if dtype == "bfloat16" else dtype  # which Hypothesis doesn't know
+    array = data.draw(arrays.arrays(drawn, arrays.array_shapes(min_dims=0, min_side=0, max_side=3))).astype(dtype)
     swapped = array.astype(array.dtype.newbyteorder(), order="F")
     assert numpy_to_tensor(swapped).SerializeToString() == numpy_to_tensor(array).SerializeToString()
     result = tensor_to_numpy(numpy_to_tensor(swapped))

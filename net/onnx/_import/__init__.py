@@ -13,7 +13,7 @@ from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._import import rules as _rules  # noqa: F401  (it fills the table)
 from netbrew.net.onnx._import.files import load_model
 from netbrew.net.onnx._import.nodes import STANDARD, Inferred, read_type
-from netbrew.net.onnx._import.values import Value
+from netbrew.net.onnx._import.values import ELEMENT_TYPES, Value
 from netbrew.net.onnx._import.walk import Scope, Walk
 from netbrew.net.onnx._import.writing import write
 from netbrew.ops import Spec
@@ -75,7 +75,7 @@ def _input_type(type: onnx.TypeProto, given: ShapeLike | None) -> Inferred:
     if (known := read_type(type, {})) is None:
         raise Refusal("only tensors are supported")
     dtype, dims = known
-    if dtype not in PLAIN:
+    if dtype not in ELEMENT_TYPES:
         raise Refusal(f"the element type {type_name(dtype)} isn't supported")
     if given is None:
         return known

@@ -11,11 +11,11 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.sizes import Sizes
-from netbrew.net.onnx._import.values import Dims, Step, Value, constant
+from netbrew.net.onnx._import.values import ELEMENT_TYPES, Dims, Step, Value, constant
 from netbrew.net.onnx._import.weights import is_numbered
 from netbrew.ops import NetError, Spec, default_output_count
 from netbrew.ops._schema import Call, SymInt
-from netbrew.ops.kit import PLAIN, DType, ValuesNeeded
+from netbrew.ops.kit import DType, ValuesNeeded
 from netbrew.proto import caffe2_pb2, data_type_of
 from netbrew.transforms._graph import unscoped_operator
 
@@ -85,7 +85,7 @@ class Builder(Operators):
     def cast(self, x: Value, dtype: DType) -> Value:
         if x.dtype == dtype:
             return x
-        if dtype not in PLAIN:
+        if dtype not in ELEMENT_TYPES:
             raise Refusal(f"netbrew has no element type {dtype}")
         result: Value = self.Cast(x, to=data_type_of(dtype), dtype=dtype)
         if dtype.kind == "f" and x.dtype.kind != "f" and (x.step or x.is_variable):

@@ -10,10 +10,11 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._sizes import Dim
-from netbrew.ops.kit import Array, DType
+from netbrew.ops.kit import BFLOAT16, PLAIN, Array, DType
 from netbrew.proto import caffe2_pb2
 
 INT64: DType = np.dtype(np.int64)
+ELEMENT_TYPES = tuple(dtype for dtype in PLAIN if dtype != BFLOAT16)  # that an imported value may have
 FLOAT: DType = np.dtype(np.float32)
 
 Dims: TypeAlias = tuple[Dim, ...]

@@ -20,10 +20,10 @@ from netbrew.net.onnx._import.promotion import demote, promote
 from netbrew.net.onnx._import.pruning import every_step
 from netbrew.net.onnx._import.subgraphs import Blocked, Subgraph, Visit
 from netbrew.net.onnx._import.table import RULES
-from netbrew.net.onnx._import.values import Value, constant
+from netbrew.net.onnx._import.values import ELEMENT_TYPES, Value, constant
 from netbrew.net.onnx._import.weights import is_numbered, layer_of, looks_trained, tied
 from netbrew.net.onnx._sizes import refuse_guards
-from netbrew.ops.kit import PLAIN, Array
+from netbrew.ops.kit import Array
 
 _RULES_OPSET = 18  # that of `op.onnx`
 _MAX_DEPTH = 32
@@ -261,7 +261,7 @@ class Walk:
         read = {*results, *(value for step in every_step(self.op.steps[first:]) for value in step.inputs)}
         _mark_inlined(value for value in node.inputs[: _CONTENTS_READ.get(node.type)] if value and value not in read)
         for result, known in zip(results, types, strict=False):
-            if result.array is None and result.dtype not in PLAIN:
+            if result.array is None and result.dtype not in ELEMENT_TYPES:
                 raise Refusal(f"netbrew has no element type {result.dtype}")
             self._complete(result, known)
         return [demote(self.op, result, known) for result, known in zip(results, types, strict=False)]

@@ -8,11 +8,11 @@ from netbrew.net.onnx._errors import ConversionError, Problem
 from netbrew.net.onnx._import.pooling import pick_early
 from netbrew.net.onnx._import.pruning import every_step, is_saved, needed, shared
 from netbrew.net.onnx._import.rewrites import recognize_formulas
-from netbrew.net.onnx._import.values import Step, Value
+from netbrew.net.onnx._import.values import ELEMENT_TYPES, Step, Value
 from netbrew.net.onnx._import.walk import Walk
 from netbrew.net.onnx._import.weights import use_fc_layout
 from netbrew.ops import BlobError, Spec
-from netbrew.ops.kit import PLAIN, STRING, Array
+from netbrew.ops.kit import STRING, Array
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms._graph import (
     NameAllocator,
@@ -148,6 +148,6 @@ def _add_operators(net: caffe2_pb2.NetDef, steps: Iterable[Step], names: _Names)
 
 
 def _fills(name: str, array: Array, goes_in_init: bool) -> Iterable[caffe2_pb2.OperatorDef]:
-    if array.dtype not in PLAIN:
+    if array.dtype not in ELEMENT_TYPES:
         raise BlobError(f"netbrew can't import {'strings' if array.dtype == STRING else array.dtype}")
     return piecewise_fills(name, array) if goes_in_init else compact_fills(name, array)

@@ -40,6 +40,7 @@ REFUSED = {
 }
 # ONNX Runtime can't resize an image to nothing, nor multiply integer rows of no length.
 UNRUNNABLE = {("UpsampleBilinear", 3), ("Int8FC", 3)}
+UNRUNNABLE |= {("CompressedFC", 0), ("Decompress", 0)}  # nor can it be fed bfloat16
 if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):  # it fails or crashes on these empty batches
     UNRUNNABLE |= {("Int8Softmax", 2), ("TopK", 3)}
 

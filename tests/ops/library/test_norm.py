@@ -141,3 +141,10 @@ def test_gradient_operators_refuse_mismatched_inputs(type, shapes, outputs):
 def test_bad_arguments_of_batch_norm_are_named(arguments):
     with pytest.raises(ops.OperatorError, match=next(iter(arguments))):
         run("SpatialBN", [[1]], [1], [1], [1], [1], outputs=5, **arguments)
+
+
+def test_differentiating_an_affine_gradient_that_lacks_an_input_is_refused():
+    net = core.Net("lacking")
+    net.AffineChannelGradient(["dy", "scale"], ["dx", "dscale", "dbias"], is_learnable=1)
+    with pytest.raises(ops.OperatorError, match="takes dY, X and the scale"):
+        net.AddGradientOperators(["dx"])

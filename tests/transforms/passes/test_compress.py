@@ -1,9 +1,10 @@
 """compress_weights: the layers that it treats, their results, and what can be done with the net afterwards."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
-from netbrew.net import core, optimizer, pair, workspace
+from netbrew.net import core, onnx, optimizer, pair, workspace
 from netbrew.ops.kit import BFLOAT16
 from netbrew.transforms import TransformError, declare_roles, passes
 
@@ -61,6 +62,14 @@ def test_each_weight_is_held_once_and_narrow(options):
     large = [array for array in map(workspace.FetchBlob, workspace.Blobs()) if array.size >= 1600 and array.ndim == 2]
     assert sorted(array.shape for array in large) == [(40, 40), (40, 45), (45, 40), (70, 40)]
     assert {array.dtype.name for array in large} == {options.get("dtype", "bfloat16")}
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_it_can_be_exported(options):
+    ids = {"ids": np.arange(12).reshape(3, 4)}
+    compressed, plain = both(options)
+    session = onnxruntime.InferenceSession(onnx.export_model(*compressed, ids).SerializeToString())
+    np.testing.assert_allclose(session.run(None, ids)[0], workspace.Predictor(*plain).run(ids)[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)

@@ -10,8 +10,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.nodes import element_code, element_type
 from netbrew.net.onnx._import.table import rule
-from netbrew.net.onnx._import.values import Value
-from netbrew.ops.kit import PLAIN
+from netbrew.net.onnx._import.values import ELEMENT_TYPES, Value
 
 
 def _along(op: Builder, numbers: Value, x: Value, axis: int) -> Any:
@@ -31,7 +30,7 @@ def QuantizeLinear(
 ) -> Any:
     _require_float32(x, scale)
     dtype = zero_point.dtype if zero_point else element_type(output_dtype) if output_dtype else np.dtype(np.uint8)
-    if dtype not in PLAIN:
+    if dtype not in ELEMENT_TYPES:
         raise Refusal(f"netbrew has no element type {dtype}")
     levels = op.onnx.Round(op.onnx.Div(x, _along(op, scale, x, axis)))
     levels = op.onnx.Add(levels, _along(op, zero_point, x, axis)) if zero_point else levels
