@@ -18,7 +18,7 @@ from netbrew.net.onnx._import.walk import Scope, Walk
 from netbrew.net.onnx._import.writing import write
 from netbrew.ops import Spec
 from netbrew.ops._schema import did_you_mean
-from netbrew.ops.kit import PLAIN, Array, type_name
+from netbrew.ops.kit import Array, type_name
 from netbrew.proto import caffe2_pb2
 
 __all__ = ["import_model"]
