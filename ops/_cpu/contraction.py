@@ -60,7 +60,10 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
     panels = _panels(steps, node)
     may_split_k = (1 - node.sums_in_one_go) * (steps.threads > 1)
     sharing = steps.threads, steps.part_cost, may_split_k
-    problem = Problem(rows, K, columns, batch, node.size_of_a, cost, *sharing, panels.number, ROW_MULTIPLE)
+    is_interleaved = int(len(node.batch) == 1 and typical(batch) > 1 and is_same(node.batch[0].c, columns))
+    problem = Problem(
+        rows, K, columns, batch, node.size_of_a, cost, *sharing, panels.number, ROW_MULTIPLE, is_interleaved
+    )
     # If B stays in the cache, few rows at a time keep A and C nearer still. If not, many rows share each pass.
     _, by_panels, by_k = slices(usual := Problem(*map(typical, problem)))
     row_block = 2 * ROW_MULTIPLE

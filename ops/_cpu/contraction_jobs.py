@@ -29,6 +29,7 @@ from netbrew.ops._schema import Flat, Rows, at_least, greatest, kernel, select, 
 from netbrew.ops.vector.simd import LANES
 
 K_BLOCK = 1024
+_INTERLEAVED = 32 * 1024  # elements of A or C in a slice of rows that goes through the whole batch
 LONGEST_SLICE = 256 * K_BLOCK  # of K, or adding up its blocks would lose digits
 
 
@@ -46,6 +47,7 @@ class Problem(NamedTuple):
     may_split_k: int
     panels: int
     least_rows: int  # that are worth a job of their own
+    is_interleaved: int  # the batch's matrices share their rows' memory, as the groups of a convolution do
 
 
 @inline
@@ -78,10 +80,20 @@ def slices(problem: Problem) -> tuple[int, int, int]:
 
 
 @inline
+def _goes_by_rows(problem: Problem, by_k: int) -> bool:
+    """Whether each slice of rows goes through the whole batch, while it is in the cache."""
+    return problem.is_interleaved > 0 and by_k == 1 and problem.rows >= problem.threads * problem.least_rows
+
+
+@inline
 def _grid(problem: Problem) -> tuple[int, int, int]:
     """The `slices`, cut further so that a faster thread can take some jobs from a slower."""
     by_rows, by_panels, by_k = slices(problem)
     parts, split = share_out(problem.cost, problem.threads, problem.part_cost)
+    if _goes_by_rows(problem, by_k):
+        elements = max(problem.a_size, problem.rows * problem.columns * problem.batch)
+        wanted = max(split, -(-elements // (parts * _INTERLEAVED)))
+        return parts * min(wanted, problem.rows // (parts * problem.least_rows)), 1, 1
     if problem.batch >= parts * split:
         return by_rows, by_panels, by_k
     if problem.rows >= by_rows * split * problem.least_rows:
@@ -103,7 +115,8 @@ def list_jobs(jobs: Rows, problem: Problem, batch: Rows, origin: Loop, height: i
     Each slice of K has its own `c_size` elements of C. `height` is that of a microkernel.
     """
     by_rows, by_panels, by_k = _grid(problem)
-    job, together = 0, 2 if problem.rows == 1 and problem.panels >= 4 * by_panels else 1  # one row takes two panels
+    is_by_rows = _goes_by_rows(problem, by_k)
+    count, together = 0, 2 if problem.rows == 1 and problem.panels >= 4 * by_panels else 1  # one row takes two panels
     for number in range(problem.batch if len(jobs) else 0):
         a, b, c = locate(batch, number)
         for k in range(by_k):
@@ -112,13 +125,14 @@ def list_jobs(jobs: Rows, problem: Problem, batch: Rows, origin: Loop, height: i
                 top = boundary(problem.rows, by_rows, down, height)
                 bottom = boundary(problem.rows, by_rows, down + 1, height)
                 for across in range(by_panels):
+                    job = down * problem.batch + number if is_by_rows else count
                     jobs[job, A_AT], jobs[job, B_AT] = origin.a + a, origin.b + b
                     jobs[job, C_AT] = origin.c + c + k * c_size
                     jobs[job, BIAS_AT], jobs[job, FIRST_ROW], jobs[job, END_ROW] = number * problem.columns, top, bottom
                     jobs[job, FIRST_PANEL] = boundary(problem.panels, by_panels, across, together)
                     jobs[job, END_PANEL] = boundary(problem.panels, by_panels, across + 1, together)
                     jobs[job, FIRST_BLOCK], jobs[job, END_BLOCK] = first_block, end_block
-                    job += 1
+                    count += 1
 
 
 def count_blocks(runs: int, length: int, by_k: int) -> int:
