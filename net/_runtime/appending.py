@@ -28,25 +28,33 @@ class Appending(NamedTuple):
     axis: int
 
 
-def find_appends(calls: Sequence[Call], fed: Container[str], results: Sequence[str]) -> dict[Call, Appending]:
-    """The Concats that add to the blobs that the net reads first, if the result replaces that blob or is a result."""
+def find_appends(
+    calls: Sequence[Call], inputs: Container[str], results: Sequence[str], by_name: Container[str]
+) -> dict[Call, Appending]:
+    """The Concats that add to one of the net's inputs, and whose output replaces that input or is a result.
+
+    Control flow may write the blobs in `by_name` without listing them, so those never share memory.
+    """
     writers: dict[str, list[Call]] = {}
     for call in calls:
         for name in call.outputs:
             writers.setdefault(name, []).append(call)
     found: dict[str, tuple[Call, Appending]] = {}
     for call in calls:
-        if (axis := Append.axis_of(call)) is None or (source := call.inputs[0]) not in fed:
+        if (axis := Append.axis_of(call)) is None or (source := call.inputs[0]) not in inputs:
             continue
         made, updates = call.outputs[0], writers.get(source, [])
+        if source in by_name or made in by_name or writers[made] != [call]:
+            continue
         is_copied_back = [(each.operator.name, each.inputs) for each in updates] == [("Copy", [made])]
-        if writers[made] == [call] and (updates == [call] or is_copied_back or (not updates and made in results)):
+        is_handed_out = not updates and made in results and made not in inputs
+        if updates == [call] or is_copied_back or is_handed_out:
             found.setdefault(source, (call, Appending(source, source if updates else made, axis)))
     return dict(found.values())
 
 
 class _Base(np.ndarray[Any, Any]):
-    """What an output is a view of, by which it is known when it comes back."""
+    """The base array of an output, by which `feed_back` recognises it."""
 
     memory: Memory | None = None  # if the output lies there, with room after it
     latest: list[tuple[weakref.ref[Array], TensorType]]  # whoever takes the entry may append to the memory
@@ -61,7 +69,7 @@ class _Base(np.ndarray[Any, Any]):
 def feed_back(appending: Appending, value: Any, source: Blob, target: Blob) -> Callable[[], Any]:
     """Give both blobs one memory that holds the value. Returns the function that fetches the result."""
     base = value.base if type(value) is np.ndarray and type(value.base) is _Base else None
-    if base is not None and (memory := base.memory) and (tensor := _claim(base, value)):
+    if base is not None and (memory := base.memory) and (tensor := _claim(base, value, appending.axis)):
         source.lend(memory, tensor, value)
     elif isinstance(value, np.ndarray) and value.dtype in PLAIN and Append.suits(appending.axis, value.ndim):
         tensor = TensorType.of(value.shape, value.dtype, outer_axis=appending.axis % value.ndim)
@@ -78,7 +86,7 @@ def feed_back(appending: Appending, value: Any, source: Blob, target: Blob) -> C
 
 
 def _copy_of(blob: Blob) -> Array:
-    """A result that is like any other, for a caller who hasn't fed one back."""
+    """A dense, writable copy of the result, for a caller who hasn't fed one back."""
     value = blob.peek()
     copy: Array = np.ndarray(value.shape, value.dtype, _Base(value.nbytes, np.uint8))
     copy[...] = value
@@ -86,7 +94,7 @@ def _copy_of(blob: Blob) -> Array:
 
 
 def _view_of(blob: Blob, base: _Base) -> Array:
-    """A result that is read-only, since it shares its first part with the results before it."""
+    """A view of the result. It is read-only, since it shares its first part with the results before it."""
     base = base if base.memory is blob.memory else _Base.of(blob.memory)
     tensor = blob.require()
     result: Array = np.ndarray(tensor.shape, tensor.dtype, base, 0, blob.strides)
@@ -94,10 +102,14 @@ def _view_of(blob: Blob, base: _Base) -> Array:
     return result
 
 
-def _claim(base: _Base, value: Array) -> TensorType | None:
-    """The value's type, if it is the output that ends where the memory's contents do. No later call gets that."""
+def _claim(base: _Base, value: Array, axis: int) -> TensorType | None:
+    """Take the sole right to append to the value's memory, and return its type.
+
+    None unless it is the latest output there, and has grown along this axis.
+    """
     try:
         reference, tensor = base.latest.pop()
     except IndexError:
         return None
-    return tensor if reference() is value and value.shape == tensor.shape and value.dtype == tensor.dtype else None
+    is_latest = reference() is value and value.shape == tensor.shape and value.dtype == tensor.dtype
+    return tensor if is_latest and axis in (tensor.outer_axis, tensor.outer_axis - value.ndim) else None

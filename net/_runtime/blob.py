@@ -186,7 +186,7 @@ class Blob:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """Those of its tensor, in bytes."""
+        """The strides of its tensor, in bytes."""
         return () if self._array is None else self._array.strides
 
     def release_pages(self) -> None:

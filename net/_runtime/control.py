@@ -1,4 +1,4 @@
-"""If and While as pieces of their parent's plan. Each nested net is laid out like a segment, and its code moved in.
+"""If and While as pieces of their parent's plan. Each nested net is laid out like a segment, and its code inlined.
 
 That takes nets of native operators only, after which each blob has one type whichever way the run went. Any other
 control flow is a host step.
@@ -15,7 +15,7 @@ import numpy as np
 from netbrew.net._runtime.hoisting import Hoisted
 from netbrew.net._runtime.layout import Home, Layout
 from netbrew.net._runtime.operation import Compiled, Operation
-from netbrew.net._runtime.pieces import Nested, Pieces, Shared
+from netbrew.net._runtime.pieces import Pieces, Shared
 from netbrew.net._runtime.program import Program
 from netbrew.ops._cpu import Code, StepFailed, if_else, joined, schedule, while_loop
 from netbrew.ops._ir import Buffer, Lowered, Steps, Tensor, TensorType, moves
@@ -70,6 +70,7 @@ class _Control:
         self._bodies: list[_Body | None] = []
 
     def add(self) -> None:
+        """Append it to the pieces. Raises ValuesNeeded if it has to be a host step."""
         for net in self._nets:
             self._bodies.append(self._lay_out(net) if net else None)
         condition = self._type_within(self._operation.call.inputs[0])
@@ -100,6 +101,7 @@ class _Control:
         return self._type_before(name)
 
     def _type_before(self, name: str) -> TensorType:
+        """The type in which the nets see a value from before the operator, which becomes one of its inputs."""
         type = self._pieces.type_of(name)
         _require(type.is_native)
         self._given[name] = type = type.but(view=None, constant=type.constant and not type.view)
@@ -109,14 +111,14 @@ class _Control:
         return type.but(constant=is_weight and type.may_be_constant, may_be_constant=True)
 
     def _writers(self, name: str) -> frozenset[int]:
-        """The nets of which one must have run for the blob to be written. None if it always is."""
+        """The nets of which one must have run for the blob to be written. Empty if it always is."""
         always = [_always_writes(body, name) for body in self._bodies]
         if always[0] if self._is_loop else all(always):
             return frozenset()
         bodies = (body for body in self._bodies if body and name in body.layout.results)
         return frozenset().union(*(body.layout.written_if.get(name, [body.number]) for body in bodies))
 
-    def _compile(self) -> tuple[Compiled, Nested]:
+    def _compile(self) -> tuple[Compiled, _NestedNets]:
         threads = self._pieces.compiler.threads
         inputs, outputs = (
             {name: Tensor(type.spec(), Buffer(type.nbytes)) for name, type in types.items()}
@@ -128,7 +130,7 @@ class _Control:
         buffers: dict[Home, Buffer] = {name: tensor.buffer for name, tensor in tensors.items()}
         shared: dict[Hoisted | Shared, Buffer] = {each: Buffer(0) for each in Shared}
         shared |= {each: Buffer(0) for body in filter(None, self._bodies) for each in body.layout.hoisted}
-        first, second = (_moved(body, buffers | shared, threads) for body in self._bodies)
+        first, second = (_inlined(body, buffers | shared, threads) for body in self._bodies)
         condition = tensors[self._operation.call.inputs[0]]
         flow = while_loop(first, condition, second) if self._is_loop else if_else(condition, first, second)
         code = joined(schedule(steps.nodes, threads).code, flow)
@@ -137,31 +139,45 @@ class _Control:
         lowered = Lowered([], *tensor_lists, list(self._given.values()), list(self._results.values()), {}, None)
         compiled, slots = Compiled(lowered, threads, code), {name: at for at, name in enumerate(inputs)}
         compiled.overwritable = [[slots[name]] if name in slots else [] for name in outputs]
-        places = [(body.layout, part) for body, part in zip(self._bodies, (first, second), strict=True) if body]
-        return compiled, Nested({buffer: home for home, buffer in shared.items()}, _Blame(code, places).error)
+        bodies = [(body.layout, part) for body, part in zip(self._bodies, (first, second), strict=True) if body]
+        return compiled, _NestedNets({buffer: home for home, buffer in shared.items()}, code, bodies)
 
 
-class _Blame:
-    """Finds the nested operator that a failed step belongs to."""
+class _NestedNets:
+    """Traces a step of the joined code back to its nested net. Implements `pieces.Nested`."""
 
-    def __init__(self, code: Code, bodies: list[tuple[Layout, Code]]) -> None:
+    def __init__(self, homes: Mapping[Buffer, Hoisted | Shared], code: Code, bodies: list[tuple[Layout, Code]]) -> None:
+        self.homes = homes
+        self._layouts = [layout for layout, _ in bodies]
         numbers = {id(step.arguments): number for number, step in enumerate(code.steps)}
         self._starts: list[int] = []
         self._pieces: list[tuple[Layout, int]] = []
         for layout, own in bodies:
-            start = numbers[id(own.steps[0].arguments)] + 1
+            start = numbers[id(own.steps[0].arguments)] + 1  # after the step that counts the run
             for at, piece in enumerate(layout.pieces):
                 self._starts.append(start)
                 self._pieces.append((layout, at))
                 start += len(piece.compiled.code.steps)
 
     def error(self, failure: StepFailed) -> NetError:
+        """The user's error, which names the nested operator."""
+        layout, inner = self._locate(failure)
+        return layout.error(inner)
+
+    def left_behind(self, failure: StepFailed | None) -> Mapping[str, TensorType | None]:
+        """What the nets have left in blobs after a failure, or else after an interruption at any step."""
+        if failure is None:
+            return dict.fromkeys(name for layout in self._layouts for name in layout.spoilable())
+        layout, inner = self._locate(failure)
+        return layout.left_behind(inner.piece, True, inner)
+
+    def _locate(self, failure: StepFailed) -> tuple[Layout, StepFailed]:
         found = bisect.bisect(self._starts, failure.step) - 1
         layout, piece = self._pieces[found]
-        return layout.error(failure.moved(piece, failure.step - self._starts[found]))
+        return layout, failure.moved(piece, failure.step - self._starts[found])
 
 
-def _moved(body: _Body | None, buffers: Mapping[Home, Buffer], threads: int) -> Code:
+def _inlined(body: _Body | None, buffers: Mapping[Home, Buffer], threads: int) -> Code:
     """A step that counts the run, and then the net's code with these buffers for its memory."""
     if body is None:
         return Code()

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from netbrew.net._runtime.hoisting import Hoisted, Source
 from netbrew.net._runtime.ordering import update_early
@@ -69,21 +69,38 @@ class Layout:
 
     def moves_due(self, failed: int) -> list[int]:
         """The pieces that would have brought complete values to their blobs, if the run stops at piece `failed`."""
-        return [time for time, source in self._moves.items() if source.span.born < failed <= time]
+        complete = {value for piece in self.pieces[:failed] for value in piece.outputs}
+        return [time for time, source in self._moves.items() if source in complete and failed <= time]
 
-    def left_behind(self, failed: int, has_begun: bool) -> dict[str, TensorType | None]:
-        """What the written blobs hold if the run stops at piece `failed`: None where that is nothing of use."""
+    def spoilable(self) -> Iterator[str]:
+        """The blobs whose memory holds something other than a value of theirs between some two steps."""
+        for time, piece in enumerate(self.pieces):
+            unsafe = piece.nested.left_behind(None) if piece.nested else ()
+            for home, value in _in_blobs(piece):
+                is_in_parts = value.span.born == time and len(piece.compiled.code.steps) > 1
+                is_foreign = value.name != home or value.type.plain() is not self.results.get(home)
+                if is_in_parts or is_foreign or value.name in unsafe:
+                    yield home
+
+    def left_behind(
+        self, failed: int, has_begun: bool, failure: StepFailed | None, moved: Sequence[int] = ()
+    ) -> dict[str, TensorType | None]:
+        """What the written blobs hold if the run stops at piece `failed`: None where that is nothing of use.
+
+        Without a `failure`, the run was interrupted. The `moved` pieces have run since.
+        """
         types: dict[str, TensorType | None] = {}
-        done = {*range(failed), *self.moves_due(failed)}
-        for time in sorted(done | {failed} if has_begun else done):
-            piece = self.pieces[time]
-            for value in (value for value in piece.outputs if value.has_memory):
-                if not isinstance(home := value.span.home, str):
-                    continue
-                if time in done:
-                    type = value.type.plain(tuple(map(hint_of, value.type.shape)))
-                    types[home] = type if value.name == home else None
-                elif value.span.born == time:  # an update in place checks its data before it writes
+        for time in (*range(failed), *moved):
+            for home, value in _in_blobs(self.pieces[time]):
+                type = value.type.plain(tuple(map(hint_of, value.type.shape)))
+                types[home] = type if value.name == home else None
+        piece = self.pieces[failed] if failed < len(self.pieces) and failed not in moved else None
+        if piece and (has_begun or piece.nested):  # a loop comes back to its first step
+            inner = piece.nested.left_behind(failure) if piece.nested else {}
+            for home, value in _in_blobs(piece):
+                if value.name in inner:
+                    types[home] = inner[home] if value.name == home else None
+                elif value.span.born == failed:  # an update in place checks its data before it writes
                     types[home] = None
         for deferral in self._deferrals:
             if deferral.name in types and not all(map(types.get, deferral.copies)):
@@ -143,13 +160,24 @@ def _stored_values(pieces: Pieces, is_stored: Callable[[str], bool]) -> dict[str
         if (piece := value.piece) is None or not is_stored(name):
             continue
         is_alias = piece.outputs.index(value) in piece.compiled.lowered.aliases
-        if is_alias and _appends(source := piece.inputs[0], name) and not is_stored(str(source.name)):
-            source.name, stored[name] = name, source  # the Copy that carries it over to the next run
+        if (source := _carried_over(pieces, piece, name)) and not is_stored(str(source.name)):
+            source.name, stored[name] = name, source
         elif is_alias or (piece.is_hoisted and value.has_memory):
             stored[name] = value.stored or pieces.copy(piece.operation, value, name)
         elif value.has_memory:
             stored[name] = value
     return stored
+
+
+def _carried_over(pieces: Pieces, piece: Piece, name: str) -> Value | None:
+    """The Concat's result that this piece only copies back to the blob that it grew from, where it can lie instead.
+
+    None if a check of the data comes between the two, since its failure must leave the blob as it was.
+    """
+    if piece.is_copy or piece.operation.call.operator.name != "Copy" or not _appends(source := piece.inputs[0], name):
+        return None
+    between = pieces.list[pieces.list.index(cast("Piece", source.piece)) : pieces.list.index(piece)]
+    return None if any(each.compiled.may_fail for each in between) else source
 
 
 def _appends(value: Value, name: str) -> bool:
@@ -162,8 +190,9 @@ def _appends(value: Value, name: str) -> bool:
 
 def _extends(value: Value, old: Value | None) -> bool:
     """Whether the value starts with the bytes of the old one, and so can be written over it while that is read."""
-    is_appended = old and value.piece and _appends(value, str(old.name)) and value.piece.inputs[0] is old
-    return bool(is_appended and old and value.type.outer_axis == old.type.outer_axis)
+    if old is None or value.piece is None or not _appends(value, str(old.name)):
+        return False
+    return value.piece.inputs[0] is old and value.type.outer_axis == old.type.outer_axis
 
 
 def _live(pieces: list[Piece], stored: Iterable[Value]) -> list[Piece]:
@@ -237,6 +266,13 @@ def _explain(program: Program, threads: int, piece: Piece, in_hoisted: bool, fai
         return program.explain(piece.nested.error(failure), piece.operation.index)
     compiled = piece.compiled if piece.is_copy else piece.operation.compile(piece.compiled.lowered.input_types, threads)
     return program.explain(failure.error(compiled.hoisted if in_hoisted else compiled.code), piece.operation.index)
+
+
+def _in_blobs(piece: Piece) -> Iterator[tuple[str, Value]]:
+    """The piece's outputs that lie in a blob's memory, each with that blob's name."""
+    for value in piece.outputs:
+        if value.has_memory and isinstance(value.span.home, str):
+            yield value.span.home, value
 
 
 def _spans(piece: Piece) -> list[Span]:

@@ -32,7 +32,8 @@ def update_early(pieces: list[Piece]) -> list[Piece]:
         if at >= end > 0:
             source = max((written.get(value.span, 0) for value in piece.read), default=0)
             # A learning rate checks only the state that it reads.
-            if not piece.compiled.may_fail or is_update or (not source and any(value.span in read for value in made)):
+            is_rate = not source and any(value.span in read for value in made)
+            if not piece.compiled.may_fail or is_update or is_rate:
                 position = max(barrier, source, *(used[name] for name in blobs))
         positions.append(position)
         if piece.compiled.may_fail and (at < end or not is_update):

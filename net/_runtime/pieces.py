@@ -6,7 +6,7 @@ import enum
 import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Protocol
 
 from netbrew.net._runtime.deferral import Deferral
 from netbrew.net._runtime.hoisting import Hoisted
@@ -27,11 +27,13 @@ class Shared(enum.Enum):
     RUN_COUNTS = enum.auto()
 
 
-class Nested(NamedTuple):
-    """What a piece with nested nets needs beyond its values, and the function that explains a failure in them."""
+class Nested(Protocol):
+    """The nested nets of a piece that is an If or a While."""
 
-    homes: Mapping[Buffer, Hoisted | Shared]
-    error: Callable[[StepFailed], NetError]
+    homes: Mapping[Buffer, Hoisted | Shared]  # of the memory that they need beyond the piece's values
+
+    def error(self, failure: StepFailed) -> NetError: ...
+    def left_behind(self, failure: StepFailed | None) -> Mapping[str, TensorType | None]: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -86,7 +88,8 @@ class Piece:
 class Pieces:
     """Compiles a segment's operators one by one, and adds the copies that their inputs need.
 
-    `type_of` describes a blob from before the run. What follows from the `weights` alone, if given, is hoisted.
+    `type_of` describes a blob from before the run. What follows from the `weights` alone, if given, is hoisted. A
+    nested net is given the `counted` of the net around it.
     """
 
     def __init__(
@@ -98,6 +101,7 @@ class Pieces:
     ) -> None:
         self.compiler = compiler
         self.counted = [] if counted is None else counted  # the plan's nested nets, at any depth
+        self._is_nested = counted is not None
         self.list: list[Piece] = []
         self.inputs: dict[str, Value] = {}
         self.latest: dict[str, Value] = {}
@@ -187,6 +191,8 @@ class Pieces:
     def _append(self, piece: Piece, may_hoist: bool = True) -> Piece:
         compiled, lowered = piece.compiled, piece.compiled.lowered
         is_pure = piece.is_copy or piece.operation.call.operator.pure
+        if self._is_nested and compiled.may_fail:  # the net may never run, and then its fault mustn't be raised
+            may_hoist = False
         piece.is_hoisted = may_hoist and is_pure and self._weights is not None and _pays_to_hoist(piece)
         may_be_constant = is_pure and all(value.type.may_be_constant for value in piece.inputs)
         for at, (type, has_memory) in enumerate(zip(lowered.output_types, compiled.has_memory, strict=True)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -14,13 +13,35 @@ from netbrew.net._runtime.pieces import Pieces, Shared
 from netbrew.net._runtime.program import Program
 from netbrew.ops._cpu import CommandBuffer, Executable, Memory, StepFailed
 from netbrew.ops._ir import TensorType
-from netbrew.ops._schema import Array, NetError, ShapeEnv, SymInt, check_cancellation, layout_matters
+from netbrew.ops._schema import NetError, ShapeEnv, SymInt, check_cancellation, layout_matters
+
+
+class RunCounts:
+    """How often each of a plan's nested nets has run in this run. Their code does the counting."""
+
+    def __init__(self, nets: int) -> None:
+        self.memory = Memory(8 * nets)
+        self._counts = self.memory.array((nets,), np.dtype(np.int64))
+        self._reported = 0
+
+    def reset(self) -> None:
+        self._counts.fill(0)
+        self._reported = 0
+
+    def read(self) -> list[int]:
+        counts: list[int] = self._counts.tolist()
+        return counts
+
+    def report(self) -> None:
+        """Pass the runs since the last report to `check_cancellation`, which may raise."""
+        before, self._reported = self._reported, sum(self.read())
+        check_cancellation(self._reported - before)
 
 
 class Plan:
     """A segment's command buffer, for all the input sizes that `bind` accepts. The symbols are those of `env`.
 
-    Its regions of memory are the arena, the RNG counter, `count_memory`, the layout's blobs, and what that hoists.
+    Its regions of memory are the arena, the RNG counter, `run_counts`, the layout's blobs, and what that hoists.
     """
 
     def __init__(self, pieces: Pieces, env: ShapeEnv, is_stored: Callable[[str], bool], program: Program) -> None:
@@ -30,8 +51,7 @@ class Plan:
         self.layout = layout = Layout(pieces, is_stored, program)
         self.kept: list[Kept] = []  # for what the layout hoists, as of the last run
         self.counted = pieces.counted
-        self.count_memory = Memory(8 * len(self.counted))
-        self.run_counts = self.count_memory.array((len(self.counted),), np.dtype(np.int64))  # of those nested nets
+        self.run_counts = RunCounts(len(self.counted))
 
         self._varying = [type for type in dict.fromkeys(layout.results.values()) if not type.is_static]
         sizes = layout.arena_bytes, *layout.room.values(), *(size for type in self._varying for size in type.shape)
@@ -43,7 +63,7 @@ class Plan:
         ]
         self.executable = Executable(CommandBuffer(code, len(regions), self.threads, env, sizes))
         if self.counted:
-            self.executable.on_pause = functools.partial(_check_loops, self.run_counts)
+            self.executable.on_pause = self.run_counts.report
         self._expected = {name: type.plain() for name, type in self.inputs.items() if type.is_static}
         self.dynamic = [name for name in self.inputs if name not in self._expected]
         self._dynamic_types = [self.inputs[name] for name in self.dynamic]
@@ -95,7 +115,7 @@ class Plan:
 
     def unwritten(self) -> list[str]:
         """The results that the last run left alone, as none of the nested nets that write them has run."""
-        counts = self.run_counts.tolist()
+        counts = self.run_counts.read()
         return [name for name, nets in self.layout.written_if.items() if not any(counts[net] for net in nets)]
 
     def error(self, failure: StepFailed) -> NetError:
@@ -103,17 +123,11 @@ class Plan:
         self.env.set_hints(self._values)
         return self.layout.error(failure)
 
-    def wind_up(self, has_failed: bool) -> dict[str, TensorType | None]:
+    def wind_up(self, failure: StepFailed | None) -> dict[str, TensorType | None]:
         """Settle a run that has stopped early. Returns what the blobs that it wrote hold: None if nothing of use."""
         finished, is_under_way = self.executable.progress()
-        for piece in self.layout.moves_due(finished):
+        moves = self.layout.moves_due(finished)
+        for piece in moves:
             self.executable.run_piece(piece)
         self.env.set_hints(self._values)
-        return self.layout.left_behind(finished, is_under_way or has_failed)
-
-
-def _check_loops(run_counts: Array) -> None:
-    """Let a loop be cancelled. The counts start afresh, but still tell which nets have run."""
-    runs = int(run_counts.sum())
-    np.minimum(run_counts, 1, out=run_counts)
-    check_cancellation(runs)
+        return self.layout.left_behind(finished, is_under_way or failure is not None, failure, moves)

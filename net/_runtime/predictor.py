@@ -145,9 +145,11 @@ class Predictor:
                 store.create(name).feed(value)
         return fetchers
 
-    def _results(self, lane: _Lane, fetchers: Mapping[str, Callable[[], Any]]) -> list[Any]:
+    def _results(self, lane: _Lane, fetchers: dict[str, Callable[[], Any]]) -> list[Any]:
+        """Run the net and fetch its outputs. One that is listed again is copied, as only one array may grow."""
         lane.runner.run()
-        return [fetchers[name]() if name in fetchers else lane.store.find(name).fetch() for name in self._outputs]
+        find = lane.store.find
+        return [fetchers.pop(name)() if name in fetchers else find(name).fetch() for name in self._outputs]
 
     def _catch_up(self, lane: _Lane, carried: _Carried) -> None:
         """Give the lane the weights and the state that the calls so far have left."""
@@ -166,8 +168,8 @@ class Predictor:
         lane.carried = carried
 
     def _commit(self, lane: _Lane, carried: _Carried, extras: Sequence[str]) -> None:
-        # A blob in doubt that one caller has fed is an input from then on, so that no other caller gets that value.
         """Publish the state and the weights that a successful call leaves, for the calls after it."""
+        # A blob in doubt that one caller has fed is an input from then on, so that no other caller gets that value.
         fed = self._doubtful.intersection(extras)
         changed = {name: lane.store.find(name) for name in extras if name not in self._inputs}
         started, state = time.perf_counter(), {name: Blob(name) for name in self._state - carried.required - fed}

@@ -75,8 +75,7 @@ class Program:
         self.origins = _origins(calls, self.state)
         self.private = set() if keep is None else self._unpromised([*keep], net_def.external_output)
 
-        appendable = self.inputs.keys() - self._by_name if not once else set()
-        self.appends = find_appends(calls, appendable, fed_back)
+        self.appends = {} if once else find_appends(calls, self.inputs, fed_back, self._by_name)
         self.growing = {each.target for each in self.appends.values()}
         self.operations = self._needed(net_def, calls)
         for operation in self.operations:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NoReturn, cast
 
 import numpy as np
@@ -39,6 +39,7 @@ class Runner:
         self.timings: list[float] | None = None  # by operator, while profiling
         self._store = store
         self._private = Store()
+        self._expected: dict[str, int] = {}  # the versions with which `expect_write` created blobs
         self._stages: dict[int, Segment | _HostStep] = {}
         self._lock = new_lock()
         self._watcher: Watcher | None = None  # of the blobs that `_look_again` checks, once it has
@@ -101,11 +102,18 @@ class Runner:
         blob.is_initial = self.program.origins.get(name, blob.is_initial)
         return blob
 
-    def write_perhaps(self, name: str) -> Blob:
-        """The blob for a write that may not happen, and which must then still have a parent's value."""
-        with contextlib.suppress(BlobError):
-            self._store.adopt(name)
-        return self.write(name)
+    def expect_write(self, name: str) -> None:
+        """Create the blob for a write that may not happen. It starts with a parent's value, if there is one."""
+        if name not in self._store.own:
+            with contextlib.suppress(BlobError):
+                self._store.adopt(name)
+            self._expected[name] = self._store.create(name).version
+
+    def withdraw(self, names: Iterable[str]) -> None:
+        """Remove those of these blobs that `expect_write` created, and that nothing has written since."""
+        for name in names:
+            if (blob := self._store.own.get(name)) and blob.version == self._expected.get(name):
+                self._store.remove(name)
 
     def scope_for(self, index: int) -> RunScope | None:
         """The scope in which the operator at this index runs its nested nets, or None if it takes none."""
@@ -122,9 +130,8 @@ class Runner:
         return self._stages[at].run()
 
     def _new_stage(self, at: int) -> Segment | _HostStep:
-        self._stages[at] = (Segment if may_be_native(self.program, self.program.operations[at]) else _HostStep)(
-            self, at
-        )
+        is_native = may_be_native(self.program, self.program.operations[at])
+        self._stages[at] = Segment(self, at) if is_native else _HostStep(self, at)
         return self._stages[at]
 
     def _start_drawing(self) -> None:

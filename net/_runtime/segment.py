@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from netbrew.net._runtime.blob import Blob, Watcher
@@ -28,7 +28,8 @@ class Host(Protocol):
 
     def read(self, name: str) -> Blob: ...
     def write(self, name: str) -> Blob: ...
-    def write_perhaps(self, name: str) -> Blob: ...
+    def expect_write(self, name: str) -> None: ...
+    def withdraw(self, names: Iterable[str]) -> None: ...
     def run_on_host(self, at: int) -> int: ...
 
 
@@ -61,7 +62,7 @@ class Segment:
         executable = plan.executable
         executable.rewind()
         if plan.counted:
-            plan.run_counts.fill(0)
+            plan.run_counts.reset()
         try:
             if (timings := self._runner.timings) is None:
                 executable.run()
@@ -75,7 +76,7 @@ class Segment:
                 blob.touch(self._deferred.get(blob))
         except BaseException as error:
             self.plan, written = None, self._reached(plan)
-            self._declare(written, types := plan.wind_up(isinstance(error, StepFailed)))
+            self._declare(written, types := plan.wind_up(error if isinstance(error, StepFailed) else None))
             for name, blob in written.items():
                 if name in types or blob not in self._deferred:  # a deferred blob that wasn't reached stays as it was
                     blob.touch(self._deferred.get(blob))
@@ -83,13 +84,17 @@ class Segment:
                 raise plan.error(error) from None
             raise
         self.plan = plan  # last, so that a run cut short by Ctrl-C binds again
+        if plan.counted:  # so that a limit on nested runs doesn't depend on where the time slices end
+            plan.run_counts.report()
         return self.planner.stop
 
     def _reached(self, plan: Plan) -> dict[str, Blob]:
         """The blobs that a run may have written, given which nested nets it entered."""
-        for program in itertools.compress(plan.counted, plan.run_counts.tolist()):
+        for program in itertools.compress(plan.counted, plan.run_counts.read()):
             program.is_bound = True
         unwritten = plan.unwritten()
+        if self._runner.program.once:
+            self._runner.withdraw(unwritten)
         return {name: blob for name, blob in self._written.items() if name not in unwritten}
 
     def _bind(self) -> Plan | None:
@@ -112,7 +117,7 @@ class Segment:
         self._memories = [
             runner.arena,
             runner.rng_counter,
-            plan.count_memory,
+            plan.run_counts.memory,
             *(blob.memory for blob in self._blobs.values()),
         ]
         self._memories += [kept.memory for kept in plan.kept]
@@ -140,7 +145,7 @@ class Segment:
 
     def _target(self, plan: Plan, name: str) -> Blob:
         if name in plan.layout.written_if:
-            self._runner.write_perhaps(name)
+            self._runner.expect_write(name)
         return self._write(name)
 
     def _find_blobs(self, plan: Plan) -> None:

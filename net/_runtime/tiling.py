@@ -16,7 +16,7 @@ _OUTGROWN = 64  # a value with the bytes of so many `Steps.part_cost` doesn't st
 
 
 def fuse_pieces(pieces: list[Piece], stored: Container[Span], compiler: Compiler) -> list[Piece]:
-    """The pieces, with each such run as one. The `stored` spans outlast them all."""
+    """The pieces, with each run that is worth fusing replaced by one piece. The `stored` spans outlast them all."""
     last_read = {value.span: at for at, piece in enumerate(pieces) for value in piece.read}
     result, at = [], 0
     while at < len(pieces):
@@ -36,7 +36,10 @@ def _made(run: Sequence[Piece]) -> dict[Span, Value]:
 
 
 def _longest_run(pieces: list[Piece], first: int) -> list[Piece]:
-    """It ends with a piece that reads a large value of the run. A product with a weight can only start one."""
+    """The most pieces from `first` on that are worth fusing, or else that piece alone.
+
+    A run ends with a piece that reads a large value of the run. A product with a weight can only start one.
+    """
     if not any(map(_is_large, _made(pieces[first : first + 1]).values())):
         return pieces[first : first + 1]
     run, length = list[Piece](), 1
@@ -106,7 +109,8 @@ def _fused(run: list[Piece], needed: set[Span], compiler: Compiler) -> Piece:
 
     key = tuple((piece.compiled, *map(described, (*piece.inputs, *piece.outputs))) for piece in run)
     lead = max(run, key=lambda piece: piece.compiled.cost)
-    return Piece(lead.operation, compiler.cached(key, [v.type for v in inputs], compile), inputs, outputs, parts=run)
+    compiled = compiler.cached(key, [value.type for value in inputs], compile)
+    return Piece(lead.operation, compiled, inputs, outputs, parts=run)
 
 
 def _overwritable(

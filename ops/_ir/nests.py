@@ -96,7 +96,7 @@ def _fill(node: Fill) -> Nest | None:
 
 
 def _reduce(node: Reduce) -> Nest | None:
-    """Only a reduction along rows is one."""
+    """The nest of a reduction along rows. None for any other."""
     shape = node.source.stored.shape
     kept = next((axis for axis, sizes in enumerate(zip(shape, node.kept, strict=True)) if not is_same(*sizes)), 0)
     rows, width = math.prod(shape[:kept]), math.prod(shape[kept:])
@@ -110,7 +110,7 @@ def _reduce(node: Reduce) -> Nest | None:
 
 
 def _kernel_call(node: KernelCall) -> Nest | None:
-    """A kernel is one if it says which of its tensors have a row for each unit of its work."""
+    """The nest of a kernel that says which of its tensors have a row for each unit of its work."""
     kernel, given = node.kernel, dict(zip(node.kernel.parameters, node.arguments, strict=True))
     if not kernel.rowwise or kernel.fault:
         return None
@@ -135,7 +135,7 @@ def _kernel_call(node: KernelCall) -> Nest | None:
 
 
 def _contraction(node: Contraction) -> Nest | None:
-    """B must either be constant, and so packed once, or differ from tile to tile."""
+    """The nest of a product whose B is either constant, and so packed once, or differs from tile to tile."""
     scale, bias, addend, low, high = node.epilogue.arguments
     loops = sorted((*node.batch, *node.rows), key=lambda loop: -typical(loop.c))
     moves_in_b = any(not is_zero(loop.b) and not is_same(loop.size, 1) for loop in loops)

@@ -31,7 +31,7 @@ def compress_weights(
     weights, count, miss = _Weights(dtype, group_size), 0, "no layer has a constant float32 weight"
     with tidy_weights(graph):
         for node in graph.find("Gather", *_PRODUCTS, *_CONVOLUTIONS):
-            weight, is_transposed = _stored(node.inputs[0 if node.type == "Gather" else 1])
+            weight, is_transposed = _stored(node.inputs[_weight_slot(node)])
             if not weight.is_constant:
                 miss = question_about(graph, weight) or miss
             elif _is_weight(weight) and not node.is_gradient:
@@ -41,6 +41,10 @@ def compress_weights(
                 count += 1
     graph.analysis.declared.update(dict.fromkeys(weights.names, "constant"))
     return count or Skip(miss)
+
+
+def _weight_slot(node: Node) -> int:
+    return 0 if node.type == "Gather" else 1
 
 
 def _stored(value: Value) -> tuple[Value, bool]:
@@ -69,7 +73,7 @@ def _compressed(op: Builder, node: Node, weights: _Weights, weight: Value, is_tr
         axis = -1 if node.type == "BatchMatMul" else args["axis_a" if node.type == "MatMul" else "axis"]
         return op.CompressedFC(x, w, bias, *scales, axis=axis)  # type: ignore[no-any-return]
     inputs = list(node.inputs)
-    inputs[node.type != "Gather"] = op.Decompress(*weights.get(op, weight, is_transposed))
+    inputs[_weight_slot(node)] = op.Decompress(*weights.get(op, weight, is_transposed))
     return op.like(node, inputs)[0]
 
 

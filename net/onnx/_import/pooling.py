@@ -1,4 +1,4 @@
-"""A classifier reads one position of its last layer. The layers that treat positions apart need compute no other."""
+"""A pass that computes only the position which a classifier reads, in the last layers that treat positions apart."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def pick_early(graph: Graph, ranks: Mapping[str, int]) -> None:
 
 
 class _Picker:
-    """One Gather. Its axis counts from the end, as broadcasting does."""
+    """Moves one Gather up. Its axis counts from the end, as broadcasting does."""
 
     def __init__(self, gather: Node, ranks: Mapping[str, int]) -> None:
         self._gather, self._ranks = gather, ranks

@@ -10,7 +10,7 @@ from netbrew.ops._schema import Call, Spec
 
 
 class Append(Group):
-    """Its result is stored with the joined axis outermost.
+    """A Concat whose result is stored with the joined axis outermost.
 
     If the first input is too, then it is a prefix of the result, and costs nothing where both have one memory.
     """

@@ -15,7 +15,7 @@ from netbrew.ops._schema import Flat, Rows, Shape, at_least, is_same, kernel, le
 from netbrew.ops.vector import vmath
 from netbrew.ops.vector.simd import LANES, iota, largest, load, maximum, prefetch, splat, store, total, where, zeros
 
-_SCORES = 72 * 1024  # of one tile, if it can have this many queries:
+_SCORES = 72 * 1024  # the most in one tile, unless that leaves it too few queries
 _LEAST_QUERIES = 128
 _FEW_TILES = 2  # of a head, which each pick out its keys and values for themselves
 _BLOCK = 64 * LANES  # weights that are summed apart, to keep their digits
@@ -41,7 +41,7 @@ class Matrices(NamedTuple):
 
     @property
     def strides(self) -> tuple[int, int]:
-        """Down and across a matrix."""
+        """The strides down and across a matrix."""
         return self.axes[-2][0][1], self.axes[-1][0][1]
 
     def transposed(self, axes: Sequence[int]) -> Matrices:
@@ -53,7 +53,8 @@ class Matrices(NamedTuple):
     def gathered(self, steps: Steps) -> Matrices:
         """A copy with each matrix in one piece. Long rows lie an odd number of cache lines apart."""
         loops = list(itertools.chain(*self.axes))
-        *others, width = sizes = [1 if is_same(step, 0) else size for size, step in loops[:-2]] + [*self.shape[-2:]]
+        batch = [1 if is_same(step, 0) else size for size, step in loops[:-2]]  # a broadcast axis stays one
+        *others, width = sizes = [*batch, *self.shape[-2:]]
         pitch = select(at_least(width, 128), (width + 15) // 32 * 32 + 16, width)
         copy, strides = steps.scratch((*others, pitch), self.tensor.dtype), dense_strides((*others, pitch))
         moves.copy_strided(steps, sizes, Strided(self.tensor, [step for _, step in loops]), Strided(copy, strides))
@@ -75,7 +76,7 @@ class Matrices(NamedTuple):
         return self.tensor.part(start, self.tensor.size - start)
 
     def picked(self, batch: Shape, number: int, row: int = 0) -> Matrices:
-        """`matrix`, with its strides."""
+        """One matrix of the stack, from a row on, as a stack of no batch axes."""
         return Matrices(self.matrix(batch, number, row), self.axes[-2:])
 
 
@@ -99,7 +100,8 @@ def _tiles(work: _Work) -> tuple[int, int]:
     """The number and the height of the tiles of a head's queries, which fit the cache and keep the threads busy."""
     to_share = 1 if work.heads >= 8 * work.threads else work.threads // math.gcd(work.threads, work.heads)
     to_fit = max(1, min(work.queries // _LEAST_QUERIES, -(-work.queries * work.keys // _SCORES)))
-    height = max(1, -(-work.queries // (-(-to_fit // to_share) * to_share)))
+    count = -(-to_fit // to_share) * to_share
+    height = max(1, -(-work.queries // count))
     return -(-work.queries // height), height
 
 
@@ -149,7 +151,7 @@ def _by_tiles(
 def _one_query(
     steps: Steps, Q: Matrices, K: Matrices, V: Matrices, mask: Matrices | None, repair: float, Y: Matrices
 ) -> None:
-    """A step of decoding. The keys and values are read once, as they lie, since packing them would take longer."""
+    """Attention for a step of decoding. It reads the keys and values as they lie, as packing would take longer."""
     batch, (keys, width), head_size = Y.shape[:-2], V.shape[-2:], Q.shape[-1]
     Q, K, V = (each if is_same(each.strides[1], 1) else each.gathered(steps) for each in (Q, K.swapped(), V))
     heads = math.prod(batch)

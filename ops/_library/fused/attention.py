@@ -46,9 +46,8 @@ class Attention(Group):
         if mix["trans_a"] or V.factor != 1 or Y.shape[:-2] != scores.shape[:-2]:
             raise Unsuited
         repairs = [call.arguments["value"] for call in self.calls if call.operator.name == "ReplaceNaN"]
-        attend(
-            steps, Q._replace(factor=Q.factor * K.factor * factor), K, V, mask, repairs[0] if repairs else math.nan, Y
-        )
+        Q = Q._replace(factor=Q.factor * K.factor * factor)
+        attend(steps, Q, K, V, mask, repairs[0] if repairs else math.nan, Y)
 
     def _operand(self, inputs: Sequence[Tensor], source: int | tuple[int, int]) -> Matrices:
         """An input after the Transposes and Scales that lead from it to this place."""

@@ -7,6 +7,7 @@ import pytest
 
 from netbrew import ops
 from netbrew.net import core, workspace
+from netbrew.proto.caffe2_pb2 import NetDef
 
 rng = np.random.default_rng(0)
 
@@ -128,7 +129,8 @@ def test_a_nets_own_cache_grows_in_place(axis, through_a_copy):
         np.testing.assert_array_equal(space.fetch_blob("cache"), wanted)
         np.testing.assert_allclose(space.fetch_blob("total"), wanted.sum(), atol=1e-4)
         addresses.add(space.blobs["cache"].memory.address)
-    assert len(addresses) <= 6 and not runner._stages[0].plan.layout._moves
+    pieces = runner._stages[0].plan.layout.pieces
+    assert len(addresses) <= 6 and pieces[0].outputs[0].span.home == "cache"
     space.run(core.CreateOperator("Relu", "cache", "cache"))  # other nets read it as any tensor
     np.testing.assert_array_equal(space.fetch_blob("cache"), np.maximum(wanted, 0))
 
@@ -146,3 +148,62 @@ def test_keys_that_the_mask_hides_are_skipped(hidden):
     np.testing.assert_allclose(predictor.run({"q": q, "k": k, "v": poisoned, "mask": mask})[0], wanted, atol=1e-5)
     mask[0], wanted[:, 0] = hidden, 0 if hidden == -np.inf else v.mean(1)
     np.testing.assert_allclose(predictor.run({"q": q, "k": k, "v": v, "mask": mask})[0], wanted, atol=1e-5)
+
+
+def joiner(axis, *more, output="y", times=1):
+    concat = core.CreateOperator("Concat", ["x", "new"], [output, "sizes"], axis=axis)
+    return workspace.Predictor(core.Net("init"), NetDef(op=[concat, *more], external_output=[output] * times))
+
+
+def grown(predictor, x, new, **more):
+    """The outputs of the second call, which have room after them."""
+    for _ in range(2):
+        x, *others = predictor.run({"x": x, "new": new, **more})
+    return x, *others
+
+
+def test_an_output_can_grow_along_another_axis():
+    (x,) = grown(joiner(2), draw(2, 8, 8, 4), draw(2, 8, 1, 4))
+    copy, new = x.copy(), draw(2, 1, 10, 4)
+    np.testing.assert_array_equal(joiner(1).run({"x": x, "new": new})[0], np.concatenate([copy, new], 1))
+    np.testing.assert_array_equal(x, copy)
+
+
+def test_a_branch_that_writes_the_output_changes_no_earlier_one():
+    negate = NetDef(op=[core.CreateOperator("Negative", "y", "y")])
+    predictor = joiner(0, core.CreateOperator("If", "flag", [], then_net=negate))
+    (x,) = grown(predictor, draw(8, 4), draw(1, 4), flag=np.array(True))
+    copy = x.copy()
+    predictor.run({"x": x, "new": draw(1, 4), "flag": np.array(True)})
+    np.testing.assert_array_equal(x, copy)
+
+
+def test_the_output_may_have_the_name_of_another_input():
+    x, new = draw(2, 3), draw(1, 3)
+    np.testing.assert_array_equal(joiner(0, output="new").run({"new": new, "x": x})[0], np.concatenate([x, new]))
+
+
+def test_an_output_that_is_listed_twice_has_two_continuations():
+    predictor = joiner(0, times=2)
+    first, second = grown(predictor, draw(8, 4), draw(1, 4))
+    longer = predictor.run({"x": second, "new": draw(1, 4)})[0]
+    copy = longer.copy()
+    predictor.run({"x": first, "new": draw(1, 4)})
+    np.testing.assert_array_equal(longer, copy)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_cache_does_not_grow_if_the_run_fails_before_its_copy(axis):
+    net, space = core.Net("cache"), workspace.Workspace()
+    longer = net.Concat(["cache", "new"], 2, axis=axis)[0]
+    net.Gather(["new", "at"], "row")
+    net.Copy(longer, "cache")
+    for name, value in {"cache": draw(1, 2, 1, 2), "new": draw(1, 2, 1, 2), "at": np.int32([0])}.items():
+        space.feed_blob(name, value)
+    space.create_net(net, keep=["row"])
+    space.run_net(net, 3)
+    before = space.fetch_blob("cache")
+    space.feed_blob("at", np.int32([7]))
+    with pytest.raises(ops.DataError):
+        space.run_net(net)
+    np.testing.assert_array_equal(space.fetch_blob("cache"), before)

@@ -7,7 +7,7 @@ import pytest
 
 from netbrew import ops
 from netbrew.net import core, workspace
-from netbrew.net._runtime import control, runner
+from netbrew.net._runtime import control, runner, sandbox
 from netbrew.ops._schema import Cancelled, cancellation
 from netbrew.proto.caffe2_pb2 import NetDef
 
@@ -112,3 +112,66 @@ def test_state_that_moves_in_at_the_end_is_written_before_a_later_fault():
     with pytest.raises(ops.DataError):
         workspace.RunNetOnce(net)
     assert (workspace.FetchBlob("s").tolist(), workspace.FetchBlob("t").tolist()) == ([[1, 3], [2, 4]], [2])
+
+
+def fed(parent=None, **values):
+    space = workspace.Workspace(parent)
+    for name, value in values.items():
+        space.feed_blob(name, np.asarray(value))
+    return space
+
+
+def test_a_fault_in_constants_waits_until_its_branch_is_taken():
+    fills = op("GivenTensorIntFill", [], "at", shape=[1], values=[9]), op("ConstantFill", [], "table", shape=[3])
+    space = fed(flag=False)
+    created = space.create_net(net_of(branch([*fills, op("Gather", ["table", "at"], "row")])))
+    created.run()
+    space.feed_blob("flag", np.array(True))
+    with pytest.raises(ops.DataError, match=r"(?s)If.*Gather"):
+        created.run()
+
+
+def test_a_branch_that_is_not_taken_in_a_single_run_leaves_no_blob():
+    parent = fed(y=5)
+    space = fed(parent, flag=False, x=np.float32([1]))
+    space.run(branch([op("Relu", "x", "y"), op("Relu", "x", "z")]))
+    parent.feed_blob("y", np.array(6))
+    assert space.fetch_blob("y") == 6 and not space.has_blob("z")
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(
+    ("operators", "wanted"),
+    [
+        ([op("Sqr", "x", "y"), op("Gather", ["y", "i"], "x")], {"y": [4, 9]}),
+        ([op("Cast", "x", "x", to=2), op("Gather", ["x", "i"], "y"), op("Cast", "x", "x", to=1)], {"x": [2, 3]}),
+    ],
+)
+def test_after_a_fault_blobs_hold_what_the_nested_operators_before_it_wrote(operators, wanted, depth):
+    space = fed(flag=True, x=np.float32([2, 3]), i=[1, 5])
+    for _ in range(depth):
+        operators = [branch(operators)]
+    with pytest.raises(ops.DataError):
+        space.create_net(net_of(*operators)).run()
+    assert {name: space.fetch_blob(name).tolist() for name in "xy" if space.blobs[name].type} == wanted
+
+
+def test_an_interrupted_loop_leaves_no_blob_with_anothers_value():
+    """The body changes "x" to integers and back, in place."""
+    counting = [op("Add", ["count", "one"], "count")] * 50
+    body = net_of(op("Cast", "x", "x", to=2), *counting, op("Cast", "x", "x", to=1))
+    space = fed(always=True, x=np.float32([2, 3]), count=0, one=1)
+    token = cancellation.set(lambda runs: True)
+    try:
+        with pytest.raises(Cancelled):
+            space.run(op("While", "always", [], loop_net=body))
+    finally:
+        cancellation.reset(token)
+    assert space.fetch_blob("count") > 0
+    assert not space.blobs["x"].type or space.fetch_blob("x").tolist() == [2, 3]
+
+
+def test_the_verifiers_limit_holds_within_one_time_slice():
+    feeds = {"x": np.float32([1]), "one": np.array(1), "n": np.array(sandbox.MOST_NESTED_RUNS)}
+    with pytest.raises(ops.DataError, match="don't end"):
+        sandbox.run(net_of(*loop(op("Relu", "x", "x"))), [feeds], ["x"], True)
