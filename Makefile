@@ -26,11 +26,12 @@ bench:
 	$(BENCH_VENV)/bin/python benchmarks/report.py build/bench.json --chart build/bench.svg
 	$(BENCH_VENV)/bin/python benchmarks/runtime.py $(BENCH_FLAGS)
 
-# Two of these download a model from Hugging Face.
+# Four of these download models from Hugging Face. The last two keep their ONNX exports, 1.4 GB, in build/models.
 bench-models:
 	$(MAKE) VENV=$(BENCH_VENV) $(BENCH_VENV)/.bench
 	for name in eager int8 minilm detection; do $(BENCH_VENV)/bin/python benchmarks/$$name.py $(BENCH_FLAGS) || exit; done
 	$(BENCH_VENV)/bin/python benchmarks/resnet18.py
+	for name in models perplexity; do $(BENCH_VENV)/bin/python benchmarks/$$name.py $(BENCH_FLAGS) || exit; done
 
 lint: $(VENV)/.lint build/src/netbrew
 	$(BIN)/ruff check .

@@ -12,14 +12,16 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import timing
+from child import Child
 from engines import ENGINES, family
 from workloads import WORKLOADS
 
-DEFAULT_ENGINES = "netbrew,netbrew-all,caffe2,torch,torch-nhwc,jax,ort"
+DEFAULT_ENGINES = "netbrew,netbrew-all,caffe2,torch,torch-nhwc,jax,ort,openvino"
 
 
 def lead(runs: dict[str, timing.Run]) -> tuple[str, float] | None:
@@ -42,37 +44,36 @@ def _hardware() -> dict[str, Any]:
     }
 
 
-def _parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: all, which are {', '.join(WORKLOADS)}")
-    parser.add_argument("--engines", default=DEFAULT_ENGINES, help=f"some of {','.join(ENGINES)}")
-    parser.add_argument("--peers-python", default=sys.executable, help="a Python with torch, jax, onnx and onnxruntime")
+def parse_options(
+    description: str, workloads: Collection[str], engines: Collection[str], default_engines: str, peers: str
+) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workloads", nargs="*", help=f"default: all, which are {', '.join(workloads)}")
+    parser.add_argument("--engines", default=default_engines, help=f"some of {','.join(engines)}")
+    parser.add_argument("--peers-python", default=sys.executable, help=f"a Python with {peers}")
     timing.add_options(parser)
     parser.add_argument("--json", type=Path, help="write the figures to this file, for report.py")
     parser.add_argument("--need", type=float, default=0, help="fail unless netbrew is this many times faster on each")
     options = parser.parse_args()
-    options.engines = options.engines.split(",")
-    for name in sorted({*options.workloads} - WORKLOADS.keys() | {*options.engines} - ENGINES.keys()):
+    options.workloads, options.engines = options.workloads or list(workloads), options.engines.split(",")
+    for name in sorted({*options.workloads} - {*workloads} | {*options.engines} - {*engines}):
         parser.error(f"there is no workload or engine {name}: --help lists them")
     return options
 
 
-def main() -> None:
-    options = _parse_options()
-    if "caffe2" in options.engines and not options.caffe2_python:
-        print("Skipping the real Caffe2, which needs --caffe2-python.")
-        options.engines.remove("caffe2")
-    own = {"netbrew": sys.executable, "caffe2": options.caffe2_python}
-    pythons = {engine: own.get(family(engine), options.peers_python) for engine in options.engines}
+def run_all(
+    race: Callable[[str, argparse.Namespace], dict[str, timing.Run]], options: argparse.Namespace, first: str
+) -> NoReturn:
+    """Race on each workload, print the figures and exit. `first` is the label for the time that starting takes."""
     settings = {name: getattr(options, name) for name in ("threads", "rounds", "seconds")}
     figures: dict[str, Any] = {"hardware": _hardware(), **settings, "versions": {}, "workloads": {}}
 
     ratios = {}
-    for workload in options.workloads or WORKLOADS:
-        runs = figures["workloads"][workload] = timing.race(workload, pythons, options)
+    for workload in options.workloads:
+        runs = figures["workloads"][workload] = race(workload, options)
         for engine, run in runs.items():
             figures["versions"][family(engine)] = run.pop("versions")
-            costs = f"{run['ms']:10.3f} ms   first step {run['first']:5.1f} s   peak {run['mb']:5.0f} MB"
+            costs = f"{run['ms']:10.3f} ms   {first} {run['first']:5.1f} s   peak {run['mb']:5.0f} MB"
             print(f"{workload:20}{engine:15}{costs}", flush=True)
         if found := lead(runs):
             ratios[workload] = found[1]
@@ -81,6 +82,25 @@ def main() -> None:
     if ratios:
         print("over the fastest peer:", ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items()))
     sys.exit(min(ratios.values(), default=0) < options.need)
+
+
+def _race(workload: str, options: argparse.Namespace) -> dict[str, timing.Run]:
+    own = {"netbrew": sys.executable, "caffe2": options.caffe2_python}
+
+    def start(engine: str) -> Child:
+        arguments = workload, engine, options.threads, options.seconds
+        python = own.get(family(engine), options.peers_python)
+        return Child(timing.measure, *arguments, threads=options.threads, python=python)
+
+    return timing.race(workload, options.engines, start, options.rounds)
+
+
+def main() -> None:
+    options = parse_options(__doc__, WORKLOADS, ENGINES, DEFAULT_ENGINES, "torch, jax, onnx, onnxruntime and openvino")
+    if "caffe2" in options.engines and not options.caffe2_python:
+        print("Skipping the real Caffe2, which needs --caffe2-python.")
+        options.engines.remove("caffe2")
+    run_all(_race, options, first="first step")
 
 
 if __name__ == "__main__":

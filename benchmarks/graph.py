@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Feeds = dict[str, Array]
+Predict = Callable[[Feeds], list[Array]]  # a loaded model: inputs by name, outputs in order
 Step = Callable[[], Array]  # feeds the graph's `inputs` as they now are, runs once, and returns the loss or the output
 
 

@@ -24,6 +24,7 @@ NAMES = {
     "torch-compile": "PyTorch, compiled",
     "jax": "JAX",
     "ort": "ONNX Runtime",
+    "openvino": "OpenVINO",
 }
 TITLES = {"ms": "Step, ms", "first": "First step, s", "mb": "Peak memory, MB"}
 AHEAD, BEHIND, INK, FAINT = "#2b6cb0", "#dd8a2e", "#1f2328", "#6a737d"

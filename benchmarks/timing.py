@@ -19,6 +19,7 @@ from graph import Unsupported
 from workloads import graph_of
 
 Run = dict[str, Any]  # "ms", "first" (in seconds), "mb", "versions" and "results"
+TOLERANCE = 2e-3  # of the largest result
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -38,29 +39,37 @@ def step_times(step: Callable[[], object], seconds: float, at_least: int = 5) ->
     return times
 
 
-def agree(results: Any, reference: Any) -> bool:
-    return bool(np.allclose(results, reference, rtol=0, atol=2e-3 * np.abs(reference).max()))
+def agree(results: Any, reference: Any, tolerance: float = TOLERANCE) -> bool:
+    return bool(np.allclose(results, reference, rtol=0, atol=tolerance * np.abs(reference).max()))
 
 
-def race(workload: str, pythons: dict[str, str], options: argparse.Namespace) -> dict[str, Run]:
-    """Each engine's best figures. The engines take turns, each in its own Python, and must agree on the results."""
-    rounds: dict[str, list[Run]] = {}
-    for turn in range(options.rounds):
-        for engine in list(rounds if turn else pythons):
-            arguments = workload, engine, options.threads, options.seconds
-            if run := Child(_measure, *arguments, threads=options.threads, python=pythons[engine]).result():
-                rounds.setdefault(engine, []).append(run)
+def versions(engine: str) -> dict[str, str]:
+    return {name: metadata.version(name) for name in DISTRIBUTIONS[family(engine)]}
+
+
+def race(
+    workload: str, engines: list[str], start: Callable[[str], Child], rounds: int, tolerance: float = TOLERANCE
+) -> dict[str, Run]:
+    """Each engine's best figures. The engines take turns, and must agree on the results.
+
+    `start` gives an engine's process, whose result is a Run, or None if the engine doesn't do this kind of work.
+    """
+    found: dict[str, list[Run]] = {}
+    for turn in range(rounds):
+        for engine in list(found if turn else engines):
+            if run := start(engine).result():
+                found.setdefault(engine, []).append(run)
     best = {}
-    for engine, runs in rounds.items():
-        judge = list(rounds)[-1]
-        if not all(agree(run["results"], rounds[judge][0]["results"]) for run in runs):
+    for engine, runs in found.items():
+        judge = list(found)[-1]
+        if not all(agree(run["results"], found[judge][0]["results"], tolerance) for run in runs):
             sys.exit(f"{workload}: {engine} and {judge} disagree")
         figures = {figure: min(run[figure] for run in runs) for figure in ("ms", "first", "mb")}
         best[engine] = {**figures, "versions": runs[0]["versions"]}
     return best
 
 
-def _measure(workload: str, engine: str, threads: int, seconds: float) -> Run | None:
+def measure(workload: str, engine: str, threads: int, seconds: float) -> Run | None:
     graph = graph_of(workload)
     started = time.perf_counter()
     try:
@@ -78,6 +87,6 @@ def _measure(workload: str, engine: str, threads: int, seconds: float) -> Run | 
         "ms": 1e3 * statistics.median(step_times(step, seconds)),
         "first": first,
         "mb": peak_mb(),
-        "versions": {name: metadata.version(name) for name in DISTRIBUTIONS[family(engine)]},
+        "versions": versions(engine),
         "results": np.ravel(results).tolist(),
     }

@@ -122,6 +122,18 @@ def oblong_infer(g: Graph) -> None:
     g.head(_basic_blocks(g, x, (64, 64, 128, 128, 256, 256, 512, 512)), 1000)
 
 
+def strided_infer(g: Graph) -> None:
+    """RegNet's blocks, with 8 to 32 channels to a group. Each stage starts with a strided 3x3 convolution."""
+    x = g.relu(g.conv_bn(g.data(1, 3, 224, 224), 32, 3, 2))
+    for width, per_group, blocks in (48, 8, 1), (96, 16, 1), (240, 24, 2), (512, 32, 2):
+        for block in range(blocks):
+            stride = 1 if block else 2
+            y = g.relu(g.conv_bn(g.relu(g.conv_bn(x, width, 1)), width, 3, stride, group=width // per_group))
+            y = g.conv_bn(y, width, 1, gain=0.25)
+            x = g.relu(g.add("Sum", [y, x if block else g.conv_bn(x, width, 1, stride)]))
+    g.head(x, 1000)
+
+
 def attention_train(g: Graph) -> None:
     x = _encoder(g, g.data(16, 50, 128), layers=2, heads=4)
     g.loss(g.fc(g.add("ReduceMean", [x], axes=[1], keepdims=0), 10))
@@ -165,7 +177,7 @@ WORKLOADS: dict[str, Callable[[Graph], None]] = {
     for build in (
         *(mlp_train, lenet_train, resnet20_train, recommender_train, resnet50_infer, mobilenet2_infer, tiny_infer),
         *(odd_mlp_train, odd_conv_train, grouped_train, depthwise_train, densenet_train, densenet_infer),
-        *(oblong_train, oblong_infer, attention_train, attention_infer),
+        *(oblong_train, oblong_infer, strided_infer, attention_train, attention_infer),
     )
 }
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from engines import netdef, ort, pytorch, xla
+from engines import netdef, ort, pytorch, vino, xla
 from graph import Graph, Step
 
 ENGINES: dict[str, Callable[[Graph, int], Step]] = {
@@ -21,6 +21,7 @@ ENGINES: dict[str, Callable[[Graph, int], Step]] = {
     "torch-compile": partial(pytorch.make_step, channels_last=True, compiled=True),  # needs a C++ compiler
     "jax": xla.make_step,
     "ort": ort.make_step,
+    "openvino": vino.make_step,
 }
 
 # The distributions whose versions are recorded, by the first word of an engine's name. Caffe2 ships inside torch.
@@ -30,6 +31,7 @@ DISTRIBUTIONS = {
     "torch": ["torch"],
     "jax": ["jax"],
     "ort": ["onnxruntime"],
+    "openvino": ["openvino"],
 }
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graph import Array, Graph, Op, Step, Unsupported
+from graph import Array, Graph, Op, Predict, Step, Unsupported
 
 _RENAMED = {"SpatialBN": "BatchNormalization", "Sum": "Add"}
 _CONTRIB = "com.microsoft"
@@ -34,12 +35,21 @@ def model_of(g: Graph) -> Any:
 
 
 def step_of(model: bytes | str, g: Graph, threads: int) -> Step:
+    session = _session(model, threads)
+    return lambda: session.run(None, g.inputs)[0]
+
+
+def load(model: bytes | str, threads: int) -> Predict:
+    """Load an ONNX model, given as its bytes or its path."""
+    return partial(_session(model, threads).run, None)
+
+
+def _session(model: bytes | str, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, g.inputs)[0]
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def _nodes(op: Op, constants: dict[str, Array]) -> list[Any]:
