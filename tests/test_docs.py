@@ -52,6 +52,10 @@ def test_demo_learns_the_digits(tmp_path):
     assert sorted(path.name for path in (tmp_path / "build" / "digits").iterdir()) == ["init_net.pb", "predict_net.pb"]
 
 
-@pytest.mark.parametrize("name", sorted({path.name for path in (ROOT / "examples").glob("*.py")} - {"digits.py"}))
+DOWNLOADING = {"generate.py"}
+EXAMPLES = {path.name for path in (ROOT / "examples").glob("*.py")} - DOWNLOADING
+
+
+@pytest.mark.parametrize("name", sorted(EXAMPLES - {"digits.py"}))
 def test_example_runs(name, tmp_path):
     assert run(ROOT / "examples" / name, tmp_path)

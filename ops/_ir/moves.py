@@ -48,7 +48,8 @@ def copy_strided(steps: Steps, shape: Sequence[int], source: Strided, target: St
     if any(map(is_zero, shape)):
         return
     sizes = list(map(hint_of, shape))
-    for view in (source, target) if all(sizes) else ():
+    runs_at_hints = all(sizes) and hint_of(source.tensor.size) and hint_of(target.tensor.size)
+    for view in (source, target) if runs_at_hints else ():
         reach = [(size - 1) * hint_of(stride) for size, stride in zip(sizes, view.strides, strict=True)]
         low, high = sum(min(part, 0) for part in reach), sum(max(part, 0) for part in reach)
         if hint_of(view.start) + low < 0 or hint_of(view.start) + high >= hint_of(view.tensor.size):

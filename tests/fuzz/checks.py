@@ -171,12 +171,15 @@ def check_net(case, rng):
     last = list(case.net.op[-1].output)
     keep = rng.choice([None, last, last, rng.sample(written, len(written) // 2)])
     guards.Mode.at_end, guards.Mode.apart = rng.randrange(2), rng.choice([None, [], []])
+    runs = rng.choice([1, 1, 2, 4])
+    if runs > 1:  # a plan with symbolic sizes needs an arena, which then isn't at address 0
+        guards.Mode.apart = None
 
     workspace, outcome = Workspace(), "refused"
     for name in case.feeds:
         workspace.create_blob(name)
     runner = workspace.create_net(case.net, keep=keep)
-    for turn in range(rng.choice([1, 1, 2, 4])):
+    for turn in range(runs):
         if turn:
             _change_lengths(case, rng)
         for name, x in case.feeds.items():

@@ -53,10 +53,9 @@ class NumericalVerifier:
         for draw in range(1, _MOST_DRAWS):
             if draw >= _DRAWS and len(outcomes) > 1 and not branches.difference(*(o.entered for _, o in outcomes)):
                 break
-            with contextlib.suppress(ops.NetError):  # other values needn't suit the net
-                trial, outcome = self._try(graph, net, style._replace(draw=draw))
-                if _is_finite(outcome) or not _is_finite(first[1]):
-                    outcomes.append((trial, outcome))
+            found = self._another_trial(graph, net, style._replace(draw=draw))
+            if found and (_is_finite(found[1]) or not _is_finite(first[1])):
+                outcomes.append(found)
         # The draws feed both nets the same parameters, and so can't see what becomes of those in the init net.
         if own := set(net.parameters).intersection(net.weights(first[0].feeds), first[0].feeds).difference(self._given):
             trial = Trial({name: value for name, value in first[0].feeds.items() if name not in own}, keeps_all=False)
@@ -110,6 +109,13 @@ class NumericalVerifier:
         if not found:
             raise VerificationError(f"the net can't be verified, since it fails as it is: {errors[0]}") from errors[0]
         return found[-1]
+
+    def _another_trial(self, graph: Graph, net: Snapshot, style: InputStyle) -> tuple[Trial, Outcome] | None:
+        """A trial in this style, or else with the smallest indices, since the first may have suited the net by luck."""
+        for each in style, INPUT_STYLES[-1]._replace(draw=style.draw):
+            with contextlib.suppress(ops.NetError):
+                return self._try(graph, net, each)
+        return None
 
     def _loosened(self, graph: Graph, net: Snapshot, style: InputStyle) -> InputStyle:
         """The style, but only for the inputs that need it. A Log of one mustn't keep all the others positive."""

@@ -22,7 +22,8 @@ def compress_weights(
 ) -> int | Skip:
     """Store the weights of dense layers, embeddings and convolutions as bfloat16, float16 or int8.
 
-    int8 has a scale for each row, or for each group of at most `group_size` weights in a row.
+    int8 has a scale for each row, or for each group of at most `group_size` weights in a row. A row that only much
+    smaller groups would divide stays whole.
     """
     if dtype not in _DTYPES:
         raise TransformError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
@@ -127,7 +128,8 @@ def _narrowed(array: Array, dtype: str, group_size: int | None, name: str) -> li
                 raise TransformError(f'"{name}" has values that are too large for {dtype}')
         return [narrow]
     width = math.prod(array.shape[1:])
-    length = next(size for size in range(min(group_size or width, width), 0, -1) if width % size == 0)
+    sizes = range(group_size, group_size // 4, -1) if group_size else ()  # smaller ones would cost too many scales
+    length = next((size for size in sizes if width % size == 0), width)
     groups = array.reshape(len(array), -1, length)
     scales = np.maximum(groups.max(axis=2), -groups.min(axis=2)) / 127
     if not np.isfinite(scales).all():

@@ -67,7 +67,7 @@ class Update:
             _store_any(result, at, x, count)
             _store_any(other_result, at, y, count)
 
-        @kernel(split="grad", rowwise="grad param first second -> new_param new_first new_second result other_result")
+        @kernel(split="grad")  # not `rowwise`: the tail may round differently, so tiles would change bits
         def update(
             grad: Flat, param: Flat, first: Flat, second: Flat, new_param: Flat, new_first: Flat, new_second: Flat,
             result: Flat, other_result: Flat, settings: Flat, lr: Flat, start: int, stop: int,

@@ -30,7 +30,8 @@ def rounded(array, dtype="bfloat16", group_size=None):
     if dtype != "int8":
         return array.astype(BFLOAT16 if dtype == "bfloat16" else dtype).astype(np.float32)
     width = array[0].size
-    groups = array.reshape(-1, max(n for n in range(1, (group_size or width) + 1) if width % n == 0))
+    length = max(n for n in range(1, (group_size or width) + 1) if width % n == 0)
+    groups = array.reshape(-1, length if 4 * length > (group_size or 0) else width)
     scales = np.abs(groups).max(1, keepdims=True) / 127
     return (np.round(groups / scales) * scales).reshape(array.shape)
 

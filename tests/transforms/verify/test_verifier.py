@@ -167,6 +167,14 @@ def test_both_branches_are_run(sides):
     assert right.apply(net, shapes, verify=True).verified == ["y"]
 
 
+@pytest.mark.parametrize("label", ["a", "b", "c", "d", "e", "f", "g", "h"])
+def test_both_branches_are_run_though_few_draws_of_the_labels_are_in_range(label):
+    net = with_branches([("Relu", "x", "y")], [("Sqr", "x", "y")])
+    net.op.extend([op("Copy", label, "copied"), op("SoftmaxWithLoss", ["y", "copied"], ["p", "loss"])])
+    shapes = {"x": Spec((1, 4)), "flag": Spec((), bool), label: Spec((1,), np.int32)}
+    assert "loss" in right.apply(net, shapes, verify=True).verified
+
+
 def test_a_branch_that_never_runs_is_not_called_verified():
     net = with_branches([("Sin", "x", "y")], [("Relu", "x", "y")])
     with pytest.raises(VerificationError, match=r"can't be verified: the else_net of op 0 \(If\) never ran"):
