@@ -31,7 +31,7 @@ OF_LIBRARIES = {"_cache", "_exit", "_fields", "_getframe", "_getvalue", "_insert
 OF_LIBRARIES |= {"_asdict", "_at_fork_reinit", "_field_defaults", "_current_frames"}
 # For hooks, Parallelize and saving.
 OF_MODELS = {"_devices", "_device_prefix", "_device_type", "_frozen", "_losses", "_parameters_info", "_trains_in_part"}
-OF_MODELS |= {"_computed_params", "_rename_parameter"}
+OF_MODELS |= {"_computed_params", "_own_state", "_rename_parameter"}
 OF_NETS = {"_overwrite", "_proto"}  # likewise
 
 

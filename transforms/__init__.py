@@ -17,12 +17,13 @@ A rule replaces a pattern (see `rewrite`), and a pass edits a whole `Graph` (see
 The built-in passes are in `netbrew.transforms.passes`.
 """
 
-from netbrew.transforms._analysis import Graph, Roles, declare_roles
+from netbrew.transforms._analysis import Graph, Roles, declare_roles, join
 from netbrew.transforms._graph import (
     Arguments,
     Builder,
     GradientSlice,
     Node,
+    NoInitialValue,
     TransformError,
     UnknownShape,
     Value,
@@ -48,6 +49,7 @@ __all__ = [
     "GradientSlice",
     "Graph",
     "Miss",
+    "NoInitialValue",
     "Node",
     "Pass",
     "Pipeline",
@@ -63,6 +65,7 @@ __all__ = [
     "declare_roles",
     "find_pass",
     "graph_pass",
+    "join",
     "pass_names",
     "rewrite",
 ]

@@ -38,6 +38,7 @@ class Runner:
         self.counter_cell = self.rng_counter.array((), np.dtype(np.int64))
         self.timings: list[float] | None = None  # by operator, while profiling
         self._store = store
+        store.net_names.add(program.name)
         self._private = Store()
         self._expected: dict[str, int] = {}  # the versions with which `expect_write` created blobs
         self._stages: dict[int, Segment | _HostStep] = {}

@@ -16,6 +16,7 @@ class Store:
 
     def __init__(self, parent: Store | None = None) -> None:
         self.own: dict[str, Blob] = {}
+        self.net_names: set[str] = set()  # of the nets that were created or run on it
         self.visible: ChainMap[str, Blob] = parent.visible.new_child(self.own) if parent else ChainMap(self.own)
 
     def find(self, name: str) -> Blob:

@@ -61,6 +61,10 @@ class Workspace:
     def has_blob(self, name: object) -> bool:
         return blob_name(name) in self._store.visible
 
+    def has_run(self, net: object) -> bool:
+        """Whether a net of this name was run or created here."""
+        return net_name(net) in self._store.net_names
+
     def remove_blob(self, name: object) -> None:
         self._store.remove(blob_name(name))
 

@@ -177,7 +177,7 @@ def _on_each_device(model: ModelHelper, replicas: Replicas, build: Builder | Non
 
 def _share_computed_params(model: ModelHelper, replicas: Replicas, ranks: Ranks) -> None:
     updated = set(written_by(model.net))
-    computed = [param for param in model.GetComputedParams("") if param in updated]
+    computed = [param for param in model.GetComputedParams("") if param in updated and param not in model._own_state]
     ranks.broadcast(model.net, replicas.one_of_each(computed))
     replicas.broadcast(model.net, computed)
 

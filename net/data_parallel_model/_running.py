@@ -37,12 +37,13 @@ def Synchronize(model: ModelHelper, timeout_sec: float | None = None) -> None:
 def GetCheckpointParams(model: ModelHelper) -> set[core.BlobReference]:
     """The blobs to save: one device's parameters and optimizer state, and the state that all devices share.
 
-    Database readers are left out, since each belongs to one shard.
+    Database readers are left out, since each belongs to one shard. State that a transform gave each replica is all in.
     """
     replicas = Replicas(model)
     master = replicas.prefix(replicas.master)
     made = (name for op in model.InitProto().op if op.type != "CreateDB" for name in op.output)
-    return set(replicas.one_of_each([*replicas.state(), *(name for name in made if name.startswith(master))]))
+    common = replicas.one_of_each([*replicas.state(), *(name for name in made if name.startswith(master))])
+    return {*common, *map(core.BlobReference, model._own_state)}
 
 
 def FinalizeAfterCheckpoint(model: ModelHelper, blobs: Iterable[Blob] | None = None, cpu_mode: bool = False) -> None:
@@ -59,8 +60,9 @@ def FinalizeAfterCheckpoint(model: ModelHelper, blobs: Iterable[Blob] | None = N
             stem = replicas.unscoped(name)
             names += [name] if stem == name else [prefix + stem for prefix in prefixes]
     net = core.Net("checkpoint_sync_net")
-    Ranks.of(model).broadcast(net, replicas.one_of_each(names))
-    replicas.broadcast(net, names)
+    own, common = ([name for name in names if (name in model._own_state) == is_own] for is_own in (True, False))
+    Ranks.of(model).broadcast(net, [*replicas.one_of_each(common), *map(core.BlobReference, dict.fromkeys(own))])
+    replicas.broadcast(net, common)
     workspace.RunNetOnce(net)
 
 

@@ -46,6 +46,7 @@ class ModelHelper:
         self.params: list[core.BlobReference] = param_model.params if param_model else []
         self._computed_params: list[core.BlobReference] = param_model._computed_params if param_model else []
         self._frozen: set[str] = param_model._frozen if param_model else set()  # among the computed ones
+        self._own_state: set[str] = param_model._own_state if param_model else set()  # those that differ by replica
         self._parameters_info: dict[Blob, ParameterInfo] = param_model._parameters_info if param_model else {}
         self.weights: list[core.BlobReference] = []
         self.biases: list[core.BlobReference] = []
@@ -155,8 +156,9 @@ class ModelHelper:
         if info := self._parameters_info.get(old):
             self._parameters_info[blob] = info = copy.copy(info)
             info.name, info.blob = new, blob
-        if old in self._frozen:
-            self._frozen ^= {old, new}
+        for names in (self._frozen, self._own_state):
+            if old in names:
+                names ^= {old, new}
 
     def _reference(self, param: Blob) -> core.BlobReference:
         return param if isinstance(param, core.BlobReference) else core.BlobReference(param, self.param_init_net)

@@ -12,9 +12,10 @@ from netbrew import ops
 from netbrew.ops._schema import Call
 from netbrew.ops.kit import ValuesNeeded
 from netbrew.transforms._analysis.interpreter import evaluate, infer, interpret
+from netbrew.transforms._analysis.live import LiveWeights
 from netbrew.transforms._analysis.roles import Roles
 from netbrew.transforms._analysis.shapes import natural_type
-from netbrew.transforms._graph import Node, Role, Value, rename_in, upstream
+from netbrew.transforms._graph import Node, NoInitialValue, Role, Value, rename_in, upstream
 
 if TYPE_CHECKING:
     from netbrew.transforms._analysis.graph import Graph
@@ -30,6 +31,8 @@ class Analysis:
         self.shapes = {str(name): given for name, given in shapes.items()}
         self.variables = set(self.shapes)  # blobs that something other than the init net may set
         self.declared: dict[str, str] = {}  # by a model's records, or by a pass for the weights that it adds
+        self.recorded: dict[str, ops.Spec] = {}  # a model's shapes for the parameters that its init net doesn't make
+        self._live = LiveWeights(graph)
 
     @functools.cached_property
     def roles(self) -> Roles:
@@ -39,6 +42,8 @@ class Analysis:
     def role(self, name: str) -> Role:
         if name in self._graph.parameters:
             return "parameter"
+        if name in self._graph.new_weights:
+            return self._graph.new_weights[name].role
         if name in self._graph.outer:
             return self._graph.outer[name].role or "input"
         return self.roles.get(name) or ("constant" if self._filled(name) else "input")
@@ -87,6 +92,20 @@ class Analysis:
         found = (array for each, array in interpret(nodes, constants, evaluate) if each is value)
         return next(found, constants.get(value))
 
+    def current_array(self, value: Value) -> NDArray[Any]:
+        if (array := self.array(value)) is not None:
+            return array
+        self.require_weight(value, "current_array")
+        return self._live.array(value)
+
+    def require_weight(self, value: Value, reader: str) -> None:
+        """Refuse a value that doesn't exist before a run."""
+        if value.producer:
+            raise NoInitialValue(f"{reader} takes only weights, and {value.producer} computes {value} on each run")
+        if value.role == "input":
+            doubt = self.roles.question(value.name, "shapes") if self.roles.is_doubtful(value.name) else None
+            raise NoInitialValue(f"{reader} takes only weights, and {doubt or f'{value} is an input'}")
+
     def _infer(self, node: Node) -> list[ops.Spec] | str:
         inputs = [value.inferred or self.spec(value) for value in node.inputs]
         specs = [spec for spec in inputs if isinstance(spec, ops.Spec)]
@@ -104,7 +123,8 @@ class Analysis:
         if given := self._given(value):
             return given
         source = self._graph.outer.get(name) or self.initial(name)
-        found = source.graph.analysis.spec(source) if source else f'pass shapes={{"{name}": (...)}}'
+        unknown = self.recorded.get(name) or f'pass shapes={{"{name}": (...)}}'
+        found = source.graph.analysis.spec(source) if source else unknown
         # The contents of a blob that changes can't decide any shape.
         return found.like() if isinstance(found, ops.Spec) and not self.is_constant(value) else found
 

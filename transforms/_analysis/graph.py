@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from netbrew.proto import caffe2_pb2, declarations, require_utf8
 from netbrew.transforms._analysis.analysis import Analysis, Shapes
 from netbrew.transforms._analysis.interface import Interface
-from netbrew.transforms._graph import Dataflow, GradientSlice, TransformError, Value, parts_of, rename_in
+from netbrew.transforms._graph import (
+    Dataflow,
+    GradientSlice,
+    NewWeight,
+    NoInitialValue,
+    TransformError,
+    Value,
+    parts_of,
+    rename_in,
+)
 
 
 class Graph(Dataflow):
@@ -45,6 +57,8 @@ class Graph(Dataflow):
         """The blobs that are trained. Add a name to make a parameter of it; see also `freeze`."""
         self.frozen: set[str] = set()
         """The parameters that are no longer trained."""
+        self.dropped: set[str] = set()
+        """The weights that others have superseded."""
         self.param_to_grad: dict[str, str | GradientSlice] = {}
         """Blob names. Change them through `set_gradient`."""
         self.grad_map: dict[str, str | GradientSlice] = {}
@@ -78,6 +92,24 @@ class Graph(Dataflow):
         self.frozen.add(str(parameter))
         self.set_gradient(parameter, None)
         self.release(parameter)
+
+    def initialize(self, weight: Value, array: ArrayLike) -> None:
+        """Give a weight this value, in the init net and in the workspace where that has run."""
+        self.analysis.require_weight(weight, "initialize")
+        if (init := self.init_graph) is None:
+            raise NoInitialValue(f"there is no init net to give {weight} a value in", "Pass init_net=.")
+        if old := self.analysis.initial(weight.name):
+            init.replace(init.keep(old), init.after(old).constant(np.asarray(array, old.dtype if old.spec else None)))
+            if (fill := old.producer) and not any(value.is_used for value in fill.writes):
+                init.remove(fill)
+        else:
+            init.keep(init.at_end().constant(array), weight.name)
+        self.new_weights.restarted.add(weight.name)
+
+    def drop_weight(self, name: str) -> None:
+        """Forget a weight that the net no longer reads. It leaves the model too."""
+        self.parameters.discard(name)
+        self.dropped.add(name)
 
     def note_gradient(self, parameter: str, gradient: str | GradientSlice) -> None:
         """Record and keep a gradient that the net already leaves under these names."""
@@ -123,6 +155,14 @@ class Graph(Dataflow):
             interface.restore(self)
         self._interface = None
         self.analysis.forget_roles()
+
+    def adopt(self, name: str, weight: NewWeight) -> Value:
+        self.parameters.update([name] * (weight.role == "parameter"))
+        return super().adopt(name, weight)
+
+    def _disown(self, name: str) -> None:
+        self.parameters.discard(name)
+        super()._disown(name)
 
     def _remember_interface(self) -> Interface:
         """The interface from before the edits. Call it before the NetDefs change."""

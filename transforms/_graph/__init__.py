@@ -5,9 +5,9 @@ from netbrew.transforms._graph.arguments import Arguments, same
 from netbrew.transforms._graph.attachments import Attachments
 from netbrew.transforms._graph.builder import Builder
 from netbrew.transforms._graph.dataflow import BY_A_PASS, UNREAD, Dataflow
-from netbrew.transforms._graph.errors import TransformError, UnknownShape, VerificationError
+from netbrew.transforms._graph.errors import NoInitialValue, TransformError, UnknownShape, VerificationError
 from netbrew.transforms._graph.fills import compact_fills, fill_operators, piecewise_fills, single_fill, zeros_fill
-from netbrew.transforms._graph.names import NameAllocator, rename_in
+from netbrew.transforms._graph.names import NameAllocator, rename_in, split_replica
 from netbrew.transforms._graph.nested import (
     FixedPointCache,
     every_name,
@@ -35,6 +35,7 @@ from netbrew.transforms._graph.net_defs import (
     unscoped_operator,
     written_blobs,
 )
+from netbrew.transforms._graph.new_weights import NewWeight
 from netbrew.transforms._graph.values import GradientSlice, Node, Role, Value, parts_of, upstream
 
 __all__ = [
@@ -50,6 +51,8 @@ __all__ = [
     "Model",
     "NameAllocator",
     "NetLike",
+    "NewWeight",
+    "NoInitialValue",
     "Node",
     "Role",
     "TransformError",
@@ -80,6 +83,7 @@ __all__ = [
     "signature_of",
     "single_fill",
     "sites",
+    "split_replica",
     "unscoped_operator",
     "upstream",
     "uses_workspace",

@@ -12,10 +12,11 @@ from netbrew.ops._schema import did_you_mean
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms._graph import sites, writing
 from netbrew.transforms._graph.builder import Builder
-from netbrew.transforms._graph.errors import TransformError
+from netbrew.transforms._graph.errors import NoInitialValue, TransformError
 from netbrew.transforms._graph.names import NameAllocator, rename_in
 from netbrew.transforms._graph.nested import nested_names, nested_nets, rename_nested
 from netbrew.transforms._graph.net_defs import is_check, unread_outputs, written_blobs
+from netbrew.transforms._graph.new_weights import NewWeight, NewWeights
 from netbrew.transforms._graph.order import NodeList
 from netbrew.transforms._graph.values import Found, Node, Value, ValueAnalysis, upstream
 
@@ -65,6 +66,7 @@ class Dataflow:
 
         self.author = ""
         """The transform at work, for the sites of new operators."""
+        self.new_weights = NewWeights()
         self._nameless: set[Value] = set()  # new values that will take the name of whatever they replace
         self._valid_signatures: set[tuple[Any, ...]] = set()
         self._bodies: list[Self] = []
@@ -161,12 +163,7 @@ class Dataflow:
         twins = {value: part.value(value.name) for value in starts}
         for node in self.upstream(*ends, given=starts):
             twins |= {value: part.value(value.name) for value in node.reads if value not in twins}
-            op_def = caffe2_pb2.OperatorDef()
-            op_def.CopyFrom(node.op)
-            twin = part.link(op_def, map(twins.__getitem__, node.inputs), [value.name for value in node.outputs])
-            twin.site = node.site
-            part._look_inside(twin, {name: twins[value] for name, value in node.captures.items()}.get)
-            twins |= {old: new for old, new in zip(node.writes, twin.writes, strict=True) if old not in twins}
+            part._add_copy(node, twins)
         results = [twins.get(value) or part.value(value.name) for value in ends]
         net_def.external_input.extend(part.inputs)
         part.final = {value.name: value for value in results}
@@ -185,7 +182,7 @@ class Dataflow:
         """A builder that adds operators just after the last of these operators, or of these values' producers."""
         nodes = [self._own(node) for each in places if (node := each.producer if isinstance(each, Value) else each)]
         last = max(nodes, key=lambda node: node.position, default=None)
-        return Builder(self, (last or self._end).next, last)
+        return Builder(self, (last or self._end).next, last, [each for each in places if isinstance(each, Value)])
 
     def at_end(self) -> Builder:
         """A builder that adds operators after all others."""
@@ -251,7 +248,23 @@ class Dataflow:
                 pending += (value.producer for value in node.reads if value.producer)
         return count - len(self)
 
+    def sort(self) -> None:
+        """Move each operator that comes after a reader of its outputs to just before that, as after `Node.rewire`."""
+        self._order.sort()
+
     # What must last
+
+    def assign(self, state: Value, value: Value) -> None:
+        """Give a blob from `op.state`, or any other weight, this value for the next run."""
+        self._require_available([state, value], self._end, "assign")
+        if state.role in (None, "input"):
+            cause = f"{state} can't be assigned to, since it is {'an input' if state.role else 'computed on each run'}"
+            raise TransformError(cause, "Make state with op.state(name, initial).")
+        if state.spec and value.spec and state.dtype != value.dtype:
+            raise TransformError(f"{state} is {state.dtype}, and can't be assigned {value}, which is {value.dtype}")
+        is_spare = value in self._nameless and self.final.get(value.name) is value
+        self.keep(value if is_spare else self.after(value, state).Copy(value), state.name)
+        self.state += [state.name] * (state.name not in self.state)
 
     def keep(self, value: Value, name: str | None = None) -> Value:
         """Make the net leave this value under `name`, by default its own. A name that the net reads becomes state."""
@@ -280,6 +293,7 @@ class Dataflow:
 
     def write(self, declare: bool = True) -> None:
         """Store the edits in the NetDef and the init net. With `declare`, the external inputs and outputs follow."""
+        self._refuse_snapshots()
         for body in self._bodies:
             body.write()
         if init := vars(self).get("init_graph"):
@@ -291,6 +305,42 @@ class Dataflow:
             written = {name for name, value in self.final.items() if value.producer}
             writing.declare(self.net_def, self._were_read, read, self._were_written - written)
             self._were_read, self._were_written = set(read), written
+
+    def stale_snapshot(self) -> str | None:
+        """Why the net mustn't read a result of `op.init`, if it reads one that would fall behind its source."""
+        for name, source in self.new_weights.snapshots.items():
+            value = self.inputs.get(name)
+            if value and value._readers and self.final[name] is value and value.role != "parameter":
+                return f'{value.readers[0]} reads what op.init makes once of "{source}", which isn\'t constant'
+        return None
+
+    def _refuse_snapshots(self) -> None:
+        if cause := self.stale_snapshot():
+            hint = (
+                "Compute it on each run, with op or op.hoisted; or make it the first value of op.state or op.parameter."
+            )
+            raise NoInitialValue(cause, hint)
+
+    def _note_snapshots(self, names: Iterable[str], source: Value) -> None:
+        snapshots = self.new_weights.snapshots
+        snapshots.update(dict.fromkeys(names, snapshots.get(source.name, source.name)))
+        self.analysis.variables.update(names)
+
+    def adopt(self, name: str, weight: NewWeight) -> Value:
+        """Record a blob of the init net as a new parameter or as new state."""
+        self.new_weights[name] = weight
+        self.analysis.declared[name] = weight.role
+        self.analysis.variables.add(name)
+        return self.value(name)
+
+    def _disown(self, name: str) -> None:
+        del self.new_weights[name], self.analysis.declared[name]
+        self.state[:] = [each for each in self.state if each != name]
+
+    def _forget_input(self, name: str) -> None:
+        """Forget a blob that the net no longer reads."""
+        if self.final.get(name) is self.inputs.pop(name, None):
+            self.final.pop(name, None)
 
     def _kept_by_default(self, initialised: set[str]) -> dict[str, str]:
         lasting = initialised.union(self.inputs, self.net_def.external_input)
@@ -313,6 +363,15 @@ class Dataflow:
             self.final.setdefault(value.name, value)
         self.names.reserve(value.name for value in node.writes)
         return node
+
+    def _add_copy(self, node: Node, twins: dict[Value, Value]) -> None:
+        """Append a copy of another graph's operator. `twins` has this graph's values for that one's, and gains more."""
+        op_def = caffe2_pb2.OperatorDef()
+        op_def.CopyFrom(node.op)
+        twin = self.link(op_def, map(twins.__getitem__, node.inputs), [value.name for value in node.outputs])
+        twin.site = node.site
+        self._look_inside(twin, {name: twins[value] for name, value in node.captures.items()}.get)
+        twins |= {old: new for old, new in zip(node.writes, twin.writes, strict=True) if old not in twins}
 
     def _look_inside(self, node: Node, held: Callable[[str], Value | None]) -> None:
         """Count what the node's nested nets read and write as its own."""

@@ -13,3 +13,7 @@ class VerificationError(TransformError):
 
 class UnknownShape(ShapeError):
     """A transform asked for a shape that can't be inferred."""
+
+
+class NoInitialValue(TransformError):
+    """A transform asked the init net for what it can't give. Like UnknownShape, it makes a rule skip its match."""

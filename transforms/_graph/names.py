@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
+
+_REPLICA = re.compile(r"(?:(?:cpu|gpu|ideep)_\d+/)?")
 
 
 class NameAllocator:
@@ -39,6 +43,18 @@ class NameAllocator:
         child = NameAllocator(first=self._first)
         child._outer, child._numbers = self, self._numbers
         return child
+
+
+def numbered(name: str) -> Iterator[str]:
+    """The names that an allocator tries for this hint."""
+    yield name
+    yield from (f"{name}_{number}" for number in itertools.count(2))
+
+
+def split_replica(name: str) -> tuple[str, str]:
+    """The scope that Parallelize gave a blob, such as "cpu_1/" or "", and the rest of its name."""
+    scope = _REPLICA.findall(name)[0]
+    return scope, name.removeprefix(scope)
 
 
 def rename_in(old: str, new: str, *collections: Any) -> None:

@@ -26,13 +26,16 @@ class Model(HasProto, Protocol):
     biases: list[Any]
     _computed_params: list[Any]
     _frozen: set[str]
+    _own_state: set[str]
     _losses: list[str]
+    _parameters_info: dict[Any, Any]
+    init_params: bool
     param_to_grad: dict[Any, Any]
     grad_map: dict[Any, Any]
 
     def InitProto(self) -> NetDef: ...
 
-    def AddParameter(self, param: str) -> None: ...
+    def AddParameter(self, param: str, tags: str | None = None) -> None: ...
 
     def _rename_parameter(self, old: str, new: str) -> None: ...
 

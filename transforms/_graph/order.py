@@ -38,6 +38,21 @@ class NodeList:
         node.is_removed = True
         self._count -= 1
 
+    def sort(self) -> None:
+        """Put each node after the producers of what it reads, and otherwise keep the order."""
+        placed: dict[Node, None] = {}
+        pending = list(self)[::-1]
+        while pending:
+            producers = {value.producer for value in pending[-1].reads if value.producer}
+            if missing := [node for node in producers if node not in placed]:
+                pending += sorted(missing, key=lambda node: -node.position)
+            else:
+                placed.setdefault(pending.pop())
+        self.end.previous = self.end.next = self.end
+        self._count = 0
+        for node in placed:
+            self.insert(node, self.end)
+
     def _number(self, node: Node) -> None:
         """Give a new node a position. Where there is no room, the next few nodes spread out."""
         end = self.end

@@ -41,6 +41,9 @@ def parts_of(gradient: Any) -> tuple[Any, ...]:
 class ValueAnalysis(Protocol):
     """What a Value asks of its graph's analysis. `spec` gives the reason if there is none."""
 
+    declared: dict[str, str]
+    variables: set[str]
+
     def spec(self, value: Value) -> ops.Spec | str: ...
 
     def role(self, name: str) -> Role: ...
@@ -48,6 +51,10 @@ class ValueAnalysis(Protocol):
     def is_constant(self, value: Value) -> bool: ...
 
     def array(self, value: Value) -> NDArray[Any] | None: ...
+
+    def current_array(self, value: Value) -> NDArray[Any]: ...
+
+    def require_weight(self, value: Value, reader: str) -> None: ...
 
 
 class Value:
@@ -92,6 +99,10 @@ class Value:
     def array(self) -> NDArray[Any] | None:
         """The contents, if constants and pure operators alone decide them. It runs those operators."""
         return self.graph.analysis.array(self)
+
+    def current_array(self) -> NDArray[Any]:
+        """A weight's present value, trained or not: the workspace's if the init net has run there, or else its own."""
+        return self.graph.analysis.current_array(self)
 
     @property
     def spec(self) -> ops.Spec | None:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, cast
 
+from netbrew.ops import Spec
 from netbrew.proto import caffe2_pb2
 from netbrew.proto.limits import check_nesting
-from netbrew.transforms._analysis import Graph, Shapes, model_roles
+from netbrew.transforms._analysis import Graph, Shapes, live, model_roles
 from netbrew.transforms._graph import (
     BY_A_PASS,
     UNREAD,
@@ -16,12 +17,14 @@ from netbrew.transforms._graph import (
     HasProto,
     Model,
     NetLike,
+    TransformError,
     as_model,
     names_of,
     parts_of,
     proto_of,
     sites,
     writing,
+    written_blobs,
 )
 from netbrew.transforms._verify import StructuralVerifier, Structure
 
@@ -53,6 +56,7 @@ class PassContext:
         self.losses = names_of(losses) or (list(model._losses) if model else [])
         self._structure = Structure(self.net_def)
         self.expendable: set[str] = set()  # blobs that an earlier step didn't have to keep
+        self._unstarted: set[str] = set()  # blobs that the init net has gained, and that a workspace may lack
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -60,14 +64,13 @@ class PassContext:
         model = self.model
         nets = [(net, net.__deepcopy__()) for net in (self.net_def, self.init_net) if net is not None]
         lists = [(each, list(each)) for each in _records(model)] if model else []
-        dicts = [(each, dict(each)) for each in (model.param_to_grad, model.grad_map)] if model else []
-        frozen = set(model._frozen) if model else set()
+        tables: list[Any] = _tables(model) if model else []
+        dicts = [(each, each.copy()) for each in tables]
         try:
             yield
+            if self.init_net and self._unstarted:
+                live.start(self.init_net, self._unstarted)
         except BaseException:
-            if model:
-                model._frozen.intersection_update(frozen)
-                model._frozen.update(frozen)
             for net, copy in nets:
                 if net != copy:
                     net.CopyFrom(copy)
@@ -90,6 +93,10 @@ class PassContext:
             for parameter, gradient in _by_name(model.param_to_grad).items():
                 if all(name in graph for name in parts_of(gradient)):  # models that share parameters share this dict
                     graph.note_gradient(parameter, gradient)
+            graph.new_weights.existing = set(map(str, (*model.params, *model._computed_params)))
+            graph.new_weights.are_filled = bool(model.init_params or self.losses)  # as an optimizer's state is
+            infos = () if model.init_params else model._parameters_info.values()
+            graph.analysis.recorded = {info.name: Spec(info.shape) for info in infos if info.shape is not None}
             graph.frozen = set(model._frozen)
             graph.analysis.declared = model_roles(model)
             if model.params or model._frozen:  # their values are in the workspace, where another net may update them
@@ -103,9 +110,13 @@ class PassContext:
         graph = self.view()
         graph.author = culprit
         existing, parameters, gradients = set(graph.final), set(graph.parameters), set(graph.param_to_grad)
+        filled = written_blobs(self.init_net)
         with _blaming(culprit):
             yield graph
+            _require_gradients(graph)
             graph.write()
+        if self.model or graph.new_weights or graph.new_weights.restarted:
+            self._unstarted |= (written_blobs(self.init_net) - filled) | graph.new_weights.restarted
         self.expendable = (self.expendable | existing) - graph.kept.keys()
         wanted = set(self.keep)
         self.keep = [name for name, reason in graph.kept.items() if name in wanted or reason == BY_A_PASS]
@@ -158,9 +169,28 @@ def _store_parameters(graph: Graph, model: Model, shown: set[str]) -> None:
     model._computed_params[:] = [blob for blob in model._computed_params if blob not in added] + frozen
     model.params[:] = [blob for blob in model.params if blob not in dropped] + thawed
     model._frozen.update(map(str, frozen))
-    model._frozen.difference_update(added)
+    model._frozen.difference_update(added, graph.dropped)
+    for listed in _records(model) if graph.dropped else ():
+        listed[:] = [blob for blob in listed if blob not in graph.dropped]
+    for name in graph.dropped:
+        model._parameters_info.pop(name, None)
+
+    for name, weight in graph.new_weights.items():
+        value = graph.value(name)
+        is_matrix = value.spec is not None and value.ndim > 1  # weight decay spares the others
+        model.AddParameter(name, "COMPUTED_PARAM" if weight.role == "state" else "WEIGHT" if is_matrix else None)
+        model._own_state.update([name] * (not weight.is_shared))
     for name in sorted(added.difference(model.params)):
         model.AddParameter(name)
+
+
+def _require_gradients(graph: Graph) -> None:
+    """Refuse a new parameter that comes too late to be trained."""
+    new = [name for name, weight in graph.new_weights.items() if weight.role == "parameter"]
+    late = [name for name in new if name in graph.parameters and name not in graph.param_to_grad]
+    if late and any(node.is_gradient for node in graph):
+        cause = f'the new parameter "{late[0]}" would get no gradient, since the net has its backward pass already'
+        raise TransformError(cause, "Make it in the first hook, or in a rule that puts it before a loss.")
 
 
 def _store_gradients(graph: Graph, model: Model, shown: set[str]) -> None:
@@ -186,6 +216,10 @@ def _blaming(culprit: str) -> Iterator[None]:
 
 def _records(model: Model) -> list[list[Any]]:
     return [model.params, model._computed_params, model.weights, model.biases]
+
+
+def _tables(model: Model) -> list[dict[Any, Any] | set[str]]:
+    return [model.param_to_grad, model.grad_map, model._parameters_info, model._frozen, model._own_state]
 
 
 def _by_name(gradients: dict[Any, Any]) -> dict[str, str | GradientSlice]:

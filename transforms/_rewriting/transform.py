@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, overload
 
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms._analysis import Shapes
+from netbrew.transforms._analysis import Shapes, tidy_weights
 from netbrew.transforms._graph import NetLike, TransformError, names_of
 from netbrew.transforms._rewriting.context import PassContext, Target
 from netbrew.transforms._rewriting.report import Miss, Report, Skip
@@ -124,7 +124,7 @@ class Pass(Transform):
     def _edit(self, context: PassContext) -> Report:
         self._require(inspect.signature(self.function).bind, self.options)
         before = _digest(context)
-        with context.editing(self._title) as graph:
+        with context.editing(self._title) as graph, tidy_weights(graph, if_any_new=True):
             result = self.function(graph, **self.options)
         if isinstance(result, Report):
             return result

@@ -2,5 +2,11 @@
 
 from netbrew.transforms._graph import GradientSlice
 from netbrew.transforms.autodiff._backward import add_gradients
+from netbrew.transforms.autodiff._recognition import BackwardMap
 
-__all__ = ["GradientSlice", "add_gradients"]
+# isort: split
+# For rules and passes. `__all__` has only what the manual documents.
+from netbrew.transforms.autodiff._again import NOTHING_TO_TRAIN as NOTHING_TO_TRAIN
+from netbrew.transforms.autodiff._again import Rederivation as Rederivation
+
+__all__ = ["BackwardMap", "GradientSlice", "add_gradients"]

@@ -11,6 +11,7 @@ from netbrew.ops import GradientError, NetError
 from netbrew.ops._schema import ZERO_FOR_INTEGERS, Call, did_you_mean
 from netbrew.ops.kit import Backward, Nesting, Slices
 from netbrew.proto import caffe2_pb2
+from netbrew.proto.caffe2_pb2 import OperatorDef
 from netbrew.transforms._analysis import Graph
 from netbrew.transforms._graph import (
     Arguments,
@@ -24,7 +25,7 @@ from netbrew.transforms._graph import (
 )
 from netbrew.transforms.autodiff._nested import NestedGradient
 
-_Gradient: TypeAlias = Value | Slices
+Gradient: TypeAlias = Value | Slices
 _BIASES = ("b", "bias", "beta")  # inputs that Caffe2's gradient operators don't read, and so know only the size of
 
 
@@ -53,7 +54,7 @@ def _differentiate(
     dense: bool = False,
 ) -> dict[str, str | GradientSlice]:
     forward = list(enumerate(graph.nodes))[skip:]
-    backward = _BackwardPass(graph, cache)
+    backward = BackwardPass(graph, cache)
     for name, given in seeds.items():
         backward.seed(name, given)
     for index, node in reversed(forward):
@@ -88,21 +89,16 @@ def _joined(g: Backward, table: Value, parts: Sequence[Slices]) -> Slices:
     return Slices(*(g.Concat(*column, outputs=2, axis=0)[0] for column in (indices, values)))
 
 
-def _needs_its_shape(bias: Value, layer: Node) -> bool:
-    """Whether other operators meet the bias's gradient. If only an update does, the net stays as Caffe2 builds it."""
-    others = (reader for reader in bias.readers if reader.type != layer.type and not reader.op.is_gradient_op)
-    return bias.producer is not None or any(others)
-
-
-class _BackwardPass:
+class BackwardPass:
     """Appends gradient operators to a graph. New values get a name once it is known whose gradient they are."""
 
     def __init__(self, graph: Graph, cache: FixedPointCache) -> None:
         self._graph = graph
         self._cache = cache
+        self._successor: Node | None = None  # of new operators; by default they go at the end
         self._nested: list[NestedGradient] = []
-        self._parts: defaultdict[Value, list[_Gradient]] = defaultdict(list)  # one from each reader
-        self._found: dict[str, _Gradient] = {}
+        self._parts: defaultdict[Value, list[Gradient]] = defaultdict(list)  # one from each reader
+        self._found: dict[str, Gradient] = {}
         # A net doesn't tell its inputs' types, so the gradient of a Cast may turn out to flow into integers.
         self._floats: set[Value] = set()  # those whose gradient came another way
         self._scratch_names: dict[Value, str] = {}  # for each new value, in case it turns out to be nobody's gradient
@@ -125,23 +121,32 @@ class _BackwardPass:
     def differentiate(self, node: Node) -> None:
         if not any(value in self._parts for value in node.writes):
             return
-        call = Call(node.op)
         if nesting := nesting_of(node.op):
             self._differentiate_nested(node, nesting)
             return
         gradients = [self._total(value) if value in self._parts else None for value in node.outputs]
         for name in {value.name for value in node.inputs} & {value.name for value in node.outputs}:
             self._found.pop(name, None)  # written in place: the name's gradient is the input's, or none
+        self._apply_rule(node, gradients)
+
+    def _apply_rule(self, node: Node, gradients: Sequence[Gradient | None]) -> None:
+        """Emit the operator's own gradient, from those of its outputs."""
+        call = Call(node.op)
         is_doubtful = self._floats.isdisjoint(node.outputs) and _takes_any_number(call)
         g = self._builder(node, is_doubtful)
         results = call.differentiate(g, node.inputs, node.outputs, gradients)
         for index, (value, gradient) in enumerate(zip(node.inputs, results, strict=True)):
             if gradient is not None:
-                is_bias = isinstance(gradient, Value) and call.operator.inputs.label(index) in _BIASES
-                reshapes = is_bias and _needs_its_shape(value, node)
+                is_bias = call.operator.inputs.label(index) in _BIASES
+                reshapes = is_bias and isinstance(gradient, Value) and self._needs_its_shape(value, node, gradient)
                 self._parts[value].append(g.ResizeLike(gradient, value) if reshapes else gradient)
         if not is_doubtful and node.type != "Cast":
             self._floats.update(node.inputs)
+
+    def _needs_its_shape(self, bias: Value, layer: Node, gradient: Value) -> bool:
+        """Whether other operators meet the bias's gradient. If only an update does, the net stays as Caffe2's is."""
+        others = (reader for reader in bias.readers if reader.type != layer.type and not reader.op.is_gradient_op)
+        return bias.producer is not None or any(others)
 
     def _differentiate_nested(self, node: Node, nesting: Nesting) -> None:
         g = self._builder(node)
@@ -151,7 +156,7 @@ class _BackwardPass:
             self._parts[value].append(gradient)
             self._floats.add(value)
 
-    def finish(self, dense: bool) -> dict[str, _Gradient]:
+    def finish(self, dense: bool) -> dict[str, Gradient]:
         """Total the gradients of the leaves, name what is left, and return the gradients by blob name."""
         graph = self._graph
         for nested in self._nested:
@@ -170,7 +175,7 @@ class _BackwardPass:
             for name, gradient in self._found.items()
         }
 
-    def _total(self, value: Value) -> _Gradient:
+    def _total(self, value: Value) -> Gradient:
         """The sum of what the value's readers contributed."""
         parts, name = self._parts.pop(value), value.name
         for number, part in enumerate(parts if len(parts) > 1 else ()):
@@ -180,7 +185,7 @@ class _BackwardPass:
         self._found[name] = total
         return total
 
-    def _sum(self, value: Value, parts: list[_Gradient]) -> _Gradient:
+    def _sum(self, value: Value, parts: list[Gradient]) -> Gradient:
         neighbour = value.producer or next((node for node in value.readers if node.outputs), None)
         g = self._builder(neighbour, is_doubtful=value not in self._floats)
         if all(isinstance(part, Slices) for part in parts):
@@ -188,7 +193,7 @@ class _BackwardPass:
         total: Value = g.Sum(*(g.dense(part, value) for part in parts))
         return total
 
-    def _unshared(self, leaf: Value, gradient: _Gradient, owned: set[Value]) -> _Gradient:
+    def _unshared(self, leaf: Value, gradient: Gradient, owned: set[Value]) -> Gradient:
         """The leaf's gradient, copied if it is another's or a given seed: optimizers and hooks change it in place."""
         data = gradient.values if isinstance(gradient, Slices) else gradient
         if data in owned or data not in self._scratch_names:
@@ -207,7 +212,7 @@ class _BackwardPass:
             self._graph.final[name] = value
         return value
 
-    def _offer_name(self, gradient: _Gradient, name: str) -> None:
+    def _offer_name(self, gradient: Gradient, name: str) -> None:
         if isinstance(gradient, Slices):
             self._offer_name(gradient.indices, f"{name}_indices")
             self._offer_name(gradient.values, f"{name}_values")
@@ -216,14 +221,17 @@ class _BackwardPass:
 
     def _builder(self, forward: Node | None, is_doubtful: bool = False) -> Backward:
         """A builder of operators with the forward operator's device and site. Doubtful ones may get integers."""
-        site, stem = (forward.site, forward.writes[0].name) if forward else (None, "")
 
-        def add(op_def: caffe2_pb2.OperatorDef, inputs: Sequence[Value], outputs: int) -> list[Value]:
+        def add(op_def: OperatorDef, inputs: Sequence[Value], outputs: int) -> list[Value]:
             if is_doubtful:
                 Arguments(op_def).update({ZERO_FOR_INTEGERS: 1})
-            node = self._graph.link(op_def, inputs, [""] * outputs)
-            node.site = site
-            self._scratch_names.update(dict.fromkeys(node.outputs, f"{stem}_grad_temp"))
-            return list(node.outputs)
+            return self._add(op_def, inputs, outputs, forward)
 
-        return Backward(forward.op if forward else caffe2_pb2.OperatorDef(), add)
+        return Backward(forward.op if forward else OperatorDef(), add)
+
+    def _add(self, op_def: OperatorDef, inputs: Sequence[Value], outputs: int, forward: Node | None) -> list[Value]:
+        node = self._graph.link(op_def, inputs, [""] * outputs, self._successor)
+        node.site = forward.site if forward else None
+        stem = forward.writes[0].name if forward else ""
+        self._scratch_names.update(dict.fromkeys(node.outputs, f"{stem}_grad_temp"))
+        return list(node.outputs)

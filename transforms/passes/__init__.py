@@ -7,10 +7,14 @@ from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_
 from netbrew.transforms.passes._inference import to_inference
 from netbrew.transforms.passes._int8 import quantize
 from netbrew.transforms.passes._layout import to_nchw, to_nhwc
+from netbrew.transforms.passes._lora import lora, merge_lora
 from netbrew.transforms.passes._nans import find_nans
+from netbrew.transforms.passes._parallel import merge_parallel_layers
+from netbrew.transforms.passes._prune import prune
 from netbrew.transforms.passes._recompute import recompute
 from netbrew.transforms.passes._simplify import fold_constants, merge_common_subexpressions, remove_dead_code
 from netbrew.transforms.passes._training import clip_gradients, freeze
+from netbrew.transforms.passes._updates import accumulate_gradients, average_weights
 
 # isort: split
 # For netbrew's other rooms. `__all__` has only what the manual documents.
@@ -22,6 +26,8 @@ from netbrew.transforms.passes._training import parameters_named as parameters_n
 from netbrew.transforms.passes._training import stop_needless_gradients as stop_needless_gradients
 
 __all__ = [
+    "accumulate_gradients",
+    "average_weights",
     "clip_gradients",
     "compress_weights",
     "find_nans",
@@ -29,7 +35,11 @@ __all__ = [
     "fold_constants",
     "freeze",
     "fuse_activations",
+    "lora",
     "merge_common_subexpressions",
+    "merge_lora",
+    "merge_parallel_layers",
+    "prune",
     "quantize",
     "recognize_gelu",
     "recognize_layer_norm",

@@ -9,11 +9,12 @@ import numpy as np
 
 from netbrew.ops.kit import BFLOAT16, Array
 from netbrew.transforms import Builder, Graph, Node, Skip, TransformError, Value, graph_pass
-from netbrew.transforms.passes._weights import question_about, tidy_weights
+from netbrew.transforms._analysis import question_about, tidy_weights
+from netbrew.transforms._graph import NewWeight
+from netbrew.transforms.passes._layers import CONVOLUTIONS, PRODUCTS, features_axis, units_are_columns
 
 _DTYPES = {"bfloat16": BFLOAT16, "float16": np.dtype(np.float16), "int8": np.dtype(np.int8)}
-_CONVOLUTIONS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvRelu", "ConvTranspose")
-_PRODUCTS = ("FC", "FCTransposed", "MatMul", "BatchMatMul")
+_CONVOLUTIONS = (*CONVOLUTIONS, "ConvRelu", "ConvTranspose")
 
 
 @graph_pass(preserves=False)
@@ -29,18 +30,19 @@ def compress_weights(
         raise TransformError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
     if group_size is not None and (dtype != "int8" or not isinstance(group_size, int) or group_size < 1):
         raise TransformError(f"group_size is a positive number, for int8 only; got {group_size!r} with {dtype}")
-    weights, count, miss = _Weights(dtype, group_size), 0, "no layer has a constant float32 weight"
+    weights, count, miss = _Weights(dtype, group_size), 0, "no layer has a constant or frozen float32 weight"
     with tidy_weights(graph):
-        for node in graph.find("Gather", *_PRODUCTS, *_CONVOLUTIONS):
+        for node in graph.find("Gather", *PRODUCTS, *_CONVOLUTIONS):
             weight, is_transposed = _stored(node.inputs[_weight_slot(node)])
-            if not weight.is_constant:
+            if not (weight.is_constant or (weight.name in graph.frozen and weight.producer is None)):
                 miss = question_about(graph, weight) or miss
-            elif _is_weight(weight) and not node.is_gradient:
+            elif any(reader.is_gradient for reader in weight.readers):
+                miss = f"{weight} has its gradient operators already, so compress it in the first hook"
+            elif _is_weight(weight):
                 feeders = [value.producer for value in node.inputs if value.producer]
                 graph.replace(node, _compressed(graph.before(node), node, weights, weight, is_transposed))
                 graph.prune(*feeders)
                 count += 1
-    graph.analysis.declared.update(dict.fromkeys(weights.names, "constant"))
     return count or Skip(miss)
 
 
@@ -68,32 +70,19 @@ def _compressed(op: Builder, node: Node, weights: _Weights, weight: Value, is_tr
     if node.type == "Gather" and args["axis"] == 0:
         rows = (op.like(node, (part, node.inputs[1]))[0] for part in weights.get(op, weight, is_transposed))
         return op.Decompress(*rows)  # type: ignore[no-any-return]
-    if (by_columns := _as_dense_layer(node, weight)) is not None:
+    if (by_columns := units_are_columns(node, weight)) is not None and weight.ndim == 2:
         w, *scales = weights.get(op, weight, is_transposed != by_columns)
         bias = node.inputs[2] if node.type.startswith("FC") else weights.zeros(op, w.shape[0])
-        axis = -1 if node.type == "BatchMatMul" else args["axis_a" if node.type == "MatMul" else "axis"]
-        return op.CompressedFC(x, w, bias, *scales, axis=axis)  # type: ignore[no-any-return]
+        return op.CompressedFC(x, w, bias, *scales, axis=features_axis(node))  # type: ignore[no-any-return]
     inputs = list(node.inputs)
     inputs[_weight_slot(node)] = op.Decompress(*weights.get(op, weight, is_transposed))
     return op.like(node, inputs)[0]
-
-
-def _as_dense_layer(node: Node, weight: Value) -> bool | None:
-    """Whether a product's units are its weight's columns, and not its rows. None if it isn't a CompressedFC."""
-    if node.type not in _PRODUCTS or weight.ndim != 2:
-        return None
-    args = node.args
-    if node.type.startswith("FC"):
-        return node.type == "FCTransposed" if args["axis_w"] in (1, -1) else None
-    is_plain = node.type == "BatchMatMul" or (len(node.inputs) == 2 and args["axis_a"] == args["axis_b"] == 1)
-    return not args["trans_b"] if is_plain and not args["trans_a"] else None
 
 
 class _Weights:
     """The narrow weights, each made once however many layers read it."""
 
     def __init__(self, dtype: str, group_size: int | None) -> None:
-        self.names: list[str] = []
         self._dtype, self._group_size = dtype, group_size
         self._made: dict[tuple[Value, bool], list[Value]] = {}
         self._zeros: dict[int, Value] = {}
@@ -101,12 +90,11 @@ class _Weights:
     def get(self, op: Builder, weight: Value, is_transposed: bool) -> list[Value]:
         """The narrow tensor, and its scales if it has any."""
         if (weight, is_transposed) not in self._made:
-            if (array := weight.array()) is None:
-                cause = f"{weight} can't be compressed, since the init net doesn't hold its values"
-                raise TransformError(cause, "Save the model with pair.save, and compress what that wrote.")
+            array = weight.current_array()
             parts = _narrowed(array.T if is_transposed else array, self._dtype, self._group_size, weight.name)
             names = f"{weight.name}_{self._dtype}", f"{weight.name}_scales"
-            self._made[weight, is_transposed] = [self._add(op, *each) for each in zip(parts, names, strict=False)]
+            pairs = zip(parts, names, strict=False)
+            self._made[weight, is_transposed] = [self._add(op, *each, weight.is_constant) for each in pairs]
         return self._made[weight, is_transposed]
 
     def zeros(self, op: Builder, count: int) -> Value:
@@ -114,10 +102,12 @@ class _Weights:
             self._zeros[count] = self._add(op, np.zeros(count, np.float32), "no_bias")
         return self._zeros[count]
 
-    def _add(self, op: Builder, array: Array, name: str) -> Value:
-        value = op.constant(array, name, portable=False)
-        self.names.append(value.name)
-        return value
+    def _add(self, op: Builder, array: Array, name: str, is_constant: bool = True) -> Value:
+        value = op.constant(array, name, portable=False, trainable=False)
+        if is_constant:
+            return value
+        # A model's frozen weight is in its checkpoints, and is the same in all replicas.
+        return op.graph.adopt(value.name, NewWeight("state", is_shared=True))
 
 
 def _narrowed(array: Array, dtype: str, group_size: int | None, name: str) -> list[Array]:

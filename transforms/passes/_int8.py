@@ -11,7 +11,7 @@ from netbrew.ops import BlobError, NetError, Spec
 from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import ValuesNeeded, is_float
 from netbrew.transforms import Graph, Miss, Node, TransformError, Value, graph_pass
-from netbrew.transforms._analysis import infer, runs_alone
+from netbrew.transforms._analysis import infer, runs_alone, tidy_weights
 from netbrew.transforms._graph import names_of
 from netbrew.transforms._quantize import (
     MAX_ERROR,
@@ -30,7 +30,6 @@ from netbrew.transforms._quantize import (
 )
 from netbrew.transforms.passes._affine import SHIFTS
 from netbrew.transforms.passes._int8_preparation import prepare
-from netbrew.transforms.passes._weights import tidy_weights
 
 
 @graph_pass(preserves=False)

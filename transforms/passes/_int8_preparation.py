@@ -10,12 +10,12 @@ from collections.abc import Callable
 import numpy as np
 
 from netbrew.transforms import Builder, Graph, Node, UnknownShape, Value
+from netbrew.transforms._analysis import tidy_weights
 from netbrew.transforms._graph import UNREAD
 from netbrew.transforms._quantize import with_last_axis
 from netbrew.transforms.passes._affine import fold_batch_norm
 from netbrew.transforms.passes._layout import to_nhwc
 from netbrew.transforms.passes._simplify import fold_constants
-from netbrew.transforms.passes._weights import tidy_weights
 
 
 def prepare(graph: Graph) -> None:
@@ -84,8 +84,8 @@ def _to_fc(op: Builder, node: Node) -> Value | None:
     most = 2 if node.type == "MatMul" else x.ndim  # MatMul would flatten the other axes
     if not 2 <= w.ndim <= x.ndim <= most or math.prod(w.shape[:-2]) != 1 or 0 in w.shape:
         return None
-    w = op.init.Reshape(w, shape=w.shape[-2:], outputs=2)[0] if w.ndim > 2 else w
-    w = w if node.args["trans_b"] else op.init.Transpose(w)
+    w = op.hoisted.Reshape(w, shape=w.shape[-2:], outputs=2)[0] if w.ndim > 2 else w
+    w = w if node.args["trans_b"] else op.hoisted.Transpose(w)
     along = {"axis": x.ndim - 1} if x.ndim > 2 else {}
     result: Value = op.FC(x, w, op.constant(np.zeros(w.shape[0], np.float32)), **along)
     return result
@@ -95,7 +95,7 @@ def _untranspose(op: Builder, node: Node) -> Value | None:
     x, w, b = node.inputs
     if not w.is_constant or w.ndim != 2 or node.args["axis_w"] != 1:
         return None
-    result: Value = op.FC(x, op.init.Transpose(w), b, axis=node.args["axis"])
+    result: Value = op.FC(x, op.hoisted.Transpose(w), b, axis=node.args["axis"])
     return result
 
 
@@ -110,10 +110,10 @@ def _to_plain_fc(op: Builder, node: Node) -> Value | None:
     axis, units = node.args["axis"], math.prod(w.shape[: node.args["axis_w"]])
     axis += x.ndim if axis < 0 else 0
     if axis == 1 and (images := _images_behind(x)):
-        by_channel = op.init.Reshape(w, shape=(units, images.shape[-1], -1), outputs=2)[0]
-        x, w = images, op.init.Transpose(by_channel, axes=(0, 2, 1))
+        by_channel = op.hoisted.Reshape(w, shape=(units, images.shape[-1], -1), outputs=2)[0]
+        x, w = images, op.hoisted.Transpose(by_channel, axes=(0, 2, 1))
     if w.ndim != 2 or w.shape[0] != units:
-        w = op.init.Reshape(w, shape=(units, -1), outputs=[f"{node.inputs[1].name}_matrix", ""])[0]
+        w = op.hoisted.Reshape(w, shape=(units, -1), outputs=[f"{node.inputs[1].name}_matrix", ""])[0]
     if axis == 1:
         return op.FC(x, w, b) if w is not node.inputs[1] or node.args["axis"] != 1 else None
     rows, old_shape = op.Reshape(x, shape=(-1, w.shape[1]), outputs=2)

@@ -7,7 +7,7 @@ from typing import Any
 from netbrew import ops
 from netbrew.ops._schema import Call
 from netbrew.transforms import Graph, Node, Value, graph_pass
-from netbrew.transforms.passes._weights import tidy_weights
+from netbrew.transforms._analysis import tidy_weights
 
 # Each of these stands for its gradient operator too.
 _STARTERS = {
@@ -90,7 +90,7 @@ class _Conversion:
         op = self._graph.before(node)
         for value in (node.inputs[position] for position in inputs):
             if value not in self._twins:
-                self._twins[value] = op.init.add(self._there, value, outputs=self._name(value))
+                self._twins[value] = op.hoisted.add(self._there, value, outputs=self._name(value))
         sources = [self._twins[value] if at in inputs else value for at, value in enumerate(node.inputs)]
         names = [self._name(value) if at in outputs else "" for at, value in enumerate(node.outputs)]
         results = list(op.like(node, sources, names, **arguments))

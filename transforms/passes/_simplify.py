@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from netbrew.proto import make_argument
 from netbrew.transforms import Graph, Node, Skip, graph_pass
-from netbrew.transforms.passes._weights import question_about, tidy_weights
+from netbrew.transforms._analysis import question_about, tidy_weights
 
 
 @graph_pass

@@ -3,34 +3,21 @@
 from __future__ import annotations
 
 import fnmatch
-import re
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
 from netbrew.transforms import Builder, GradientSlice, Graph, TransformError, Value, graph_pass
-from netbrew.transforms._graph import is_check, names_of
-
-_DEVICE = re.compile(r"^[cg]pu_\d+/")
-
-
-def _gradients(graph: Graph) -> dict[str, Value | GradientSlice]:
-    """The parameters' gradients.
-
-    A model knows its gradients. In a bare net they go by their names, and the data's is left out if that shows.
-    """
-    if graph.parameters or graph.frozen:
-        return graph.gradients
-    named = [name for name in graph.inputs if f"{name}_grad" in graph]
-    updated = set(graph.state)
-    return {name: graph[f"{name}_grad"] for name in [name for name in named if name in updated] or named}
+from netbrew.transforms._analysis import known_gradients
+from netbrew.transforms._graph import is_check, names_of, split_replica
+from netbrew.transforms.autodiff import NOTHING_TO_TRAIN
 
 
 @graph_pass(preserves=False)
 def freeze(graph: Graph, names: Iterable[Any]) -> int:
     """Stop training the layers or parameters with these names or globs, and drop the work that only they needed."""
-    known = graph.parameters | graph.frozen or _gradients(graph)
+    known = graph.parameters | graph.frozen or known_gradients(graph)
     frozen = parameters_named(graph, names_of(names), known) - graph.frozen
     if graph.parameters:  # the gradients of a model's data would keep the whole backward pass alive
         needed = {*graph.outputs, *graph.state}
@@ -52,7 +39,7 @@ def freeze(graph: Graph, names: Iterable[Any]) -> int:
     return len(frozen)
 
 
-def parameters_named(graph: Graph, patterns: list[str], parameters: Collection[str]) -> set[str]:
+def parameters_named(graph: Graph, patterns: list[str], parameters: Collection[str], asker: str = "freeze") -> set[str]:
     """The parameters that these names or globs match.
 
     A layer goes by its operator's name, by its output, and by its parameters' names without their last word.
@@ -66,11 +53,11 @@ def parameters_named(graph: Graph, patterns: list[str], parameters: Collection[s
             for layer in {*names, *(name.rpartition("_")[0] for name in owned)} - {""}:
                 groups.setdefault(layer, set()).update(owned)
     for name, members in list(groups.items()):  # a name with no device means every replica
-        groups.setdefault(_DEVICE.sub("", name), set()).update(members)
+        groups.setdefault(split_replica(name)[1], set()).update(members)
     found: set[str] = set()
     for pattern in patterns:
         if not (matched := [name for name in groups if name == pattern or fnmatch.fnmatchcase(name, pattern)]):
-            raise BlobError(f'freeze: "{pattern}" matches no layer or parameter', did_you_mean(pattern, groups))
+            raise BlobError(f'{asker}: "{pattern}" matches no layer or parameter', did_you_mean(pattern, groups))
         found.update(*(groups[name] for name in matched))
     return found
 
@@ -86,7 +73,9 @@ def stop_needless_gradients(graph: Graph) -> None:
             learning.update(node.writes)
     for value in dict.fromkeys([*borders, *map(graph.value, graph.losses)]):
         if value.producer and value not in learning and value.producer.type != "StopGradient":
-            graph.replace(value, graph.after(value).StopGradient(value))
+            op = graph.after(value)
+            graph.replace(value, op.StopGradient(value))
+            op.added[0].op.name = NOTHING_TO_TRAIN
 
 
 @graph_pass(preserves=False)
@@ -94,7 +83,7 @@ def clip_gradients(graph: Graph, limit: float = 1.0, by: Literal["norm", "value"
     """Scale each parameter's gradient down to the L2 norm `limit`, or keep each of its elements within `limit`."""
     if by not in ("norm", "value") or not limit > 0:
         raise ValueError(f'clip_gradients takes by="norm" or "value" and a limit above 0, not {by!r} and {limit}')
-    if not (gradients := _gradients(graph)):
+    if not (gradients := known_gradients(graph)):
         raise TransformError(f'net "{graph.net_def.name}" has no gradients to clip', "Apply this after they are added.")
     state = set(graph.state)
     for gradient in gradients.values():

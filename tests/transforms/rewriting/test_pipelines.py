@@ -169,13 +169,15 @@ def test_hooks_of_parallelize_and_their_arguments():
     assert types(model).count("Swish") == 2 and types(model).count("Clip") == 4 and calls == [(2, "cpu", 0), model]
 
 
-def test_after_gradients_a_rule_leaves_alone_what_the_backward_pass_reads():
-    assert '"gate" is also read by' in str(swish.apply(trained()))
+def test_a_rule_that_keeps_the_gradient_leaves_alone_what_the_backward_pass_reads():
+    rule = rewrite(lambda op, x: op.Mul(x, op.Sigmoid(x)), keeps_gradient=True)(lambda op, x: op.Swish(x))
+    assert '"gate" is also read by' in str(rule.apply(trained()))
 
 
-def test_a_rule_that_changes_the_forward_pass_after_gradients_warns():
-    with pytest.warns(UserWarning, match=r"net_transformer_fun \(Sigmoid_to_Tanh\) changed the Sigmoid"):
-        trained(net_transformer_fun=swapping("Sigmoid", "Tanh"))
+def test_a_rule_that_changes_the_forward_pass_and_keeps_the_gradient_warns():
+    rule = rewrite(lambda op, x: op.Sigmoid(x), keeps_gradient=True, name="swap")(lambda op, x: op.Tanh(x))
+    with pytest.warns(UserWarning, match=r"net_transformer_fun \(swap\) changed the Sigmoid"):
+        trained(net_transformer_fun=rule)
 
 
 def test_a_finished_model_keeps_its_loss():

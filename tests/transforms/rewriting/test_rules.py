@@ -1,5 +1,7 @@
 """Pattern rules, among them the cases that other frameworks' rewriters get wrong."""
 
+import functools
+
 import numpy as np
 import pytest
 from random_nets import interpret, random_net
@@ -7,7 +9,7 @@ from random_nets import interpret, random_net
 from netbrew import ops
 from netbrew.net import core
 from netbrew.proto import caffe2_pb2, make_argument
-from netbrew.transforms import Graph, Pipeline, Skip, rewrite
+from netbrew.transforms import Graph, Pipeline, Skip, TransformError, rewrite
 from netbrew.transforms._graph import sites
 
 
@@ -140,21 +142,27 @@ def test_two_matches_that_share_a_weight_each_get_their_own(net):
     init = two_convolutions(net)
     assert apply(fold_scale, net, "y z", init, IMAGE).applied == 2
     first, second = net.Proto().op
-    assert first.input[1] != second.input[1] and types(init).count("Scale") == 3
+    assert first.input[1] != second.input[1] and types(init) == ["GivenTensorFill"] * 3
     assert net.Proto().external_input == ["x", *first.input[1:], second.input[1]]
 
 
-def test_with_no_init_net_the_weights_are_computed_in_the_net(net):
+def test_with_no_init_net_only_hoisted_operators_go_in_the_net(net):
+    @rewrite(lambda op, x, w, *, factor, conv: op.Scale(op.Conv(x, w, **conv), scale=factor))
+    def move_scale(op, x, w, factor, conv):
+        return op.Conv(x, op.hoisted.Scale(w, scale=factor), **conv)
+
     two_convolutions(net)
-    assert apply(fold_scale, net, "y z", None, IMAGE | {"w": (2, 2, 3, 3), "b": (2,)}).applied == 2
-    assert types(net) == ["Scale", "Scale", "Conv", "Scale", "Conv"]
+    shapes = IMAGE | {"w": (2, 2, 3, 3), "b": (2,)}
+    assert "there is no init net" in str(apply(fold_scale, net, "y z", None, shapes))
+    assert apply(move_scale, net, "y z", None, shapes).applied == 1
+    assert types(net) == ["Conv", "Scale", "Scale", "Conv"]
 
 
 def test_a_weight_that_the_net_updates_is_never_folded(net):
     init = two_convolutions(net)
     net.Tanh("w", "w")
-    apply(fold_scale, net, "y z w", init, IMAGE)
-    assert [op.input for op in init.Proto().op if op.input] == [["b"]]
+    report = apply(fold_scale, net, "y z w", init, IMAGE)
+    assert 'makes once of "w", which isn\'t constant' in str(report) and types(init) == ["GivenTensorFill"] * 2
 
 
 def test_a_skip_leaves_nothing_behind(net):
@@ -231,7 +239,7 @@ def test_further_inputs_and_a_capture_used_twice(net):
 
 @rewrite(lambda op, x, u, v: (op.MatMul(x, u), op.MatMul(x, v)))
 def merge_matmuls(op, x, u, v):
-    return op.Split(op.MatMul(x, op.init.Concat(u, v, axis=1)), axis=1, split=[u.shape[1], v.shape[1]], outputs=2)
+    return op.Split(op.MatMul(x, op.hoisted.Concat(u, v, axis=1)), axis=1, split=[u.shape[1], v.shape[1]], outputs=2)
 
 
 def test_several_results(net):
@@ -343,3 +351,53 @@ def test_true_rules_keep_the_values_and_gradients_of_random_nets(seed, when):
     assert report.applied and results[0].keys() == results[1].keys()
     for name, expected in results[0].items():
         np.testing.assert_allclose(results[1][name], expected, rtol=1e-9, atol=1e-12, err_msg=name)
+
+
+@rewrite(lambda op, *xs: op.Sum(*[op.Negative(x) for x in xs]))
+def negate_once(op, *xs):
+    return op.Negative(op.Sum(*xs))
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 1200])
+def test_a_comprehension_matches_any_number_of_inputs(net, count):
+    net.Sum([net.Negative(net.Scale("x", scale=at / count)) for at in range(count)], "y")
+    assert negate_once.apply(net).applied == 1
+    assert types(net)[count:] == ["Sum", "Negative"] and len(net.Proto().op[count].input) == count
+
+
+def test_all_the_inputs_must_be_alike(net):
+    net.Sum([net.Negative("x"), net.Relu("x"), net.Negative("x")], "y")
+    assert "(Relu), and not from Negative" in str(apply(negate_once, net, "y"))
+
+
+def test_alike_parts_capture_arguments_each_and_together(net):
+    @rewrite(
+        lambda op, first, xs, factors, alpha: op.Relu(
+            op.Sum(first, *[op.Elu(op.Scale(x, scale=s), alpha=alpha) for x, s in zip(xs, factors, strict=True)])
+        )
+    )
+    def record(op, first, xs, factors, alpha):
+        return Skip(f"{first.name} {[x.name for x in xs]} {factors} {alpha}")
+
+    net.Relu(net.Sum(["z", *(net.Elu(net.Scale(x, scale=s), alpha=0.5) for x, s in [("a", 2), ("b", 3), ("a", 4)])]))
+    assert record.apply(net).skipped[0].reason == "z ['a', 'b', 'a'] (2.0, 3.0, 4.0) 0.5"
+
+
+def test_alike_results_are_all_taken_at_once(net):
+    @rewrite(lambda op, x, ws: [op.MatMul(x, w) for w in ws])
+    def one_product(op, x, ws):
+        if len(ws) < 2:
+            return Skip("it is alone")
+        wide = op.MatMul(x, op.Concat(*ws, axis=1))
+        return op.Split(wide, axis=1, split=[w.shape[1] for w in ws], outputs=len(ws))
+
+    for name in "abcde":
+        net.Tanh(net.MatMul(["z" if name == "c" else "x", name]), f"{name}_out")
+    shapes = {"x": (2, 3), "z": (2, 3)} | {name: (3, size) for size, name in enumerate("abcde", 1)}
+    assert apply(one_product, net, "a_out b_out c_out d_out e_out", None, shapes).applied == 1
+    assert types(net).count("MatMul") == 2
+
+
+def test_alike_parts_in_a_chain_are_refused():
+    with pytest.raises(TransformError, match="must be the inputs of one operator, or results"):
+        rewrite(lambda op, x, *ys: functools.reduce(op.Add, ys, x))
