@@ -17,7 +17,7 @@ A rule replaces a pattern (see `rewrite`), and a pass edits a whole `Graph` (see
 The built-in passes are in `netbrew.transforms.passes`.
 """
 
-from netbrew.transforms._analysis import Graph, Roles, declare_roles, join
+from netbrew.transforms._analysis import Graph, Layer, Roles, declare_roles, join, layer_of
 from netbrew.transforms._graph import (
     Arguments,
     Builder,
@@ -48,6 +48,7 @@ __all__ = [
     "Builder",
     "GradientSlice",
     "Graph",
+    "Layer",
     "Miss",
     "NoInitialValue",
     "Node",
@@ -66,6 +67,7 @@ __all__ = [
     "find_pass",
     "graph_pass",
     "join",
+    "layer_of",
     "pass_names",
     "rewrite",
 ]

@@ -8,6 +8,14 @@ from netbrew.transforms._analysis.graph import Graph
 from netbrew.transforms._analysis.interface import Interface, is_reordered
 from netbrew.transforms._analysis.interpreter import evaluate, infer, interpret, runs_alone
 from netbrew.transforms._analysis.joining import join
+from netbrew.transforms._analysis.layers import (
+    CONVOLUTIONS,
+    PRODUCTS,
+    Layer,
+    features_axis,
+    layer_of,
+    units_are_columns,
+)
 from netbrew.transforms._analysis.placeholders import STORED, fills_zeros, is_plainly_fixed
 from netbrew.transforms._analysis.roles import Roles, declare_roles, how_to_declare, model_roles
 from netbrew.transforms._analysis.shapes import infer_shapes, natural_type
@@ -16,16 +24,20 @@ from netbrew.transforms._analysis.uses import Uses
 from netbrew.transforms._analysis.weights import question_about, tidy_weights
 
 __all__ = [
+    "CONVOLUTIONS",
+    "PRODUCTS",
     "ROUNDED",
     "STORED",
     "Graph",
     "Interface",
+    "Layer",
     "Roles",
     "Shapes",
     "Uses",
     "confine",
     "declare_roles",
     "evaluate",
+    "features_axis",
     "fills_zeros",
     "how_to_declare",
     "infer",
@@ -36,6 +48,7 @@ __all__ = [
     "is_rounded",
     "join",
     "known_gradients",
+    "layer_of",
     "live",
     "liveness",
     "model_roles",
@@ -46,4 +59,5 @@ __all__ = [
     "runs_alone",
     "tidy_weights",
     "trained_weights",
+    "units_are_columns",
 ]

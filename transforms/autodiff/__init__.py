@@ -2,6 +2,7 @@
 
 from netbrew.transforms._graph import GradientSlice
 from netbrew.transforms.autodiff._backward import add_gradients
+from netbrew.transforms.autodiff._examples import ExampleGradients
 from netbrew.transforms.autodiff._recognition import BackwardMap
 
 # isort: split
@@ -9,4 +10,4 @@ from netbrew.transforms.autodiff._recognition import BackwardMap
 from netbrew.transforms.autodiff._again import NOTHING_TO_TRAIN as NOTHING_TO_TRAIN
 from netbrew.transforms.autodiff._again import Rederivation as Rederivation
 
-__all__ = ["BackwardMap", "GradientSlice", "add_gradients"]
+__all__ = ["BackwardMap", "ExampleGradients", "GradientSlice", "add_gradients"]

@@ -200,9 +200,13 @@ class BackwardMap(BackwardPass):
 
 def _forward_pass(graph: Graph) -> list[Node]:
     """The operators before the first gradient operator, and any others that feed one."""
-    first = min((node.position for node in graph if node.is_gradient), default=0)
+    backward: set[Node | None] = set()
+    for node in graph:  # Caffe2 doesn't mark its sums of gradients
+        if node.is_gradient or (node.type == "Sum" and any(value.producer in backward for value in node.inputs)):
+            backward.add(node)
+    first = min((node.position for node in backward if node), default=0)
     feeding = set(graph.upstream(*(value for node in graph if node.is_gradient for value in node.reads)))
-    return [node for node in graph if not node.is_gradient and (node.position < first or node in feeding)]
+    return [node for node in graph if node not in backward and (node.position < first or node in feeding)]
 
 
 def _is_seed(node: Node) -> bool:

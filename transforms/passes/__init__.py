@@ -10,6 +10,7 @@ from netbrew.transforms.passes._layout import to_nchw, to_nhwc
 from netbrew.transforms.passes._lora import lora, merge_lora
 from netbrew.transforms.passes._nans import find_nans
 from netbrew.transforms.passes._parallel import merge_parallel_layers
+from netbrew.transforms.passes._per_example import clip_per_example
 from netbrew.transforms.passes._prune import prune
 from netbrew.transforms.passes._recompute import recompute
 from netbrew.transforms.passes._simplify import fold_constants, merge_common_subexpressions, remove_dead_code
@@ -29,6 +30,7 @@ __all__ = [
     "accumulate_gradients",
     "average_weights",
     "clip_gradients",
+    "clip_per_example",
     "compress_weights",
     "find_nans",
     "fold_batch_norm",

@@ -9,9 +9,15 @@ import numpy as np
 
 from netbrew.ops.kit import BFLOAT16, Array
 from netbrew.transforms import Builder, Graph, Node, Skip, TransformError, Value, graph_pass
-from netbrew.transforms._analysis import question_about, tidy_weights
+from netbrew.transforms._analysis import (
+    CONVOLUTIONS,
+    PRODUCTS,
+    features_axis,
+    question_about,
+    tidy_weights,
+    units_are_columns,
+)
 from netbrew.transforms._graph import NewWeight
-from netbrew.transforms.passes._layers import CONVOLUTIONS, PRODUCTS, features_axis, units_are_columns
 
 _DTYPES = {"bfloat16": BFLOAT16, "float16": np.dtype(np.float16), "int8": np.dtype(np.int8)}
 _CONVOLUTIONS = (*CONVOLUTIONS, "ConvRelu", "ConvTranspose")

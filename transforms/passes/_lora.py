@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.transforms import Builder, Graph, Pipeline, Skip, Value, graph_pass, rewrite
+from netbrew.transforms import Builder, Graph, Layer, Pipeline, Skip, Value, graph_pass, layer_of, rewrite
 from netbrew.transforms._graph import names_of
-from netbrew.transforms.passes._layers import Layer, chosen_layers, layer_of, refusal
+from netbrew.transforms.passes._layers import chosen_layers, refusal
 from netbrew.transforms.passes._training import parameters_named
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
-from netbrew.transforms import Graph, Skip, graph_pass
+from netbrew.transforms import Graph, Layer, Skip, graph_pass, layer_of
 from netbrew.transforms._analysis import question_about
-from netbrew.transforms.passes._layers import Layer, layer_of
 
 
 @graph_pass

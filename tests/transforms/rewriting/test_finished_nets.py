@@ -135,8 +135,11 @@ def test_a_finished_model_trains_as_if_the_rule_had_come_first(rule, seed):
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
-def test_a_loaded_net_does_too(rule):
+@pytest.mark.parametrize("as_caffe2_marks_it", [False, True])
+def test_a_loaded_net_does_too(rule, as_caffe2_marks_it):
     model = build(3, "adam")
+    for op in model.Proto().op:
+        op.is_gradient_op &= not (as_caffe2_marks_it and op.type in ("Sum", "ConstantFill"))
     net, init = (parse_net(each.SerializeToString(), "file") for each in (model.Proto(), model.InitProto()))
     assert rule.apply(net, init_net=init).applied
     assert_trains_like((net, init), build(3, "adam", first=rule))
