@@ -26,10 +26,12 @@ from pretrained import WORKLOADS, Workload, export, save_pair, torch_module
 
 # Caffe2's Adam and PyTorch's differ in their first steps, so the rate is small and the losses may differ more.
 RATE, LOSS_TOLERANCE = 1e-6, 2e-2
+RANK, ALPHA = 8, 16
 
 
 def _with_netbrew(work: Workload, folder: str, threads: int) -> Predict:
     from netbrew.net import optimizer, pair
+    from netbrew.transforms import passes
 
     workspace = netdef.start(threads)
     init_net, net = pair.load(folder)
@@ -38,7 +40,8 @@ def _with_netbrew(work: Workload, folder: str, threads: int) -> Predict:
 
     model = pair.to_trainable(init_net, net, freeze=["*embeddings*"])
     _, loss = model.SoftmaxWithLoss([net.external_output[0], "label"], ["probabilities", "loss"])
-    model.AddGradientOperators([loss])
+    lora = passes.lora(names=[f"*{name}*" for name in work.adapted], rank=RANK, alpha=ALPHA, train=["*classifier*"])
+    model.AddGradientOperators([loss], pre_grad_net_transformer_fun=lora if work.adapted else None)
     optimizer.build_adam(model, RATE)
     workspace.RunNetOnce(model.param_init_net)
     workspace.CreateNet(model.net, input_blobs=[*work.model.example, "label"], keep=[loss])
@@ -66,7 +69,12 @@ def _with_torch(work: Workload, path: str, threads: int) -> Predict:
         return lambda feeds: [output.numpy() for output in forward(feeds)]
 
     for name, parameter in module.named_parameters():
-        parameter.requires_grad_("embeddings" not in name)
+        parameter.requires_grad_("classifier" in name if work.adapted else "embeddings" not in name)
+    for name, layer in list(module.named_modules()):
+        if name.endswith(work.adapted):
+            layer.a = torch.nn.Parameter(torch.randn(RANK, layer.in_features) / layer.in_features**0.5)
+            layer.b = torch.nn.Parameter(torch.zeros(layer.out_features, RANK))
+            layer.register_forward_hook(lambda own, x, y: y + (x[0] @ own.a.T * (ALPHA / RANK)) @ own.b.T)
     adam = torch.optim.Adam([each for each in module.parameters() if each.requires_grad], RATE, fused=True)
 
     def step(feeds: Feeds) -> list[Array]:

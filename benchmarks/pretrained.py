@@ -34,6 +34,7 @@ class Workload(NamedTuple):
     model: Model
     job: Callable[[Predict, bool], Array]
     trains: bool = False  # then a call also takes "label", takes a step of Adam and returns the loss
+    adapted: tuple[str, ...] = ()  # the layers that get LoRA. Then the rest is frozen, but for the classifier.
 
 
 def torch_module(model: Model) -> Any:
@@ -43,6 +44,7 @@ def torch_module(model: Model) -> Any:
     class Module(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
+            torch.manual_seed(0)  # for a head that the model lacks
             self.inner = getattr(transformers, model.kind).from_pretrained(model.source, dtype=torch.float32)
 
         def forward(self, *inputs: Any) -> Any:
@@ -138,7 +140,7 @@ def _repeat(feeds: Feeds, times: int, predict: Predict, warming: bool) -> Array:
 
 
 def _fine_tune(step: Predict, warming: bool) -> Array:
-    """Eight steps, with the embeddings frozen, on batches of 8 that are padded to different lengths."""
+    """Eight steps, with at least the embeddings frozen, on batches of 8 that are padded to different lengths."""
     labels = np.arange(8, dtype=np.int32) % 2
     losses = [step(_text(8, length) | {"label": labels})[0] for length in ((80, 79) if warming else range(40, 72, 4))]
     return np.array(losses[:1])
@@ -152,6 +154,7 @@ DISTILBERT = Model(
     _text(2, 8),
     {"ids": (0, 1), "mask": (0, 1)},
 )
+MINILM = DISTILBERT._replace(name="minilm", source="sentence-transformers/all-MiniLM-L6-v2")
 DINO = Model(
     "dino",
     "facebook/dinov2-small",
@@ -178,4 +181,6 @@ WORKLOADS = {
     "gpt2_generate": Workload(GPT2, partial(_generate, GPT2)),
     "smollm_generate": Workload(SMOLLM, partial(_generate, SMOLLM)),
     "distilbert_tune": Workload(DISTILBERT, _fine_tune, trains=True),
+    "distilbert_lora": Workload(DISTILBERT, _fine_tune, trains=True, adapted=("q_lin", "v_lin")),
+    "minilm_lora": Workload(MINILM, _fine_tune, trains=True, adapted=("query", "value")),
 }

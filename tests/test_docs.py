@@ -52,7 +52,7 @@ def test_demo_learns_the_digits(tmp_path):
     assert sorted(path.name for path in (tmp_path / "build" / "digits").iterdir()) == ["init_net.pb", "predict_net.pb"]
 
 
-DOWNLOADING = {"generate.py"}
+DOWNLOADING = {"finetune_lora.py", "generate.py"}
 EXAMPLES = {path.name for path in (ROOT / "examples").glob("*.py")} - DOWNLOADING
 
 

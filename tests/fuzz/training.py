@@ -10,7 +10,7 @@ from fuzz.checks import Finding
 from netbrew import ops
 from netbrew.net import brew, optimizer, pair, workspace
 from netbrew.net.model_helper import ModelHelper
-from netbrew.transforms import Pipeline, find_pass, passes
+from netbrew.transforms import Pipeline, find_pass, passes, rewrite
 
 ANYWHERE = "fold_batch_norm fold_constants fuse_activations merge_common_subexpressions to_nhwc to_nchw find_nans"
 ANYWHERE = [*ANYWHERE.split(), "remove_dead_code", "recognize_gelu", "recognize_layer_norm"]
@@ -33,7 +33,12 @@ class Training:
 
 
 def training(rng, operators):
-    pools = ANYWHERE, AFTER_GRADIENTS, AFTER_GRADIENTS, ANYWHERE
+    pools = (
+        [*ANYWHERE, "prune"],
+        [*AFTER_GRADIENTS, "respell"],
+        [*AFTER_GRADIENTS, "respell", "average_weights"],
+        ANYWHERE,
+    )
     return Training(
         seed=rng.getrandbits(31),
         layers=rng.choices(LAYERS.split(), k=rng.randrange(2, 12)),
@@ -104,9 +109,24 @@ _UPDATES = {
 }
 
 
+# Transforms that are set to change nothing. On a finished net the rules have the backward pass derived again.
+_HARMLESS = {
+    "clip_gradients": passes.clip_gradients(limit=1e9),
+    "prune": passes.prune(sparsity=0),
+    "respell": Pipeline(
+        [
+            rewrite(lambda op, x: op.Relu(x))(lambda op, x: op.Mul(x, op.Clip(op.Sign(x), min=0.0))),
+            rewrite(lambda op, a, b: op.Sum(a, b))(lambda op, a, b: op.Sub(a, op.Negative(b))),
+            rewrite(lambda op, x, w, b, conv: op.Conv(x, w, b, **conv))(
+                lambda op, x, w, b, conv: op.Add(op.Conv(x, w, **conv), b, broadcast=1, axis=1)
+            ),
+        ]
+    ),
+}
+
+
 def _stage(case, number, shapes):
-    steps = [find_pass(name) for name in case.stages[number]]
-    steps = [step(limit=1e9) if step is passes.clip_gradients else step for step in steps]
+    steps = [_HARMLESS.get(name) or find_pass(name) for name in case.stages[number]]
     steps += [passes.freeze(names=["first"])] * (case.freeze_at == number)
     return Pipeline(steps, shapes=shapes, keep=["scores"], verify=case.verifies)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 from netbrew import ops
@@ -188,6 +189,13 @@ class Dataflow:
         """A builder that adds operators after all others."""
         return Builder(self, self._end, None)
 
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[Builder]:
+        """A builder like `at_end`. What the block adds or assigns happens only on runs where the condition holds."""
+        old = set(self._order)
+        yield self.at_end()
+        self.at_end().only_if(condition, [node for node in self._order if node not in old])
+
     def fresh(self, name: str) -> str:
         """Reserve the name, or the name with a number if it is in use."""
         return self.names.fresh(name)
@@ -263,7 +271,7 @@ class Dataflow:
         if state.spec and value.spec and state.dtype != value.dtype:
             raise TransformError(f"{state} is {state.dtype}, and can't be assigned {value}, which is {value.dtype}")
         is_spare = value in self._nameless and self.final.get(value.name) is value
-        self.keep(value if is_spare else self.after(value, state).Copy(value), state.name)
+        self.keep(value if is_spare else self.at_end().Copy(value), state.name)
         self.state += [state.name] * (state.name not in self.state)
 
     def keep(self, value: Value, name: str | None = None) -> Value:

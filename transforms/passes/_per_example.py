@@ -50,7 +50,8 @@ def _reduction(graph: Graph, replica: str, replicas: int) -> tuple[bool, int]:
     """Whether the loss is a mean and not a sum, and among how many replicas and ranks its scale shares the batch."""
     node, scale = next((graph[name].producer for name in graph.losses if name.startswith(replica)), None), 1.0
     while node and node.type in ("Scale", "Copy", "Add", "Sum"):
-        node, scale = node.inputs[0].producer, scale * node.args.get("scale", 1.0)
+        scale *= node.args.get("scale", 1.0)
+        node = node.inputs[0].producer
     arguments = dict(node.args) if node else {}
     is_sum = node is not None and node.type in _SUMS and not arguments.get("average")
     shares = 1 / (scale * arguments.get("scale", 1.0) or 1.0)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from contextlib import nullcontext
+
 import numpy as np
 
 from netbrew.proto import data_type_of
@@ -17,15 +20,16 @@ def average_weights(graph: Graph, decay: float = 0.99) -> int:
     """Keep a moving average of each trained weight as `<name>_average`, which moves by `1 - decay` at each update."""
     if not 0 <= decay <= 1:
         raise ValueError(f"average_weights takes a decay from 0 to 1, not {decay!r}")
-    weights, conditional = _trained(graph), dict[Value, list[Node]]()
-    for weight in weights:
-        op, updated = graph.at_end(), graph[weight.name]
-        average = op.state(f"{weight.name}_average", weight, shared=True)
-        graph.assign(average, op.Add(op.Scale(average, scale=float(decay)), op.Scale(updated, scale=1.0 - decay)))
-        if updated.producer and updated.producer.type == "If":  # as under accumulate_gradients
-            conditional.setdefault(updated.producer.inputs[0], []).extend(n for n in op.added if n.graph is graph)
-    for condition, nodes in conditional.items():
-        graph.at_end().only_if(condition, nodes)
+    weights, groups = _trained(graph), defaultdict[Value | None, list[Value]](list)
+    for weight in weights:  # under accumulate_gradients, an If makes the updates
+        update = graph[weight.name].producer
+        groups[update.inputs[0] if update and update.type == "If" else None].append(weight)
+    for condition, members in groups.items():
+        with graph.when(condition) if condition else nullcontext(graph.at_end()) as op:
+            for weight in members:
+                average = op.state(f"{weight.name}_average", weight, shared=True)
+                old, new = op.Scale(average, scale=float(decay)), op.Scale(graph[weight.name], scale=1.0 - decay)
+                graph.assign(average, op.Add(old, new))
     return len(weights)
 
 
