@@ -65,8 +65,7 @@ class Rederivation(BackwardPass):
         followers = self.followers(nodes, results)
         for value in (value for node in followers for value in node.outputs):
             lasts = old.origin(value) in results or not inner.issuperset(self._owners.get(value, ()))
-            strangers = [] if lasts else [node for node in value.readers if node not in old.claimed]
-            if strangers:
+            if not lasts and (strangers := old.strange_readers(value)):
                 return f'"{value.name}" is also read by {strangers[0]}'
             if not lasts and value.is_kept and self._graph.kept[value.name] != UNREAD:
                 return f'"{value.name}" is kept: {self._graph.kept[value.name]}'
@@ -152,7 +151,7 @@ class Rederivation(BackwardPass):
             data = parts_of(was)[-1]
             if value.producer and any(owner.producer is None for owner in self._owners[data]):
                 continue  # its readers are a weight's update
-            now = self._successor_of(value, was) if old.strange_readers(data) or data.is_kept else None
+            now = self._successor_of(value, was) if data.is_kept or not old.claimed.issuperset(data.readers) else None
             if now and moves.setdefault(data, now) is not now:
                 raise TransformError(f'"{data.name}" is the gradient of several blobs, and theirs now differ')
         for data, now in moves.items():
@@ -201,6 +200,10 @@ class Rederivation(BackwardPass):
             is_stale = node in self._cut_off or (node in self.old.claimed and node not in self._in_use)
             if is_stale or (node not in before and node.is_gradient):
                 graph.release(*(value for value in node.outputs if is_stale and _is_only_unread(value)))
+                for check in (
+                    {each for value in node.outputs for each in value.readers} if node in self._cut_off else ()
+                ):
+                    graph.remove(check)  # no other reader is left
                 if node in self._cut_off or not any(value.is_used for value in node.outputs):
                     sources += (value.producer for value in node.inputs if value.producer)
                     graph.remove(node)

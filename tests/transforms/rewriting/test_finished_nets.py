@@ -159,6 +159,12 @@ def test_as_the_second_hook(rule):
     assert_trains_like(build(2, "adam", second=rule), build(2, "adam", first=rule))
 
 
+def test_the_checks_of_find_nans_follow_the_gradients():
+    model = build(1, second=passes.find_nans)
+    assert to_gated.apply(model).applied
+    assert_trains_like(model, build(1, first=to_gated))
+
+
 def test_frozen_layers_stay_frozen():
     freeze = passes.freeze(names=["first", "dense*"])
     model = build(5, first=freeze)
