@@ -7,7 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 from netbrew.ops._ir import moves
-from netbrew.ops._library.loss.softmax_rows import CEILING, IGNORED, lower_gradient, lower_loss, row_shares
+from netbrew.ops._library.loss.softmax_rows import (
+    CEILING,
+    IGNORED,
+    lower_gradient,
+    lower_loss,
+    row_shares,
+    without_ignored,
+)
 from netbrew.ops._library.reduce.statistics import again
 from netbrew.ops.kit import (
     FLOATS,
@@ -63,6 +70,11 @@ def _in_numpy(X: Array, targets: Array, weights: Array, divisor: float, axis: in
         Sample((2, 3), np.array([[0.25, 0, 0.75], [0, 1, 0]], np.float32), label_prob=1),
         Sample((2, 3), integers((2,), 0, 3), positive((2,)), average_by_batch_size=1),
         Sample((0, 3), integers((0,), 0, 3)),
+        Sample((2, 2, 3), np.array([[2, -100], [0, 1]]), axis=-1, ignore_index=-100),
+        Sample((3, 4), np.array([0, 3, 1], np.int32), positive((3,)), ignore_index=0),
+        Sample((2, 3), np.array([7, 7], np.int32), ignore_index=7),
+        Refused((2, 3), np.array([0, -1], np.int32), ignore_index=-100, says="holds -1 at position 1"),
+        Refused((2, 3), np.eye(2, 3, dtype=np.float32), label_prob=1, ignore_index=0, says="no ignore_index"),
         Refused((2, 3), np.array([0, 3], np.int32), says="holds 3 at position 1"),
         Refused((2, 3), (2,), says="astype(np.int32)"),
         Refused((2, 3), np.ones((2, 3), np.float32), label_prob=1, says="add up to 1"),
@@ -77,15 +89,19 @@ def SoftmaxWithLoss(
     scale: float = 1.0,
     label_prob: bool = False,
     average_by_batch_size: bool = False,
+    ignore_index: int | None = None,
 ) -> list[Spec]:
     """The softmax over the axes from `axis` on, and `scale` times its weighted mean cross-entropy against `label`.
 
     A label is a class's number, or with `label_prob` a row of probabilities. With `average_by_batch_size`, the weighted
-    sum is divided by the number of rows, and not by the sum of the weights.
+    sum is divided by the number of rows, and not by the sum of the weights. A row whose label is `ignore_index` has the
+    weight 0, and if no row has more, the loss is 0.
     """
     rows, classes = X.fold(X.axis(axis))
     _check_scale(scale)
     if label_prob:
+        if ignore_index is not None:
+            raise OperatorError("takes no ignore_index with label_prob", "Give those rows the weight 0.")
         if label.dtype != X.dtype:
             cause = f"{label} is {label.dtype}, but with label_prob it must be {X.dtype}"
             raise ShapeError(cause, "Leave label_prob out if the labels are classes' numbers.")
@@ -112,17 +128,22 @@ def _(
     axis: int,
     scale: float,
     average_by_batch_size: bool,
+    ignore_index: int | None,
 ) -> None:
     X = X.reshape(*X.fold(axis))
-    shares = row_shares(steps, X, label, weights, scale, average_by_batch_size)
+    label, lowest = without_ignored(steps, X, label, ignore_index)
+    shares = row_shares(steps, X, label, weights, scale, average_by_batch_size, lowest)
     lower_loss(steps, X, label, shares, softmax, loss, ceiling=np.inf)
 
 
 @SoftmaxWithLoss.in_numpy
 def _(X: Array, label: Array, weights: Array | None, axis: int, scale: float, **flags: Any) -> tuple[Array, Array]:
     rows, classes = Spec.of(X).fold(axis)
-    targets = label.reshape(rows, classes) if flags["label_prob"] else np.eye(classes)[label.ravel()]
     weights = np.ones(rows) if weights is None else weights.ravel()
+    if flags["ignore_index"] is not None:
+        counts = label.ravel() != flags["ignore_index"]
+        label, weights = label.ravel() * counts, weights * counts
+    targets = label.reshape(rows, classes) if flags["label_prob"] else np.eye(classes)[label.ravel()]
     divisor = rows if flags["average_by_batch_size"] else weights.sum()
     softmax, loss = _in_numpy(X.reshape(rows, classes), targets, scale * weights, divisor, 1)
     return softmax.reshape(X.shape), loss
@@ -149,6 +170,7 @@ def SoftmaxWithLossGradient(
     scale: float = 1.0,
     label_prob: bool = False,
     average_by_batch_size: bool = False,
+    ignore_index: int | None = None,
     without_label: bool = False,
 ) -> Spec:
     """The gradient of SoftmaxWithLoss's loss. `rest` is any weights, the softmax and the loss's gradient.
@@ -156,7 +178,7 @@ def SoftmaxWithLossGradient(
     `without_label` leaves only the part that is linear in the softmax, which is this operator's own gradient.
     """
     weights, softmax, dloss = _unpack(rest)
-    SoftmaxWithLoss.rule(X, label, weights, axis=axis, scale=scale, label_prob=label_prob)
+    SoftmaxWithLoss.rule(X, label, weights, axis=axis, scale=scale, label_prob=label_prob, ignore_index=ignore_index)
     dloss.require_size(1)
     return same_shape(X, softmax)
 
@@ -167,7 +189,8 @@ def _(
 ) -> None:
     weights, softmax, dloss = _unpack(rest)
     X = X.reshape(*X.fold(axis))
-    shares = row_shares(steps, X, label, weights, scale, flags["average_by_batch_size"])
+    label, lowest = without_ignored(steps, X, label, flags["ignore_index"])
+    shares = row_shares(steps, X, label, weights, scale, flags["average_by_batch_size"], lowest)
     lower_gradient(steps, softmax.reshape(*X.shape), None if flags["without_label"] else label, shares, dloss, dX)
 
 

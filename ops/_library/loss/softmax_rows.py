@@ -33,7 +33,7 @@ from netbrew.ops.vector.simd import (
     zeros,
 )
 
-IGNORED = -1  # the label of a pixel that doesn't count
+IGNORED = -1  # the label of a pixel or a row that doesn't count
 CEILING = -math.log(TINY)  # on one class's surprise
 
 
@@ -97,6 +97,24 @@ def _differences(
             store(dX, i, (p - load(targets, i, end - i) if len(targets) else p) * share, end - i)
         if len(label) and counts:
             dX[row, label[row]] = (softmax[row, label[row]] - 1) * share
+
+
+@kernel(fault="{label} holds {0} at position {1}, which is neither one of the {classes} classes nor ignore_index")
+def _mark_ignored(label: Flat, ignore_index: int, classes: int, marked: Flat) -> Fault:
+    for row in range(len(label)):
+        if label[row] != ignore_index and not 0 <= label[row] < classes:
+            return int(label[row]), row
+        marked[row] = IGNORED if label[row] == ignore_index else label[row]
+    return None
+
+
+def without_ignored(steps: Steps, X: Tensor, label: Tensor, ignore_index: int | None) -> tuple[Tensor, int]:
+    """The labels with IGNORED in place of `ignore_index`, and the lowest that they may then hold."""
+    if ignore_index is None:
+        return label, 0
+    marked = steps.scratch(label.shape, label.dtype)
+    steps.run(_mark_ignored, label, ignore_index, X.shape[1], marked)
+    return marked, IGNORED
 
 
 _NO_LABEL = np.empty(0, np.int32)

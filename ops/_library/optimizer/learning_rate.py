@@ -209,6 +209,19 @@ def _composite_cosine(s: Schedule) -> list[Piece]:
     return _warmed_up(s, Piece(COSINE, shape))
 
 
+def _warmup_cosine(s: Schedule) -> list[Piece]:
+    """It starts at iteration 1, which is what an optimizer's first step reads."""
+    rising, total = s.above("num_iter", -1), s.above("max_iter", s.num_iter)
+    if not 0 <= s.end_multiplier <= 1:
+        raise OperatorError(f'the policy "{s.policy}" needs an end_multiplier from 0 to 1, not {s.end_multiplier:g}')
+    return [
+        _level(s.start_multiplier),
+        _line(s.start_multiplier, 1, rising).after(1),
+        Piece(COSINE, (s.end_multiplier, 1, total - rising, 1, 1)).after(rising + 1),
+        _level(s.end_multiplier, total + 1),
+    ]
+
+
 _POLICIES: dict[str, Callable[[Schedule, float], list[Piece]]] = {
     "fixed": lambda s, _: [_level(1)],
     "step": lambda s, _: [Piece(STAIRS, (s.gamma, s.above("stepsize")))],
@@ -234,6 +247,7 @@ _POLICIES: dict[str, Callable[[Schedule, float], list[Piece]]] = {
         s, _triangles(s.cyclical_max_lr, base_lr, s.above("cyclical_step_size"), s.cyclical_decay)
     ),
     "compositeCosine": lambda s, _: _composite_cosine(s),
+    "warmupCosine": lambda s, _: _warmup_cosine(s),
 }
 
 
@@ -281,6 +295,7 @@ def _reference(iteration: Array, base_lr: float, schedule: Schedule) -> Array:
         Sample(np.array([25]), base_lr=0.1, policy="step", stepsize=10, gamma=0.5),
         Sample(np.array([25]), base_lr=1, policy="inv", gamma=0.1, power=0.75),
         Refused(np.array([5]), base_lr=0.1, policy="step", gamma=0.5, says="stepsize"),
+        Refused(np.array([5]), base_lr=0.1, policy="warmupCosine", num_iter=9, max_iter=9, says="max_iter above 9"),
         Refused(np.array([5]), base_lr=0.1, policy="linearwarmup", says='Did you mean "linearWarmup"'),
     ],
 )
@@ -295,8 +310,10 @@ def LearningRate(
     """`base_lr` times the multiplier that `policy` gives at this iteration, as a float32 scalar.
 
     The policies are fixed, step, exp, inv, poly, gate, alter, constantWarmup, linearWarmup, pieceWarmup, hill, slope,
-    cyclical, cosine, constantThenLinearWarmup, compositeCyclical, compositeCosine and composite. The last follows
-    `sub_policy_0_policy` for `sub_policy_num_iters[0]` iterations and so on, each with arguments under its own prefix.
+    cyclical, cosine, constantThenLinearWarmup, compositeCyclical, compositeCosine, warmupCosine and composite. The last
+    follows `sub_policy_0_policy` for `sub_policy_num_iters[0]` iterations and so on, each with arguments under its own
+    prefix. warmupCosine rises from `start_multiplier` at iteration 1 to 1 in `num_iter` steps, falls along half a
+    cosine to `end_multiplier` until `max_iter` steps are done, and stays there.
     """
     iteration.require_size(1)
     _pieces(schedule, base_lr, sub_policy_num_iters, sub_policy)
