@@ -1,5 +1,6 @@
 """Optimizers, under the names of `caffe2.python.optimizer`. Call a builder after `model.AddGradientOperators`."""
 
+from netbrew.net.optimizer._adamw import AdamWOptimizer
 from netbrew.net.optimizer._adaptive import (
     AdadeltaOptimizer,
     AdagradOptimizer,
@@ -14,12 +15,14 @@ from netbrew.net.optimizer._builders import (
     build_adadelta,
     build_adagrad,
     build_adam,
+    build_adamw,
     build_fp16_sgd,
     build_ftrl,
     build_multi_precision_sgd,
     build_rms_prop,
     build_sgd,
 )
+from netbrew.net.optimizer._clipping import clip_grad_norm
 from netbrew.net.optimizer._multipliers import get_lr_injection, set_lr_injection
 from netbrew.net.optimizer._sgd import MultiPrecisionSgdOptimizer, SgdOptimizer
 
@@ -27,6 +30,7 @@ __all__ = [
     "AdadeltaOptimizer",
     "AdagradOptimizer",
     "AdamOptimizer",
+    "AdamWOptimizer",
     "AuxOptimizerParams",
     "FtrlOptimizer",
     "MultiPrecisionSgdOptimizer",
@@ -38,11 +42,13 @@ __all__ = [
     "build_adadelta",
     "build_adagrad",
     "build_adam",
+    "build_adamw",
     "build_fp16_sgd",
     "build_ftrl",
     "build_multi_precision_sgd",
     "build_rms_prop",
     "build_sgd",
+    "clip_grad_norm",
     "get_lr_injection",
     "reset_optimizer_instance_count",
     "set_lr_injection",

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from netbrew import ops
 from netbrew.net import core
 from netbrew.net.optimizer._rule import Site, UpdateRule, one
-from netbrew.transforms.shapes import infer_shapes
 
 
 class _InPlaceRule(UpdateRule):
@@ -79,7 +77,7 @@ class AdagradOptimizer(_InPlaceRule):
         return self._state(site, suffix, like=rows, input_as_shape=1)
 
     def _arguments(self, site: Site) -> dict[str, Any]:
-        decays = self.weight_decay and _rank(site) != 1
+        decays = self.weight_decay and site.rank != 1
         return {"epsilon": self.epsilon, "weight_decay": self.weight_decay if decays else None}
 
 
@@ -155,6 +153,8 @@ class AdamOptimizer(_InPlaceRule):
 class FtrlOptimizer(_InPlaceRule):
     """Follow the regularised leader, with the L1 penalty `lambda1` and the L2 penalty `lambda2`. It has no schedule."""
 
+    _how_to_adjust = "Its alpha stays as it was built."
+
     def __init__(
         self,
         alpha: float = 0.01,
@@ -210,12 +210,3 @@ class RmsPropOptimizer(UpdateRule):
             epsilon=self.epsilon,
         )
         site.net.MomentumSGDUpdate([step, velocity, rate, site.param], [step, velocity, site.param])
-
-
-def _rank(site: Site) -> int:
-    if site.info.shape is not None:
-        return len(site.info.shape)
-    spec = infer_shapes(site.init_net.Proto(), {}).get(str(site.param))
-    if spec is None:
-        raise ops.ShapeError(f'weight_decay needs the shape of "{site.param}": make it with model.create_param')
-    return spec.ndim

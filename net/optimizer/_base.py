@@ -1,12 +1,20 @@
 """What every optimizer has, including those that users write: names, a learning rate and a record of its state."""
 
+from __future__ import annotations
+
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from netbrew.net import core, scope, utils
+from netbrew.net._state_dicts import checked, holding, specs_in
 from netbrew.net.core._blob import Blob
 from netbrew.net.core._net import Gradient
 from netbrew.net.modeling.parameter_info import ParameterInfo
+from netbrew.ops.kit import Array
+
+if TYPE_CHECKING:
+    from netbrew.net._runtime import Workspace
 
 _instances: Counter[str] = Counter()
 
@@ -32,6 +40,7 @@ class Optimizer:
         _instances[kind] += 1
         self._aux_params = AuxOptimizerParams(local=[], shared=[])
         self._lr_multiplier: Blob | None = None
+        self._other_state: dict[str, None] = {}  # what a resumed run needs that Caffe2 doesn't count as auxiliary
 
     def __call__(
         self, net: core.Net, param_init_net: core.Net, param: ParameterInfo | Blob, grad: Gradient | str | None = None
@@ -47,8 +56,27 @@ class Optimizer:
     def _run(self, net: core.Net, param_init_net: core.Net, param_info: ParameterInfo) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define _run(net, param_init_net, param_info)")
 
+    def _check_names(self, parameters: Sequence[str]) -> None:
+        """Refuse any setting that names a parameter which isn't among the model's."""
+
     def get_auxiliary_parameters(self) -> AuxOptimizerParams:
         return self._aux_params
+
+    def state_dict(self, workspace: Workspace | None = None) -> dict[str, Array]:
+        """Copies of what it carries from run to run, with the counter, by default from the current workspace."""
+        names = self._state_names()
+        source = holding(workspace, names)
+        return {name: source.fetch_blob(name) for name in names}
+
+    def load_state_dict(self, state: Mapping[str, Any], workspace: Workspace | None = None) -> None:
+        """Set all that `state_dict` gave, or on an error nothing. The init net must have run."""
+        names = self._state_names()
+        target = holding(workspace, names)
+        for name, array in checked(state, specs_in(target, names), type(self).__name__).items():
+            target.feed_blob(name, array)
+
+    def _state_names(self) -> list[str]:
+        return list(dict.fromkeys(map(str, [*self._aux_params.local, *self._aux_params.shared, *self._other_state])))
 
     def add_lr_multiplier(self, lr_multiplier: Blob | None) -> None:
         """Multiply the learning rate by this blob on every run. Call it before the optimizer is applied."""
@@ -80,6 +108,7 @@ class Optimizer:
         """The negated learning rate, and the iteration counter. Their operators are added once for each device."""
         counter, mutex = map(core.ScopedName, (utils.OPTIMIZER_ITERATION_NAME, utils.ITERATION_MUTEX_NAME))
         iteration = utils.BuildUniqueMutexIter(param_init_net, net, counter, mutex, iter_val)
+        self._other_state[str(iteration)] = None
         rate = core.ScopedBlobReference(learning_rate_blob or self.make_unique_blob_name("lr"), net)
         if not net.BlobIsDefined(rate):
             net.LearningRate(iteration, rate, base_lr=-float(base_learning_rate), policy=policy, **kwargs)

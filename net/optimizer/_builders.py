@@ -5,8 +5,9 @@ from typing import Any, NoReturn, TypeVar
 
 from netbrew import ops
 from netbrew.net import _hooks, core
-from netbrew.net.core._blob import Blob, as_list
+from netbrew.net.core._blob import Blob
 from netbrew.net.model_helper import ModelHelper
+from netbrew.net.optimizer._adamw import AdamWOptimizer
 from netbrew.net.optimizer._adaptive import (
     AdadeltaOptimizer,
     AdagradOptimizer,
@@ -15,7 +16,7 @@ from netbrew.net.optimizer._adaptive import (
     RmsPropOptimizer,
 )
 from netbrew.net.optimizer._base import Optimizer
-from netbrew.net.optimizer._gradients import decay, gradients_of_their_own
+from netbrew.net.optimizer._gradients import decay, gradients_of_their_own, with_gradients
 from netbrew.net.optimizer._multipliers import clipping_ratio, injection
 from netbrew.net.optimizer._placement import Placement
 from netbrew.net.optimizer._rule import one, per_device
@@ -43,13 +44,17 @@ def build(
         infos = gradients_of_their_own(model)
         placement = Placement(model)
         infos = placement.in_reach(infos)
-        for chosen in (model.weights if weights_only else None, _with_gradients(model, parameters)):
+        for chosen in (model.weights if weights_only else None, with_gradients(model, parameters)):
             if chosen is not None:
                 names = set(chosen)
                 infos = [info for info in infos if info.blob in names]
 
         if not infos:
             raise _nothing_to_train(model)
+        names_in_model = [str(param) for param in model.GetAllParams("")]
+        for each in dict.fromkeys([optimizer, *(info.optimizer for info in infos)]):
+            if isinstance(each, Optimizer):
+                each._check_names(names_in_model)
 
         factors = []
         if max_gradient_norm is not None:
@@ -76,16 +81,6 @@ def _nothing_to_train(model: ModelHelper) -> ops.GradientError:
     else:
         reason, hint = "none of its parameters is among the chosen ones, or in the current scope", ""
     return ops.GradientError(f'the optimizer would train nothing in model "{model.name}": {reason}', hint)
-
-
-def _with_gradients(model: ModelHelper, parameters: Iterable[Blob] | None) -> list[Blob] | None:
-    if parameters is None:
-        return None
-    chosen = as_list(parameters)
-    for param in chosen:
-        if param not in model.param_to_grad:
-            raise ops.GradientError(f'"{param!s}" is not a parameter of model "{model.name}" that has a gradient')
-    return chosen
 
 
 def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
@@ -148,6 +143,19 @@ def build_adam(
     """Add the updates of an `AdamOptimizer` to the model. Further keywords go to that class."""
     optimizer = AdamOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, max_gradient_norm=max_gradient_norm, allow_lr_injection=allow_lr_injection)
+
+
+def build_adamw(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    parameters: Iterable[Blob] | None = None,
+    **kwargs: Any,
+) -> AdamWOptimizer:
+    """Add the updates of an `AdamWOptimizer` to the model. Further keywords go to that class."""
+    optimizer = AdamWOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, False, True, max_gradient_norm, allow_lr_injection, parameters)
 
 
 def build_rms_prop(

@@ -1,9 +1,12 @@
 """Getting a model's gradients ready for the update."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
+from netbrew import ops
 from netbrew.net import core
+from netbrew.net.core._blob import Blob, as_list
 from netbrew.net.core._net import Gradient
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.parameter_info import ParameterInfo
@@ -25,8 +28,25 @@ def gradients_of_their_own(model: ModelHelper) -> list[ParameterInfo]:
     return infos
 
 
+def with_gradients(model: ModelHelper, parameters: Iterable[Blob] | None) -> list[Blob] | None:
+    """The parameters that a caller has chosen, each of which must have a gradient."""
+    if parameters is None:
+        return None
+    chosen = as_list(parameters)
+    for param in chosen:
+        if param not in model.param_to_grad:
+            raise ops.GradientError(f'"{param!s}" is not a parameter of model "{model.name}" that has a gradient')
+    return chosen
+
+
 def values_of(grad: Any) -> core.BlobReference:
     return core.BlobReference(grad.values if isinstance(grad, core.GradientSlice) else grad)
+
+
+def sum_of_squares(net: core.Net, info: ParameterInfo, name: Blob) -> Any:
+    """The squared norm of a parameter's gradient. Repeated rows of a sparse one add up before they are squared."""
+    grad = net.DeduplicateGradientSlices(info.grad) if isinstance(info.grad, core.GradientSlice) else info.grad
+    return net.SumSqrElements(values_of(grad), name)
 
 
 def decay(model: ModelHelper, info: ParameterInfo, one: core.BlobReference, rate: core.BlobReference) -> None:

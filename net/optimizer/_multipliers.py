@@ -1,14 +1,22 @@
 """The two factors that scale the learning rate from run to run: the clipping ratio, and the user's injection."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from netbrew import ops
 from netbrew.net import core
+from netbrew.net._state_dicts import holding
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.parameter_info import ParameterInfo
-from netbrew.net.optimizer._gradients import values_of
+from netbrew.net.optimizer._gradients import sum_of_squares
 from netbrew.net.optimizer._placement import Placement
 from netbrew.proto import caffe2_pb2
+
+if TYPE_CHECKING:
+    from netbrew.net._runtime import Workspace
 
 _INJECTION = "lr_injection"
 
@@ -23,10 +31,7 @@ def clipping_ratio(
     with core.NameScope("norm_clipped_grad_update"):
         for number, info in enumerate(placement.one_of_each(infos)):
             with placement.beside(info):
-                grad = info.grad
-                if isinstance(grad, core.GradientSlice):  # repeated rows add up before they are squared
-                    grad = net.DeduplicateGradientSlices(grad)
-                squares.append(net.EnsureCPUOutput(net.SumSqrElements(values_of(grad), f"grad_{number}_squared_sum")))
+                squares.append(net.EnsureCPUOutput(sum_of_squares(net, info, f"grad_{number}_squared_sum")))
         with core.DeviceScope(core.DeviceOption(caffe2_pb2.PROTO_CPU)):
             init_net = model.param_init_net
             limit = init_net.ConstantFill([], init_net.NextScopedBlob("clip_norm"), shape=[], value=float(max_norm))
@@ -42,20 +47,17 @@ def injection(model: ModelHelper) -> core.BlobReference:
     return blob
 
 
-def get_lr_injection() -> float:
+def get_lr_injection(workspace: Workspace | None = None) -> float:
     """The factor that `set_lr_injection` last set, or 1 after the init net has run."""
-    from netbrew.net import workspace  # only now: building a net doesn't need the runtime
-
-    if not workspace.HasBlob(_INJECTION):
+    workspace = holding(workspace, [])
+    if not workspace.has_blob(_INJECTION):
         raise ops.BlobError(
             f'There is no blob "{_INJECTION}".',
             "Build the optimizer with allow_lr_injection=True, and run the init net.",
         )
-    return float(workspace.FetchBlob(_INJECTION).item())
+    return float(workspace.fetch_blob(_INJECTION).item())
 
 
-def set_lr_injection(lr_injection_value: float) -> None:
+def set_lr_injection(lr_injection_value: float, workspace: Workspace | None = None) -> None:
     """Multiply the learning rate by this from now on, in nets built with `allow_lr_injection=True`."""
-    from netbrew.net import workspace
-
-    workspace.FeedBlob(core.BlobReference(_INJECTION), np.array([lr_injection_value], np.float32).reshape(1))
+    holding(workspace, []).feed_blob(_INJECTION, np.array([lr_injection_value], np.float32).reshape(1))

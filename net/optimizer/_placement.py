@@ -1,5 +1,6 @@
 """Which device each parameter lives on, so that its update is recorded there too."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from netbrew.net import core, scope
@@ -34,6 +35,10 @@ class Placement:
         for info in infos:
             firsts.setdefault(info.name.removeprefix(self._replica_of(info.name)), info)
         return list(firsts.values())
+
+    def spans_devices(self, names: Iterable[str]) -> bool:
+        """Whether these blobs belong to more than one replica."""
+        return len({self._replica_of(name) for name in names} - {""}) > 1
 
     def _replica_of(self, name: str) -> str:
         return next(filter(name.startswith, self._replicas), "")

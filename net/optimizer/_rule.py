@@ -1,17 +1,28 @@
 """The skeleton of the built-in optimizers, each of which supplies a dense update and a sparse one."""
 
+from __future__ import annotations
+
 import inspect
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from netbrew import ops
 from netbrew.net import core, scope
+from netbrew.net._state_dicts import checked, holding
 from netbrew.net.modeling.parameter_info import ParameterInfo
 from netbrew.net.optimizer._base import Optimizer
 from netbrew.ops._schema import did_you_mean, ignore_or_refuse
+from netbrew.ops.kit import Array
+from netbrew.transforms.shapes import infer_shapes
 
+if TYPE_CHECKING:
+    from netbrew.net._runtime import Workspace
+
+LEARNING_RATE = "learning_rate"  # its name in a state dict
 _LARS_INPUTS = {"weight_decay": 0.0, "trust": 1.0, "lr_max": float(np.finfo(np.float32).max)}
 
 
@@ -27,12 +38,32 @@ class Site:
     def param(self) -> core.BlobReference:
         return self.info.blob
 
+    @property
+    def rank(self) -> int:
+        """The parameter's number of axes, by which weight decay tells a bias."""
+        if self.info.shape is not None:
+            return len(self.info.shape)
+        spec = infer_shapes(self.init_net.Proto(), {}).get(str(self.param))
+        if spec is None:
+            raise ops.ShapeError(f'weight_decay needs the shape of "{self.param}": make it with model.create_param')
+        return spec.ndim
+
+
+class _Adjustment(NamedTuple):
+    """The blob that scales a LearningRate operator's result, and the base rate that the operator has."""
+
+    factor: core.BlobReference
+    built_rate: float
+
 
 class UpdateRule(Optimizer):
     """The base of the built-in optimizers.
 
-    `schedule` holds the arguments of the LearningRate operator. A learning rate of 0 freezes the parameters.
+    `schedule` holds the arguments of the LearningRate operator. With `adjustable_lr` among them, the learning rate
+    can be set while the net runs. Without that, a learning rate of 0 freezes the parameters.
     """
+
+    _how_to_adjust = "Build it with adjustable_lr=True."
 
     def __init__(
         self,
@@ -48,16 +79,56 @@ class UpdateRule(Optimizer):
                 raise ValueError(f"{type(self).__name__}: the {name} must be 0 or more, not {value}")
         self.base_learning_rate = base_learning_rate
         self.policy = policy
-        self.init_kwargs = self._without_typos(schedule)
+        self.adjustable_lr = bool(schedule.get("adjustable_lr"))
+        self.init_kwargs = self._without_typos({k: v for k, v in schedule.items() if k != "adjustable_lr"})
+        self._adjustments: dict[str, _Adjustment] = {}  # by the rate that they scale, of which each device has one
         self.sparse_dedup_aggregator = sparse_dedup_aggregator
         self.lars = lars
 
     def scale_learning_rate(self, scale: float) -> None:
-        """Scale the base rate, before the optimizer is applied. To steer a running net, see `set_lr_injection`."""
+        """Scale the base rate, before the optimizer is applied. To steer a running net, see `set_learning_rate`."""
         self.base_learning_rate *= scale
 
+    def get_learning_rate(self, workspace: Workspace | None = None) -> float:
+        """The base rate that the next run will use, before the schedule scales it."""
+        for factor, built_rate in self._adjustments.values():
+            return built_rate * float(holding(workspace, [str(factor)]).fetch_blob(factor).item())
+        return float(self.base_learning_rate)
+
+    def set_learning_rate(self, rate: float, workspace: Workspace | None = None) -> None:
+        """Use this base rate from the next run on, by default in the current workspace. The init net must have run."""
+        target = self._to_adjust(rate, workspace)
+        for factor, built_rate in self._adjustments.values():
+            target.feed_blob(factor, np.array([rate / built_rate], np.float32))
+
+    def state_dict(self, workspace: Workspace | None = None) -> dict[str, Array]:
+        rate = {LEARNING_RATE: np.array(self.get_learning_rate(workspace))} if self._adjustments else {}
+        return super().state_dict(workspace) | rate
+
+    def load_state_dict(self, state: Mapping[str, Any], workspace: Workspace | None = None) -> None:
+        if not self._adjustments or not isinstance(state, Mapping):
+            super().load_state_dict(state, workspace)
+            return
+        rate = rate_in(state, type(self).__name__)
+        self._to_adjust(rate, workspace)
+        super().load_state_dict({name: state[name] for name in state if name != LEARNING_RATE}, workspace)
+        self.set_learning_rate(rate, workspace)
+
+    def _state_names(self) -> list[str]:
+        """Of the shared blobs only the counter changes."""
+        return list(dict.fromkeys(map(str, [*self._aux_params.local, *self._other_state])))
+
+    def _to_adjust(self, rate: float, workspace: Workspace | None) -> Workspace:
+        """The workspace, once it is known that the learning rate there can be set to this."""
+        kind = type(self).__name__
+        check_rate(rate, kind)
+        if not self._adjustments:
+            hint = "Apply it to a model first." if self.adjustable_lr else self._how_to_adjust
+            raise ops.BlobError(f"{kind} has no learning rate that can be set", hint)
+        return holding(workspace, (str(factor) for factor, _ in self._adjustments.values()))
+
     def _run(self, net: core.Net, param_init_net: core.Net, param_info: ParameterInfo) -> None:
-        if self.base_learning_rate == 0:
+        if self.base_learning_rate == 0 and not self.adjustable_lr:
             return
         site, grad = Site(net, param_init_net, param_info), param_info.grad
         if isinstance(grad, core.GradientSlice):
@@ -76,14 +147,28 @@ class UpdateRule(Optimizer):
     def _rate(self, site: Site, sign: int = -1) -> tuple[core.BlobReference, core.BlobReference]:
         """The learning rate with the sign that the update's operator expects, and the iteration counter."""
         net, init_net, grad = site.net, site.init_net, site.info.grad
-        base = -sign * self.base_learning_rate
-        rate, iteration = self.build_lr(net, init_net, base, policy=self.policy, **self.init_kwargs)
+        built_rate = self.base_learning_rate or 1.0  # no factor could raise a rate of 0
+        rate, iteration = self.build_lr(net, init_net, -sign * built_rate, policy=self.policy, **self.init_kwargs)
+        if self.adjustable_lr:
+            rate = self._adjusted(site, rate, built_rate)
         if self.lars is not None and not isinstance(grad, core.GradientSlice):
             settings = [constant(init_net, self.make_unique_blob_name(k), v) for k, v in _LARS_INPUTS.items()]
             name = self.make_unique_blob_name(f"{site.param}_lars")
             trust = net.Lars([site.param, grad, *settings], name, offset=float(self.lars), lr_min=0.0)
             rate = net.Mul([rate, trust], self.make_unique_blob_name("local_scaled_lr"), broadcast=1)
         return rate, iteration
+
+    def _adjusted(self, site: Site, rate: core.BlobReference, built_rate: float) -> core.BlobReference:
+        """The rate times the factor that `set_learning_rate` feeds."""
+        adjusted = core.BlobReference(f"{rate}_adjusted", site.net)
+        if not site.net.BlobIsDefined(adjusted):
+            # A checkpoint holds the factor, so it is named after a parameter: the optimizer's own number may differ.
+            first = _Adjustment(core.BlobReference(f"{site.param}_lr_factor", site.init_net), built_rate)
+            factor, _ = self._adjustments.setdefault(str(rate), first)
+            if not site.init_net.BlobIsDefined(factor):
+                site.init_net.ConstantFill([], factor, shape=[1], value=self.base_learning_rate / built_rate)
+            site.net.Mul([rate, factor], adjusted, broadcast=1)
+        return adjusted
 
     def _state(
         self, site: Site, suffix: str, like: core.BlobReference | list[Any] | None = None, **fill: Any
@@ -127,14 +212,29 @@ class UpdateRule(Optimizer):
         for name in schedule:
             if name not in kept:
                 options = [option for cls in type(self).__mro__ for option in inspect.signature(cls).parameters]
-                hint = did_you_mean(name, [*known, *options, "max_gradient_norm", "allow_lr_injection"])
+                hint = did_you_mean(
+                    name, [*known, *options, "max_gradient_norm", "allow_lr_injection", "adjustable_lr"]
+                )
                 if name == "weight_decay":
-                    hint = "Call optimizer.add_weight_decay first."
+                    hint = "Call optimizer.add_weight_decay first, or use build_adamw."
                 try:
                     ignore_or_refuse(kind, name, ops.OperatorError(f'has no argument "{name}"', hint), is_new=True)
                 except ops.OperatorError as error:
                     raise error.at(kind) from None
         return kept
+
+
+def check_rate(rate: float, owner: str) -> None:
+    if not 0 <= rate < math.inf:
+        raise ValueError(f"{owner}: the learning rate must be 0 or more, and finite, not {rate}")
+
+
+def rate_in(state: Mapping[str, Any], owner: str) -> float:
+    """The learning rate that a state dict holds."""
+    found = {LEARNING_RATE: state[LEARNING_RATE]} if LEARNING_RATE in state else {}
+    rate = float(checked(found, {LEARNING_RATE: ops.Spec((), np.float64)}, owner)[LEARNING_RATE])
+    check_rate(rate, owner)
+    return rate
 
 
 def constant(init_net: core.Net, name: str, value: float) -> core.BlobReference:

@@ -66,6 +66,7 @@ class MultiPrecisionSgdOptimizer(SgdOptimizer):
         if (full := _float32_copy(site)) is None:
             super()._dense(site, grad)
             return
+        self._other_state[str(full)] = None
         rate, _ = self._rate(site, sign=1)
         velocity = self._state(site, "momentum", like=full)
         self._step("MomentumSGDUpdate", site, site.net.HalfToFloat(grad, grad + "_fp32"), velocity, rate, full)
