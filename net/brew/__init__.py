@@ -5,8 +5,9 @@ go to the operator. Defaults come from the model's `arg_scope`, then from any `w
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from netbrew.net.brew import _transformer  # noqa: F401
 from netbrew.net.brew._control import cond, loop
 from netbrew.net.brew._convolution import conv, conv_nd, conv_transpose, group_conv
 from netbrew.net.brew._dense import elementwise_linear, fc, prelu
@@ -32,6 +33,9 @@ from netbrew.net.brew._registry import Register, arg_scope, has_helper
 from netbrew.net.brew._registry import find_layer as _find_layer
 from netbrew.net.brew._training import accuracy, add_weight_decay, db_input, image_input, iter
 
+if TYPE_CHECKING:  # they come from the registry, where a script's own may have replaced them
+    from netbrew.net.brew._transformer import cross_entropy, embedding, gelu, multi_head_attention, position_embedding
+
 __all__ = [
     "Register",
     "accuracy",
@@ -45,11 +49,14 @@ __all__ = [
     "conv",
     "conv_nd",
     "conv_transpose",
+    "cross_entropy",
     "db_input",
     "depth_concat",
     "dropout",
     "elementwise_linear",
+    "embedding",
     "fc",
+    "gelu",
     "group_conv",
     "has_helper",
     "image_input",
@@ -60,6 +67,8 @@ __all__ = [
     "lrn",
     "mat_mul",
     "max_pool",
+    "multi_head_attention",
+    "position_embedding",
     "prelu",
     "reduce_sum",
     "relu",
@@ -74,5 +83,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
-    """The layers that users have registered."""
+    """The layers that users have registered, or may replace."""
     return _find_layer(name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,6 +13,7 @@ Layer: TypeAlias = Callable[..., Any]
 Result = TypeVar("Result")
 
 _layers: dict[str, Layer] = {}
+_replaceable: set[str] = set()
 
 
 class _Defaults(threading.local):
@@ -40,8 +41,9 @@ def arg_scope(single_helper_or_list: Layer | Iterable[Layer], **kwargs: Any) -> 
 def Register(helper: Callable[..., Result]) -> Callable[..., Result]:
     """Make `helper(model, ...)` a layer: `brew` gains its name, and it follows `arg_scope`. Works as a decorator."""
     name = helper.__name__
-    if name in _layers:
+    if name in _layers and name not in _replaceable:
         raise AttributeError(f"brew.{name} exists already: give the function another name")
+    _replaceable.discard(name)
     parameters = inspect.signature(helper).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     positional = [key for key, parameter in parameters.items() if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
@@ -56,6 +58,13 @@ def Register(helper: Callable[..., Result]) -> Callable[..., Result]:
         return helper(*args, **defaults | kwargs)
 
     _layers[name] = layer
+    return layer
+
+
+def replaceable(helper: Callable[..., Result]) -> Callable[..., Result]:
+    """Register a layer that Caffe2 lacks. A script may have its own of that name, which then takes its place."""
+    layer = Register(helper)
+    _replaceable.add(helper.__name__)
     return layer
 
 
