@@ -1,13 +1,22 @@
 """Tensors, the operators that run on them at once, and their gradients. A trace listens through `Tracer`."""
 
-from netbrew.net.eager._autograd.backward import Gradient, flattened
+from netbrew.net.eager._autograd.backward import Gradient, dense, flattened
 from netbrew.net.eager._autograd.calling import operator_function
 from netbrew.net.eager._autograd.creation import arange, from_dlpack, ones, zeros
 from netbrew.net.eager._autograd.functions import cast, floor_quotient, move, refuse
 from netbrew.net.eager._autograd.operation import Operation, apply, explained, operation_for, run, run_all
 from netbrew.net.eager._autograd.sizes import is_natural, specialize
 from netbrew.net.eager._autograd.state import current, no_grad, switched, traces
-from netbrew.net.eager._autograd.tensor import SparseGradient, Tensor, grad, gradient_of, is_parameter, matching, wrap
+from netbrew.net.eager._autograd.tensor import (
+    SparseGradient,
+    Tensor,
+    grad,
+    gradient_of,
+    is_parameter,
+    matching,
+    set_gradient,
+    wrap,
+)
 from netbrew.net.eager._autograd.terms import (
     Holder,
     Leaf,
@@ -40,6 +49,7 @@ __all__ = [
     "as_array",
     "cast",
     "current",
+    "dense",
     "explained",
     "flattened",
     "floor_quotient",
@@ -59,6 +69,7 @@ __all__ = [
     "refuse",
     "run",
     "run_all",
+    "set_gradient",
     "set_term",
     "specialize",
     "switched",

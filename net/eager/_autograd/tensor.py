@@ -314,6 +314,11 @@ def gradient_of(tensor: Tensor) -> Gradient | None:
     return None if tensor._grad is None else tensor._grad._as_gradient()
 
 
+def set_gradient(tensor: Tensor, gradient: Gradient) -> None:
+    """Replace its `grad` by one that may be sparse."""
+    tensor._grad = gradient_tensor(gradient, tensor._term, recorded=False)
+
+
 def gradient_tensor(gradient: Gradient, like: Term, recorded: bool) -> Tensor:
     def finished(term: Term) -> Term:
         return term if recorded or term.origin is None else Term(term.value)

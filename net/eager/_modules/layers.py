@@ -26,7 +26,7 @@ def _shape(x: Any) -> tuple[int, ...]:
     return term_of(x).shape if isinstance(x, Tensor) else np.shape(x)
 
 
-def _drawn(fill: Callable[..., Tensor], **arguments: Any) -> Tensor:
+def drawn(fill: Callable[..., Tensor], **arguments: Any) -> Tensor:
     with switched(grad=False):  # also a layer that is made inside a trace draws its weights only once
         parameter = fill(**arguments)
         parameter.requires_grad = True
@@ -35,11 +35,11 @@ def _drawn(fill: Callable[..., Tensor], **arguments: Any) -> Tensor:
 
 def _weight_and_bias(shape: Sequence[int], bias: bool) -> tuple[Tensor, Tensor | None]:
     limit = 1 / math.sqrt(math.prod(shape[1:]))
-    weight = _drawn(ops.UniformFill, shape=shape, min=-limit, max=limit)
-    return weight, _drawn(ops.UniformFill, shape=shape[:1], min=-limit, max=limit) if bias else None
+    weight = drawn(ops.UniformFill, shape=shape, min=-limit, max=limit)
+    return weight, drawn(ops.UniformFill, shape=shape[:1], min=-limit, max=limit) if bias else None
 
 
-def _filled(shape: Sequence[int], value: float, requires_grad: bool = True) -> Tensor:
+def filled(shape: Sequence[int], value: float, requires_grad: bool = True) -> Tensor:
     return Tensor(np.full(shape, value, np.float32), requires_grad)
 
 
@@ -49,6 +49,15 @@ def _no_bias(size: int, dtype: DType) -> Tensor:
     return Tensor(np.zeros(size, dtype))
 
 
+def linear(x: Any, weight: Tensor, bias: Tensor | None) -> Any:
+    """FC along the last axis."""
+    bias = _no_bias(term_of(weight).shape[0], weight.dtype) if bias is None else bias
+    rank = len(_shape(x))
+    if rank == 1:
+        return ops.FC(ops.ExpandDims(x, dims=[0]), weight, bias).squeeze(0)
+    return ops.FC(x, weight, bias, axis=rank - 1 if rank > 2 else None)
+
+
 class Linear(Module):
     """FC along the last axis."""
 
@@ -56,11 +65,7 @@ class Linear(Module):
         self.weight, self.bias = _weight_and_bias(_sizes(self, outputs, inputs), bias)
 
     def forward(self, x: Any) -> Any:
-        bias = _no_bias(term_of(self.weight).shape[0], self.weight.dtype) if self.bias is None else self.bias
-        rank = len(_shape(x))
-        if rank == 1:
-            return ops.FC(ops.ExpandDims(x, dims=[0]), self.weight, bias).squeeze(0)
-        return ops.FC(x, self.weight, bias, axis=rank - 1 if rank > 2 else None)
+        return linear(x, self.weight, self.bias)
 
 
 class Conv(Module):
@@ -103,8 +108,8 @@ class BatchNorm(Module):
 
     def __init__(self, channels: int, epsilon: float = 1e-5, momentum: float = 0.9) -> None:
         shape = _sizes(self, channels)
-        self.weight, self.bias = _filled(shape, 1), _filled(shape, 0)
-        self.running_mean, self.running_var = _filled(shape, 0, False), _filled(shape, 1, False)
+        self.weight, self.bias = filled(shape, 1), filled(shape, 0)
+        self.running_mean, self.running_var = filled(shape, 0, False), filled(shape, 1, False)
         self.epsilon, self.momentum = epsilon, momentum
 
     def forward(self, x: Any) -> Any:
@@ -122,7 +127,7 @@ class LayerNorm(Module):
 
     def __init__(self, shape: int | Sequence[int], epsilon: float = 1e-5) -> None:
         sizes = _sizes(self, *(shape if isinstance(shape, Sequence) else [shape]))
-        self.weight, self.bias = _filled(sizes, 1), _filled(sizes, 0)
+        self.weight, self.bias = filled(sizes, 1), filled(sizes, 0)
         self.epsilon = epsilon
 
     def forward(self, x: Any) -> Any:
@@ -133,13 +138,16 @@ class LayerNorm(Module):
 
 
 class Embedding(Module):
-    """A table with a row of `size` numbers for each id below `count`. Its gradient is sparse."""
+    """A table with a row of `size` numbers for each id below `count`. By default its gradient is sparse."""
 
-    def __init__(self, count: int, size: int) -> None:
-        self.weight = _drawn(ops.GaussianFill, shape=_sizes(self, count, size))
+    sparse = True
+
+    def __init__(self, count: int, size: int, sparse: bool = True) -> None:
+        self.sparse = sparse
+        self.weight = drawn(ops.GaussianFill, shape=_sizes(self, count, size))
 
     def forward(self, ids: Any) -> Any:
-        return ops.Gather(self.weight, ids, wrap_indices=False)
+        return ops.Gather(self.weight, ids, wrap_indices=False, dense_gradient=None if self.sparse else True)
 
 
 class Dropout(Module):
@@ -183,9 +191,15 @@ class Sequential(Module):
         return self.layers[key] if isinstance(key, str) else list(self)[key]
 
 
-def cross_entropy(logits: Any, label: Any) -> Tensor:
-    """The mean cross-entropy of the softmax of each row, against the numbers of the right classes."""
-    if len(shape := _shape(logits)) != 2:  # the operator would take all but the first axis for the classes
-        raise refuse("cross_entropy", f"the logits {shape} must be a matrix. Reshape them to (-1, classes)")
-    loss: Tensor = ops.SoftmaxWithLoss(logits, label)[1]
+def cross_entropy(logits: Any, label: Any, ignore_index: int | None = None) -> Tensor:
+    """The mean cross-entropy of the softmax along the last axis, against the numbers of the right classes.
+
+    Labels that equal `ignore_index` don't count. If none counts, the loss and its gradient are 0.
+    """
+    shape = _shape(logits)
+    if len(shape) > 2 and _shape(label) != shape[:-1]:  # the operator only counts the labels
+        problem = f"the labels {_shape(label)} must have the shape of the logits {shape} without the last axis"
+        raise refuse("cross_entropy", f"{problem}, which has the classes")
+    axis = None if len(shape) == 2 else -1
+    loss: Tensor = ops.SoftmaxWithLoss(logits, label, axis=axis, ignore_index=ignore_index)[1]
     return loss

@@ -171,6 +171,17 @@ def members(named: Iterable[tuple[str, Any]], outer: tuple[int, ...] = ()) -> It
             yield from members(inner, (*outer, id(value)))
 
 
+def parameters_of(given: Any, place: str) -> list[Tensor]:
+    """The distinct parameters of a module, a dict or a list."""
+    if isinstance(given, Tensor):
+        raise TypeError(f"{place} takes a module or a list of tensors. Pass one tensor as [w].")
+    given = given.named_parameters() if isinstance(given, Module) else given
+    found = list({id(each): each for each in (given.values() if isinstance(given, Mapping) else given)}.values())
+    if not all(map(is_parameter, found)):
+        raise TypeError(f"{place}: each parameter must be a tensor that was made with requires_grad=True")
+    return found
+
+
 def introduce(trace: Tracer, named: Iterable[tuple[str, Any]]) -> None:
     """Tell a trace the names of the modules and tensors among these values. The first name of each counts."""
     for name, item in members(named):

@@ -83,7 +83,7 @@ def test_a_frozen_parameter_is_still_one():
     ("call", "says"),
     [
         (lambda: eager.LayerNorm((5, 3))(X), "must end in"),
-        (lambda: eager.cross_entropy(X, [0] * 6), "must be a matrix"),
+        (lambda: eager.cross_entropy(X, [0] * 6), "without the last axis"),
         (lambda: eager.SGD(Tower(), nesterov=True), "needs a momentum"),
         (lambda: eager.Adam(Tower(), beta2=1), "beta2 must be below 1"),
     ],
