@@ -1,7 +1,6 @@
 """AdamW, and its choice of the parameters that decay."""
 
 import fnmatch
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -10,8 +9,8 @@ from netbrew.net import core
 from netbrew.net.core._blob import Blob, as_list, name_of
 from netbrew.net.optimizer._rule import Site, UpdateRule
 from netbrew.ops._schema import did_you_mean
+from netbrew.transforms._graph import split_replica
 
-_DEVICE = re.compile(r"^(cpu|gpu|ideep)_\d+/")
 
 
 class AdamWOptimizer(UpdateRule):
@@ -85,5 +84,5 @@ class AdamWOptimizer(UpdateRule):
 
 def _matches(name: str, pattern: str) -> bool:
     """Whether it is that name or glob on any device, since the replicas must stay equal."""
-    name, pattern = _DEVICE.sub("", name), _DEVICE.sub("", pattern)
+    name, pattern = split_replica(name)[1], split_replica(pattern)[1]
     return name == pattern or fnmatch.fnmatchcase(name, pattern)

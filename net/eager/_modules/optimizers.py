@@ -187,14 +187,18 @@ class Optimizer:
 
 
 def add_update(model: ModelHelper, optimizer: Optimizer, blobs: Mapping[Tensor, str]) -> UpdateRule:
-    """Add to a model what the optimizer's `step` does. `blobs` names the tensors that get gradients there."""
-    own = set(optimizer.parameters)
+    """Add to a model what the optimizer's `step` does. `blobs` names the tensors that get gradients there.
+
+    The parameters that a hook has made, such as LoRA's, are updated too.
+    """
+    own, traced = set(optimizer.parameters), set(blobs.values())
     chosen = {tensor: blob for tensor, blob in blobs.items() if tensor in own}
-    if not chosen:
+    names = [*chosen.values(), *(str(blob) for blob in model.param_to_grad if blob not in traced)]
+    if not names:
         raise GradientError("none of the optimizer's parameters gets a gradient from the loss")
     if optimizer.clip_norm is not None:
-        builders.clip_grad_norm(model, optimizer.clip_norm, list(chosen.values()))
-    return builders.build(model, optimizer._for_net(model, chosen), parameters=list(chosen.values()))
+        builders.clip_grad_norm(model, optimizer.clip_norm, names)
+    return builders.build(model, optimizer._for_net(model, chosen), parameters=names)
 
 
 @dataclass(eq=False, repr=False)
@@ -292,7 +296,7 @@ class AdamW(Optimizer):
         count.set_data(iteration)
 
     def _for_net(self, model: ModelHelper, blobs: Mapping[Tensor, str]) -> UpdateRule:
-        decayed = [blob for tensor, blob in blobs.items() if self._decays(tensor)]
+        decayed = self.decayed if isinstance(self.decayed, str) else [blobs[t] for t in self.decayed if t in blobs]
         return type(self)._builder(self.lr, **self._settings, **self.schedule or {}, decayed=decayed, lazy=self.lazy)
 
 

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from netbrew.net import brew, core, data_parallel_model, optimizer, pair, workspace
+from netbrew.net import brew, core, data_parallel_model, eager, optimizer, pair, workspace
 from netbrew.net.model_helper import ModelHelper
 from netbrew.proto import parse_net
 from netbrew.transforms import TransformError, declare_roles, passes
@@ -192,6 +192,10 @@ UPDATES = {
     "momentum": lambda model: optimizer.build_sgd(model, 0.1, momentum=0.9, max_gradient_norm=0.1),
     "adam": lambda model: (optimizer.add_weight_decay(model, 0.1), optimizer.build_adam(model, 0.01, epsilon=1e-3)),
     "adagrad": lambda model: optimizer.build_adagrad(model, 0.1, epsilon=1e-2),
+    "adamw": lambda model: (
+        optimizer.clip_grad_norm(model, 0.1),
+        optimizer.build_adamw(model, 0.01, epsilon=1e-3, policy="warmupCosine", num_iter=2, max_iter=5),
+    ),
 }
 
 
@@ -318,3 +322,15 @@ def test_all_together_on_two_devices_through_a_checkpoint(tmp_path):
     train(plain.net, 16, 3)
     assert "CompressedFC" in [op.type for op in plain.Proto().op]
     assert_close({name: unbroken[f"cpu_1/{name}"] for name in initial}, fetch(initial))
+
+
+def test_an_eager_optimizer_trains_the_adapters_of_a_traced_module():
+    module = eager.Sequential(eager.Linear(6, 8), eager.ops.Tanh, eager.Linear(8, 3))
+    adamw, before = eager.AdamW(module, lr=0.05, clip_norm=1.0), module.state_dict()
+    model = eager.to_trainable(
+        module, eager.cross_entropy, DATA, LABELS, optimizer=adamw, pre_grad_net_transformer_fun=passes.lora(rank=2)
+    )
+    passes.accumulate_gradients(steps=2).apply(model)
+    losses = [model.step(DATA, LABELS) for _ in range(40)]
+    assert losses[0] == losses[1] > losses[-1] + 0.05
+    assert all((model.state_dict()[name] == np.asarray(value)).all() for name, value in before.items())

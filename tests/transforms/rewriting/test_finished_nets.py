@@ -64,6 +64,7 @@ OPTIMIZERS = {
     "momentum": lambda model: optimizer.build_sgd(model, 0.1, momentum=0.9, max_gradient_norm=0.2),
     "adam": lambda model: (optimizer.add_weight_decay(model, 0.1), optimizer.build_adam(model, 0.01, epsilon=1e-3)),
     "adagrad": lambda model: optimizer.build_adagrad(model, 0.05, epsilon=1e-2),
+    "adamw": lambda model: (optimizer.clip_grad_norm(model, 0.2), optimizer.build_adamw(model, 0.01, epsilon=1e-3)),
 }
 
 
@@ -126,7 +127,7 @@ def types(model):
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_a_finished_model_trains_as_if_the_rule_had_come_first(rule, seed):
-    update = list(OPTIMIZERS)[seed % 4]
+    update = list(OPTIMIZERS)[seed % len(OPTIMIZERS)]
     reference, model = build(seed, update, first=rule), build(seed, update)
     report = rule.apply(model)
     assert report.applied and not report.skipped
