@@ -18,6 +18,7 @@ from netbrew.ops._library.detection.roi_align import Sampling
 from netbrew.ops._library.detection.transform import Rotation
 from netbrew.ops._library.elementwise.broadcast import Broadcasting
 from netbrew.ops._library.elementwise.cast import named_dtype
+from netbrew.ops._library.elementwise.pointwise import GRADIENT_FORMULAS
 from netbrew.ops._library.fill.constant import fill_value, typed_scalar
 from netbrew.ops._library.fill.extent import Extent, element_type, elements
 from netbrew.ops._library.fill.given import GIVEN_FILLS
@@ -30,8 +31,11 @@ from netbrew.ops._library.int8._levels import Levels, levels, to
 from netbrew.ops._library.int8.conversion import fill_for
 from netbrew.ops._library.int8.pointwise import PROBABILITY_SCALE
 from netbrew.ops._library.int8.shape import Enlarging, Int8Cut
+from netbrew.ops._library.loss.entropy import TINY
 from netbrew.ops._library.norm.batch import Settings
 from netbrew.ops._library.norm.lrn import Response
+from netbrew.ops._library.optimizer._update import SETTINGS, UPDATE_RULES
+from netbrew.ops._library.optimizer.learning_rate import Schedule, SubSchedule, curve_at, table_of_pieces
 from netbrew.ops._library.shape.concat import ConcatArgs
 from netbrew.ops._library.shape.pixels import Padding, Scales
 from netbrew.ops._library.shape.repeat import Tiling
@@ -42,12 +46,16 @@ from netbrew.ops._library.storage.database import Database, DBReader
 __all__ = [
     "CAFFE",
     "GIVEN_FILLS",
+    "GRADIENT_FORMULAS",
     "LEAST_CURVATURE",
     "LEVEL_SLACK",
     "MAX_GROWTH",
     "MAX_STEP",
     "PROBABILITY_SCALE",
     "SAME",
+    "SETTINGS",
+    "TINY",
+    "UPDATE_RULES",
     "Append",
     "Attention",
     "Bins",
@@ -74,12 +82,15 @@ __all__ = [
     "Rotation",
     "Sampling",
     "Scales",
+    "Schedule",
     "Selecting",
     "Separable",
     "Settings",
+    "SubSchedule",
     "Suppression",
     "Tiling",
     "Window",
+    "curve_at",
     "database",
     "element_type",
     "elements",
@@ -89,6 +100,7 @@ __all__ = [
     "levels",
     "named_dtype",
     "register",
+    "table_of_pieces",
     "to",
     "truth",
     "typed_scalar",

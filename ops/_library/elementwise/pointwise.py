@@ -35,6 +35,9 @@ LIBM = 100
 
 _SLOTS = {"x": "X", "y": "Y", "dy": "dY"}
 
+GRADIENT_FORMULAS: dict[str, Function] = {}
+"""Each row's `grad`, by the name of its gradient operator. The ONNX exporter traces them."""
+
 
 class Row(TypedDict, total=False):
     """The functions take the operator's arguments last. A row with neither `grad` nor `chain` stops gradients."""
@@ -89,6 +92,7 @@ def pointwise(value: Function, **row: Unpack[Row]) -> Callable[[Function], Opera
 
 def _gradient_operator(forward: Operator, arguments: list[str], row: Row) -> GradientOp:
     name = f"{forward.name}Gradient"
+    GRADIENT_FORMULAS[name] = row["grad"]
     reads = [_SLOTS[parameter] for parameter in _names(row["grad"]) if parameter in _SLOTS]
 
     def rule(*specs: Spec, **given: Any) -> Spec:

@@ -17,6 +17,9 @@ Settings: TypeAlias = tuple[float, float, float, float, float]
 # A rule maps (param, first, second, grad, lr, settings) to the new param and states, and two results beside them.
 Stepped: TypeAlias = tuple[Vec, Vec, Vec, Vec, Vec]
 
+UPDATE_RULES: dict[str, Callable[..., Stepped]] = {}
+"""Each optimizer's rule, by its function's name without the underscore. The ONNX exporter traces them."""
+
 
 class State(NamedTuple):
     """A parameter and what its optimizer remembers. A rule sees zeros for a tensor that is missing."""
@@ -57,6 +60,8 @@ class Update:
         load_state: Callable[..., tuple[Vec, Vec]] = _load_apart,
         store_state: Callable[..., None] = _store_apart,
     ) -> None:
+        UPDATE_RULES[rule.__name__.lstrip("_")] = rule
+
         @inline
         def update_vector(arrays: tuple[Flat, ...], at: int, count: int, rate: float, settings: Settings) -> None:
             grad, param, first, second, new_param, new_first, new_second, result, other_result = arrays

@@ -134,7 +134,7 @@ class Piece(NamedTuple):
 
 
 @inline
-def _curve(kind: float, t: float, a: float, b: float, c: float, d: float, e: float) -> float:
+def curve_at(kind: float, t: float, a: float, b: float, c: float, d: float, e: float) -> float:
     if kind == POWER:
         return math.pow(a + b * t, c)
     if kind == STAIRS:  # times `a` every `b` steps
@@ -157,7 +157,7 @@ def _rate(iteration: Flat, pieces: Rows, base_lr: Double, lr: Flat) -> Fault:
         if pieces[index, 0] <= now:
             chosen = index
     _, origin, scale, floor, kind, a, b, c, d, e = pieces[chosen]
-    multiplier = _curve(kind, now - origin, a, b, c, d, e)
+    multiplier = curve_at(kind, now - origin, a, b, c, d, e)
     if math.isnan(multiplier):
         return now, 0
     lr[0] = base_lr * scale * max(multiplier, floor)
@@ -261,7 +261,9 @@ def _simple(schedule: Schedule, base_lr: float) -> list[Piece]:
     return _POLICIES[schedule.policy](schedule, base_lr)
 
 
-def _pieces(schedule: Schedule, base_lr: float, lengths: tuple[int, ...], parts: tuple[SubSchedule, ...]) -> Array:
+def table_of_pieces(
+    schedule: Schedule, base_lr: float, lengths: tuple[int, ...], parts: tuple[SubSchedule, ...]
+) -> Array:
     """The table for the kernel, which follows the last piece that has begun."""
     if schedule.policy != "composite":
         return np.array([piece.row() for piece in _simple(schedule, base_lr)], np.float64)
@@ -316,7 +318,7 @@ def LearningRate(
     cosine to `end_multiplier` until `max_iter` steps are done, and stays there.
     """
     iteration.require_size(1)
-    _pieces(schedule, base_lr, sub_policy_num_iters, sub_policy)
+    table_of_pieces(schedule, base_lr, sub_policy_num_iters, sub_policy)
     return Spec((), np.float32)
 
 
@@ -330,4 +332,4 @@ def _(
     sub_policy_num_iters: tuple[int, ...],
     sub_policy: tuple[SubSchedule, ...],
 ) -> None:
-    steps.run(_rate, iteration, _pieces(schedule, base_lr, sub_policy_num_iters, sub_policy), base_lr, lr)
+    steps.run(_rate, iteration, table_of_pieces(schedule, base_lr, sub_policy_num_iters, sub_policy), base_lr, lr)
