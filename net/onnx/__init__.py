@@ -12,9 +12,10 @@ except ModuleNotFoundError:
 
 from netbrew.net.onnx._errors import ConversionError
 from netbrew.net.onnx._export.model import export_model
+from netbrew.net.onnx._export.training import initial_state
 from netbrew.net.onnx._import import import_model
 from netbrew.net.onnx._import.files import parse_model
 from netbrew.net.onnx._saving import save_model
 from netbrew.net.onnx._verify import verify
 
-__all__ = ["ConversionError", "export_model", "import_model", "parse_model", "save_model", "verify"]
+__all__ = ["ConversionError", "export_model", "import_model", "initial_state", "parse_model", "save_model", "verify"]

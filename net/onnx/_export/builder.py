@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.graph = Graph()
+        self.trains = False  # whether the model has a backward pass, and so may have layers in training mode
 
     def __getattr__(self, type: str) -> Callable[..., Value]:
         if not type[0].isupper():
@@ -171,6 +172,57 @@ class Builder:
         else:
             dims[axis] = None
         return self.Slice(value, [start], [stop], [axis], [step], dims=dims, dtype=value.dtype)
+
+    def frame(self, value: Value, first: int, starts: Sequence[Integer], sizes: Sequence[Integer]) -> Value:
+        """A box along the axes from `first` on. It may reach out of the value on any side, and has zeros there."""
+        axes = range(first, first + len(sizes))
+        lows = [self.largest(-start, 0) for start in starts]
+        ends = [start + size for start, size in zip(starts, sizes, strict=True)]
+        highs = [self.largest(end - value.size(axis), 0) for axis, end in zip(axes, ends, strict=True)]
+        dims = (*value.dims[:first], *_dims(sizes), *value.dims[axes.stop :])
+        if any(pad != 0 for pad in (*lows, *highs)):
+            # ONNX Runtime mistakes a Pad that names its axes when it moves a Transpose past it.
+            leading, trailing = [0] * first, [0] * (value.ndim - axes.stop)
+            value = self.Pad(value, [*leading, *lows, *trailing, *leading, *highs, *trailing])
+            value.shape = value.shape or (None,) * len(dims)
+        if all(isinstance(start, int) and start <= 0 for start in starts) and are_same(value.shape, dims):
+            return value
+        starts, ends = ([at + low for at, low in zip(each, lows, strict=True)] for each in (starts, ends))
+        return self.Slice(value, starts, ends, list(axes), dims=dims)
+
+    def largest(self, first: Integer, second: Integer) -> Any:
+        return max(first, second) if isinstance(first, int) and isinstance(second, int) else self.Max(first, second)
+
+    def sum(self, value: Value, axes: Iterable[int], keepdims: bool = True) -> Value:
+        """The sum over exactly these axes, which may be none."""
+        chosen = sorted({value.axis(axis) for axis in axes})
+        return self.ReduceSum(value, chosen, keepdims=int(keepdims)) if chosen else value
+
+    def unbroadcast(self, full: Value, like: Value) -> Value:
+        """Sum over the axes along which `like` is repeated to make `full`."""
+        extra = full.ndim - like.ndim
+        pairs = zip((*[1] * extra, *like.dims), full.dims, strict=True)
+        differing = {axis: dim for axis, (dim, wide) in enumerate(pairs) if not are_same([dim], [wide])}
+        if all(isinstance(dim, int) for dim in differing.values()):
+            sums = self.sum(full, [axis for axis, dim in differing.items() if dim == 1])
+        else:  # a free axis may turn out to be 1
+            axes = self.positions(self.Equal(self.vector([*[1] * extra, *like.sizes]), 1))
+            sums = self.ReduceSum(full, axes, noop_with_empty_axes=1, dims=[None] * full.ndim)
+        return self.like(sums, like)
+
+    def like(self, value: Value, other: Value) -> Value:
+        """The value in the shape of another that has as many elements."""
+        return value if are_same(value.shape, other.shape) else self.reshape(value, other.sizes)
+
+    def assume(self, value: Value, other: Value) -> Value:
+        """The value, which has the other's shape, with the sizes that ONNX left open taken from that."""
+        pairs = zip(value.shape or other.dims, other.dims, strict=True)
+        value.shape = tuple(known if dim is None else dim for dim, known in pairs)
+        return value
+
+    def scalar(self, value: Value, dtype: DTypeLike) -> Value:
+        """The one element of a tensor, in this type."""
+        return self.cast(self.reshape(value, []), dtype)
 
     def pick(self, value: Value, axis: int, index: int) -> Value:
         """One slice, without that axis."""

@@ -39,7 +39,7 @@ def rule(types: str, ignores: str = "") -> Callable[[F], F]:
     """Register a function as the rule for these operators. It gets the builder, then inputs and arguments by name.
 
     An argument that isn't at its default refuses the operator, unless the function asks for it, or reads it from its
-    group, or it is among `ignores`, which are for those that can't change a prediction.
+    group, or it is among `ignores`, which are for those that can't change the result.
     """
 
     def register(function: F) -> F:
@@ -51,6 +51,8 @@ def rule(types: str, ignores: str = "") -> Callable[[F], F]:
 
 def _watched(value: Any, read: set[str]) -> Any:
     """A copy of a group of arguments that notes which are read, by its own methods too."""
+    if isinstance(value, tuple) and value and dataclasses.is_dataclass(value[0]):
+        return tuple(_watched(group, read) for group in value)
     if not dataclasses.is_dataclass(value):
         return value
 

@@ -17,7 +17,7 @@ from netbrew.net.onnx._export.inference import Inference
 from netbrew.net.onnx._export.values import Value
 from netbrew.net.onnx._sizes import Dim
 from netbrew.ops import BlobError, NetError, ShapeError, Spec
-from netbrew.ops._schema import Call, SymInt, as_tensor, did_you_mean
+from netbrew.ops._schema import Call, SymInt, as_tensor, did_you_mean, is_float
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef
@@ -64,10 +64,11 @@ class Sources:
         net: NetDef,
         given: Mapping[str, Any],
         free_axes: Mapping[str, Iterable[int]],
+        declared: Mapping[str, str],
     ) -> None:
         self._g, self._inference, self._given, self._free_axes = builder, inference, given, free_axes
         self._graph = graph = Graph(net)
-        self._roles, self._fixed = Roles(net, init_net, given or None), declarations.shapes(net)
+        self._roles, self._fixed = Roles(net, init_net, given or None, declared), declarations.shapes(net)
         for name in (*given, *free_axes):
             if name not in graph.inputs and name not in net.external_input:
                 raise BlobError(f'the net has no input "{name}"', did_you_mean(name, graph.inputs))
@@ -75,12 +76,20 @@ class Sources:
         self._values: dict[str, Value] = {}
         self._order = list(dict.fromkeys((*given, *net.external_input, *graph.inputs)))
         self._has_batch = False
+        self.state = [name for name, version in graph.inputs.items() if self._is_state(version)]
+        """The blobs that the net keeps from one run to the next."""
         for name in given:
             self.read(name)
 
     @property
     def inputs(self) -> list[Value]:
-        return [value for name in self._order if (value := self._values.get(name)) and value.array is None]
+        order = [*(name for name in self._order if name not in self.state), *self.state]
+        return [value for name in order if (value := self._values.get(name)) and value.array is None]
+
+    @property
+    def floats(self) -> Iterable[str]:
+        """The inputs and weights that can have a gradient."""
+        return (name for name in self._graph.inputs if is_float(self._dtype(name)))
 
     def read(self, name: str) -> Value:
         if name not in self._values:
@@ -88,9 +97,22 @@ class Sources:
             self._values[name].blob = name
         return self._values[name]
 
+    def _is_state(self, version: Version) -> bool:
+        name = version.name
+        if name in self._given:
+            return name in self._roles.uses.updated
+        is_written = self._graph.final[name] is not version
+        return is_written and self._weights.has_blob(name) and self._roles.get(name, "input") != "input"
+
+    def _filled(self, name: str) -> Any:
+        return self._weights.fetch_blob(name) if self._weights.has_blob(name) else None
+
+    def _dtype(self, name: str) -> DType:
+        dtype = _type(self._graph.inputs.get(name), self._filled(name))
+        return _as_spec(name, self._given[name], dtype).dtype if name in self._given else dtype
+
     def _find(self, name: str) -> Value:
-        version = self._graph.inputs.get(name)
-        filled = self._weights.fetch_blob(name) if self._weights.has_blob(name) else None
+        version, filled = self._graph.inputs.get(name), self._filled(name)
         if name in self._given:
             return self._input(name, _as_spec(name, self._given[name], _type(version, filled)))
         if filled is None and (version is None or self._roles[name] != "input"):
@@ -108,6 +130,8 @@ class Sources:
                 return self._shapeless(version, filled)
             return self._input(name, Spec(filled.shape, filled.dtype))
         if version and self._graph.final[name] is not version:
+            if self._g.trains and filled is not None:
+                return Value(self._g, filled.dtype, filled.shape)
             raise Refusal(f'"{name}" is not an input, so the net keeps it between runs, and ONNX has no such state')
         return self._g.constant(filled)
 
@@ -117,7 +141,8 @@ class Sources:
         fixed = self._fixed.get(name, (None,) * spec.ndim)
         if problem := declarations.misfit(name, fixed, spec.shape):
             raise ShapeError(f"the net {problem}")
-        for axis in map(labelled.axis, self._free_axes.get(name, [0] if fixed[:1] == (None,) else [])):
+        has_batch = fixed[:1] == (None,) and name not in self.state
+        for axis in map(labelled.axis, self._free_axes.get(name, [0] if has_batch else [])):
             if fixed[axis] is not None:
                 raise ShapeError(f'axis {axis} of "{name}" can\'t be free: the net was made for {fixed[axis]} alone')
             dims[axis] = self._free_axis(name, axis, spec.shape[axis])

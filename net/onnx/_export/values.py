@@ -52,6 +52,9 @@ class Value:
     __and__, __or__ = _operation("And"), _operation("Or")
     __array_ufunc__ = None  # so NumPy's numbers leave arithmetic to these
 
+    def __neg__(self) -> Value:
+        return self.builder.Neg(self)
+
     @property
     def dims(self) -> Dims:
         if self.shape is None:

@@ -34,6 +34,7 @@ class Walk:
     def net(self, net: NetDef, scope: Scope, wanted: Iterable[str], within: str = "") -> None:
         """Convert the operators that the wanted blobs depend on, and note the problems of all of them."""
         for index, op, needed in needed_operators(net, wanted):
+            op = _without_mutex(op)
             place = f"op {index}{within}" + (f', output "{op.output[0]}"' if op.output else "")
             inputs = [self._read_or_guess(name, scope, op.type, place) for name in op.input]
             is_guess = not self._guessed.isdisjoint(inputs)
@@ -66,6 +67,8 @@ class Walk:
             return dict(zip(op.output, results, strict=False))
         if op.type not in families.RULES:
             raise Refusal("there is no rule for this operator")
+        if call.refused_integers([Spec((), value.dtype) for value in inputs]):
+            raise Refusal("it gives the gradient of integers, which is zero; leave that out of the outputs")
         specs = self._inference.infer(call, inputs) if self._guessed.isdisjoint(inputs) else []
         outputs = families.RULES[op.type].apply(self._g, call, inputs)
         refuse_guards(self._inference.env)
@@ -125,6 +128,13 @@ class Walk:
         guess = Value(self._g, np.dtype(np.float32), (None,) * rank)
         self._guessed.add(guess)
         return guess
+
+
+def _without_mutex(op: OperatorDef) -> OperatorDef:
+    """An AtomicIter as the Iter that it is where no other thread counts."""
+    if op.type == "AtomicIter" and len(op.input) == 2:
+        return OperatorDef(type="Iter", input=op.input[1:], output=op.output)
+    return op
 
 
 def needed_operators(net: NetDef, wanted: Iterable[str]) -> list[tuple[int, OperatorDef, list[str]]]:

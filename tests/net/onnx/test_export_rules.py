@@ -35,7 +35,8 @@ REFUSED = {
     ("Int8FCPerChannel", 0): (FED, "scales must be a constant"),
     **{("RoIPool", number): (EVERY, "argmaxes") for number in (0, 2)},
     **{("SpatialBN", number): (EVERY, "is_test=0") for number in (0, 1, 2, 4, 5)},
-    **{("SumReduceLike", number): ("free", "must be fixed") for number in range(5)},
+    ("RowWiseSparseAdagrad", 1): (EVERY, "counter_halflife=5"),
+    **{("SparseAdam", number): (EVERY, "enableRAdam=1") for number in (1, 2)},
     ("Tile", 1): (FED, "along must be a constant"),
 }
 # ONNX Runtime can't resize an image to nothing, nor multiply integer rows of no length.
@@ -45,8 +46,8 @@ if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):  # it fail
     UNRUNNABLE |= {("Int8Softmax", 2), ("TopK", 3)}
 
 # The operators of these families that have no rule. Those that take no input, or only constants, are evaluated.
-FAMILIES = "activation conv dense detection elementwise fill int8 norm reduce shape sparse"
-NO_RULE = """DropoutGrad FloatToFused8BitRowwiseQuantized Free ScatterWeightedSum WrapIndices
+FAMILIES = "activation conv dense detection elementwise fill int8 loss norm optimizer reduce shape sparse"
+NO_RULE = """AtomicIter CreateMutex FloatToFused8BitRowwiseQuantized Free Ftrl SparseFtrl
     GaussianFill MSRAFill UniformFill UniformIntFill XavierFill
     GivenTensorBoolFill GivenTensorByteStringToUInt8Fill GivenTensorDoubleFill GivenTensorInt64Fill GivenTensorIntFill
     GivenTensorBytesFill GivenTensorInt16Fill GivenTensorStringFill Int8GivenIntTensorFill Int8GivenTensorFill"""
@@ -152,7 +153,8 @@ def check(name, number, op, arrays, mode):
     return True
 
 
-@pytest.mark.parametrize("name", sorted(RULES))
+# test_export_gradients.py has the gradient operators that have no samples.
+@pytest.mark.parametrize("name", sorted(name for name in RULES if ops.find_operator(name).samples))
 def test_rule_matches_netbrew(name):
     ran = 0
     for number, op, arrays in samples(name):

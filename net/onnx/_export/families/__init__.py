@@ -7,5 +7,5 @@ from netbrew.net.onnx._export.rules import RULES
 
 __all__ = ["RULES"]
 
-for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)

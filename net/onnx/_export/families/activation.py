@@ -21,8 +21,13 @@ rule("Swish")(lambda g, X: X * g.Sigmoid(X))
 
 @rule("PRelu")
 def prelu(g: Builder, X: Value, slope: Value, order: str) -> Value:
+    return g.PRelu(X, slopes_for(g, X, slope, order))
+
+
+def slopes_for(g: Builder, X: Value, slope: Value, order: str) -> Value:
+    """PRelu's slopes, lined up with the channels of X."""
     slopes = g.flat(slope) if X.ndim else g.reshape(slope, [])
-    return g.PRelu(X, g.widen(slopes, X.ndim - 1) if order == "NCHW" else slopes)
+    return g.widen(slopes, X.ndim - 1) if order == "NCHW" else slopes
 
 
 @rule("Glu")

@@ -18,7 +18,7 @@ TRAINING = "no_bias no_gradient_to_input"  # these say what the gradient operato
 @rule("Conv Conv1D Conv2D Conv3D", ignores=TRAINING)
 def conv(g: Builder, X: Value, W: Value, b: Value | None, how: ConvArgs) -> Value:
     X, W = g.to_nchw(X, how.order), g.to_nchw(W, how.order)
-    X, attributes = _placed(g, X, how.window, _taps(W))
+    X, attributes = _placed(g, X, how.window, taps_of(W))
     return g.from_nchw(g.Conv(X, W, b and g.flat(b), group=how.group, **attributes), how.order)
 
 
@@ -35,7 +35,7 @@ def conv_transpose(g: Builder, X: Value, W: Value, b: Value | None, how: ConvTra
     if any(extra >= step for extra, step in zip(spare, stride, strict=True)):
         raise Refusal("an adj as large as the stride can't be expressed in ONNX")
     pads, extras = [*before, *(max(-extra, 0) for extra in spare)], [max(extra, 0) for extra in spare]
-    attributes = {"kernel_shape": _taps(W), "strides": stride, "dilations": dilation, "pads": pads}
+    attributes = {"kernel_shape": taps_of(W), "strides": stride, "dilations": dilation, "pads": pads}
     Y = g.ConvTranspose(X, W, b and g.flat(b), group=how.group, output_padding=extras, **attributes)
     return g.from_nchw(Y, how.order)
 
@@ -72,7 +72,7 @@ def _pool(g: Builder, type: str, X: Value, window: Window, **more: Any) -> Value
     return g.from_nchw(g.emit(type, [X], **attributes, **more)[0], window.order)
 
 
-def _taps(W: Value) -> tuple[int, ...]:
+def taps_of(W: Value) -> tuple[int, ...]:
     taps = tuple(dim for dim in W.dims[2:] if isinstance(dim, int))
     if len(taps) < W.ndim - 2:
         raise ShapeError(f'the size of the filters "{W.blob}" is unknown')

@@ -36,17 +36,17 @@ def compressed_fc(g: Builder, X: Value, W: Value, b: Value, scales: Value | None
 def matmul(
     g: Builder, A: Value, B: Value, like: Value | None, trans_a: bool, trans_b: bool, axis_a: int, axis_b: int
 ) -> Value:
-    Y = g.MatMul(_swapped(g, g.fold(A, axis_a), trans_a), _swapped(g, g.fold(B, axis_b), trans_b))
+    Y = g.MatMul(swapped(g, g.fold(A, axis_a), trans_a), swapped(g, g.fold(B, axis_b), trans_b))
     return g.reshape(Y, like.sizes) if like else Y
 
 
 @rule("BatchMatMul", ignores="broadcast strict")  # they only say which shapes are errors
 def batch_matmul(g: Builder, A: Value, B: Value, trans_a: bool, trans_b: bool) -> Value:
-    Y = g.MatMul(_swapped(g, A, trans_a), _swapped(g, B, trans_b))
+    Y = g.MatMul(swapped(g, A, trans_a), swapped(g, B, trans_b))
     return g.widen(Y, 1)
 
 
-def _swapped(g: Builder, matrices: Value, wanted: bool) -> Value:
+def swapped(g: Builder, matrices: Value, wanted: bool) -> Value:
     return g.move_axis(matrices, -1, -2) if wanted and matrices.ndim > 1 else matrices
 
 
@@ -55,21 +55,21 @@ def elementwise_linear(g: Builder, X: Value, w: Value, b: Value, axis: int) -> V
     return X * g.reshape(w, X.sizes[axis:]) + g.reshape(b, X.sizes[axis:])
 
 
-def _row_sums(g: Builder, X: Value) -> Value:
+def row_sums(g: Builder, X: Value) -> Value:
     return g.ReduceSum(g.fold(g.widen(X, 1), 1), [1], keepdims=0)
 
 
-rule("DotProduct")(lambda g, X, Y: _row_sums(g, X * Y))
-rule("L1Distance")(lambda g, X, Y: _row_sums(g, g.Abs(X - Y)))
+rule("DotProduct")(lambda g, X, Y: row_sums(g, X * Y))
+rule("L1Distance")(lambda g, X, Y: row_sums(g, g.Abs(X - Y)))
 
 
 @rule("SquaredL2Distance")
 def squared_distance(g: Builder, X: Value, Y: Value) -> Value:
     difference = X - Y
-    return _row_sums(g, difference * difference) * 0.5
+    return row_sums(g, difference * difference) * 0.5
 
 
 @rule("CosineSimilarity")
 def cosine_similarity(g: Builder, X: Value, Y: Value) -> Value:
-    x, y = (g.Max(g.Sqrt(_row_sums(g, each * each)), 1e-6) for each in (X, Y))
-    return _row_sums(g, X * Y) / (x * y)
+    x, y = (g.Max(g.Sqrt(row_sums(g, each * each)), 1e-6) for each in (X, Y))
+    return row_sums(g, X * Y) / (x * y)

@@ -16,11 +16,11 @@ from netbrew.ops._schema import is_same
 from netbrew.ops.kit import STRING
 
 _UNARY = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Not Reciprocal Sin Sinh Sqrt Tan"
-_ALIGNMENT = "axis axis_str order"  # they count only with broadcast=1
+ALIGNMENT = "axis axis_str order"  # they count only with broadcast=1
 _COMPARISONS = {"LT": "Less", "LE": "LessOrEqual", "GT": "Greater", "GE": "GreaterOrEqual"}
 
 
-def _lined_up(g: Builder, A: Value, B: Value, how: Broadcasting) -> Value:
+def lined_up(g: Builder, A: Value, B: Value, how: Broadcasting) -> Value:
     """B in the shape that makes NumPy's rule, which is ONNX's, do what Caffe2's older one would."""
     if not how.broadcast:
         return B
@@ -31,7 +31,7 @@ def _lined_up(g: Builder, A: Value, B: Value, how: Broadcasting) -> Value:
 
 
 def _binary(name: str, apply: Callable[[Builder, Value, Value], Value]) -> None:
-    rule(name, ignores=_ALIGNMENT)(lambda g, A, B, rule: apply(g, A, _lined_up(g, A, B, rule)))
+    rule(name, ignores=ALIGNMENT)(lambda g, A, B, rule: apply(g, A, lined_up(g, A, B, rule)))
 
 
 def _node(type: str, g: Builder, *inputs: Value) -> Value:
@@ -80,12 +80,13 @@ def _fold(g: Builder, type: str, terms: list[Value]) -> Value:
 
 @rule("WeightedSum", ignores="grad_on_w")
 def weighted_sum(g: Builder, pairs: list[Value]) -> Value:
-    return _fold(g, "Sum", [X * g.reshape(w, []) for X, w in zip(pairs[::2], pairs[1::2], strict=True)])
+    terms = [g.like(X, pairs[0]) * g.reshape(w, []) for X, w in zip(pairs[::2], pairs[1::2], strict=True)]
+    return _fold(g, "Sum", terms)
 
 
-@rule("Pow", ignores=_ALIGNMENT)
+@rule("Pow", ignores=ALIGNMENT)
 def power(g: Builder, A: Value, B: Value | None, exponent: float | None, rule: Broadcasting) -> Value:
-    B = _lined_up(g, A, B or g.constant(exponent, A.dtype), rule)
+    B = lined_up(g, A, B or g.constant(exponent, A.dtype), rule)
     return g.Pow(A, B) if A.dtype.kind == "f" else _integer_power(g, A, B)
 
 

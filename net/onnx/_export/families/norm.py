@@ -9,31 +9,75 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
+from netbrew.net.onnx._export.families.reduce import over
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Integer, Value
 from netbrew.ops._library import Response, Settings
 
 
-@rule("SpatialBN", ignores="momentum num_batches")
-def batch_norm(g: Builder, X: Value, scale: Value, bias: Value, mean: Value, var: Value, settings: Settings) -> Value:
-    if not settings.is_test:
+def _require_training(g: Builder) -> None:
+    if not g.trains:
         raise Refusal("is_test=0 is for training; the pass to_inference changes that")
-    vectors = map(g.flat, (scale, bias, mean, var))
-    Y = g.BatchNormalization(g.to_nchw(X, settings.order), *vectors, epsilon=settings.epsilon)
-    return g.from_nchw(Y, settings.order)
+
+
+def refuse_pooled(settings: Settings) -> None:
+    if settings.is_pooled:
+        raise Refusal(f"num_batches={settings.num_batches} can't be expressed in ONNX")
+
+
+def per_channel(g: Builder, vector: Value, X: Value) -> Value:
+    """The vector, lined up with the channels of images in NCHW."""
+    return g.widen(g.flat(vector), X.ndim - 1)
+
+
+def pixel_axes(X: Value) -> list[int]:
+    """All the axes of images in NCHW but the channels."""
+    return [0, *range(2, X.ndim)]
+
+
+@rule("SpatialBN", ignores="momentum num_batches")
+def batch_norm(
+    g: Builder, X: Value, scale: Value, bias: Value, mean: Value, var: Value, settings: Settings
+) -> list[Value]:
+    X = g.to_nchw(X, settings.order)
+    if settings.is_test:
+        Y = g.BatchNormalization(X, *map(g.flat, (scale, bias, mean, var)), epsilon=settings.epsilon)
+        return [g.from_nchw(Y, settings.order)]
+    # ONNX's own training mode keeps a biased variance, and doesn't give the batch's statistics.
+    _require_training(g)
+    refuse_pooled(settings)
+    centre = over(g, "Mean", X, pixel_axes(X))
+    centred = X - per_channel(g, centre, X)
+    spread = over(g, "Mean", centred * centred, pixel_axes(X))
+    inv_std = g.Reciprocal(g.Sqrt(spread + settings.epsilon))
+    Y = affine_channel(g, centred, g.flat(scale) * inv_std, bias, "NCHW")
+    count, kept = g.cast(math.prod(map(X.size, pixel_axes(X))), X.dtype), settings.momentum
+    unbiased = spread * (count / g.Max(count - 1, 1))
+    running = [
+        g.Where(count > 0, old * kept + g.like(new, old) * (1 - kept), old)
+        for old, new in ((mean, centre), (var, unbiased))
+    ]
+    return [g.from_nchw(Y, settings.order), *running, centre, g.Where(count > 0, inv_std, 0)]
 
 
 @rule("Dropout")
 def dropout(g: Builder, X: Value, ratio: float, is_test: bool) -> list[Value]:
-    if ratio and not is_test:
-        raise Refusal("is_test=0 is for training; the pass to_inference changes that")
-    return [X, g.fill(X.sizes, True, bool)]
+    if is_test or not ratio:
+        return [X, g.fill(X.sizes, True, bool)]
+    _require_training(g)
+    mask = g.RandomUniformLike(X) >= ratio
+    return [masked(g, X, mask, ratio, is_test), mask]
+
+
+@rule("DropoutGrad")
+def masked(g: Builder, dY: Value, mask: Value | None, ratio: float, is_test: bool) -> Value:
+    return dY if is_test else g.Where(mask, dY * (1 / (1 - ratio)), 0)
 
 
 @rule("AffineChannel", ignores="is_learnable")
 def affine_channel(g: Builder, X: Value, scale: Value, bias: Value, order: str) -> Value:
     X = g.to_nchw(X, order)
-    return g.from_nchw(X * g.widen(g.flat(scale), X.ndim - 1) + g.widen(g.flat(bias), X.ndim - 1), order)
+    return g.from_nchw(X * per_channel(g, scale, X) + per_channel(g, bias, X), order)
 
 
 @rule("Moments")
@@ -82,14 +126,24 @@ def instance_norm(g: Builder, X: Value, scale: Value, bias: Value, epsilon: floa
 @rule("LRN")
 def lrn(g: Builder, X: Value, response: Response) -> list[Value]:
     X, size = g.to_nchw(X, response.order), response.size
-    squares = g.reshape(X * X, [X.size(0), 1, X.size(1), math.prod(X.sizes[2:])])
-    sums = g.Conv(squares, np.ones((1, 1, size, 1), X.dtype), pads=[(size - 1) // 2, 0, size // 2, 0])
-    scale = g.reshape(sums, X.sizes) * (response.alpha / size) + response.bias
+    scale = lrn_scale(g, X, response)
     if X.ndim == 4 and size % 2 and min(response.alpha, response.beta) > 0:  # ONNX Runtime takes no other
         Y = g.LRN(X, size=size, alpha=response.alpha, beta=response.beta, bias=response.bias)
     else:
         Y = X * g.Pow(scale, -response.beta)
     return [g.from_nchw(each, response.order) for each in (Y, scale)]
+
+
+def lrn_scale(g: Builder, X: Value, response: Response) -> Value:
+    size = response.size
+    return channel_sums(g, X * X, (size - 1) // 2, size // 2) * (response.alpha / size) + response.bias
+
+
+def channel_sums(g: Builder, X: Value, below: int, above: int) -> Value:
+    """The sum of each channel and so many neighbours on either side."""
+    planes = g.reshape(X, [X.size(0), 1, X.size(1), math.prod(X.sizes[2:])])
+    sums = g.Conv(planes, np.ones((1, 1, below + above + 1, 1), X.dtype), pads=[below, 0, above, 0])
+    return g.reshape(sums, X.sizes)
 
 
 rule("Normalize")(lambda g, X, axis: X / g.Max(g.ReduceL2(X, [X.axis(axis)]), 1e-12))

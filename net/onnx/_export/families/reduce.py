@@ -16,15 +16,15 @@ from netbrew.ops._library import Broadcasting
 from netbrew.ops._schema import is_same
 
 
-def _over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+def over(g: Builder, kind: str, X: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """Reduce over exactly these axes, which may be none. The mean of nothing is 0, as in Caffe2."""
     chosen = sorted({X.axis(axis) for axis in axes})
     count = math.prod(X.size(axis) for axis in chosen)
     may_be_none = not (isinstance(count, int) and count)
     if kind == "Mean" and X.dtype == np.int32:  # their sum may not fit
-        return g.cast(_over(g, kind, g.cast(X, np.int64), chosen, keepdims), X.dtype)
+        return g.cast(over(g, kind, g.cast(X, np.int64), chosen, keepdims), X.dtype)
     if kind == "Mean" and (may_be_none or X.dtype == np.int64):
-        return _over(g, "Sum", X, chosen, keepdims) / g.Max(g.cast(count, X.dtype), 1)
+        return over(g, "Sum", X, chosen, keepdims) / g.Max(g.cast(count, X.dtype), 1)
     if not chosen:
         return g.Abs(X) if kind in ("L1", "L2") else X
     if kind == "Sum" and X.dtype == np.int64:
@@ -45,33 +45,34 @@ def _exact_sum(g: Builder, X: Value, axis: int) -> Value:
 
 
 def _whole(g: Builder, X: Value, average: bool) -> Value:
-    return _over(g, "Mean" if average else "Sum", X, range(X.ndim))
+    return over(g, "Mean" if average else "Sum", X, range(X.ndim))
 
 
 def _at_end(g: Builder, X: Value, lengths: Value | None, num_reduce_dim: int, kind: str, is_front: bool) -> Value:
     if lengths is None:
-        return _over(g, kind, X, range(num_reduce_dim) if is_front else range(X.ndim - num_reduce_dim, X.ndim))
+        return over(g, kind, X, range(num_reduce_dim) if is_front else range(X.ndim - num_reduce_dim, X.ndim))
     X = g.move_axis(X, 0, -1) if is_front else X
     lengths = g.reshape(g.cast(lengths, np.int64), X.sizes[:-1])
     is_counted = g.count_to(X.size(-1)) < g.unsqueeze(lengths, [-1])
     if kind == "Max":
-        return _over(g, "Max", g.Where(is_counted, X, g.slice(X, -1, 0, 1)), [-1])
-    sums = _over(g, "Sum", g.Where(is_counted, X, 0), [-1])
+        return over(g, "Max", g.Where(is_counted, X, g.slice(X, -1, 0, 1)), [-1])
+    sums = over(g, "Sum", g.Where(is_counted, X, 0), [-1])
     return sums / g.cast(g.Max(lengths, 1), X.dtype) if kind == "Mean" else sums
 
 
 for _kind in "Sum", "Mean", "Max", "Min", "L1", "L2":
-    rule(f"Reduce{_kind}")(lambda g, X, axes, keepdims, kind=_kind: _over(g, kind, X, axes or range(X.ndim), keepdims))
+    rule(f"Reduce{_kind}")(lambda g, X, axes, keepdims, kind=_kind: over(g, kind, X, axes or range(X.ndim), keepdims))
 for _kind in "Sum", "Mean", "Max":
     for _end in "Front", "Back":
         rule(f"Reduce{_end}{_kind}")(functools.partial(_at_end, kind=_kind, is_front=_end == "Front"))
 for _name in "ArgMax", "ArgMin":
     rule(_name)(lambda g, X, axis, keepdims, type=_name: g.emit(type, [X], axis=X.axis(axis), keepdims=int(keepdims)))
 
-rule("ColwiseMax")(lambda g, X: _over(g, "Max", X, [1]))
-rule("RowwiseMax")(lambda g, X: _over(g, "Max", X, [2]))
+rule("ColwiseMax")(lambda g, X: over(g, "Max", X, [1]))
+rule("RowwiseMax")(lambda g, X: over(g, "Max", X, [2]))
 rule("SumElements")(_whole)
 rule("SumSqrElements")(lambda g, X, average: _whole(g, X * X, average))
+rule("AveragedLoss")(lambda g, X: _whole(g, X, average=True))
 rule("LpNorm")(lambda g, X, p, average: g.widen(_whole(g, X * X if p == 2 else g.Abs(X), average), 1))
 
 
@@ -85,8 +86,10 @@ def sum_reduce_like(g: Builder, A: Value, B: Value, rule: Broadcasting) -> Value
     first = rule.first_axis(A.ndim - B.ndim)
     kept = {axis: dim for axis, dim in enumerate(B.dims, first) if not is_same(dim, 1)}
     if not all(isinstance(dim, int) for dim in kept.values()):
-        raise Refusal(f'the shape of "{B.blob}" says which axes to sum, so it must be fixed')
-    return g.reshape(_over(g, "Sum", A, [axis for axis in range(A.ndim) if axis not in kept]), B.sizes)
+        if A.dtype == np.int64:  # its exact sum needs the axes
+            raise Refusal(f'the shape of "{B.blob}" says which axes to sum, so it must be fixed')
+        return g.like(g.unbroadcast(A, g.widen(B, A.ndim - first) if first >= 0 else g.reshape(B, [])), B)
+    return g.reshape(over(g, "Sum", A, [axis for axis in range(A.ndim) if axis not in kept]), B.sizes)
 
 
 @rule("TopK")

@@ -126,13 +126,20 @@ def slice_(g: Builder, X: Value, bounds: list[Value], cut: Cut) -> Value:
 
 @rule("Tile", ignores="tiles axis")  # inputs may replace them
 def tile(g: Builder, X: Value, count: Value | None, along: Value | None, tiling: Tiling) -> Value:
-    stand_in = Spec.of(np.ones(1, count.dtype)) if count else None  # its type has a say in the axis
-    tiles, axis = tiling.of(Spec([1] * X.ndim), stand_in, Spec.of(g.known(along, "along")) if along else None)
+    tiles, axis = tiles_and_axis(g, X, count, along, tiling)
     repeats: list[Integer] = [1] * X.ndim
-    repeats[axis] = g.integer(count) if count else tiles
+    repeats[axis] = tiles
     dims = list(X.dims)
     dims[axis] = length if isinstance(length := X.size(axis) * repeats[axis], int) else None
     return g.Tile(X, repeats, dims=dims)
+
+
+def tiles_and_axis(
+    g: Builder, X: Value, count: Value | None, along: Value | None, tiling: Tiling
+) -> tuple[Integer, int]:
+    stand_in = Spec.of(np.ones(1, count.dtype)) if count else None  # its type has a say in the axis
+    tiles, axis = tiling.of(Spec([1] * X.ndim), stand_in, Spec.of(g.known(along, "along")) if along else None)
+    return g.integer(count) if count else tiles, axis
 
 
 @rule("Expand")
@@ -191,7 +198,7 @@ def image_scales(g: Builder, scales: Value | None, factors: Scales, leading: Seq
 
 
 @rule("ChannelShuffle")
-def channel_shuffle(g: Builder, X: Value, group: int, order: str) -> Value:
+def channel_shuffle(g: Builder, X: Value, group: Integer, order: str) -> Value:
     X = g.to_nchw(X, order)
     batch, channels, *rest = X.sizes
     groups = g.reshape(X, [batch, group, channels // group, *rest])

@@ -20,6 +20,9 @@ def gather(g: Builder, data: Value, indices: Value, axis: int, match_outer: bool
 
 
 rule("BatchGather")(lambda g, data, indices, match_outer: gather(g, data, indices, 1, match_outer))
+rule("WrapIndices")(
+    lambda g, data, indices: g.Where(indices < 0, indices + g.cast(data.size(0), indices.dtype), indices)
+)
 
 
 def scattered(g: Builder, target: Value, ids: Value, rows: Value, reduction: str) -> Value:
@@ -127,11 +130,30 @@ def sparse_to_dense(g: Builder, indices: Value, values: Value, like: Value | Non
 
 @rule("ScatterAssign")
 def scatter_assign(g: Builder, data: Value, indices: Value, slices: Value) -> Value:
-    """ONNX doesn't say which slice stays where a row repeats, so the last one is looked up."""
     ids = g.flat(indices)
     rows = g.reshape(slices, [ids.size(0), *data.sizes[1:]])
-    chosen = scattered(g, g.count_to(data.size(0)), ids, g.count_to(ids.size(0)) + data.size(0), "max")
-    return g.Gather(g.Concat(data, rows, axis=0), chosen)
+    return g.Gather(g.Concat(data, rows, axis=0), assigned_rows(g, data.size(0), ids))
+
+
+def assigned_rows(g: Builder, rows: Integer, ids: Value) -> Value:
+    """Where each row of the result is among the old rows and the slices after them.
+
+    ONNX doesn't say which slice stays where a row repeats, so the last one is looked up.
+    """
+    return scattered(g, g.count_to(rows), ids, g.count_to(ids.size(0)) + rows, "max")
+
+
+@rule("ScatterWeightedSum")
+def scatter_weighted_sum(
+    g: Builder, data: Value, keep: Value, indices: Value, slices: Value, weight: Value, more: list[Value]
+) -> Value:
+    ids = g.flat(indices)
+    sizes = [ids.size(0), *data.sizes[1:]]
+    if keep.array is None or keep.array.item() != 1:
+        data = scattered(g, data, ids, g.expand(g.scalar(keep, data.dtype), sizes), "mul")
+    for values, factor in zip((slices, *more[::2]), (weight, *more[1::2]), strict=True):
+        data = scattered(g, data, ids, g.reshape(values, sizes) * g.scalar(factor, data.dtype), "add")
+    return data
 
 
 @rule("ScatterReduce")

@@ -1,0 +1,1 @@
+"""The rules of gradient operators, a family to a file."""
