@@ -12,7 +12,6 @@ from netbrew.ops._schema import did_you_mean
 from netbrew.transforms._graph import split_replica
 
 
-
 class AdamWOptimizer(UpdateRule):
     """PyTorch's AdamW: Adam, while each step also shrinks a parameter by the learning rate times `weight_decay`.
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -78,12 +80,25 @@ def compile_native(function: FunctionType, words: int) -> Any:
     """A C function from `words` int64 values to one, out of the cache if it is there. Name it with `unique_name`."""
     native: Any = ccallback.CFunc(function, ((numba.int64,) * words, numba.int64), {}, _OPTIONS)
     native._cache = cache.Entry(function.__name__)
-    native.compile()
+    with _without_collections():
+        native.compile()
     if not native.cache_hits:
         if not _compiled:
             logging.getLogger("netbrew").warning("netbrew is compiling kernels for this CPU; later runs reuse them.")
         _compiled.append(function.__name__)
     return native
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Put off garbage collection. The compiler makes so many objects that it would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache

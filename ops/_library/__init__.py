@@ -35,6 +35,7 @@ from netbrew.ops._library.loss.entropy import TINY
 from netbrew.ops._library.norm.batch import Settings
 from netbrew.ops._library.norm.lrn import Response
 from netbrew.ops._library.optimizer._update import SETTINGS, UPDATE_RULES
+from netbrew.ops._library.optimizer.adamw import AdamWArgs
 from netbrew.ops._library.optimizer.learning_rate import Schedule, SubSchedule, curve_at, table_of_pieces
 from netbrew.ops._library.shape.concat import ConcatArgs
 from netbrew.ops._library.shape.pixels import Padding, Scales
@@ -56,6 +57,7 @@ __all__ = [
     "SETTINGS",
     "TINY",
     "UPDATE_RULES",
+    "AdamWArgs",
     "Append",
     "Attention",
     "Bins",

@@ -14,7 +14,7 @@ from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.inference import Inference
 from netbrew.net.onnx._export.sources import Sources
-from netbrew.net.onnx._export.training import default_outputs, needs_gradients, record_state
+from netbrew.net.onnx._export.training import default_outputs, init_net_of, needs_gradients, record_state
 from netbrew.net.onnx._export.walk import Scope, Walk
 from netbrew.net.onnx._export.writing import to_model
 from netbrew.ops import BlobError
@@ -39,8 +39,9 @@ def export_model(
     records, or else only the rank that the input's reader needs. An input's first axis may have any size in the model,
     unless `free_axes` lists others for it. `outputs` takes other blobs than the net's own outputs.
 
-    A ModelHelper may stand for both nets: `export_model(model, inputs)`. A net with gradient operators is exported as
-    a training step. Each blob that it updates is then an input, and an output with `_output` added to its name.
+    A ModelHelper may stand for both nets: `export_model(model, inputs)`. Once its init net has run, its weights are
+    the workspace's. A net with gradient operators is exported as a training step. Each blob that it updates is then
+    an input, and an output with `_output` added to its name.
 
     The init net is run. It may load files from `folder` alone, and a net that writes any is refused unless
     `allow_writes`.
@@ -86,9 +87,9 @@ def nets_and_inputs(
     """The arguments in their places, where a model may have stood for both nets."""
     model = as_model(init_net)
     if model and predict_net is None:
-        return model.InitProto(), model.Proto(), inputs
+        return init_net_of(model), model.Proto(), inputs
     if model and isinstance(predict_net, Mapping) and inputs is None:
-        return model.InitProto(), model.Proto(), predict_net
+        return init_net_of(model), model.Proto(), predict_net
     if predict_net is None:
         raise TypeError("the predict net is missing; give an init net and a predict net, or a ModelHelper for both")
     return as_net_def(init_net), as_net_def(predict_net), inputs

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
-from netbrew.net._runtime import as_net_def
+from netbrew.net._runtime import Workspace, as_net_def
 from netbrew.net.onnx._export.sources import evaluated
 from netbrew.net.onnx._export.walk import needed_operators
 from netbrew.net.onnx._import.files import parse_model
@@ -16,7 +17,16 @@ from netbrew.ops import BlobError
 from netbrew.ops.kit import Array
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._analysis import confine
-from netbrew.transforms._graph import as_model, is_gradient, nested_names, results_of
+from netbrew.transforms._graph import (
+    Model,
+    as_model,
+    is_gradient,
+    mentioned_blobs,
+    nested_names,
+    piecewise_fills,
+    results_of,
+    written_blobs,
+)
 
 STATE_KEY = "netbrew.state"  # in the model's metadata: a JSON object from each state input's name to its output's
 
@@ -52,6 +62,19 @@ def state_names(metadata: Mapping[str, str]) -> list[str]:
     return list(json.loads(metadata.get(STATE_KEY, "{}")))
 
 
+def init_net_of(model: Model) -> NetDef:
+    """A model's init net. If it has run in the current workspace, a copy that ends with the blobs' values there."""
+    init, workspace = model.InitProto(), Workspace.current
+    if not workspace.has_run(init):
+        return init
+    blobs = (workspace.blobs.get(name) for name in sorted(written_blobs(init) & mentioned_blobs(model.Proto())))
+    present = copy.deepcopy(init)
+    for blob in (blob for blob in blobs if blob and blob.is_tensor()):
+        for fill in piecewise_fills(blob.name, blob.peek()):
+            present.op.add().CopyFrom(fill)
+    return present
+
+
 def initial_state(
     model: onnx.ModelProto | str | os.PathLike[str],
     init_net: object,
@@ -66,7 +89,7 @@ def initial_state(
     exported = model if isinstance(model, onnx.ModelProto) else parse_model(model)
     names = state_names({entry.key: entry.value for entry in exported.metadata_props})
     helper = as_model(init_net)
-    init = helper.InitProto() if helper else as_net_def(init_net)
+    init = init_net_of(helper) if helper else as_net_def(init_net)
     confine(init, NetDef(), folder, allow_writes)
     workspace = evaluated(init)
     for name in names:

@@ -36,7 +36,8 @@ class Walk:
         for index, op, needed in needed_operators(net, wanted):
             op = _without_mutex(op)
             place = f"op {index}{within}" + (f', output "{op.output[0]}"' if op.output else "")
-            inputs = [self._read_or_guess(name, scope, op.type, place) for name in op.input]
+            names = op.input[:1] if op.type == "If" else op.input  # a branch reads the rest where it needs them
+            inputs = [self._read_or_guess(name, scope, op.type, place) for name in names]
             is_guess = not self._guessed.isdisjoint(inputs)
             try:
                 if op.type == "If":
@@ -87,7 +88,7 @@ class Walk:
         self, op: OperatorDef, inputs: Sequence[Value], scope: Scope, needed: Sequence[str], place: str
     ) -> dict[str, Value]:
         """Convert an If. ONNX's branches give each blob that is needed later, as it was if they don't write it."""
-        call, condition = Call(op), inputs[0]
+        call, condition = Call(OperatorDef(type="If", input=op.input[:1], arg=op.arg)), inputs[0]
         if self._guessed.isdisjoint(inputs):
             call.check_types([Spec((), value.dtype) for value in inputs])
 

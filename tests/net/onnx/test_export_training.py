@@ -14,7 +14,7 @@ from netbrew.net.onnx import ConversionError, export_model, initial_state, save_
 from netbrew.ops._library.optimizer import learning_rate
 from netbrew.ops._schema import Parameter
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms import VerificationError
+from netbrew.transforms import VerificationError, passes
 
 op = core.CreateOperator
 STEPS = 20
@@ -86,6 +86,10 @@ OPTIMIZERS = {
     "nesterov": lambda model: optimizer.build_sgd(model, 0.1, momentum=0.9, allow_lr_injection=True),
     "lars": lambda model: optimizer.build_sgd(model, 0.5, lars=0.5),
     "adam": lambda model: optimizer.build_adam(model, 0.02, policy="linearWarmup", num_iter=5),
+    "adamw": lambda model: (
+        optimizer.clip_grad_norm(model, 0.5),
+        optimizer.build_adamw(model, 0.02, weight_decay=0.1, policy="warmupCosine", num_iter=5, max_iter=20),
+    ),
     "adagrad": lambda model: optimizer.build_adagrad(model, 0.1),
     "row-wise": lambda model: optimizer.build_adagrad(model, 0.1, rowWise=True),
     "adadelta": lambda model: optimizer.build_adadelta(model, 1.0),
@@ -155,6 +159,25 @@ def test_a_transformer_follows_netbrew_at_any_length(name):
     # The softmax takes the keys' bias out again.
     losses = follow(model, batches, dict.fromkeys(batches[0], (0, 1)), noisy=("k_b",))
     assert np.mean(losses[-5:]) < losses[0]
+
+
+def test_a_gpt_with_lora_and_accumulation_follows_netbrew():
+    model = ModelHelper("gpt")
+    x = brew.position_embedding(model, brew.embedding(model, "ids", "words", 11, 8), "positions", 16, 8)
+    x = model.Add([x, brew.multi_head_attention(model, x, "attention", 8, 2, causal=True)])
+    loss = brew.cross_entropy(model, [brew.fc(model, x, "scores", 8, 11, axis=2), "next"], "loss", ignore_index=3)
+    model.AddGradientOperators([loss], pre_grad_net_transformer_fun=passes.lora(names="*_value", train="words"))
+    OPTIMIZERS["adamw"](model)
+    passes.accumulate_gradients(steps=2).apply(model)
+    texts = (np.random.default_rng(step).integers(11, size=(2, 2 + step % 2, 3 + step % 5)) for step in range(20))
+    follow(model, [{"ids": ids, "next": ids} for ids, _ in texts], {"ids": [0, 1], "next": [0, 1]})
+
+
+def test_a_model_is_exported_as_far_as_it_is_trained():
+    optimizer.build_sgd(model := mlp(), 0.1)
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.FeedBlob(name := str(model.params[0]), trained := workspace.FetchBlob(name) + 1)
+    assert (initial_state(export_model(model, batches_of(6)[0]), model)[name] == trained).all()
 
 
 def test_updates_under_an_if_run_on_every_fourth_step():
@@ -256,6 +279,7 @@ POLICIES = {
     "alter": {"active_period": 2, "inactive_period": 3, "active_first": 0},
     "constantWarmup": {"multiplier": 0.3, "num_iter": 5},
     "linearWarmup": {"start_multiplier": 0.1, "num_iter": 5},
+    "warmupCosine": {"num_iter": 4, "max_iter": 15, "end_multiplier": 0.1},
     "pieceWarmup": {"m1": 0.1, "n1": 3, "m2": 0.4, "n2": 9, "m3": 0.8},
     "hill": {"num_iter": 4, "gamma": 0.2, "power": 1.0, "end_multiplier": 0.3},
     "slope": {"num_iter_1": 3, "multiplier_1": 1.0, "num_iter_2": 12, "multiplier_2": 0.2},

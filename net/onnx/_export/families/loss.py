@@ -71,14 +71,14 @@ class _Examples:
         whole = g.cast(rows.size(0), rows.dtype) if by_count else g.sum(shares, [0, 1], keepdims=False)
         self._shares = shares * g.Where(g.Equal(whole, 0), 0, scale / whole)
 
-    def loss(self, rows: Value) -> Value:
+    def loss(self, rows: Value, is_capped: bool = False) -> Value:
         g = self._g
         logs = g.LogSoftmax(rows, axis=1)
         if self._is_soft:
             surprises = g.sum(self._label * g.Min(-logs, _CEILING), [1])
         else:
             surprises = -_at_label(g, logs, self._label)
-            surprises = self._counted(g.Min(surprises, _CEILING)) if self._optional else surprises
+            surprises = self._counted(g.Min(surprises, _CEILING) if is_capped else surprises)
         return g.sum(surprises * self._shares, [0, 1], keepdims=False)
 
     def gradient(self, softmax: Value, dloss: Value, without_label: bool) -> Value:
@@ -93,13 +93,19 @@ class _Examples:
         return self._g.Where(self._label < 0, 0, rows) if self._optional else rows
 
 
+def _ignoring(g: Builder, label: Value, ignore_index: int | None) -> Value:
+    """The labels, with -1 for those that don't count."""
+    return label if ignore_index is None else g.Where(g.Equal(label, ignore_index), -1, label)
+
+
 # The label's type says what `label_prob` does.
 @rule("SoftmaxWithLoss", ignores="label_prob")
 def softmax_loss(
-    g: Builder, X: Value, label: Value, weights: Value | None, axis: int, scale: float, average_by_batch_size: bool
-) -> list[Value]:
-    rows = g.fold(X, axis)
-    examples = _Examples(g, rows, label, weights, scale, average_by_batch_size, optional=False)
+    g: Builder, X: Value, label: Value, weights: Value | None, axis: int, scale: float, average_by_batch_size: bool,
+    ignore_index: int | None,
+) -> list[Value]:  # fmt: skip
+    rows, label = g.fold(X, axis), _ignoring(g, label, ignore_index)
+    examples = _Examples(g, rows, label, weights, scale, average_by_batch_size, optional=ignore_index is not None)
     return [g.like(g.Softmax(rows, axis=1), X), examples.loss(rows)]
 
 
@@ -111,18 +117,20 @@ def softmax_loss_gradient(
     axis: int,
     scale: float,
     average_by_batch_size: bool,
+    ignore_index: int | None,
     without_label: bool,
 ) -> Value:
     *weights, softmax, dloss = rest
-    rows = g.fold(softmax, axis)
-    examples = _Examples(g, rows, label, next(iter(weights), None), scale, average_by_batch_size, optional=False)
+    rows, label, optional = g.fold(softmax, axis), _ignoring(g, label, ignore_index), ignore_index is not None
+    examples = _Examples(g, rows, label, next(iter(weights), None), scale, average_by_batch_size, optional)
     return g.like(examples.gradient(rows, dloss, without_label), softmax)
 
 
 @rule("SpatialSoftmaxWithLoss")
 def spatial_loss(g: Builder, X: Value, label: Value, weights: Value | None, scale: float) -> list[Value]:
     rows = g.fold(g.move_axis(X, 1, -1), -1)
-    return [g.Softmax(X, axis=1), _Examples(g, rows, label, weights, scale, by_count=False, optional=True).loss(rows)]
+    examples = _Examples(g, rows, label, weights, scale, by_count=False, optional=True)
+    return [g.Softmax(X, axis=1), examples.loss(rows, is_capped=True)]
 
 
 @rule("SpatialSoftmaxWithLossGradient")

@@ -13,7 +13,7 @@ from netbrew.net.onnx._export.builder import END, Builder
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.tracing import trace
 from netbrew.net.onnx._export.values import Value
-from netbrew.ops._library import SETTINGS, UPDATE_RULES, Schedule, SubSchedule, curve_at, table_of_pieces
+from netbrew.ops._library import SETTINGS, UPDATE_RULES, AdamWArgs, Schedule, SubSchedule, curve_at, table_of_pieces
 
 
 @rule("Iter")
@@ -162,6 +162,19 @@ def adam(
     correction = g.cast(g.Sqrt(1 - left_2) / (1 - left_1), param.dtype)
     settings = beta1, beta2, epsilon, correction, True
     return _update(g, "adam", [param, moment_1, moment_2], grad, lr, settings, indices)[:4]
+
+
+@rule("AdamW SparseAdamW")
+def adamw(
+    g: Builder, param: Value, moment_1: Value, moment_2: Value, grad: Value, lr: Value, iteration: Value,
+    how: AdamWArgs, indices: Value | None = None,
+) -> list[Value]:  # fmt: skip
+    t = g.scalar(iteration, np.float64)
+    left_1, left_2 = (g.Pow(float(np.float32(beta)), t) for beta in (how.beta1, how.beta2))
+    root = g.Sqrt(1 - left_2)
+    epsilon, correction = (g.cast(each, param.dtype) for each in (root * how.epsilon, root / (1 - left_1)))
+    held = how.beta1, how.beta2, epsilon, correction, how.weight_decay
+    return _update(g, "adamw", [param, moment_1, moment_2], grad, lr, held, indices)[:3]
 
 
 @rule("Lars")
