@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netbrew.net import core
-from netbrew.proto import caffe2_pb2, numpy_to_tensor, tensor_to_numpy
+from netbrew.proto import caffe2_pb2, caffe_blob_to_numpy, numpy_to_tensor, tensor_to_numpy
 from netbrew.proto.arguments import argument_value, make_argument
 
 __all__ = [
@@ -20,10 +20,12 @@ __all__ = [
     "ArgsToDict",
     "BuildUniqueMutexIter",
     "Caffe2TensorToNumpyArray",
+    "CaffeBlobToNumpyArray",
     "GetGPUMemoryUsageStats",
     "MakeArgument",
     "NumpyArrayToCaffe2Tensor",
     "debug",
+    "raiseIfNotEqual",
 ]
 
 _Arguments = ParamSpec("_Arguments")
@@ -55,6 +57,17 @@ def NumpyArrayToCaffe2Tensor(arr: NDArray[Any], name: str | None = None) -> caff
 def Caffe2TensorToNumpyArray(tensor: caffe2_pb2.TensorProto) -> NDArray[Any]:
     """Caffe2's name for `netbrew.proto.tensor_to_numpy`."""
     return tensor_to_numpy(tensor)
+
+
+def CaffeBlobToNumpyArray(blob: Any) -> NDArray[np.float32]:
+    """The values of a Caffe 1 BlobProto, as float32. One of the old kind has four axes."""
+    return caffe_blob_to_numpy(blob)
+
+
+def raiseIfNotEqual(a: object, b: object, msg: str) -> None:
+    """Raise a ValueError that starts with `msg`, unless the two are equal."""
+    if a != b:
+        raise ValueError(f"{msg}. {a} != {b}")
 
 
 def NHWC2NCHW(tensor: NDArray[Any]) -> NDArray[Any]:

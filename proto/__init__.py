@@ -2,6 +2,7 @@
 
 from netbrew.proto import caffe2_pb2, metanet_pb2, predictor_consts_pb2
 from netbrew.proto._arrays import plain_array
+from netbrew.proto._caffe_files import caffe_blob_to_numpy, load_caffe_net
 from netbrew.proto._diagnosis import is_minidb_at, stray_file, stray_file_at
 from netbrew.proto._drafts import drafting, require_writable
 from netbrew.proto._mapped import MappedArray, Pages
@@ -40,12 +41,14 @@ __all__ = [
     "atomic_write",
     "bridged",
     "caffe2_pb2",
+    "caffe_blob_to_numpy",
     "data_type_of",
     "dequantize",
     "drafting",
     "drafting_weights",
     "fits_safetensors",
     "is_minidb_at",
+    "load_caffe_net",
     "load_net",
     "make_argument",
     "metanet_pb2",

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any
 
+from google.protobuf import text_format
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -14,7 +15,8 @@ BRIDGE_MARK = b"\x07netbrew 2, both nets\n"  # No field of a message starts with
 
 _HEAD_SIZE = 1 << 16
 _VARINT, _LENGTH_DELIMITED = 0, 2
-_CAFFE_1 = "is a Caffe 1 model, not a Caffe2 NetDef"
+_MAX_DETAIL = 200
+_CAFFE_1 = "is a Caffe 1 model, not a Caffe2 NetDef; `python -m netbrew.net.caffe_translator` converts it"
 _ONNX = "is an ONNX model, not a Caffe2 NetDef"
 
 _SIGNATURES = {
@@ -118,3 +120,14 @@ def _fields(data: bytes) -> dict[tuple[int, int], bytes]:
 def unknown_fields(message: Message) -> list[Any]:
     fields = UnknownFieldSet(message)
     return [fields[index] for index in range(len(fields))]
+
+
+def describe_syntax_error(error: text_format.ParseError, text: str) -> str:
+    """What follows a file's name in the error: the line, and what is wrong there."""
+    # Protobuf's message starts with the position, and may quote the whole line, which can be megabytes of weights.
+    detail = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)
+    detail = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in detail[:_MAX_DETAIL])
+    last_line = text.rstrip().count("\n") + 1
+    line = min(error.GetLine() or last_line, last_line)
+    hint = " (is the file cut off?)" if line == last_line and not text.rstrip().endswith("}") else ""
+    return f", line {line}: {detail}{hint}"

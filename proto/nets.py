@@ -20,7 +20,6 @@ from netbrew.proto.limits import check_nesting, check_size, too_deep
 __all__ = ["TEXT_SUFFIXES", "load_net", "net_bytes", "parse_net", "save_net"]
 
 TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txt")
-_MAX_DETAIL = 200
 
 
 def load_net(path: str | os.PathLike[str]) -> NetDef:
@@ -97,7 +96,7 @@ def _parse_text(data: bytes, source: str) -> NetDef:
         line = error.object.count(b"\n", 0, error.start) + 1
         problem = f", line {line}: the text is not UTF-8"
     except text_format.ParseError as error:
-        problem = _describe_syntax_error(error, text)
+        problem = _diagnosis.describe_syntax_error(error, text)
     except RecursionError:
         raise too_deep(source) from None
     else:
@@ -108,16 +107,6 @@ def _parse_text(data: bytes, source: str) -> NetDef:
     if _diagnosis.is_binary_net(data):
         raise FormatError(f"{source} is in binary format; give it the suffix .pb")
     raise FormatError(source + problem)
-
-
-def _describe_syntax_error(error: text_format.ParseError, text: str) -> str:
-    # Protobuf's message starts with the position, and may quote the whole line, which can be megabytes of weights.
-    detail = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)
-    detail = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in detail[:_MAX_DETAIL])
-    last_line = text.rstrip().count("\n") + 1
-    line = min(error.GetLine() or last_line, last_line)
-    hint = " (is the file cut off?)" if line == last_line and not text.rstrip().endswith("}") else ""
-    return f", line {line}: {detail}{hint}"
 
 
 def _format_binary(net: NetDef, target: str) -> bytes:
