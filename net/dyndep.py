@@ -3,6 +3,8 @@
 import os
 import warnings
 
+from netbrew.net._old_environment import DETECTRON_LIBRARY
+
 __all__ = ["InitOpsLibrary"]
 
 _INSTEAD = "Define the operators that you need in Python, with netbrew.ops.kit.operator or net.Python."
@@ -11,6 +13,8 @@ _INSTEAD = "Define the operators that you need in Python, with netbrew.ops.kit.o
 def InitOpsLibrary(name: str | os.PathLike[str], trigger_lazy: bool = True) -> None:
     """Refuse the library. Caffe2's own optional ones only get a warning, since scripts load them by habit."""
     name = os.fspath(name)
+    if os.path.basename(name) == DETECTRON_LIBRARY:  # its operators are built in
+        return
     message = f'netbrew cannot load C++ operator libraries such as "{name}".'
     is_caffe2s = name.startswith("@/caffe2/") or os.path.basename(name).startswith("libcaffe2_")
     if not is_caffe2s:

@@ -42,10 +42,10 @@ class ModelTrainerLog:
                 {**arguments, "experiment_id": self.experiment_id, "hostname": socket.gethostname()}
             )
 
-    def logstr(self, line: str) -> None:
+    def logstr(self, str: str) -> None:
         with open(self.filename, "a", encoding="utf-8") as file:
-            file.write(line + "\n")
-        _logger.info(line)
+            file.write(str + "\n")
+        _logger.info(str)
 
     def log(self, input_count: int, batch_count: int, additional_values: Mapping[str, Any]) -> None:
         """Add a row. The counts are totals since the start."""

@@ -3,23 +3,33 @@
 A recycled blob can no longer be fetched. `CreateNet(net, keep=[...])` saves as much or more, and renames nothing.
 """
 
+import enum
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from netbrew.net._runtime import Workspace, blob_name
 from netbrew.net.core._blob import Blobs, as_list
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import DTYPES, caffe2_pb2
 from netbrew.transforms import Graph
 from netbrew.transforms._analysis import liveness
 from netbrew.transforms._graph import NetLike, parts_of, proto_of, sites
 
 __all__ = [
+    "AssignmentAlgorithm",
     "LiveRange",
     "Optimization",
+    "Statistics",
+    "blob_nbytes",
+    "collect_blob_sizes",
+    "compute_statistics",
+    "estimate_memory_usage",
     "optimize_inference_fast",
     "optimize_inference_for_dag",
     "optimize_interference",
     "share_grad_blobs",
+    "verify_graph_equality",
 ]
 
 
@@ -37,6 +47,20 @@ class Optimization(NamedTuple):
     net: caffe2_pb2.NetDef
     assignments: list[list[tuple[str, LiveRange]]]
     blob_assignments: dict[str, str]
+
+
+class Statistics(NamedTuple):
+    """The bytes that some blobs take apart, and when they share."""
+
+    baseline_nbytes: int
+    optimized_nbytes: int
+
+
+class AssignmentAlgorithm(enum.Enum):
+    """Caffe2's ways to search for blobs that can share. netbrew has one way, which serves for both."""
+
+    GREEDY = 0
+    DYNAMIC_PROGRAMMING = 1
 
 
 def share_grad_blobs(
@@ -81,10 +105,77 @@ def optimize_inference_fast(net: NetLike, static_blobs: Blobs) -> caffe2_pb2.Net
 
 
 def optimize_interference(
-    net: NetLike, static_blobs: Blobs, *, blob_sizes: Mapping[str, int] | None = None
+    net: NetLike,
+    static_blobs: Blobs,
+    ordering_function: Callable[..., Any] | None = None,
+    blob_sizes: Mapping[str, int] | None = None,
+    algo: AssignmentAlgorithm = AssignmentAlgorithm.GREEDY,
 ) -> Optimization:
-    """`optimize_inference_fast`, with an account of what was shared. The operators keep their order."""
+    """`optimize_inference_fast`, with an account of what was shared.
+
+    The operators keep their order. `ordering_function` and `algo` are tuning hints, which change nothing here.
+    """
     return _recycled(net, lambda graph: graph.final, as_list(static_blobs), sizes=blob_sizes)
+
+
+def blob_nbytes(blob: object) -> int:
+    """The size of a tensor in the current workspace, or 0 if it has no such tensor."""
+    found = Workspace.current.blobs.get(blob_name(blob))
+    if found is None or found.type is None or not found.is_tensor():
+        return 0
+    return math.prod(found.type.shape) * found.type.dtype.itemsize
+
+
+def collect_blob_sizes(net: NetLike) -> dict[str, int]:
+    """`blob_nbytes` for each blob of a net that has run, as `optimize_interference` takes them."""
+    return {name: blob_nbytes(name) for op in proto_of(net).op for name in (*op.input, *op.output)}
+
+
+def compute_statistics(assignments: Iterable[Iterable[tuple[str, LiveRange]]]) -> Statistics:
+    """What an Optimization's `assignments` save, by the sizes that the original net has left in the workspace."""
+    groups = [[blob_nbytes(name) for name, _ in group] for group in assignments]
+    return Statistics(sum(map(sum, groups)), sum(max(sizes, default=0) for sizes in groups))
+
+
+def estimate_memory_usage(
+    protos: Iterable[NetLike],
+    shapes: Mapping[str, Sequence[int]],
+    types: Mapping[str, int],
+    devicescope: caffe2_pb2.DeviceOption,
+) -> tuple[int, int, dict[str, int]]:
+    """The bytes that one device's operators write to new blobs: in all, at most at once, and by operator type.
+
+    `shapes` and `types` are what `InferShapesAndTypes` gives. A blob that they lack counts as 0.
+    """
+    held: dict[str, int] = {}
+    by_type: dict[str, int] = defaultdict(int)
+    current = highest = 0
+    for op in (op for net in protos for op in proto_of(net).op):
+        for name in op.output:
+            if op.type in ("Free", "Alias"):  # in Caffe2, neither leaves its output any memory of its own
+                current -= held.pop(name, 0)
+            elif op.device_option == devicescope and name not in held:
+                is_known = name in shapes and name in types
+                held[name] = math.prod(shapes[name]) * DTYPES[types[name]].itemsize if is_known else 0
+                by_type[op.type] += held[name]
+                current += held[name]
+                highest = max(highest, current)
+    return sum(by_type.values()), highest, by_type
+
+
+def verify_graph_equality(net_a: NetLike, net_b: NetLike) -> bool:
+    """Whether two nets have the same types of operators, wired alike, whatever their blobs are called."""
+    return _wiring(proto_of(net_a)) == _wiring(proto_of(net_b))
+
+
+def _wiring(net: caffe2_pb2.NetDef) -> list[tuple[Any, ...]]:
+    """Each operator, with the operator and the output that each of its inputs comes from."""
+    sources: dict[str, tuple[int, int]] = {}
+    wiring = []
+    for position, op in enumerate(net.op):
+        wiring.append((op.type, op.engine, op.device_option, [sources.get(name) for name in op.input]))
+        sources.update({name: (position, slot) for slot, name in enumerate(op.output)})
+    return wiring
 
 
 def _recycled(

@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from netbrew.net import control
 from netbrew.net.core import BlobReference, ExecutionStep, Net, ScopedBlobReference, execution_step
@@ -34,10 +34,19 @@ class NetBuilder:
     """
 
     def __init__(
-        self, name: str | None = None, initial_scope: Iterable[Blob] | None = None, _use_control_ops: bool = False
+        self,
+        name: str | None = None,
+        initial_scope: Iterable[Blob] | None = None,
+        _stop_blob_required: bool = False,
+        _stop_blob: Blob | None = None,
+        _fullname: str | None = None,
+        _use_control_ops: bool = False,
     ) -> None:
+        if _stop_blob_required or _stop_blob is not None:
+            argument = "_stop_blob_required" if _stop_blob_required else "_stop_blob"
+            raise NotImplementedError(f"NetBuilder does not support {argument}: use ops.loop and ops.stop_if")
         self._parent = _open.builders[-1] if _open.builders else None
-        self.name: str = "/".join(filter(None, [self._parent.name if self._parent else "", name]))
+        self.name: str = _fullname or "/".join(filter(None, [self._parent.name if self._parent else "", name]))
         self._initial = set(map(name_of, initial_scope or ()))
         self._nets_only = _use_control_ops
         self._children: list[Net | ExecutionStep] = []
@@ -47,11 +56,22 @@ class NetBuilder:
         self._branch: tuple[BlobReference, Net] | None = None  # an IfNet that may yet get an Else
         self._test: Net | None = None  # of a WhileNet
 
+    @overload
     @staticmethod
-    def current() -> NetBuilder:
-        if not _open.builders:
+    def current(value: NetBuilder | None = None) -> NetBuilder: ...
+
+    @overload
+    @staticmethod
+    def current(value: NetBuilder | None = None, required: bool = True) -> NetBuilder | None: ...
+
+    @staticmethod
+    def current(value: NetBuilder | None = None, required: bool = True) -> NetBuilder | None:
+        """`value` if one is given, or else the innermost open builder. With none, it is an error if `required`."""
+        if value is None and _open.builders:
+            return _open.builders[-1]
+        if value is None and required:
             raise RuntimeError("ops works only inside `with NetBuilder():`")
-        return _open.builders[-1]
+        return value
 
     def __enter__(self) -> Self:
         _open.builders.append(self)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netbrew import ops
-from netbrew.net import _c as C
+from netbrew.net import _import_c_extension as C
+from netbrew.net import compat, scope
 from netbrew.net._immediate import (
     FeedImmediate,
     FetchImmediate,
@@ -23,7 +23,7 @@ from netbrew.net._immediate import (
 from netbrew.net._runtime import Predictor, Workspace, as_net_def, blob_name, net_name, net_names, run_plan
 from netbrew.ops.kit import OPAQUE, Array
 from netbrew.proto import DTYPES, caffe2_pb2, data_type_of, dequantize, quantization_of, quantized_type
-from netbrew.transforms._graph import every_name, sites
+from netbrew.transforms._graph import every_name
 from netbrew.transforms.shapes import infer_shapes
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "CreateBlob",
     "CreateNet",
     "CurrentWorkspace",
+    "DeserializeBlob",
     "FeedBlob",
     "FeedImmediate",
     "FetchBlob",
@@ -42,6 +43,7 @@ __all__ = [
     "FetchInt8BlobRealVal",
     "GetCUDAVersion",
     "GetCuDNNVersion",
+    "GetNameScope",
     "GetNetName",
     "GlobalInit",
     "GpuDeviceType",
@@ -64,6 +66,7 @@ __all__ = [
     "RunOperatorOnce",
     "RunOperatorsOnce",
     "RunPlan",
+    "SerializeBlob",
     "StartImmediate",
     "StopImmediate",
     "StringifyBlobName",
@@ -87,10 +90,21 @@ def FeedBlob(name: object, arr: Any, device_option: object = None) -> bool:
 
 def FetchBlob(name: object) -> Any:
     """A copy of the blob's value, which no later run changes."""
-    value = Workspace.current.fetch_blob(name)
+    value = _fetch(name)
     if isinstance(value, np.ndarray) and quantization_of(value.dtype):
         raise TypeError(f'The blob "{blob_name(name)}" is quantized. Use FetchInt8Blob or FetchInt8BlobRealVal.')
     return value
+
+
+def _fetch(name: object) -> Any:
+    """Caffe2's programs fetch every blob, and expect a message in place of a missing value."""
+    try:
+        return Workspace.current.fetch_blob(name)
+    except ops.BlobError:
+        blob = Workspace.current.blobs.get(blob_name(name))
+        if blob and blob.is_unset and compat.is_installed():
+            return compat.no_value(blob.name)
+        raise
 
 
 class Int8Tensor(NamedTuple):
@@ -142,6 +156,8 @@ def ResetBlob(name: object) -> None:
 
 
 StringifyBlobName = blob_name
+SerializeBlob, DeserializeBlob = C.serialize_blob, C.deserialize_blob
+GetNameScope = scope.CurrentNameScope
 
 
 class _NoSuchBlob(ops.BlobError, KeyError):
@@ -155,7 +171,7 @@ class _Blobs(MutableMapping[str, Any]):
 
     def __getitem__(self, name: object) -> Any:
         try:
-            return Workspace.current.fetch_blob(name)
+            return _fetch(name)
         except ops.BlobError as error:
             raise _NoSuchBlob(error.cause, error.hint) from None
 
@@ -233,17 +249,7 @@ def RunOperatorMultiple(operator: caffe2_pb2.OperatorDef, num_runs: int) -> bool
 
 def RunPlan(plan_or_step: Any) -> bool:
     """Run a Plan, a PlanDef or its bytes, or one ExecutionStep. An error on one of its threads ends them all."""
-    plan = plan_or_step.Proto() if hasattr(plan_or_step, "Proto") else plan_or_step
-    if isinstance(plan, caffe2_pb2.ExecutionStep) and plan is not plan_or_step:
-        plan = caffe2_pb2.PlanDef(network=[net.Proto() for net in plan_or_step.Nets()], execution_step=[plan])
-    plan = caffe2_pb2.PlanDef.FromString(plan) if isinstance(plan, bytes) else plan
-    if not isinstance(plan, caffe2_pb2.PlanDef):
-        raise TypeError(f"RunPlan takes a Plan or an ExecutionStep, not a {type(plan_or_step).__name__}")
-    copies = {net_def.name: net_def for net_def in plan.network}  # they have their sites while this holds them
-    for net in plan_or_step.Nets() if hasattr(plan_or_step, "Nets") else ():
-        if net.Name() in copies:
-            sites.inherit(copies[net.Name()], net.Proto())
-    run_plan(plan, Workspace.current)
+    run_plan(plan_or_step, Workspace.current)
     return True
 
 
@@ -255,17 +261,7 @@ def Nets() -> list[str]:
 GetNetName = net_name
 
 
-def BenchmarkNet(name: object, warmup_runs: int, main_runs: int, run_individual: bool = False) -> list[float]:
-    """Milliseconds per run of a created net, followed with `run_individual` by those of each operator."""
-    if warmup_runs < 0 or main_runs < 1:
-        raise ValueError(f"BenchmarkNet needs warmup_runs >= 0 and main_runs >= 1, not {warmup_runs} and {main_runs}")
-    RunNet(name, warmup_runs)
-    started = time.perf_counter()
-    RunNet(name, main_runs)
-    seconds = [(time.perf_counter() - started) / main_runs]
-    if run_individual:
-        seconds += Workspace.current.find_net(name).profile(main_runs)
-    return [1e3 * each for each in seconds]
+BenchmarkNet = C.benchmark_net
 
 
 def InferShapesAndTypes(
@@ -371,13 +367,8 @@ def RegisteredOperators() -> list[str]:
     return ops.operator_names()
 
 
-has_gpu_support = has_cuda_support = has_hip_support = False
+has_gpu_support = has_cuda_support = has_hip_support = C.has_gpu_support
 GpuDeviceType = caffe2_pb2.CUDA
 
 
-def NumGpuDevices() -> int:
-    """netbrew runs on the CPU alone."""
-    return 0
-
-
-NumCudaDevices = GetCUDAVersion = GetCuDNNVersion = NumGpuDevices
+NumGpuDevices = NumCudaDevices = GetCUDAVersion = GetCuDNNVersion = C.num_cuda_devices

@@ -45,6 +45,7 @@ class Watcher:
 
 _NO_MEMORY = Memory(0)
 _UNSET = "has no value yet"
+EMPTIED = "was emptied"
 _INTERRUPTED = "has no value, because a write to it was interrupted"
 
 
@@ -121,6 +122,11 @@ class Blob:
             value = value.view()
             value.flags.writeable = False
         return value
+
+    @property
+    def is_unset(self) -> bool:
+        """Whether it has no value because none was written, or an operator emptied it. A lost value doesn't count."""
+        return self.type is None and self._absence.startswith((_UNSET, EMPTIED))
 
     def require(self) -> TensorType:
         """The blob's type. Raises a BlobError that says why, if it has no value."""

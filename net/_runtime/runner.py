@@ -10,7 +10,7 @@ from typing import NoReturn, cast
 
 import numpy as np
 
-from netbrew.net._runtime.blob import Blob, Watcher
+from netbrew.net._runtime.blob import EMPTIED, Blob, Watcher
 from netbrew.net._runtime.control import may_be_native
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.scope import RunScope
@@ -207,7 +207,7 @@ class _HostStep:
         ]
         for name, result in zip(operation.call.outputs, results, strict=False):
             if result is None:
-                runner.write(name).clear(f"was emptied by {operation.call.operator.name}")
+                runner.write(name).clear(f"{EMPTIED} by {operation.call.operator.name}")
             else:
                 runner.write(name).set(result)
         if runner.timings is not None:

@@ -7,18 +7,29 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from netbrew.net._runtime.runner import Runner
-from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import BlobError, OperatorError
 from netbrew.ops._library import truth
 from netbrew.ops._schema import Cancelled, cancellation, check_cancellation
 from netbrew.proto.caffe2_pb2 import ExecutionStep, PlanDef
-from netbrew.transforms._graph import every_name
+from netbrew.transforms._graph import every_name, sites
+
+if TYPE_CHECKING:
+    from netbrew.net._runtime.workspace import Workspace
 
 
-def run_plan(plan: PlanDef, workspace: Workspace) -> None:
-    """Run a plan's steps. The first error, on any thread, ends all the others, and is raised here."""
+def run_plan(plan_or_step: Any, workspace: Workspace) -> None:
+    """Run a Plan, a PlanDef or its bytes, or one ExecutionStep.
+
+    The first error, on any thread, ends all the others, and is raised here.
+    """
+    plan = _as_plan_def(plan_or_step)
+    copies = {net_def.name: net_def for net_def in plan.network}  # they have their sites while this holds them
+    for net in plan_or_step.Nets() if hasattr(plan_or_step, "Nets") else ():
+        if net.Name() in copies:
+            sites.inherit(copies[net.Name()], net.Proto())
     run = _PlanRun(plan)
     for step in plan.execution_step:
         run.check(step, workspace)
@@ -32,6 +43,16 @@ def run_plan(plan: PlanDef, workspace: Workspace) -> None:
         cancellation.reset(token)
     if run.errors:
         raise run.errors[0]
+
+
+def _as_plan_def(given: Any) -> PlanDef:
+    plan = given.Proto() if hasattr(given, "Proto") else given
+    if isinstance(plan, ExecutionStep) and plan is not given:
+        return PlanDef(network=[net.Proto() for net in given.Nets()], execution_step=[plan])
+    plan = PlanDef.FromString(plan) if isinstance(plan, bytes) else plan
+    if not isinstance(plan, PlanDef):
+        raise TypeError(f"RunPlan takes a Plan or an ExecutionStep, not a {type(given).__name__}")
+    return plan
 
 
 class _PlanRun:
@@ -69,7 +90,7 @@ class _PlanRun:
         `runners` has the nets created so far in this workspace, by thread, so that no thread waits for another's.
         """
         if step.create_workspace:
-            outer, workspace, runners = workspace, Workspace(root_folder=workspace.root_folder), {}
+            outer, workspace, runners = workspace, type(workspace)(root_folder=workspace.root_folder), {}
             workspace._store.own.update(outer.blobs)  # those that exist are shared, for writing too
 
         def run_net(name: str) -> None:

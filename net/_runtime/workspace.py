@@ -12,6 +12,7 @@ from netbrew.net._runtime.coerce import as_net_def, blob_name, net_name
 from netbrew.net._runtime.net_names import net_names
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.runner import Runner
+from netbrew.net._runtime.steps import run_plan
 from netbrew.net._runtime.store import Store
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
@@ -65,8 +66,8 @@ class Workspace:
         """Whether a net of this name was run or created here."""
         return net_name(net) in self._store.net_names
 
-    def remove_blob(self, name: object) -> None:
-        self._store.remove(blob_name(name))
+    def remove_blob(self, blob: object) -> None:
+        self._store.remove(blob_name(blob))
 
     def feed_blob(self, name: object, arr: Any, device_option: object = None) -> bool:
         """Store a copy of an array, a TensorProto or a string. Every device is the CPU."""
@@ -114,11 +115,15 @@ class Workspace:
             raise BlobError(f'there is no net "{name}" in the workspace', hint)
         return self.nets[name]
 
-    def run(self, net: object) -> None:
-        """Run a net or an operator once."""
-        if isinstance(op_def := net, caffe2_pb2.OperatorDef):
+    def run(self, obj: object) -> None:
+        """Run a net, an operator or a plan once."""
+        if isinstance(obj, caffe2_pb2.PlanDef) or hasattr(obj, "Nets"):  # as a Plan and an ExecutionStep have
+            run_plan(obj, self)
+            return
+        net = obj
+        if isinstance(obj, caffe2_pb2.OperatorDef):
             net = caffe2_pb2.NetDef()
-            net.op.add().CopyFrom(op_def)  # far quicker than append, for a fill with many values
+            net.op.add().CopyFrom(obj)  # far quicker than append, for a fill with many values
         Runner(Program(as_net_def(net), once=True), self._store, self).run()
 
 

@@ -15,8 +15,9 @@ from netbrew.net.core._cloning import clone
 from netbrew.net.predictor import predictor_py_utils as utils
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
 from netbrew.net.predictor_constants import predictor_constants as keys
-from netbrew.ops import BlobError
+from netbrew.ops import BlobError, check
 from netbrew.ops._library import Database
+from netbrew.ops._schema import ignore_or_refuse_keywords
 from netbrew.proto import FormatError, declarations
 from netbrew.proto.atomic import atomic_read
 from netbrew.proto.caffe2_pb2 import DeviceOption, NetDef
@@ -53,6 +54,7 @@ class PredictorExportMeta:
         global_init_net: object = None,
         net_type: str | None = None,
         num_workers: int | None = None,
+        trainer_prefix: str | None = None,
     ) -> None:
         self.predict_net = as_net_def(predict_net)
         self.parameters, self.inputs, self.outputs = (
@@ -62,6 +64,7 @@ class PredictorExportMeta:
         self.name = name
         self.extra_init_net, self.global_init_net = extra_init_net, global_init_net
         self.net_type, self.num_workers = net_type, num_workers
+        self.trainer_prefix = trainer_prefix
         for blob in set(self.parameters).intersection(self.inputs + self.outputs):
             raise BlobError(f'"{blob}" is a parameter, and so can\'t be an input or an output too')
 
@@ -82,6 +85,16 @@ class PredictorExportMeta:
 
     def predict_net_name(self) -> str:
         return utils.get_comp_name(keys.PREDICT_NET_TYPE, self.name)
+
+    def train_init_plan_name(self) -> str:
+        return self._plan_name(keys.TRAIN_INIT_PLAN_TYPE)
+
+    def train_plan_name(self) -> str:
+        return self._plan_name(keys.TRAIN_PLAN_TYPE)
+
+    def _plan_name(self, kind: str) -> str:
+        name = utils.get_comp_name(kind, self.name)
+        return f"{self.trainer_prefix}_{name}" if self.trainer_prefix else name
 
 
 def get_meta_net_def(
@@ -139,23 +152,35 @@ def set_model_info(meta_net_def: MetaNetDef, project_str: str, model_class_str: 
 
 
 def save_to_db(
-    db_type: str, db_destination: str | os.PathLike[str], predictor_export_meta: PredictorExportMeta
+    db_type: str,
+    db_destination: str | os.PathLike[str],
+    predictor_export_meta: PredictorExportMeta,
+    use_ideep: bool = False,
+    **kwargs: Any,
 ) -> None:
-    """Write the nets, and the parameters' current values."""
+    """Write the nets, and the parameters' current values. Other keywords are arguments of Save, such as `chunk_size`.
+
+    `use_ideep` says which device has the parameters, and every device is the CPU.
+    """
     meta = get_meta_net_def(predictor_export_meta)
     saved = [keys.META_NET_DEF, *utils.GetBlobs(meta, predictor_export_meta.parameters_name())]
     scratch = Workspace(Workspace.current)
     scratch.feed_blob(keys.META_NET_DEF, meta.SerializeToString())
-    scratch.run(unscoped_operator("Save", saved, [], db=os.fspath(db_destination), db_type=db_type, absolute_path=1))
+    place = {"db": os.fspath(db_destination), "db_type": db_type, "absolute_path": 1}
+    arguments = {name: value for name, value in kwargs.items() if value is not None}
+    save = unscoped_operator("Save", saved, [], **place, **arguments)
+    check(save, arguments)
+    scratch.run(save)
 
 
 def load_from_db(
-    filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None = None
+    filename: str | os.PathLike[str], db_type: str, device_option: DeviceOption | None = None, **kwargs: Any
 ) -> MetaNetDef:
     """Read the nets, and leave in the workspace the reader from which the global init net loads the parameters.
 
     Their operators get `device_option`, or else the current scope's, if there is one.
     """
+    ignore_or_refuse_keywords("load_from_db", kwargs)
     reader = unscoped_operator("CreateDB", [], [keys.PREDICTOR_DBREADER], db=os.fspath(filename), db_type=db_type)
     load = unscoped_operator("Load", reader.output, [keys.META_NET_DEF], allow_incomplete=1)
     scratch = Workspace()

@@ -41,7 +41,7 @@ from netbrew.ops._library.shape.concat import ConcatArgs
 from netbrew.ops._library.shape.pixels import Padding, Scales
 from netbrew.ops._library.shape.repeat import Tiling
 from netbrew.ops._library.shape.slice import Cut
-from netbrew.ops._library.storage import database, weight_files
+from netbrew.ops._library.storage import database, objects, weight_files
 from netbrew.ops._library.storage.database import Database, DBReader
 
 __all__ = [
@@ -101,6 +101,7 @@ __all__ = [
     "gradient_name",
     "levels",
     "named_dtype",
+    "objects",
     "register",
     "table_of_pieces",
     "to",

@@ -2,7 +2,14 @@
 
 from netbrew.ops._schema.arguments import HINTS, FloatArray, Parameter, by_name, describe
 from netbrew.ops._schema.cache import BoundedCache
-from netbrew.ops._schema.call import Call, check, default_output_count, headline, ignore_or_refuse
+from netbrew.ops._schema.call import (
+    Call,
+    check,
+    default_output_count,
+    headline,
+    ignore_or_refuse,
+    ignore_or_refuse_keywords,
+)
 from netbrew.ops._schema.choices import (
     as_atom,
     at_least,
@@ -206,6 +213,7 @@ __all__ = [
     "headline",
     "hint_of",
     "ignore_or_refuse",
+    "ignore_or_refuse_keywords",
     "integers",
     "is_among",
     "is_float",

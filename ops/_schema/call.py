@@ -7,7 +7,7 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -215,6 +215,15 @@ def ignore_or_refuse(owner: str, argument: str, problem: OperatorError, is_new: 
         _warned.add((owner, argument))
         message = f"{owner} {problem.cause}, so it is ignored, as in Caffe2. {problem.hint}"
         warnings.warn(message.rstrip(), ArgumentWarning, stacklevel=user_frame()[1])
+
+
+def ignore_or_refuse_keywords(function: str, keywords: Iterable[str]) -> None:
+    """`ignore_or_refuse` for the keywords that a function of Caffe2's took and never read."""
+    for name in keywords:
+        try:
+            ignore_or_refuse(function, name, OperatorError(f'has no argument "{name}"'), is_new=True)
+        except OperatorError as error:
+            raise error.at(function) from None
 
 
 def _is_caffe2_program() -> bool:

@@ -3,15 +3,20 @@ import subprocess
 import sys
 from types import ModuleType
 
+import numpy as np
 import pytest
 
-from netbrew.net import compat
-from netbrew.ops import ArgumentWarning
+from netbrew.net import compat, core, workspace
+from netbrew.net.predictor import mobile_exporter
+from netbrew.ops import ArgumentWarning, BlobError
 
 
 @pytest.fixture(autouse=True)
-def uninstall_afterwards(monkeypatch):
+def uninstall_afterwards(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(compat, "restore_numpy_names", lambda np: None)  # test_old_programs.py has processes for that
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     yield
     for name in [name for name in sys.modules if name.partition(".")[0] == "caffe2"]:
         del sys.modules[name]
@@ -88,3 +93,24 @@ def test_a_caffe2_programs_unknown_arguments_are_ignored_as_they_were():
         model.MaxPool("x", "y", kernel=2, strid=2)
     with pytest.warns(ArgumentWarning, match='"momentun"'):
         importlib.import_module("caffe2.python.optimizer").SgdOptimizer(0.1, momentun=0.9)
+
+
+def test_a_blob_with_no_value_gives_caffe2s_message_but_a_lost_value_is_an_error():
+    net = core.Net("kept")
+    net.AddExternalOutput(net.Relu("x", "inner").Sqr([], "y"))
+    workspace.FeedBlob("x", np.float32([1]))
+    workspace.CreateNet(net, keep=[])
+    with pytest.raises(BlobError, match="no value"):
+        workspace.FetchBlob("y")
+
+    compat.install()
+    message = b"y, a C++ native class of type nullptr (uninitialized)."
+    assert workspace.FetchBlob("y") == workspace.blobs["y"] == message
+    workspace.RunNet(net)
+    workspace.RunOperatorOnce(core.CreateOperator("Free", "y", "y"))
+    assert workspace.FetchBlob("y") == message
+    for name, cause in [("inner", "isn't kept"), ("unknown", "there is no blob")]:
+        with pytest.raises(BlobError, match=cause):
+            workspace.FetchBlob(name)
+    with pytest.raises(BlobError, match='"y" has no value'):
+        mobile_exporter.Export(workspace, net, ["y"])

@@ -9,19 +9,76 @@ import logging
 import os
 import shutil
 import sys
+import time
 import weakref
 
 from netbrew.net._endings import Watch, is_dropping_an_error, record_exits
-from netbrew.net._runtime import Workspace
-from netbrew.ops import OperatorError
-from netbrew.ops._library import database
+from netbrew.net._runtime import Workspace, blob_name
+from netbrew.ops import OperatorError, operator_names
+from netbrew.ops._library import database, objects
+from netbrew.proto import blobs
 from netbrew.proto.atomic import atomic_write
 
-__all__ = ["DB", "Cursor", "Mode", "Transaction", "Workspace", "create_db", "registered_dbs"]
+__all__ = [
+    "DB",
+    "Cursor",
+    "Mode",
+    "Transaction",
+    "Workspace",
+    "benchmark_net",
+    "create_db",
+    "deserialize_blob",
+    "has_cuda_support",
+    "has_gpu_support",
+    "has_hip_support",
+    "num_cuda_devices",
+    "registered_dbs",
+    "registered_operators",
+    "serialize_blob",
+]
 
 _log = logging.getLogger(__name__)
 _writers: weakref.WeakKeyDictionary[DB, None] = weakref.WeakKeyDictionary()  # in the order opened
 _left_for_exit: list[DB] = []  # keeps alive those whose fate depends on how the script ends
+
+
+has_gpu_support = has_cuda_support = has_hip_support = False
+registered_operators = operator_names
+
+
+def num_cuda_devices() -> int:
+    """netbrew runs on the CPU alone."""
+    return 0
+
+
+def benchmark_net(name: object, warmup_runs: int, main_runs: int, run_individual: bool = False) -> list[float]:
+    """Milliseconds per run of a created net, followed with `run_individual` by those of each operator."""
+    if warmup_runs < 0 or main_runs < 1:
+        raise ValueError(f"BenchmarkNet needs warmup_runs >= 0 and main_runs >= 1, not {warmup_runs} and {main_runs}")
+    workspace = Workspace.current
+    workspace.run_net(name, warmup_runs)
+    started = time.perf_counter()
+    workspace.run_net(name, main_runs)
+    seconds = [(time.perf_counter() - started) / main_runs]
+    if run_individual:
+        seconds += workspace.find_net(name).profile(main_runs)
+    return [1e3 * each for each in seconds]
+
+
+def serialize_blob(name: object) -> bytes:
+    """A blob of the current workspace as one BlobProto's bytes."""
+    name = blob_name(name)
+    value = objects.to_saved(name, Workspace.current.fetch_blob(name))
+    ((_, content),) = blobs.blob_to_records(name, value, chunk_size=-1)
+    return content
+
+
+def deserialize_blob(name: object, content: bytes) -> None:
+    """Give a blob of the current workspace the value that `serialize_blob` gave, whatever name that had."""
+    name = blob_name(name)
+    (saved,) = blobs.records_to_blobs([(name, content)], "the serialized bytes").values()
+    value = objects.from_saved(saved)
+    Workspace.current.create_blob(name).set(value)
 
 
 class Mode(enum.Enum):
