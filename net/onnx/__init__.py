@@ -3,6 +3,8 @@
 model = export_model(init_net, predict_net, {"data": (1, 3, 224, 224)})
 verify(model, init_net, predict_net)
 save_model(model, "model.onnx")
+
+The modules `backend`, `backend_rep`, `frontend`, `helper` and `workspace` are those of `caffe2.python.onnx`.
 """
 
 try:
