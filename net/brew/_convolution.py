@@ -10,6 +10,7 @@ from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.parameter_info import ParameterTags
 
 Window: TypeAlias = int | Sequence[int]
+InputEditor: TypeAlias = Callable[[ModelHelper, Name, list[Name]], object]
 
 
 @Register
@@ -22,21 +23,38 @@ def conv(
     kernel: Window,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
+    WeightInitializer: InitializerClass = None,
+    BiasInitializer: InitializerClass = None,
+    group: int = 1,
+    transform_inputs: InputEditor | None = None,
     **kwargs: Any,
 ) -> Any:
     """A 2-D convolution, whose `kernel` is a size or a height and a width.
 
-    It also takes `group`, `no_bias`, `WeightInitializer`, `BiasInitializer`, and a function
-    `transform_inputs(model, blob_out, inputs)` that may edit the list of the operator's inputs.
+    It also takes `no_bias`. `transform_inputs(model, blob_out, inputs)` may edit the list of the operator's inputs.
     """
+    kwargs |= {"WeightInitializer": WeightInitializer, "BiasInitializer": BiasInitializer}
+    kwargs |= {"group": group, "transform_inputs": transform_inputs}
     window, kwargs = _planar(kernel, kwargs)
     return _convolve("Conv", model, blob_in, blob_out, dim_in, dim_out, window, weight_init, bias_init, **kwargs)
 
 
 @Register
-def group_conv(model: ModelHelper, *args: Any, **kwargs: Any) -> Any:
+def group_conv(
+    model: ModelHelper,
+    blob_in: Name,
+    blob_out: Name | None,
+    dim_in: int,
+    dim_out: int,
+    kernel: Window,
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    group: int = 1,
+    **kwargs: Any,
+) -> Any:
     """Another name for `conv`, with defaults of its own in `arg_scope`."""
-    return conv.__wrapped__(model, *args, **kwargs)  # type: ignore[attr-defined]
+    args = blob_in, blob_out, dim_in, dim_out, kernel, weight_init, bias_init
+    return conv.__wrapped__(model, *args, group=group, **kwargs)  # type: ignore[attr-defined]
 
 
 @Register
@@ -49,9 +67,16 @@ def conv_nd(
     kernel: Window,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
+    WeightInitializer: InitializerClass = None,
+    BiasInitializer: InitializerClass = None,
+    group: int = 1,
+    transform_inputs: InputEditor | None = None,
+    order: str = "NCHW",
     **kwargs: Any,
 ) -> Any:
     """Like `conv`, over as many axes as `kernel` has sizes."""
+    kwargs |= {"WeightInitializer": WeightInitializer, "BiasInitializer": BiasInitializer}
+    kwargs |= {"group": group, "transform_inputs": transform_inputs, "order": order}
     window = kwargs["kernels"] = list(kernel) if isinstance(kernel, Iterable) else [kernel]
     return _convolve("Conv", model, blob_in, blob_out, dim_in, dim_out, window, weight_init, bias_init, **kwargs)
 
@@ -66,9 +91,15 @@ def conv_transpose(
     kernel: Window,
     weight_init: Fill | None = None,
     bias_init: Fill | None = None,
+    use_cudnn: bool = False,
+    order: str = "NCHW",
+    cudnn_exhaustive_search: bool = False,
+    ws_nbytes_limit: int | None = None,
     **kwargs: Any,
 ) -> Any:
     """The transpose of `conv`, with the same options."""
+    kwargs |= {"use_cudnn": use_cudnn, "order": order}
+    kwargs |= {"cudnn_exhaustive_search": cudnn_exhaustive_search, "ws_nbytes_limit": ws_nbytes_limit}
     window, kwargs = _planar(kernel, kwargs)
     return _convolve(
         "ConvTranspose", model, blob_in, blob_out, dim_in, dim_out, window, weight_init, bias_init, **kwargs
@@ -99,7 +130,7 @@ def _convolve(
     BiasInitializer: InitializerClass = None,
     group: int = 1,
     no_bias: bool = False,
-    transform_inputs: Callable[[ModelHelper, Name, list[Name]], object] | None = None,
+    transform_inputs: InputEditor | None = None,
     order: str = "NCHW",
     use_cudnn: bool = False,
     cudnn_exhaustive_search: bool = False,

@@ -20,6 +20,7 @@ def fc(
     WeightInitializer: InitializerClass = None,
     BiasInitializer: InitializerClass = None,
     enable_tensor_core: bool = False,
+    float16_compute: bool = False,
     **kwargs: Any,
 ) -> Any:
     """A fully connected layer, with the parameters `<blob_out>_w` and `<blob_out>_b`."""
@@ -30,7 +31,7 @@ def fc(
     bias = parameter(model, out + "_b", [dim_out], ParameterTags.BIAS, bias_init or ZEROS, BiasInitializer)
     if enable_tensor_core:
         kwargs["engine"] = "TENSORCORE"
-    return model.net.FC([blob_in, weight, bias], out, **kwargs)
+    return model.net.FC([blob_in, weight, bias], out, float16_compute=float16_compute or None, **kwargs)
 
 
 @Register

@@ -22,6 +22,7 @@ def spatial_bn(
     BiasInitializer: InitializerClass = None,
     RunningMeanInitializer: InitializerClass = None,
     RunningVarianceInitializer: InitializerClass = None,
+    order: str | None = None,
     **kwargs: Any,
 ) -> Any:
     """Batch normalisation, with the scale `<blob_out>_s` and the bias `_b`.
@@ -36,8 +37,8 @@ def spatial_bn(
     ]
     inputs = [blob_in, *affine, *running]
     if kwargs.get("is_test"):
-        return model.net.SpatialBN(inputs, out, **kwargs)
-    return model.net.SpatialBN(inputs, [out, *running, out + "_sm", out + "_siv"], **kwargs)[0]
+        return model.net.SpatialBN(inputs, out, order=order, **kwargs)
+    return model.net.SpatialBN(inputs, [out, *running, out + "_sm", out + "_siv"], order=order, **kwargs)[0]
 
 
 @Register
@@ -50,22 +51,30 @@ def spatial_gn(
     init_bias: float = 0.0,
     ScaleInitializer: InitializerClass = None,
     BiasInitializer: InitializerClass = None,
+    RunningMeanInitializer: InitializerClass = None,
+    RunningVarianceInitializer: InitializerClass = None,
+    order: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Normalise each of `group` groups of channels, with the scale `<blob_out>_s` and the bias `_b`."""
+    """Normalise each of `group` groups of channels, with the scale `<blob_out>_s` and the bias `_b`.
+
+    It can be called as `spatial_bn` is, but has no running statistics for their initializers to make.
+    """
     out = output_name(model, blob_out)
     affine = _scale_and_bias(model, out, dim_in, init_scale, init_bias, ScaleInitializer, BiasInitializer)
-    return model.net.GroupNorm([blob_in, *affine], [out, out + "_mean", out + "_std"], **kwargs)[0]
+    return model.net.GroupNorm([blob_in, *affine], [out, out + "_mean", out + "_std"], order=order, **kwargs)[0]
 
 
 @Register
-def instance_norm(model: ModelHelper, blob_in: Name, blob_out: Name | None, dim_in: int, **kwargs: Any) -> Any:
+def instance_norm(
+    model: ModelHelper, blob_in: Name, blob_out: Name | None, dim_in: int, order: str | None = None, **kwargs: Any
+) -> Any:
     """Normalise each channel of each image, with the scale `<blob_out>_s` and the bias `_b`."""
     out = output_name(model, blob_out)
     inputs = [blob_in, *_scale_and_bias(model, out, dim_in, 1, 0)]
     if kwargs.get("is_test"):
-        return model.net.InstanceNorm(inputs, out, **kwargs)
-    return model.net.InstanceNorm(inputs, [out, out + "_sm", out + "_siv"], **kwargs)[0]
+        return model.net.InstanceNorm(inputs, out, order=order, **kwargs)
+    return model.net.InstanceNorm(inputs, [out, out + "_sm", out + "_siv"], order=order, **kwargs)[0]
 
 
 @Register
@@ -88,9 +97,11 @@ def layer_norm(
 
 
 @Register
-def lrn(model: ModelHelper, blob_in: Name, blob_out: Name, use_cudnn: bool = False, **kwargs: Any) -> Any:
+def lrn(
+    model: ModelHelper, blob_in: Name, blob_out: Name, order: str | None = None, use_cudnn: bool = False, **kwargs: Any
+) -> Any:
     """Local response normalisation across `size` channels."""
-    return model.net.LRN(blob_in, [blob_out, "_" + blob_out + "_scale"], **kwargs)[0]
+    return model.net.LRN(blob_in, [blob_out, "_" + blob_out + "_scale"], order=order, **kwargs)[0]
 
 
 def _scale_and_bias(

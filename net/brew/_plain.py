@@ -1,6 +1,5 @@
 """Layers with no parameters."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from netbrew.net.brew._parameters import Name
@@ -8,18 +7,36 @@ from netbrew.net.brew._registry import Layer, Register
 from netbrew.net.core._blob import Blobs
 from netbrew.net.model_helper import ModelHelper
 
-# The keyword that picks a GPU engine. It is recorded for Caffe2's sake, and changes nothing here.
-_CUDNN = {"use_cudnn": "CUDNN"}
-_TENSOR_CORE = {"enable_tensor_core": "TENSORCORE"}
+_CUDNN, _TENSOR_CORE = "CUDNN", "TENSORCORE"
 
 
-def _one_operator(name: str, op_type: str, engines: Mapping[str, str] | None = None) -> Layer:
-    def layer(model: ModelHelper, blob_in: Blobs, blob_out: Blobs | None = None, **kwargs: Any) -> Any:
-        for keyword, engine in (engines or {}).items():
-            if kwargs.pop(keyword, False):
-                kwargs.setdefault("engine", engine)
+def _one_operator(name: str, op_type: str, engine: str | None = None) -> Layer:
+    """A layer that may have a switch for a GPU engine. That is recorded for Caffe2's sake, and changes nothing here."""
+
+    def plain(model: ModelHelper, blob_in: Blobs, blob_out: Blobs | None = None, **kwargs: Any) -> Any:
         return getattr(model.net, op_type)(blob_in, blob_out, **kwargs)
 
+    def with_cudnn(
+        model: ModelHelper,
+        blob_in: Blobs,
+        blob_out: Blobs | None = None,
+        use_cudnn: bool = False,
+        order: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        return plain(model, blob_in, blob_out, order=order, **{"engine": engine if use_cudnn else None} | kwargs)
+
+    def with_tensor_core(
+        model: ModelHelper,
+        blob_in: Blobs,
+        blob_out: Blobs | None = None,
+        enable_tensor_core: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        return plain(model, blob_in, blob_out, **{"engine": engine if enable_tensor_core else None} | kwargs)
+
+    forms: dict[str | None, Layer] = {None: plain, _CUDNN: with_cudnn, _TENSOR_CORE: with_tensor_core}
+    layer = forms[engine]
     layer.__name__ = layer.__qualname__ = name
     layer.__doc__ = f"Add the operator {op_type}."
     return Register(layer)

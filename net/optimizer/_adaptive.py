@@ -45,11 +45,15 @@ class AdagradOptimizer(_InPlaceRule):
         lars: float | None = None,
         output_effective_lr: bool = False,
         output_effective_lr_and_update: bool = False,
+        pruning_options: object = None,
+        swa_options: object = None,
+        ema_options: object = None,
+        weight_scale: object = None,
+        counter_halflife: float = -1,
         **kwargs: Any,
     ) -> None:
-        self._refuse(counter_halflife=kwargs.pop("counter_halflife", -1) > 0)
-        for name in ("pruning_options", "swa_options", "ema_options", "weight_scale"):
-            self._refuse(**{name: kwargs.pop(name, None)})
+        self._refuse(pruning_options=pruning_options, swa_options=swa_options, ema_options=ema_options)
+        self._refuse(weight_scale=weight_scale, counter_halflife=counter_halflife > 0)
         super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator, lars)
         self.epsilon, self.decay, self.weight_decay = float(epsilon), float(decay), float(weight_decay)
         self.rowWise = rowWise
@@ -120,14 +124,17 @@ class AdamOptimizer(_InPlaceRule):
         beta2: float = 0.999,
         epsilon: float = 1e-8,
         policy: str = "fixed",
-        *,
+        use_lr_adaption: bool = False,
+        lr_alpha: float = 0.01,  # this and the next count only with use_lr_adaption
+        normalized_lr_adaption: bool = True,
         sparse_dedup_aggregator: str | None = None,
+        rowWise: bool = False,
         engine: str = "",
         enableRAdam: bool = False,
+        use_smart_decay: bool = False,
         **kwargs: Any,
     ) -> None:
-        for name in ("use_lr_adaption", "rowWise", "use_smart_decay"):
-            self._refuse(**{name: kwargs.pop(name, None)})
+        self._refuse(use_lr_adaption=use_lr_adaption, rowWise=rowWise, use_smart_decay=use_smart_decay)
         super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator)
         self.beta1, self.beta2, self.epsilon = float(beta1), float(beta2), float(epsilon)
         self.enableRAdam = enableRAdam
