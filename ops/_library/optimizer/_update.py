@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netbrew.ops._ir import moves
+from netbrew.ops._library.elementwise.cast import cast
 from netbrew.ops._library.sparse._rows import AHEAD, deal, prefetch_row, require_rows, row_width
-from netbrew.ops.kit import Array, Cube, Flat, ShapeError, Spec, Steps, Tensor, inline, kernel, same_shape
+from netbrew.ops.kit import NUMBERS, Array, Cube, Flat, ShapeError, Spec, Steps, Tensor, inline, kernel, same_shape
 from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
 
+# Of what an optimizer remembers. Programs start it as `np.full(shape, 0)`, and the first step converts that.
+STATES = NUMBERS
 SETTINGS = 5
 Settings: TypeAlias = tuple[float, float, float, float, float]
 # A rule maps (param, first, second, grad, lr, settings) to the new param and states, and two results beside them.
@@ -122,6 +124,7 @@ class Update:
         other_result: Tensor | None = None,
     ) -> None:
         results = _if_wanted(result), _if_wanted(other_result)
+        old = State(old.param, _like(steps, old.first, grad), old.second and _like(steps, old.second, grad))
         steps.run(self._dense, grad, *old, *new, *results, _padded(settings, grad), lr)
 
     def sparse(
@@ -139,7 +142,7 @@ class Update:
         counts, pairs, cost = deal(steps, indices, table)
         for source, target in zip(old, new, strict=True):
             if source and target:
-                moves.copy(steps, source, target)
+                cast(steps, source, target)
         if grad.size:
             arguments = grad, *new, _if_wanted(result), _padded(settings, grad), lr
             steps.run(self._sparse, *arguments, counts, pairs, row_width(table), cost=cost)
@@ -148,13 +151,14 @@ class Update:
 def stepped(lr: Spec | None, *tensors: Spec, grad: Spec | None = None) -> Spec:
     """The spec that these tensors share, once `lr` is known to be one number.
 
-    A dense `grad` has that shape too, or is a vector of that size, as the gradient of a bias is.
+    A dense `grad` has that shape too, or is a vector of that size, as the gradient of a bias is. The type is
+    that of `grad`, or else of the first tensor.
     """
     if lr:
         lr.require_size(1)
     if grad and grad.shape != (tensors[0].size,):
         same_shape(tensors[0], grad)
-    return same_shape(*tensors)
+    return same_shape(*tensors).like(dtype=(grad or tensors[0]).dtype)
 
 
 def require_slices(param: Spec, indices: Spec, grad: Spec) -> None:
@@ -165,7 +169,7 @@ def require_slices(param: Spec, indices: Spec, grad: Spec) -> None:
 
 def row_by_row(dense: Callable[..., Any], indices: Array, grad: Array, **tables: Array) -> list[Array]:
     """A sparse update's reference, from the dense one's: the new tables, and then its first result beside them."""
-    tables = {name: table.copy() for name, table in tables.items()}
+    tables = {name: table.astype(grad.dtype) for name, table in tables.items()}
     rows = grad.reshape(indices.size, *tables["param"].shape[1:]).copy()
     for position, row in enumerate(indices.flat):
         outputs = dense(grad=rows[position], **{name: table[row] for name, table in tables.items()})
@@ -173,6 +177,14 @@ def row_by_row(dense: Callable[..., Any], indices: Array, grad: Array, **tables:
             table[row] = value
         rows[position] = (*outputs, 0)[len(tables)]
     return [*tables.values(), rows.reshape(grad.shape)]
+
+
+def _like(steps: Steps, state: Tensor, grad: Tensor) -> Tensor:
+    """The state in the gradient's type."""
+    if state.dtype == grad.dtype:
+        return state
+    cast(steps, state, converted := steps.scratch(state.shape, grad.dtype))
+    return converted
 
 
 def _if_wanted(tensor: Tensor | None) -> Tensor | None:

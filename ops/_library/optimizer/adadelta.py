@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from netbrew.ops._library.optimizer._update import (
+    STATES,
     Settings,
     State,
     Stepped,
@@ -19,7 +20,7 @@ from netbrew.ops.kit import FLOATS, INDICES, Array, Sample, Spec, Steps, Tensor,
 from netbrew.ops.vector.simd import Vec, sqrt
 
 _OUTPUTS = "new_param new_moment new_moment_delta"
-_TYPES = {"param moment moment_delta grad": FLOATS, "indices": INDICES, "lr": FLOATS}
+_TYPES = {"param grad": FLOATS, "moment moment_delta": STATES, "indices": INDICES, "lr": FLOATS}
 _INPLACE = {"new_param": "param", "new_moment": "moment", "new_moment_delta": "moment_delta"}
 
 

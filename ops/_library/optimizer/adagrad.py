@@ -7,7 +7,9 @@ from functools import partial
 import numpy as np
 
 from netbrew.ops._ir import moves
+from netbrew.ops._library.elementwise.cast import cast
 from netbrew.ops._library.optimizer._update import (
+    STATES,
     Settings,
     State,
     Stepped,
@@ -60,7 +62,7 @@ def _adagrad_reference(
 
 @operator(
     outputs="new_param new_moment effective_lr? step?",
-    types={"param moment grad": FLOATS, "lr": FLOATS},
+    types={"param grad": FLOATS, "moment": STATES, "lr": FLOATS},
     inplace={"new_param": "param", "new_moment": "moment"},
     reference=_adagrad_reference,
     samples=[
@@ -97,7 +99,7 @@ def _(
 
 @operator(
     outputs="new_param new_moment",
-    types={"param moment grad": FLOATS, "indices": INDICES, "lr": FLOATS},
+    types={"param grad": FLOATS, "moment": STATES, "indices": INDICES, "lr": FLOATS},
     inplace={"new_param": "param", "new_moment": "moment"},
     samples=[
         Sample((4, 19), positive((4, 19)), integers((9,), 0, 4), (9, 19), (1,)),
@@ -175,7 +177,7 @@ def _row_wise(
 
 @operator(
     outputs="new_param new_moment",
-    types={"param moment grad": FLOATS, "indices": INDICES, "lr": FLOATS, "counter": dtypes("float64")},
+    types={"param grad": FLOATS, "moment": STATES, "indices": INDICES, "lr": FLOATS, "counter": dtypes("float64")},
     inplace={"new_param": "param", "new_moment": "moment"},
     samples=[
         Sample((4, 19), positive((4,)), integers((9,), 0, 4), (9, 19), (1,), epsilon=0.1),
@@ -205,7 +207,7 @@ def RowWiseSparseAdagrad(
     lr.require_size(1)
     for per_row in filter(None, (moment, counter if counter_halflife > 0 else None)):
         per_row.require_size(param.shape[0], f"to match the rows of {param}")
-    return [param.like(), moment.like()]
+    return [param.like(), moment.like(dtype=param.dtype)]
 
 
 @RowWiseSparseAdagrad.lowering
@@ -215,7 +217,7 @@ def _(
 ) -> None:  # fmt: skip
     counts, pairs, cost = deal(steps, indices, param)
     moves.copy(steps, param, new_param)
-    moves.copy(steps, moment, new_moment)
+    cast(steps, moment, new_moment)
     if grad.size:
         tensors = new_param, new_moment, grad, lr, counter if counter_halflife > 0 else None, counts, pairs
         steps.run(_row_wise, *tensors, epsilon, weight_decay, counter_halflife, cost=cost)
@@ -226,7 +228,7 @@ def _(
     param: Array, moment: Array, indices: Array, grad: Array, lr: Array, counter: Array | None,
     epsilon: float, weight_decay: float, counter_halflife: int,
 ) -> list[Array]:  # fmt: skip
-    param, moment = param.copy(), moment.copy()
+    param, moment = param.copy(), moment.astype(param.dtype)
     counts = counter.ravel() if counter is not None and counter_halflife > 0 else np.zeros(len(param))
     for row, values in zip(indices.flat, grad.reshape(indices.size, *param.shape[1:]), strict=True):
         frequency = counter_halflife / counts[row] if counts[row] > 0 else 1

@@ -11,6 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from netbrew.ops._library.optimizer._update import (
+    STATES,
     Settings,
     State,
     Stepped,
@@ -39,7 +40,7 @@ from netbrew.ops.kit import (
 )
 from netbrew.ops.vector.simd import LANES, Vec, load, splat, sqrt, store, where
 
-_TYPES = {"param n_z grad": FLOATS, "indices": INDICES, "alpha_now": FLOATS}
+_TYPES = {"param grad": FLOATS, "n_z": STATES, "indices": INDICES, "alpha_now": FLOATS}
 _INPLACE = {"new_param": "param", "new_n_z": "n_z"}
 
 
@@ -126,7 +127,7 @@ def _results(param: Spec, n_z: Spec, alpha_now: Spec | None, rates: Rates) -> li
     if alpha_now and rates.alpha is not None:
         raise OperatorError(f"has both the argument alpha and {alpha_now}", "Leave one out.")
     n_z.require_size(2 * param.size, f"to hold a pair for each element of {param}")
-    return [param.like(), n_z.like()]
+    return [param.like(), n_z.like(dtype=param.dtype)]
 
 
 @operator(

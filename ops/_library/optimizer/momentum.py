@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from netbrew.ops._library.optimizer._update import (
+    STATES,
     Settings,
     State,
     Stepped,
@@ -56,7 +57,7 @@ def _update_reference(
 
 @operator(
     outputs="step new_moment",
-    types={"grad moment": FLOATS, "lr": FLOATS},
+    types={"grad": FLOATS, "moment": STATES, "lr": FLOATS},
     inplace={"step": "grad", "new_moment": "moment"},
     reference=_reference,
     samples=[Sample((3, 19), (3, 19), (1,), momentum=0.9), Sample((5,), (5,), (), momentum=0.5, nesterov=1)],
@@ -68,7 +69,7 @@ def MomentumSGD(grad: Spec, moment: Spec, lr: Spec, *, momentum: float = 0.0, ne
 
 @operator(
     outputs="step new_moment new_param",
-    types={"grad moment param": FLOATS, "lr": FLOATS},
+    types={"grad param": FLOATS, "moment": STATES, "lr": FLOATS},
     inplace={"step": "grad", "new_moment": "moment", "new_param": "param"},
     reference=_update_reference,
     samples=[
@@ -96,7 +97,7 @@ def _(
 
 @operator(
     outputs="step new_moment new_param",
-    types={"grad moment param": FLOATS, "lr": FLOATS, "indices": INDICES},
+    types={"grad param": FLOATS, "moment": STATES, "lr": FLOATS, "indices": INDICES},
     inplace={"step": "grad", "new_moment": "moment", "new_param": "param"},
     samples=[
         Sample((9, 19), (4, 19), (1,), (4, 19), integers((9,), 0, 4), momentum=0.9),
@@ -109,7 +110,7 @@ def SparseMomentumSGDUpdate(
 ) -> list[Spec]:
     """MomentumSGDUpdate on the rows `indices`. A row that repeats takes one step each time."""
     require_slices(param, indices, grad)
-    return [grad.like(), *[stepped(lr, moment, param)] * 2]
+    return [grad.like(), *[stepped(lr, param, moment)] * 2]
 
 
 @SparseMomentumSGDUpdate.lowering
@@ -140,7 +141,7 @@ def _rms_prop(unused: Vec, mean_square: Vec, moment: Vec, grad: Vec, lr: float, 
 
 @operator(
     outputs="step new_mean_square new_moment",
-    types={"grad mean_square moment": FLOATS, "lr": FLOATS},
+    types={"grad": FLOATS, "mean_square moment": STATES, "lr": FLOATS},
     inplace={"step": "grad", "new_mean_square": "mean_square", "new_moment": "moment"},
     samples=[
         Sample((3, 19), positive((3, 19)), (3, 19), (1,)),
