@@ -9,6 +9,7 @@ import numpy as np
 
 from netbrew.ops._library.optimizer._update import (
     SETTINGS,
+    STATES,
     Settings,
     State,
     Stepped,
@@ -38,7 +39,7 @@ from netbrew.ops.kit import (
 from netbrew.ops.vector.simd import Vec, sqrt
 
 _OUTPUTS = "new_param new_moment_1 new_moment_2 step?"
-_TYPES = {"param moment_1 moment_2 grad": FLOATS, "indices": INDICES, "lr": FLOATS, "iteration": ITERATION}
+_TYPES = {"param grad": FLOATS, "moment_1 moment_2": STATES, "indices": INDICES, "lr": FLOATS, "iteration": ITERATION}
 _INPLACE = {"new_param": "param", "new_moment_1": "moment_1", "new_moment_2": "moment_2", "step": "grad"}
 
 
