@@ -154,3 +154,16 @@ for _end in "Front", "Back":
     _reduce_end(_end, "Sum", SUM, np.sum, "The sum")
     _reduce_end(_end, "Mean", MEAN, np.mean, "The mean")
     _reduce_end(_end, "Max", MAX, np.max, "The largest element")
+
+
+@operator(
+    types=NUMBERS,
+    lower=lambda steps, X, Y: SUM.lower(steps, X.reshape(*X.fold(1)), Y, (Y.size, 1)),
+    gradient=lambda g, X, dY: g.RowMul(g.filled(X, 1), dY),
+    reference=lambda X: X.sum(axis=tuple(range(1, X.ndim)), dtype=X.dtype),
+    samples=[Sample((3, 2, 19)), Sample((4,)), Sample((2, 0)), Refused((), says="rank")],
+)
+def ReduceTailSum(X: Spec) -> Spec:
+    """The sum over all axes but the first."""
+    X.require_rank(1)
+    return X.like(X.shape[:1])

@@ -8,7 +8,20 @@ from typing import Literal
 import numpy as np
 
 from netbrew.ops._library.reduce.statistics import L1, MEAN, SQUARES, SUM, Statistic, again
-from netbrew.ops.kit import Backward, GradientOp, Ref, Refused, Sample, Spec, Steps, Tensor, operator
+from netbrew.ops.kit import (
+    INDICES,
+    Backward,
+    GradientOp,
+    Ref,
+    Refused,
+    Sample,
+    Spec,
+    Steps,
+    Tensor,
+    integers,
+    no_gradient,
+    operator,
+)
 
 _SAMPLES = (Sample((3, 23)), Sample((2, 5), average=1), Sample((0, 3)))
 
@@ -46,6 +59,18 @@ def SumElementsGradient(X: Spec, dY: Spec, *, average: bool = False) -> Spec:
     """The gradient of SumElements."""
     dY.require_size(1)
     return X.like()
+
+
+@operator(
+    types=INDICES,
+    lower=lambda steps, X, Y: reduce_all(steps, SUM, X, Y),
+    gradient=no_gradient,
+    reference=lambda X: X.sum(dtype=X.dtype),
+    samples=[Sample(integers((3, 23), -9, 9)), Sample(integers((0,), 0, 9, np.int64))],
+)
+def SumElementsInt(X: Spec) -> Spec:
+    """The sum of all elements of a tensor of integers, as a scalar of their type."""
+    return X.like(())
 
 
 def _powers(p: int, average: bool) -> Statistic:

@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from netbrew.ops._ir import moves
+from netbrew.ops._library._inline import Inline
 from netbrew.ops._library.sparse._pooling import offsets_of
 from netbrew.ops._library.sparse._rows import take_rows
 from netbrew.ops.kit import (
@@ -15,6 +17,7 @@ from netbrew.ops.kit import (
     DataError,
     Fault,
     Flat,
+    OperatorError,
     Refused,
     Rows,
     Sample,
@@ -42,8 +45,13 @@ def total_length(lengths: Spec) -> int:
     values = lengths.values()
     if (negative := np.flatnonzero(values < 0)).size:
         raise DataError(f"{lengths} holds the negative length {values[negative[0]]} at position {negative[0]}")
-    if (total := int(values.sum(dtype=np.float64))) > _MOST:
-        raise DataError(f"{lengths} adds up to {total}, but the limit is {_MOST}")
+    return checked_total(values, str(lengths))
+
+
+def checked_total(lengths: Array, name: str) -> int:
+    """The sum of some lengths, which is refused if positions up to it don't fit int32."""
+    if (total := int(lengths.sum(dtype=np.float64))) > _MOST:
+        raise DataError(f"{name} adds up to {total}, but the limit is {_MOST}")
     return total
 
 
@@ -55,14 +63,14 @@ def _number(offsets: Flat, segments: int, within: bool, Y: Flat, start: int, sto
             Y[np.uint64(i)] = i - first if within else segment
 
 
-def _enumerate(steps: Steps, lengths: Tensor, Y: Tensor, within: bool = False) -> None:
+def enumerate_items(steps: Steps, lengths: Tensor, Y: Tensor, within: bool = False) -> None:
     """Give each item the number of its segment, or its number `within` the segment."""
     steps.run(_number, offsets_of(steps, lengths, Y.size, "items"), lengths.size, within, Y)
 
 
 @operator(
     types=INDICES,
-    lower=_enumerate,
+    lower=enumerate_items,
     gradient=no_gradient,
     reference=lambda lengths: np.repeat(np.arange(len(lengths), dtype=np.int32), lengths),
     samples=_SAMPLES,
@@ -74,7 +82,7 @@ def LengthsToSegmentIds(lengths: Spec) -> Spec:
 
 @operator(
     types=INDICES,
-    lower=partial(_enumerate, within=True),
+    lower=partial(enumerate_items, within=True),
     gradient=no_gradient,
     reference=lambda lengths: np.array([i for length in lengths for i in range(length)], np.int32),
     samples=_SAMPLES,
@@ -127,5 +135,90 @@ def LengthsTile(data: Spec, lengths: Spec) -> Spec:
 @LengthsTile.lowering
 def _(steps: Steps, data: Tensor, lengths: Tensor, Y: Tensor) -> None:
     rows = steps.scratch(Y.shape[:1], np.int32)
-    _enumerate(steps, lengths, rows)
+    enumerate_items(steps, lengths, rows)
     take_rows(steps, data, rows, Y)
+
+
+@operator(
+    types=INDICES,
+    lower=lambda steps, Y: moves.copy(steps, Y.values(), Y),
+    gradient=no_gradient,
+    reference=lambda lengths: np.array([len(lengths), lengths[0]]),
+    samples=[
+        Sample(np.array([3, 3], np.int32)),
+        Refused(_LENGTHS, says="holds 2 and 0"),
+        Refused(_LENGTHS[:0], says="empty"),
+    ],
+)
+def LengthsToShape(lengths: Spec) -> Spec:
+    """The shape of the matrix that segments of one length make: [3, 3] gives [2, 3]."""
+    if not total_length(lengths) and not lengths.size:
+        raise ShapeError(f"{lengths} is empty, so it gives no width")
+    values = lengths.values()
+    if (others := values[values != values[0]]).size:
+        raise DataError(f"the lengths must all be equal, but {lengths} holds {values[0]} and {others[0]}")
+    return Spec.of(np.array([len(values), values[0]], np.int32))
+
+
+@operator(
+    types=INDICES,
+    gradient=no_gradient,
+    reference=lambda lengths, power: np.repeat(np.maximum(lengths, 1.0) ** -power, lengths),
+    samples=[*_SAMPLES, Sample(_LENGTHS, power=2)],
+)
+def LengthsToWeights(lengths: Spec, *, power: float = 0.5) -> Spec:
+    """A float32 for each item, which is `1 / length ** power` for the length of its segment."""
+    return Spec((total_length(lengths),), np.float32)
+
+
+@LengthsToWeights.lowering
+def _(steps: Steps, lengths: Tensor, Y: Tensor, power: float) -> None:
+    op = Inline(steps)
+    op.into(Y).LengthsTile(op.Pow(op.Cast(lengths, to="float"), exponent=-power), lengths)
+
+
+@kernel(fault="{lengths} holds {0} at position {1}, but a length must be from 0 to 2^31 - 1")
+def _share_out(lengths: Flat, Y: Rows) -> Fault:
+    parts = Y.shape[1]
+    for i in range(len(lengths)):
+        if not 0 <= lengths[i] <= _MOST:
+            return int(lengths[i]), i
+        for part in range(parts):
+            Y[i, part] = (lengths[i] + parts - 1 - part) // parts
+    return None
+
+
+def _parts(count: Spec | None, n_split: int) -> int:
+    if count is not None:
+        count.require_size(1)
+        n_split = count.values().item()
+    if n_split < 1:
+        raise OperatorError(f"needs an n_split of at least 1, as an argument or as its second input, not {n_split}")
+    return n_split
+
+
+@operator(
+    types={"lengths": INDICES, "count": INDICES},
+    gradient=no_gradient,
+    samples=[
+        Sample(_LENGTHS, n_split=3),
+        Sample(_LENGTHS, np.array([2], np.int32), n_split=5),
+        Refused(_LENGTHS, says="at least 1"),
+        Refused(-_LENGTHS, n_split=2, says="-2 at position 0"),
+    ],
+)
+def LengthsSplit(lengths: Spec, count: Spec | None = None, *, n_split: int = 0) -> Spec:
+    """Each length as `n_split` nearly equal ones, the longer first. The input `count` replaces the argument."""
+    lengths.require_rank(1, 1)
+    return Spec((lengths.size * _parts(count, n_split),), np.int32)
+
+
+@LengthsSplit.lowering
+def _(steps: Steps, lengths: Tensor, count: Tensor | None, Y: Tensor, n_split: int) -> None:
+    steps.run(_share_out, lengths, Y.reshape(lengths.size, _parts(count, n_split)))
+
+
+@LengthsSplit.in_numpy
+def _(lengths: Array, count: Array | None, n_split: int) -> Array:
+    each, left_over = np.divmod(lengths[:, None], parts := n_split if count is None else count.item())
+    return np.ravel(each + (np.arange(parts) < left_over))

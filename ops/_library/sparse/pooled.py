@@ -7,7 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from netbrew.ops._library._inline import Inline
 from netbrew.ops._library.sparse import _pooling
+from netbrew.ops._library.sparse.lengths import enumerate_items
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
@@ -22,6 +24,7 @@ from netbrew.ops.kit import (
     Spec,
     Steps,
     Tensor,
+    check_indices,
     dtypes,
     integers,
     operator,
@@ -194,3 +197,30 @@ def LengthsMax(data: Spec, lengths: Spec) -> Spec:
 @LengthsMax.lowering
 def _(steps: Steps, data: Tensor, lengths: Tensor, Y: Tensor) -> None:
     steps.run(_pooling.pool_largest, Y, data, _pooling.checked_offsets(steps, data, None, lengths))
+
+
+@operator(
+    roles={"data weights": "weight"},
+    types=TYPES,
+    samples=[
+        Sample((5, 19), (6,), integers((7,), 0, 5), _LENGTHS),
+        Refused((5, 2), (3,), integers((7,), 0, 5), _LENGTHS, says="holds 4 at position 2"),
+    ],
+)
+def SparseLengthsPositionalWeightedSum(data: Spec, weights: Spec, indices: Spec, lengths: Spec) -> Spec:
+    """SparseLengthsWeightedSum in which the row at position `i` of any segment has the weight `weights[i]`."""
+    weights.require_rank(1, 1)
+    return pooled(data, indices, lengths, Spec(indices.shape, weights.dtype, label=weights.label))
+
+
+@SparseLengthsPositionalWeightedSum.lowering
+def _(steps: Steps, data: Tensor, weights: Tensor, indices: Tensor, lengths: Tensor, Y: Tensor) -> None:
+    check_indices(steps, lengths, weights.size + 1, f"lengths that {weights} allows")
+    positions = steps.scratch(indices.shape, np.int32)
+    enumerate_items(steps, lengths, positions, within=True)
+    _lower(steps, data, lengths, Y, indices, Inline(steps).Gather(weights, positions))
+
+
+@SparseLengthsPositionalWeightedSum.in_numpy
+def _(data: Array, weights: Array, indices: Array, lengths: Array) -> Array:
+    return pool_in_numpy(data, lengths, indices, np.concatenate([weights[:0], *(weights[:n] for n in lengths)]))

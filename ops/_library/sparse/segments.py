@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from netbrew.ops._ir import moves
+from netbrew.ops._library._inline import Inline
 from netbrew.ops._library.sparse._rows import take_rows
 from netbrew.ops._library.sparse.scatter import sum_by_index, sum_by_index_in_numpy, summed_by_index
 from netbrew.ops.kit import (
@@ -57,11 +60,11 @@ def _average(steps: Steps, segment_ids: Tensor, sums: Tensor, means: Tensor) -> 
     steps.run(_divide_rows, sums, counts, means)
 
 
-def _unsorted(data: Spec, segment_ids: Spec, *, num_segments: int = -1) -> Spec:
+def unsorted_segments(data: Spec, segment_ids: Spec, *, num_segments: int = -1) -> Spec:
     return summed_by_index(segment_ids, data, None if num_segments == -1 else num_segments)
 
 
-def _sorted(data: Spec, segment_ids: Spec) -> Spec:
+def sorted_segments(data: Spec, segment_ids: Spec) -> Spec:
     segment_ids.require_rank(1, 1)
     result, ids = summed_by_index(segment_ids, data, None), segment_ids.values()
     rises = np.diff(ids)
@@ -74,6 +77,12 @@ def _sorted(data: Spec, segment_ids: Spec) -> Spec:
 def _spread(dY: Spec, segment_ids: Spec) -> Spec:
     dY.require_rank(1)
     return dY.like(segment_ids.shape + dY.shape[1:])
+
+
+def pool_in_numpy(data: Array, segment_ids: Array, num_segments: int = -1, mean: bool = False) -> Array:
+    rows = None if num_segments == -1 else num_segments
+    sums, counts = (sum_by_index_in_numpy(segment_ids, values, rows) for values in (data, np.ones_like(data)))
+    return sums / np.maximum(counts, 1) if mean else sums
 
 
 def _define(pooling: str) -> None:
@@ -98,11 +107,6 @@ def _define(pooling: str) -> None:
             ddX = g.Div(ddX, counts)
         return g.SparseToDense(segment_ids, ddX, dY)
 
-    def reference(data: Array, segment_ids: Array, num_segments: int = -1) -> Array:
-        rows = None if num_segments == -1 else num_segments
-        sums, counts = (sum_by_index_in_numpy(segment_ids, values, rows) for values in (data, np.ones_like(data)))
-        return sums / np.maximum(counts, 1) if mean else sums
-
     for order, rule, doc, samples in _ORDERS:
         name = f"{order}Segment{pooling}"
         operator(
@@ -111,7 +115,7 @@ def _define(pooling: str) -> None:
             types={"data": FLOATS, "segment_ids": INDICES},
             lower=lower,
             gradient=GradientOp(reads="dY segment_ids", writes="ddata"),
-            reference=reference,
+            reference=partial(pool_in_numpy, mean=mean),
             samples=samples,
         )(rule)
         operator(
@@ -128,7 +132,7 @@ def _define(pooling: str) -> None:
 _ORDERS = (
     (
         "Unsorted",
-        _unsorted,
+        unsorted_segments,
         "There are `num_segments` segments, or just enough for the largest id, and an empty one gives zeros.",
         [
             Sample((9, 19), integers((9,), 0, 4), num_segments=6),
@@ -139,7 +143,7 @@ _ORDERS = (
     ),
     (
         "Sorted",
-        _sorted,
+        sorted_segments,
         "The ids count up from 0 without gaps.",
         [
             Sample((5, 19), np.array([0, 0, 1, 2, 2], np.int32)),
@@ -189,6 +193,40 @@ def _(steps: Steps, segment_ids: Tensor, lengths: Tensor) -> None:
     steps.run(_in_order, segment_ids)
     moves.fill(steps, lengths, 0)
     steps.run(_count, segment_ids, lengths)
+
+
+@kernel
+def _clear_tail(ranges: Rows) -> None:
+    """As in Caffe2, the segments past the last id start at 0."""
+    for segment in range(len(ranges) - 1, -1, -1):
+        if ranges[segment, 1]:
+            return
+        ranges[segment, 0] = 0
+
+
+def _to_ranges(steps: Steps, segment_ids: Tensor, like: Tensor | None, ranges: Tensor) -> None:
+    op = Inline(steps)
+    op.into(ranges).LengthsToRanges(op.SegmentIdsToLengths(segment_ids, like))
+    steps.run(_clear_tail, ranges)
+
+
+@operator(
+    outputs="ranges",
+    types=SegmentIdsToLengths.types,
+    lower=_to_ranges,
+    gradient=no_gradient,
+    samples=SegmentIdsToLengths.samples,
+)
+def SegmentIdsToRanges(segment_ids: Spec, like: Spec | None = None) -> Spec:
+    """SegmentIdsToLengths, with each segment's start before its length: [0, 0, 1] gives [[0, 2], [2, 1]]."""
+    return Spec((SegmentIdsToLengths.rule(segment_ids, like).size, 2), np.int32)
+
+
+@SegmentIdsToRanges.in_numpy
+def _(segment_ids: Array, like: Array | None) -> Array:
+    segments = np.arange(segment_ids.max(initial=-1) + 1 if like is None else len(like))
+    starts, ends = (np.searchsorted(segment_ids, segments + step) for step in (0, 1))
+    return np.stack([starts * (starts < len(segment_ids)), ends - starts], axis=1)
 
 
 @operator(

@@ -116,3 +116,21 @@ def test_sparse_and_dense_gradients_of_one_blob_add_up():
     )
     workspace.run(net)
     assert workspace.fetch_blob(gradient).tolist() == [100, 100, 111]
+
+
+def test_log_sum_exp_of_extremes():
+    data, ids = np.float32([1000, 1000, -np.inf, -np.inf, -np.inf, 2, np.inf, 1]), np.repeat(np.arange(4), 2)
+    wanted = [1000 + np.log(2), -np.inf, 2, np.inf]
+    np.testing.assert_allclose(apply("SortedSegmentRangeLogSumExp", data, ids), wanted, rtol=1e-6)
+
+
+def test_a_range_gradient_may_have_an_axis_for_time():
+    data, ids = np.log(np.float32([[1, 2], [3, 2]])), np.zeros(2, np.int32)
+    Y, dY = np.log(np.float32([[[4, 4]]])), np.float32([[[4, 8]]])
+    np.testing.assert_allclose(apply("SortedSegmentRangeLogSumExpGradient", data, Y, dY, ids), [[1, 4], [3, 4]], 1e-5)
+
+
+def test_an_inner_operator_blames_the_users_blobs():
+    op = make("SparseUnsortedSegmentSum", "table words bags")
+    with pytest.raises(ops.NetError, match=r'SparseUnsortedSegmentSum.*"words" .* holds 5 .* "table"'):
+        ops.evaluate(op, [np.ones((2, 3), np.float32), np.int32([5]), np.int32([0])])
