@@ -7,20 +7,25 @@ import math
 import numpy as np
 
 from netbrew.ops._ir import moves
+from netbrew.ops._library.fill.extent import elements
 from netbrew.ops.kit import (
     ANY,
     FLOATS,
     INDICES,
+    NUMBERS,
     Array,
+    Backward,
     Cube,
     DataError,
     Fault,
     Flat,
     GradientOp,
     OperatorError,
+    Ref,
     Refused,
     Rows,
     Sample,
+    Shape,
     ShapeError,
     Spec,
     Steps,
@@ -29,9 +34,11 @@ from netbrew.ops.kit import (
     inline,
     is_float,
     kernel,
+    no_gradient,
     operator,
 )
 from netbrew.ops.vector.simd import LANES, load, store
+from netbrew.proto.caffe2_pb2 import TensorProto
 
 _LENGTHS = np.array([2, 0, 3], np.int32)
 _UNLIMITED = 2**48
@@ -196,6 +203,103 @@ def UnpackSegmentsGradient(lengths: Spec, data: Spec, dY: Spec) -> Spec:
 @UnpackSegmentsGradient.lowering
 def _(steps: Steps, lengths: Tensor, dY: Tensor, ddata: Tensor) -> None:
     _move(steps, lengths, dY, ddata, True, ddata.shape[1])
+
+
+@operator(
+    types={"data": NUMBERS, "lengths": INDICES},
+    gradient=no_gradient,
+    samples=[
+        Sample((5, 19), _LENGTHS, target_length=4, padding_value=0.5),
+        Sample(np.arange(5), _LENGTHS, target_length=3),
+        Refused((5,), _LENGTHS, target_length=2, says="holds 3 at position 2"),
+        Refused((5,), _LENGTHS, target_length=0, says="at least 1"),
+    ],
+)
+def LengthsPad(data: Spec, lengths: Spec, *, target_length: int, padding_value: float = -1.0) -> Spec:
+    """The sequences in the rows of `data`, each padded to `target_length` rows, and still one after another."""
+    lengths.require_rank(1, 1)
+    data.require_rank(1)
+    if target_length < 1:
+        raise OperatorError(f"target_length must be at least 1, not {target_length}")
+    elements([padding_value], data.dtype, "padding_value")
+    return data.like((lengths.size * target_length, *data.shape[1:]))
+
+
+@LengthsPad.lowering
+def _(steps: Steps, data: Tensor, lengths: Tensor, Y: Tensor, target_length: int, padding_value: float) -> None:
+    check_indices(steps, lengths, target_length + 1, "lengths that target_length allows")
+    _move(steps, lengths, data, Y.reshape(lengths.size, target_length, *Y.shape[1:]), True, _UNLIMITED, padding_value)
+
+
+@LengthsPad.in_numpy
+def _(data: Array, lengths: Array, target_length: int, padding_value: float) -> Array:
+    Y = np.full((len(lengths) * target_length, *data.shape[1:]), padding_value, data.dtype)
+    Y[np.ravel(np.arange(target_length) < lengths[:, None])] = data
+    return Y
+
+
+def _swapped(shape: Shape) -> Shape:
+    """With the first two axes exchanged. Of `range(rank)`, that is the transposition which does so."""
+    return shape[1], shape[0], *shape[2:]
+
+
+@operator(
+    types={"data": ANY, "lengths": INDICES},
+    gradient=lambda g, lengths, dY: g.UnpackRNNSequence(dY, lengths),
+    samples=[
+        Sample((5, 19), _LENGTHS),
+        Sample((0, 2), _LENGTHS[:0]),
+        Refused((4, 2), _LENGTHS, says="add up to the 4 rows"),
+    ],
+)
+def PackRNNSequence(data: Spec, lengths: Spec) -> Spec:
+    """PackSegments with time as the first axis and the sequences as the second, as a recurrent net takes them."""
+    return data.like(_swapped(PackSegments.rule(lengths, data)[0].shape))
+
+
+@PackRNNSequence.lowering
+def _(steps: Steps, data: Tensor, lengths: Tensor, Y: Tensor) -> None:
+    padded = steps.scratch(_swapped(Y.shape), Y.dtype)
+    _move(steps, lengths, data, padded, True, _UNLIMITED)
+    moves.transpose(steps, padded, Y, _swapped(tuple(range(Y.ndim))))
+
+
+@PackRNNSequence.in_numpy
+def _(data: Array, lengths: Array) -> Array:
+    Y = np.zeros((lengths.max(initial=0), len(lengths), *data.shape[1:]), data.dtype)
+    Y.swapaxes(0, 1)[np.arange(len(Y)) < lengths[:, None]] = data
+    return Y
+
+
+@operator(
+    types={"data": ANY, "lengths": INDICES},
+    reference=lambda data, lengths: data.swapaxes(0, 1)[np.arange(len(data)) < lengths[:, None]],
+    samples=[
+        Sample((3, 3, 19), _LENGTHS),
+        Sample((5, 3, 2), _LENGTHS),
+        Refused((2, 3, 1), _LENGTHS, says="holds the length 3"),
+    ],
+)
+def UnpackRNNSequence(data: Spec, lengths: Spec) -> Spec:
+    """The reverse of PackRNNSequence: the sequences one after another, without their padding."""
+    data.require_rank(2)
+    lengths.require_shape(data.shape[1:2], f"to match {data}")
+    Y: Spec = UnpackSegments.rule(lengths, Spec(_swapped(data.shape), data.dtype, label=f"{data}, by sequence"))
+    return Y
+
+
+@UnpackRNNSequence.lowering
+def _(steps: Steps, data: Tensor, lengths: Tensor, Y: Tensor) -> None:
+    padded = steps.scratch(_swapped(data.shape), data.dtype)
+    moves.transpose(steps, data, padded, _swapped(tuple(range(data.ndim))))
+    _move(steps, lengths, Y, padded, False, data.shape[0])
+
+
+@UnpackRNNSequence.differentiate
+def _(g: Backward, data: Ref, lengths: Ref, dY: Ref) -> Ref:
+    packed = g.PackRNNSequence(dY, lengths)  # which ends with the longest sequence, though `data` may go on
+    times = g.LengthsRangeFill(g.Cast(g.Shape(packed, axes=[0]), to=TensorProto.INT32))
+    return g.SparseToDense(times, packed, data)
 
 
 @kernel(split="Y")
