@@ -133,7 +133,8 @@ def _gradient(operator: Operator) -> str:
 
 
 def _is_gradient(name: str) -> bool:
-    return name != "StopGradient" and re.search("Grad(ient)?$", name) is not None
+    is_forward = name in ("NegateGradient", "StopGradient", "ZeroGradient")
+    return not is_forward and re.search("Grad(ient)?$", name) is not None
 
 
 if __name__ == "__main__":

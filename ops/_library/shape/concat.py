@@ -176,5 +176,47 @@ def _(X: Array, sizes: Array | None, joining: ConcatArgs, split: tuple[int, ...]
     return np.split(X, np.cumsum(lengths)[:-1] if len(lengths) else num_outputs, joining.position)
 
 
+@operator(
+    outputs="*Ys",
+    types={"X": ANY, "lengths": INDICES},
+    any_layout=True,
+    lower=Split.lower,
+    gradient=lambda g, dYs, joining: g.Concat(*dYs, outputs=2, axis=joining.position)[0],
+    samples=[
+        Sample((2, 22, 2, 2), np.array([1, 2, 0, 19], np.int32), outputs=2),
+        Sample((6, 2), np.array([1, 0, 2]), axis=0, use_scaling_lengths=1, outputs=3),
+        Refused((2, 3), np.array([1, 1, 1]), outputs=2, says="2 equal groups"),
+        Refused((2, 3), np.array([1, 1]), outputs=2, says="add up to 3"),
+    ],
+)
+def SplitByLengths(
+    X: Spec, lengths: Spec, *, joining: ConcatArgs, use_scaling_lengths: bool = False, num_outputs: int
+) -> list[Spec]:
+    """Split in which each output takes the next `len(lengths) / outputs` of the lengths, and gets their sum.
+
+    With `use_scaling_lengths`, all are multiplied by the whole number that makes them cover the axis.
+    """
+    given, size = integers_of(lengths), X.shape[X.axis(joining.position)]
+    if joining.add_axis:
+        raise OperatorError("takes no add_axis")
+    if not num_outputs or len(given) % num_outputs:
+        raise ShapeError(f"{lengths} can't be cut into {num_outputs} equal groups, one for each output")
+    if any(length < 0 for length in given):
+        raise ShapeError(f"{lengths} holds the negative length {min(given)}")
+    covered = sum(given)
+    factor = size // covered if use_scaling_lengths and covered else 1
+    each = len(given) // num_outputs
+    sums = [sum(given[each * number : each * (number + 1)]) for number in range(num_outputs)]
+    sizes = tuple(factor * total for total in sums)
+    pieces: list[Spec] = Split.rule(X, joining=joining, split=sizes, num_outputs=num_outputs)
+    return pieces
+
+
+@SplitByLengths.in_numpy
+def _(X: Array, lengths: Array, joining: ConcatArgs, num_outputs: int) -> list[Array]:
+    ends = np.cumsum(lengths.reshape(num_outputs, -1).sum(axis=1))
+    return np.split(X, ends[:-1] * (X.shape[joining.position] // max(ends[-1], 1)), joining.position)
+
+
 Concat.alias("DepthConcat").doc = "An older name for Concat."
 Split.alias("DepthSplit").doc = "An older name for Split."

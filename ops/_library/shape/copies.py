@@ -63,6 +63,27 @@ operator("StopGradient", "Copy, but no gradient flows back through it.", **_COPY
 operator("EnsureDense", "Copy, but a sparse gradient becomes dense here.", **_COPY | {"takes_slices": False})(_same)
 
 
+@operator(
+    **_COPY
+    | {"gradient": lambda g, dY: g.Negative(dY), "takes_slices": False, "samples": [Sample(integers((3,), 0, 9))]}
+)
+def NegateGradient(X: Spec) -> Spec:
+    """Copy, but the gradient that flows back through it changes its sign, as adversarial training needs."""
+    return _same(X)
+
+
+@operator(
+    outputs="",
+    types=TENSORS,
+    lower=lambda steps: None,
+    gradient=no_gradient,
+    reference=lambda: None,
+    samples=[Sample((2, 3), outputs=0)],
+)
+def ZeroGradient(X: Spec) -> None:
+    """Does nothing. It marks a blob that no loss depends on, whose gradient netbrew takes to be zeros in any case."""
+
+
 @operator(**_COPY | {"types": {"X": ANY, "like": ANY}, "samples": [Sample((3, 19), (2,))]})
 def CopyOnDeviceLike(X: Spec, like: Spec) -> Spec:
     """Copy. All tensors are in the CPU's memory, so `like` isn't read."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
 from netbrew.ops._cpu import sum_to
-from netbrew.ops._ir import Strided, moves
+from netbrew.ops._ir import Strided, dense_strides, moves
 from netbrew.ops._library.shape.known import integers_of
 from netbrew.ops._schema import broadcast_shapes, is_same
 from netbrew.ops.kit import (
@@ -24,6 +25,7 @@ from netbrew.ops.kit import (
     Spec,
     Steps,
     Tensor,
+    gradient_operator,
     operator,
 )
 
@@ -103,6 +105,54 @@ def _(steps: Steps, dY: Tensor, count: Tensor | None, along: Tensor | None, dX: 
     tiles, axis = tiling.of(dY, count, along)
     outer, inner = dX.fold(axis)
     sum_to(steps, dY.reshape(outer, tiles, inner), dX, (outer, 1, inner))
+
+
+def _interleaved(repeats: Sequence[int], shape: Shape) -> Shape:
+    """A tiled tensor's shape with each axis as two: the tile, and the place within it."""
+    return tuple(size for pair in zip(repeats, shape, strict=True) for size in pair)
+
+
+@operator(
+    types={"X": ANY, "repeats": INDICES},
+    gradient=lambda g, X, repeats, dY: g.NumpyTileGradient(X, repeats, dY),
+    reference=lambda X, repeats: np.tile(X, repeats),
+    samples=[
+        Sample((2, 3, 5), np.array([2, 1, 4])),
+        Sample((2, 3), np.array([0, 2], np.int32)),
+        Sample(np.array([b"ale", b""], object), np.array([2])),
+        Refused((2, 3), np.array([2]), says="each axis"),
+        Refused((2,), np.array([-1]), says="negative"),
+    ],
+)
+def NumpyTile(X: Spec, repeats: Spec) -> Spec:
+    """X repeated `repeats[i]` times along each axis `i`, as by `numpy.tile`."""
+    repeats.require_shape((X.ndim,), f"to have a count for each axis of {X}")
+    counts = integers_of(repeats)
+    if any(count < 0 for count in counts):
+        raise ShapeError(f"{repeats} holds the negative count {min(counts)}")
+    return X.like(size * count for size, count in zip(X.shape, counts, strict=True))
+
+
+@NumpyTile.lowering
+def _(steps: Steps, X: Tensor, repeats: Tensor, Y: Tensor) -> None:
+    box = _interleaved(integers_of(repeats), X.shape)
+    source = Strided(X, _interleaved([0] * X.ndim, X.strides))
+    moves.copy_strided(steps, box, source, Strided(Y, dense_strides(box)))
+
+
+def _sum_tiles(steps: Steps, X: Tensor, repeats: Tensor, dY: Tensor, dX: Tensor) -> None:
+    tiles = dY.reshape(*_interleaved(integers_of(repeats), X.shape))
+    sum_to(steps, tiles, dX, _interleaved([1] * X.ndim, X.shape))
+
+
+gradient_operator(
+    NumpyTile,
+    reads="X repeats dY",
+    writes="dX",
+    types={"X dY": FLOATS, "repeats": INDICES},
+    lower=_sum_tiles,
+    gradient=lambda g, repeats, ddX: (None, None, g.NumpyTile(ddX, repeats)),
+)
 
 
 def _padded(shape: Shape, rank: int) -> Shape:
