@@ -18,6 +18,7 @@ TWICE = ("dense", "conv", "elementwise", "activation", "reduce", "shape", "loss"
 SECOND_ORDER = {operator.name for name, family in families().items() if name in TWICE for operator in family}
 SECOND_ORDER -= {
     "Accuracy",
+    "DeformConv",
     "Free",
     "LRN",
     "NormalizeL1",

@@ -115,6 +115,21 @@ class Convolution:
         else:
             directly()
 
+    def unfold(self, steps: Steps, X: Tensor, windows: Tensor) -> None:
+        """Copy out the window of each output pixel, by tap and then by channel."""
+        image, start, pixels, taps = self._windows(steps, X)
+        loops = [*pixels, *taps, Loop(self.geometry.channels, a=1)]
+        sizes = [loop.size for loop in loops]
+        source = Strided(image, [loop.a for loop in loops], start)
+        moves.copy_strided(steps, sizes, source, Strided(windows, dense_strides(sizes)))
+
+    def fold(self, steps: Steps, windows: Tensor, X: Tensor) -> None:
+        """Add up such windows, each where it was taken from."""
+        g = self.geometry
+        strides = dense_strides((*g.output, *g.kernel), g.channels)
+        axes = self._spreads(strides[: len(g.output)], strides[len(g.output) :])
+        sum_taps(steps, windows.reshape(g.batch, *g.output, *g.kernel, g.channels), None, X.stored, axes, Epilogue())
+
     def _slide(self, steps: Steps, X: Tensor, W: Tensor, Y: Tensor, epilogue: Epilogue) -> None:
         image, start, pixels, taps = self._windows(steps, X)
         w, (channels, units) = self.filter_strides(W), self.group_sizes
