@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from typing import Any
 
@@ -9,17 +10,22 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from netbrew.ops._library.storage.database import Database, DBReader
+from netbrew.ops._library.storage.index import KEYS, Index
 from netbrew.proto import FormatError, numpy_to_tensor, tensor_to_numpy
 from netbrew.proto.caffe2_pb2 import BlobProto, DBReaderProto
 
 _READER, _MUTEX = "DBReader", "std::unique_ptr<std::mutex>"
+_INDEX = "std::unique_ptr<caffe2::IndexBase>"
 _LOCK_TYPE = type(threading.Lock())
 
 
 def to_saved(name: str, value: object) -> Any:
-    """A message for a mutex or a reader. Anything else stays as it is."""
+    """A message for a mutex, an index or a reader. Anything else stays as it is."""
     if isinstance(value, _LOCK_TYPE):
         return BlobProto(type=_MUTEX, content=b"")
+    if isinstance(value, Index):
+        settings = b"%d %d" % (value.max_elements, value.is_frozen)
+        return BlobProto(type=_INDEX, content=settings, tensor=numpy_to_tensor(value.keys()))
     if not isinstance(value, DBReader):
         return value
     database, (position, key) = value.database, value.upcoming()
@@ -37,7 +43,20 @@ def from_saved(value: object) -> object:
         return value
     if value.type == _MUTEX:
         return threading.Lock()
+    if value.type == _INDEX:
+        return _index(value)
     return _reader(value) if value.type == _READER else value
+
+
+def _index(saved: BlobProto) -> Index:
+    settings = re.fullmatch(rb"([1-9]\d{0,18}) ([01])", saved.content)
+    keys = tensor_to_numpy(saved.tensor) if saved.HasField("tensor") else None
+    if settings is None or keys is None or keys.dtype not in KEYS:
+        raise FormatError(f'the index "{saved.name}" is damaged')
+    index = Index(keys.dtype, int(settings[1]))
+    index.replace(keys, saved.name)
+    index.is_frozen = settings[2] == b"1"
+    return index
 
 
 def _reader(saved: BlobProto) -> DBReader:
