@@ -112,10 +112,14 @@ def _softmax_gradient(Y: Rows, dY: Rows, dX: Rows, start: int, stop: int) -> Non
             store(dX, i, load(Y, i, end - i) * (load(dY, i, end - i) - mean), end - i)
 
 
+def softmax_gradient_rows(steps: Steps, Y: Tensor, dY: Tensor, dX: Tensor) -> None:
+    steps.run(_softmax_gradient, Y, dY, dX)
+
+
 @SoftmaxGradient.lowering
 def _(steps: Steps, Y: Tensor, dY: Tensor, dX: Tensor, axis: int) -> None:
     if Y.size:
-        steps.run(_softmax_gradient, *(tensor.reshape(*Y.fold(Y.axis(axis))) for tensor in (Y, dY, dX)))
+        softmax_gradient_rows(steps, *(tensor.reshape(*Y.fold(Y.axis(axis))) for tensor in (Y, dY, dX)))
 
 
 @SoftmaxGradient.differentiate

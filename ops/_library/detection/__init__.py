@@ -1,1 +1,1 @@
-"""The operators of Detectron: proposing, decoding and suppressing boxes, and pooling or resizing what lies in them."""
+"""The operators of Detectron: proposing, decoding and suppressing boxes, pooling what lies in them, and its losses."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from netbrew.ops._library.shape.pixels import Order
-from netbrew.ops.kit import Array, Fault, Flat, OperatorError, Rows, ShapeError, Spec, Steps, Tensor, kernel
+from netbrew.ops.kit import Array, Fault, Flat, OperatorError, Rows, ShapeError, Spec, Steps, Tensor, inline, kernel
 
 _FAR = 2.0**60  # corners stop here, so that a box's size is finite in float32
 
@@ -57,6 +58,12 @@ def corners_of(steps: Steps, RoIs: Tensor, scale: float) -> Tensor:
     corners = steps.scratch((RoIs.shape[0], 4), RoIs.dtype)
     steps.run(_scale_corners, RoIs, corners, scale)
     return corners
+
+
+@inline
+def rounded(value: Any) -> Any:
+    """Halves go away from zero."""
+    return np.copysign(np.floor(abs(np.float64(value)) + 0.5), value)
 
 
 @kernel(fault="row {0} of {RoIs} has an image index that is out of range for the {count} images")

@@ -13,6 +13,7 @@ from netbrew.ops._library.detection._rois import (
     corners_of,
     images_of,
     rois_in_numpy,
+    rounded,
     stacked_in_numpy,
 )
 from netbrew.ops._library.shape.pixels import Order
@@ -43,16 +44,10 @@ _INT32 = dtypes("int32")
 
 
 @inline
-def _rounded(value: Any) -> Any:
-    """Halves go away from zero."""
-    return np.copysign(np.floor(abs(np.float64(value)) + 0.5), value)
-
-
-@inline
 def _span(low: Any, high: Any, number: int, bins: int, size: int) -> tuple[int, int]:
     """The pixels of one bin along one axis. Its edges are worked out in float32, as in Caffe2."""
-    first = _rounded(low)
-    length = np.float32(max(_rounded(high) - first + 1, 1)) / np.float32(bins)
+    first = rounded(low)
+    length = np.float32(max(rounded(high) - first + 1, 1)) / np.float32(bins)
     begin, end = first + np.floor(np.float32(number) * length), first + np.ceil(np.float32(number + 1) * length)
     return int(min(max(begin, 0), size)), int(min(max(end, 0), size))
 
@@ -149,7 +144,7 @@ def _lower_exchange(steps: Steps, full: Tensor, RoIs: Tensor, argmaxes: Tensor, 
     steps.run(_exchange, full, pooled, argmaxes, images, scatter, -(-channels // LANES), cost=8 * pooled.size)
 
 
-gradient_operator(
+RoIPoolGradient = gradient_operator(
     RoIPool,
     reads="X RoIs argmaxes dY",
     writes="dX",
@@ -164,7 +159,12 @@ gradient_operator(
 def _(g: Backward, X: Ref, RoIs: Ref, argmaxes: Ref, dY: Ref) -> Ref:
     if argmaxes is None:  # as in a net that was saved for inference
         _, argmaxes = g.RoIPool(X, RoIs, outputs=2, inherit=True, is_test=0)
-    return g.RoIPoolGradient(X, RoIs, argmaxes, dY, inherit=True)
+    return g.emit(f"{g.forward.type}Gradient", X, RoIs, argmaxes, dY, inherit=True)
+
+
+# Detectron's name for it. Its builder gives it RoIAlign's arguments.
+RoIPool.alias("RoIPoolF", ignores="sampling_ratio")
+RoIPoolGradient.alias("RoIPoolFGradient", ignores="sampling_ratio")
 
 
 @operator(

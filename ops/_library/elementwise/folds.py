@@ -80,7 +80,7 @@ def Sum(X: Spec, *more: Spec) -> Spec:
 
 
 @Sum.lowering
-def _(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor) -> None:
+def sum_into(steps: Steps, X: Tensor, more: list[Tensor], Y: Tensor) -> None:
     if Y.dtype not in (np.float16, BFLOAT16):
         _fold(steps, _OR if Y.dtype == bool else _ADD, [X, *more], Y)
         return
