@@ -137,7 +137,9 @@ def SigmoidFocalLoss(
 
 
 @SigmoidFocalLoss.lowering
-def _(steps: Steps, X: Tensor, labels: Tensor, normalizer: Tensor, loss: Tensor, focus: Focus, num_classes: int) -> None:
+def _(
+    steps: Steps, X: Tensor, labels: Tensor, normalizer: Tensor, loss: Tensor, focus: Focus, num_classes: int
+) -> None:
     _check_labels(steps, labels, num_classes + 1)
     terms = steps.scratch((labels.size,), X.dtype)
     steps.run(_sigmoid_terms, anchor_rows(X, num_classes), labels, terms, focus.alpha, focus.gamma, cost=24 * X.size)
@@ -153,7 +155,14 @@ def _(X: Array, labels: Array, normalizer: Array, focus: Focus, num_classes: int
 
 
 def _lower_sigmoid_gradient(
-    steps: Steps, X: Tensor, labels: Tensor, normalizer: Tensor, dloss: Tensor, dX: Tensor, focus: Focus, num_classes: int
+    steps: Steps,
+    X: Tensor,
+    labels: Tensor,
+    normalizer: Tensor,
+    dloss: Tensor,
+    dX: Tensor,
+    focus: Focus,
+    num_classes: int,
 ) -> None:
     _check_labels(steps, labels, num_classes + 1)
     dterm = term_gradient(steps, dloss, normalizer, focus.scale)
@@ -162,7 +171,11 @@ def _lower_sigmoid_gradient(
 
 
 gradient_operator(
-    SigmoidFocalLoss, reads="X labels normalizer dloss", writes="dX", images="X labels dX", lower=_lower_sigmoid_gradient
+    SigmoidFocalLoss,
+    reads="X labels normalizer dloss",
+    writes="dX",
+    images="X labels dX",
+    lower=_lower_sigmoid_gradient,
 )
 
 

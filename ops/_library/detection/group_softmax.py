@@ -13,7 +13,7 @@ from netbrew.ops.kit import Array, GradientOp, Refused, Sample, Spec, Steps, Ten
 def softmax_in_numpy(scores: Array, num_classes: int, order: Order) -> Array:
     grouped = anchors_in_numpy(scores, num_classes, order)
     shares = np.exp(grouped - np.logaddexp.reduce(grouped.astype(np.float64), axis=-1, keepdims=True))
-    return np.moveaxis(shares, -1, order.index("C") + 1).reshape(scores.shape)
+    return np.asarray(np.moveaxis(shares, -1, order.index("C") + 1).reshape(scores.shape))
 
 
 @operator(
