@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import weakref
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -172,30 +173,62 @@ class DBReader:
         if not 0 <= shard_id < num_shards:
             raise OperatorError(f"shard_id must be at least 0 and below num_shards={num_shards}, not {shard_id}")
         self.database, self.num_shards, self.shard_id = database, num_shards, shard_id
+        self.taken = 0  # records so far
         self._lock = new_lock()
-        self._cursor = Cursor(database, shard_id if position is None else position)
+        self._position = shard_id if position is None else position  # of the first record that hasn't been read
+        self._cursor: Cursor | None = Cursor(database, self._position)  # None after a failure
+        self._ahead: deque[tuple[int, Record]] = deque()  # read but not taken, each with its position
+        self._failure: Exception | None = None  # what follows those
 
     def take(self, count: int) -> list[Record]:
         with self._lock:
-            require_fit(count * (len(self._current()[1]) + _RECORD_OVERHEAD), f"a batch of {count:,} records")
-            records = []
-            for _ in range(count):
-                records.append(self._current())
-                self._cursor.advance(self.num_shards)
+            records = self.peek(count)
+            if len(records) < count and self._failure:
+                failure, self._failure = self._failure, None
+                raise failure
+            for _ in records:
+                self._ahead.popleft()
+            self.taken += count
             return records
+
+    def peek(self, count: int) -> list[Record]:
+        """The next records, which stay to be taken. It stops short at a failure, which `take` will raise."""
+        with self._lock:
+            if self._read_ahead(1):
+                _, (_, first) = self._ahead[0]
+                require_fit(count * (len(first) + _RECORD_OVERHEAD), f"a batch of {count:,} records")
+                self._read_ahead(count)
+            return [record for _, record in itertools.islice(self._ahead, count)]
 
     def upcoming(self) -> tuple[int, str | None]:
         """The position of the next record, and its key unless the reader is about to start again."""
         with self._lock:
-            return self._cursor.position, self._cursor.record[0] if self._cursor.record else None
+            if self._ahead:
+                position, (key, _) = self._ahead[0]
+                return position, key
+            return self._position, self._cursor.record[0] if self._cursor and self._cursor.record else None
 
-    def _current(self) -> Record:
-        if self._cursor.record is None:
-            self._cursor = Cursor(self.database, self.shard_id)
-        if self._cursor.record is None:
+    def _read_ahead(self, count: int) -> bool:
+        """Have this many records ready, if they can be read."""
+        try:
+            while len(self._ahead) < count and not self._failure:
+                self._read_one()
+        except Exception as failure:
+            self._failure = failure
+        return len(self._ahead) >= count
+
+    def _read_one(self) -> None:
+        # An error or Ctrl-C ends a cursor, which would then pass for one at the end of the database.
+        cursor, self._cursor = self._cursor or Cursor(self.database, self._position), None
+        if cursor.record is None:
+            cursor = Cursor(self.database, self.shard_id)
+        if cursor.record is None:
             shard = f" for shard {self.shard_id} of {self.num_shards}" * (self.num_shards > 1)
             raise DataError(f"{self.database.name} has no record{shard}")
-        return self._cursor.record
+        self._position = cursor.position + self.num_shards
+        self._ahead.append((cursor.position, cursor.record))
+        cursor.advance(self.num_shards)
+        self._cursor = cursor
 
     def __repr__(self) -> str:
-        return f"<DBReader at record {self._cursor.position} of {self.database.name}>"
+        return f"<DBReader at record {self.upcoming()[0]} of {self.database.name}>"
