@@ -86,7 +86,7 @@ class Program:
         self.deferrals = find_deferrals(self.operations, promised) if keep is None and not once else {}
         self.copies = {name for deferral in self.deferrals.values() for name in deferral.copies}
 
-        self.is_random: bool = any(map(_draws, calls)) or any(program.is_random for program in inner)
+        self.is_random: bool = any(call.may_draw for call in calls) or any(program.is_random for program in inner)
         self.runs = itertools.count()
         self.forks = random_source.forks  # when its seeds were drawn
         # What follows from these alone is hoisted. An input's value may last too, but that is no reason to expect it.
@@ -151,7 +151,7 @@ class Program:
     def _needed(self, net_def: caffe2_pb2.NetDef, calls: list[Call]) -> list[Operation]:
         """The operators, each told which outputs are read. One whose outputs are all private and unread is dropped."""
         seeds = [
-            self._seeds.seed(net_def.op[at], net_def, at, self._is_counted) if _draws(call) else 0
+            self._seeds.seed(net_def.op[at], net_def, at, self._is_counted) if call.may_draw else 0
             for at, call in enumerate(calls)
         ]
         places = {
@@ -188,11 +188,6 @@ def _lasting_counters(net_def: caffe2_pb2.NetDef) -> set[str]:
     reset = {name for op_def in holders for name in op_def.output}
     outermost = (name for op_def in net_def.op for name in (*op_def.output, *nested_names(op_def)[1]))
     return counted.intersection(outermost) - reset
-
-
-def _draws(call: Call) -> bool:
-    """Whether it may draw random numbers."""
-    return not call.operator.pure and not call.operator.host
 
 
 def _origins(calls: list[Call], state: Container[str]) -> dict[str, bool]:

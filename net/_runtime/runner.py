@@ -6,7 +6,7 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from typing import NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Runner:
         self.rng_counter = Memory(8)
         self.counter_cell = self.rng_counter.array((), np.dtype(np.int64))
         self.timings: list[float] | None = None  # by operator, while profiling
+        self.host_states: dict[int, dict[str, Any]] = {}  # by position. They outlast the stages, which Ctrl-C drops.
         self._store = store
         store.net_names.add(program.name)
         self._private = Store()
@@ -184,6 +185,7 @@ class _HostStep:
     def __init__(self, runner: Runner, at: int) -> None:
         self._runner: Runner = weakref.proxy(runner)
         self._at = at
+        self._state = None if runner.program.once else runner.host_states.setdefault(at, {})
         self._scope = runner.scope_for(runner.program.operations[at].index)
 
     def run(self) -> int:
@@ -195,7 +197,9 @@ class _HostStep:
                 results = call.apply(call.operator.host, (), scope=self._scope)
             else:
                 inputs = [runner.read(name).peek() for name in call.inputs]
-                results = run_call(call, inputs, operation.seed, int(runner.counter_cell), runner.workspace)
+                results = run_call(
+                    call, inputs, operation.seed, int(runner.counter_cell), runner.workspace, self._state
+                )
         except Exception as problem:
             if isinstance(problem, NetError):
                 raise runner.program.explain(problem, operation.index) from problem.__cause__

@@ -17,6 +17,7 @@ from netbrew.ops._schema import (
     STRING,
     Array,
     Call,
+    Invocation,
     NetError,
     OperatorError,
     ShapeError,
@@ -55,11 +56,20 @@ def _input(name: str, item: Any) -> Any:
         raise ShapeError(f'"{name}" can\'t be this {type(item).__name__}: {error}') from None
 
 
-def run_call(call: Call, inputs: Sequence[Any], seed: int = 0, counter: int = 0, workspace: object = None) -> list[Any]:
-    """`evaluate` for an operator that is already checked. Host operators get the `workspace`."""
+def run_call(
+    call: Call,
+    inputs: Sequence[Any],
+    seed: int = 0,
+    counter: int = 0,
+    workspace: object = None,
+    state: dict[str, Any] | None = None,
+) -> list[Any]:
+    """`evaluate` for an operator that is already checked. Host operators get the `workspace`, and their `state`."""
     if call.operator.host:
         call.check_types([spec_of(value) for value in inputs])
-        results = call.apply(call.operator.host, inputs, workspace=workspace)
+        results = call.apply(
+            call.operator.host, inputs, workspace=workspace, invocation=Invocation(seed, counter, state)
+        )
         return [as_tensor(value) if isinstance(value, np.ndarray | np.generic) else value for value in results]
     specs = call.infer([spec_of(value) for value in inputs])
     codes = _StringCodes()

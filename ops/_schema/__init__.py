@@ -37,6 +37,7 @@ from netbrew.ops._schema.errors import (
 )
 from netbrew.ops._schema.frames import user_frame
 from netbrew.ops._schema.gradient import ZERO_FOR_INTEGERS, Backward, GradientOp, Ref, Slices, no_gradient
+from netbrew.ops._schema.invocation import Invocation
 from netbrew.ops._schema.kernel import SUPPLIED, Cube, Double, Fault, Flat, Kernel, Rank, Rank4, Rank5, Rows, kernel
 from netbrew.ops._schema.layout import declared_view, layout_matters, stored_shape
 from netbrew.ops._schema.limits import require_fit
@@ -157,6 +158,7 @@ __all__ = [
     "GradientOp",
     "Guard",
     "InputRole",
+    "Invocation",
     "Kernel",
     "Nesting",
     "NetError",

@@ -69,6 +69,12 @@ class Call:
         """Whether it reads and writes its blobs itself, and so may leave some alone."""
         return self.operator.host is not None and "scope" in parameters(self.operator.host)
 
+    @property
+    def may_draw(self) -> bool:
+        """Whether it may draw random numbers, and so needs a seed."""
+        host = self.operator.host
+        return not self.operator.pure and (host is None or "invocation" in parameters(host))
+
     @functools.cached_property
     def type_groups(self) -> list[tuple[list[int], Types]]:
         """The inputs that must share an element type, and the types that each such group may have."""

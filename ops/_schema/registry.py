@@ -75,7 +75,8 @@ class Operator:
     """Or a function that gets `steps` and Tensors, and adds nodes of the IR. If it has a parameter `epilogue`, the
     operators that follow may be fused into it; that Epilogue then includes the bias `b`."""
     host: Function | None = None
-    """Or a Python function from the inputs' contents to the outputs'. It may ask for the `workspace`."""
+    """Or a Python function from the inputs' contents to the outputs'. It may ask for the `workspace`, and for its
+    `invocation`."""
     nesting: Callable[[caffe2_pb2.OperatorDef], Nesting] | None = None
     """For control flow: how its nets run. The host function then asks for a `scope`, in place of inputs and results."""
     inplace: Mapping[str, str] = field(default_factory=dict)
