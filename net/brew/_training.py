@@ -1,6 +1,7 @@
 """The parts of a training net that aren't layers of the model: inputs, counters, metrics and weight decay."""
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 from netbrew.net import core
 from netbrew.net.brew._parameters import Name
@@ -18,12 +19,27 @@ def db_input(model: ModelHelper, blobs_out: Blobs, batch_size: int, db: str, db_
 
 
 @Register
-def image_input(model: ModelHelper, *args: object, **kwargs: object) -> NoReturn:
-    """Not available: netbrew decodes no images."""
-    raise NotImplementedError(
-        "brew.image_input needs the operator ImageInput, which netbrew does not have. Decode the images in Python and"
-        " feed them with workspace.FeedBlob, or store them as tensors and read them with brew.db_input."
-    )
+def image_input(
+    model: ModelHelper,
+    blob_in: Blobs,
+    blob_out: Sequence[Name],
+    order: str = "NCHW",
+    use_gpu_transform: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Read a batch of images and their labels from the reader `blob_in` on each run. It needs `is_test`."""
+    if "is_test" not in kwargs:
+        raise TypeError("brew.image_input needs is_test, which says whether to crop in the centre or at random")
+    if order not in ("NCHW", "NHWC"):
+        raise ValueError(f'order must be "NCHW" or "NHWC", not {order!r}')
+    if not isinstance(blob_out, list | tuple) or len(blob_out) < 2:
+        raise TypeError(f"brew.image_input needs a list of names for the images and the labels, not {blob_out!r}")
+    if order == "NHWC":
+        return model.net.ImageInput(blob_in, blob_out, **kwargs)
+    if use_gpu_transform:
+        return model.net.ImageInput(blob_in, blob_out, use_gpu_transform=1, **kwargs)
+    images, *others = model.net.ImageInput(blob_in, [blob_out[0] + "_nhwc", *blob_out[1:]], **kwargs)
+    return model.net.NHWC2NCHW(images, blob_out[0]), *others
 
 
 @Register

@@ -163,7 +163,7 @@ def test_a_registered_layer_follows_the_scopes(model, monkeypatch):
         (lambda m: brew.conv(m, "x", "y", 3, 4, [1, 1, 1]), ValueError, "conv_nd"),
         (lambda m: brew.fc(m, "x", "y", 3, 4, weight_init="XavierFill"), TypeError, '"y_w" is filled by a pair'),
         (lambda m: brew.dropout(m, "x", "y"), TypeError, "is_test"),
-        (lambda m: brew.image_input(m, "reader", ["x", "label"]), NotImplementedError, "ImageInput"),
+        (lambda m: brew.image_input(m, "reader", ["x", "label"]), TypeError, "is_test"),
         (lambda m: brew.max_poll, AttributeError, 'Did you mean "max_pool"'),
         (lambda m: brew.arg_scope("conv").__enter__(), TypeError, "such as brew.conv"),
     ],

@@ -13,6 +13,8 @@ from netbrew.transforms._graph import every_operator, nested_names
 
 ALLOW = "Pass allow_writes=True if you trust it."
 
+_READING = "CreateDB", "DBExists", "ImageInput", "Load", "TensorProtosDBInput"
+
 
 def confine(init: NetDef, predict: NetDef, folder: str | os.PathLike[str], allow_writes: bool) -> None:
     """Raise if either net of a model could read outside the folder, or writes a file without leave."""
@@ -34,7 +36,7 @@ def refuse_reads_outside(net_def: NetDef, title: str, folder: str | os.PathLike[
     # A reader that is loaded from a database brings a path of its own.
     unchecked = {name for op in operators if op.type != "CreateDB" for name in (*op.output, *nested_names(op)[1])}
     loads_all = any(op.type == "Load" and _has_other_than(op, "load_all", 0) for op in operators)
-    for op in (op for op in operators if op.type in ("CreateDB", "DBExists", "Load", "TensorProtosDBInput")):
+    for op in (op for op in operators if op.type in _READING):
         if op.input and (loads_all or not unchecked.isdisjoint(op.input)):
             raise OperatorError(f'the {title} has a {op.type} whose reader "{op.input[0]}" may lead to any file')
         named = (argument for argument in op.arg if argument.name in ("db", "dbs", "db_name"))
