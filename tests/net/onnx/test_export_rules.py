@@ -33,7 +33,7 @@ REFUSED = {
     **{(name, 1): (FED, "scales must be a constant") for name in ("Int8Conv", "Int8ConvRelu")},
     ("Int8FC", 3): ("weights fixed", "empty"),
     ("Int8FCPerChannel", 0): (FED, "scales must be a constant"),
-    **{("RoIPool", number): (EVERY, "argmaxes") for number in (0, 2)},
+    **{(name, number): (EVERY, "argmaxes") for name in ("RoIPool", "RoIPoolF") for number in (0, 2)},
     **{("SpatialBN", number): (EVERY, "is_test=0") for number in (0, 1, 2, 4, 5)},
     ("RowWiseSparseAdagrad", 1): (EVERY, "counter_halflife=5"),
     **{("SparseAdam", number): (EVERY, "enableRAdam=1") for number in (1, 2)},
@@ -48,6 +48,8 @@ if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):  # it fail
 # The operators of these families that have no rule. Those that take no input, or only constants, are evaluated.
 FAMILIES = "activation conv dense detection elementwise fill int8 loss norm optimizer reduce shape sparse"
 NO_RULE = """AtomicIter CreateMutex FloatToFused8BitRowwiseQuantized Free Ftrl SparseFtrl
+    GroupSpatialSoftmax PSRoIPool SampleAs SpatialNarrowAs
+    SelectSmoothL1Loss SigmoidCrossEntropyLoss SigmoidFocalLoss SmoothL1Loss SoftmaxFocalLoss
     GaussianFill MSRAFill UniformFill UniformIntFill XavierFill
     GivenTensorBoolFill GivenTensorByteStringToUInt8Fill GivenTensorDoubleFill GivenTensorInt64Fill GivenTensorIntFill
     GivenTensorBytesFill GivenTensorInt16Fill GivenTensorStringFill Int8GivenIntTensorFill Int8GivenTensorFill"""

@@ -39,7 +39,7 @@ def roi_align(g: Builder, X: Value, RoIs: Value, sampling: Sampling, order: str)
     return g.from_nchw(Y, order)
 
 
-@rule("RoIPool")
+@rule("RoIPool RoIPoolF")
 def roi_pool(g: Builder, X: Value, RoIs: Value, bins: Bins, order: str) -> Value:
     images, corners = split_rois(g, RoIs)
     rois = g.Concat(g.widen(g.cast(images, RoIs.dtype), 2), corners, axis=1)
