@@ -119,6 +119,8 @@ class BackwardPass:
         self._floats.add(value)
 
     def differentiate(self, node: Node) -> None:
+        if node.type == "ZeroGradient":
+            self._parts[node.inputs[0]].append(self._builder(node.inputs[0].producer).filled(node.inputs[0], 0))
         if not any(value in self._parts for value in node.writes):
             return
         if nesting := nesting_of(node.op):

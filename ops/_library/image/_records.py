@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from netbrew.ops._library.image._datum import datum_type
 from netbrew.ops.kit import Array, DataError, OperatorError, require_fit
 from netbrew.proto import FormatError, tensor_to_numpy
+from netbrew.proto.caffe2_legacy_pb2 import CaffeDatum
 from netbrew.proto.caffe2_pb2 import TensorProto, TensorProtos
 
 _SINGLE, _SPARSE, _DENSE, _WEIGHTED_SPARSE, _WEIGHTED_SINGLE, _EMBEDDING = range(6)
@@ -94,7 +94,7 @@ class RecordFormat:
 
 
 def _read_datum(data: bytes) -> Contents:
-    datum = datum_type().FromString(data)
+    datum = CaffeDatum.FromString(data)
     if not datum.data:
         raise DecodeError("it has no bytes in the field data")
     label = np.array(datum.label, np.int32)

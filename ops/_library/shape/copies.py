@@ -81,7 +81,7 @@ def NegateGradient(X: Spec) -> Spec:
     samples=[Sample((2, 3), outputs=0)],
 )
 def ZeroGradient(X: Spec) -> None:
-    """Does nothing. It marks a blob that no loss depends on, whose gradient netbrew takes to be zeros in any case."""
+    """Gives X a gradient of zeros, so that the backward pass goes through it even if no loss depends on it."""
 
 
 @operator(**_COPY | {"types": {"X": ANY, "like": ANY}, "samples": [Sample((3, 19), (2,))]})

@@ -193,3 +193,13 @@ def test_a_bias_that_other_operators_meet_gets_a_gradient_of_its_own_shape():
     assert gradients(net, [net.FC(["x", "w", "b"]), net.Sqr("b")], x=x, w=w, b=b)["b"] == [[5, 7]]
     net = core.Net("computed")
     assert gradients(net, [net.FC(["x", "w", net.Transpose("b")])], x=x, w=w, b=b)["b"] == [[3, 3]]
+
+
+def test_zero_gradient_gives_zeros_to_a_blob_that_no_loss_reads():
+    net = core.Net("unused")
+    net.ZeroGradient(net.Sqr("w"), [])
+    gradients = net.AddGradientOperators([net.Sqr("x")])
+    for name in "wx":
+        workspace.FeedBlob(name, np.float32([3]))
+    workspace.RunNetOnce(net)
+    assert [workspace.FetchBlob(gradients[name]) for name in "wx"] == [0, 6]
