@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 from netbrew.net import core
 from netbrew.ops import BlobError, GradientError
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms._graph import free_inputs, sites
+from netbrew.transforms._analysis import Graph
+from netbrew.transforms._graph import Arguments, free_inputs, sites
 from netbrew.transforms.autodiff import add_gradients
 
-__all__ = ["recurrent_net"]
+__all__ = ["recurrent_net", "set_rnn_executor_config"]
 
 _Blob: TypeAlias = str | core.BlobReference
 _Link: TypeAlias = tuple[str, str, int]  # a blob of the step, the array that it is a row of, and how many rows ahead
@@ -53,6 +54,12 @@ def recurrent_net(
         outputs += f"{following[state]}_all", f"{following[state]}_last"
     wiring += [(str(row), _outer(sequence), 0) for row, sequence in inputs]
 
+    key = ""
+    if not all(node.is_pure for node in Graph(step).nodes):
+        # The randomness comes in as an input, so that the operator itself is still a function of its inputs.
+        key = str(net.UniformIntFill([], f"{prefix}random_key", shape=[2], min=0, max=2**31 - 1))
+        step.external_input.append(key)
+
     own = {clock, *(name for name, _, _ in wiring)}
     shared = [name for name in dict.fromkeys([*step.external_input, *free_inputs(step.op)]) if name not in own]
     sequences = list(dict.fromkeys(_outer(sequence) for _, sequence in inputs))
@@ -65,6 +72,8 @@ def recurrent_net(
         "initial_recurrent_state_ids": list(range(len(sequences), len(sequences) + len(states))),
         **_link_arguments("link", wiring),
     }
+    if key:
+        arguments["random_key"] = key
     if not forward_only:
         arguments |= _split_off_backward(step, wiring, {name: at for at, name in enumerate(reads) if name in shared})
         arguments["outputs_with_grads"] = list(outputs_with_grads)
@@ -76,6 +85,16 @@ def recurrent_net(
         **{name: value for name, value in arguments.items() if value != []},
     )
     return tuple(results)
+
+
+def set_rnn_executor_config(
+    rnn_op: caffe2_pb2.OperatorDef, num_threads: int | None = None, max_cuda_streams: int | None = None
+) -> None:
+    """Record hints for Caffe2's executor in a RecurrentNetwork or its gradient. They change nothing here."""
+    if rnn_op.type not in ("RecurrentNetwork", "RecurrentNetworkGradient"):
+        raise ValueError(f"set_rnn_executor_config takes a RecurrentNetwork or its gradient, not a {rnn_op.type}")
+    hints = {"rnn_executor.num_threads": num_threads, "rnn_executor.max_cuda_streams": max_cuda_streams}
+    Arguments(rnn_op).update({name: value for name, value in hints.items() if value is not None})
 
 
 def _split_off_backward(step: caffe2_pb2.NetDef, wiring: list[_Link], shared: Mapping[str, int]) -> dict[str, Any]:

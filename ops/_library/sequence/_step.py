@@ -8,8 +8,10 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from netbrew.ops._ir import Buffer, lower_inline
-from netbrew.ops._schema import Call, NetError
+from netbrew.ops._schema import Call, Flat, NetError, kernel
 from netbrew.ops.kit import PLAIN, OperatorError, Spec, Steps, Tensor, ValuesNeeded, did_you_mean
 from netbrew.proto import caffe2_pb2
 
@@ -50,11 +52,13 @@ class Node(NamedTuple):
 class StepNet:
     """A recurrent network's step net, traced into nodes and values.
 
-    `blobs` has the last version of each name. Give values their homes, and then add its `loop`.
+    `blobs` has the last version of each name. Give values their homes, and then add its `loop`. Random operators
+    draw by `key`, the time step and their place in the net.
     """
 
-    def __init__(self, net: caffe2_pb2.NetDef, name: str, given: Mapping[str, Value]) -> None:
+    def __init__(self, net: caffe2_pb2.NetDef, name: str, given: Mapping[str, Value], key: Value | None = None) -> None:
         self.name = name
+        self._key = key
         self.blobs = dict(given)
         self.nodes: list[Node] = []
         for index, op_def in enumerate(net.op):
@@ -76,11 +80,19 @@ class StepNet:
                 place, stride = value.home or (steps.scratch(value.spec.shape, value.spec.dtype), 0)
                 return Tensor(value.spec, place.buffer, place.offset + time * stride, False, value.wanted)
 
+            outer = steps.seed, steps.counter
+            if self._key:
+                counter = steps.scratch((1,), np.int64)
+                steps.run(_rng_counter, tensor(self._key), time, counter)
+                steps.counter = counter.buffer
             for at, node in enumerate(self.nodes):
+                steps.seed = at
                 with self._blaming(at, node.call.operator.name):
                     lower_inline(steps, node.call, list(map(tensor, node.inputs)), list(map(tensor, node.outputs)))
-                    if steps.counter:
-                        raise OperatorError("draws random numbers, which a step net's operators can't")
+                    if steps.counter and not self._key:
+                        cause = "draws random numbers, which only the step_net of an operator with a random_key can"
+                        raise OperatorError(cause, "Build the operator with recurrent.recurrent_net.")
+            steps.seed, steps.counter = outer
             yield tensor
 
     def _trace(self, call: Call) -> Node:
@@ -113,3 +125,8 @@ class StepNet:
             yield
         except NetError as error:
             raise error.at(f"{type} (op {index} of its {self.name})") from None
+
+
+@kernel
+def _rng_counter(key: Flat, time: int, counter: Flat) -> None:
+    counter[0] = (np.int64(key[0]) << 32) + key[1] + time

@@ -37,6 +37,7 @@ class Wiring:
     param: tuple[int, ...] = ()
     param_grads: tuple[str, ...] = ()
     outputs_with_grads: tuple[int, ...] = (0,)
+    random_key: str = ""
 
     @property
     def sequences(self) -> list[str]:
@@ -74,6 +75,25 @@ class Wiring:
             return dict(zip(expected, places, strict=True))
         return {inputs[at]: at for at in (*range(len(inputs)), *places)}
 
+    def whole_states(self, outputs: Sequence[str]) -> list[str]:
+        """The outputs that are a state itself, with its initial rows."""
+        return [name for name in outputs if name in self.recurrent_states and name not in self.alias_dst]
+
+    def parts(self, outputs: Sequence[str]) -> list[tuple[str, int]]:
+        """The state and the offset that each output stands for, but for the last, which is the tape.
+
+        Aliases go by their names in `alias_dst`, or by their order after a transform has renamed them.
+        """
+        aliases, whole = self.table("alias_src", "alias_offset"), self.whole_states(outputs[:-1])
+        names = [name for name in outputs[:-1] if name not in whole]
+        if not outputs or len(names) != len(aliases):
+            wanted = "one for each alias_src and one more, besides any that are recurrent_states"
+            raise OperatorError(f"has {len(outputs)} outputs, but needs {wanted}")
+        if sorted(names) == sorted(self.alias_dst):
+            aliases = [aliases[self.alias_dst.index(name)] for name in names]
+        remaining = iter(aliases)
+        return [(name, 0) if name in whole else next(remaining) for name in outputs[:-1]]
+
 
 class Link(NamedTuple):
     """In time step t, the step net's blob `name` is `window` rows of `external`, from row t + `offset` on."""
@@ -104,7 +124,7 @@ class Link(NamedTuple):
 class Recurrence:
     """A wiring for inputs of given shapes. A state is an array of its initial rows and then one row a time step."""
 
-    def __init__(self, wiring: Wiring, inputs: Sequence[Spec], names: Sequence[str]) -> None:
+    def __init__(self, wiring: Wiring, inputs: Sequence[Spec], names: Sequence[str], outputs: Sequence[str]) -> None:
         for spec in inputs:
             if spec.dtype not in PLAIN:
                 raise ShapeError(f"{spec} is {type_name(spec.dtype)}, but must hold numbers")
@@ -116,7 +136,7 @@ class Recurrence:
         if len(self.initial) < len(wiring.recurrent_states):
             raise OperatorError("the argument recurrent_states lists a state twice")
         self.states = {name: self._state(name, self.input(at)) for name, at in self.initial.items()}
-        self.aliases = [self._alias(name, offset) for name, offset in wiring.table("alias_src", "alias_offset")]
+        self.aliases = [self._alias(name, offset) for name, offset in wiring.parts(outputs)]
 
         columns = "link_internal", "link_external", "link_offset", *["link_window"] * bool(wiring.link_window)
         self.links = links_of(wiring.table(*columns))
@@ -125,7 +145,7 @@ class Recurrence:
         self.windows = {link: link.value(arrays, self.length) for link in self.links}
         self.clock = Value(Spec((1,), np.int32))
         given = self.fixed | {wiring.timestep: self.clock} | {link.name: v for link, v in self.windows.items()}
-        self.step = StepNet(wiring.net("step_net"), "step_net", given)
+        self.step = StepNet(wiring.net("step_net"), "step_net", given, self._key(wiring.random_key))
         self.results = {link: v for link, v in results(self.step, self.windows).items() if link.external in self.states}
 
         # What the backward step reads of the forward one is in the states, or else goes on the tape.
@@ -166,6 +186,14 @@ class Recurrence:
             for value, start in zip(self._taped, starts, strict=False):
                 value.home, value.wanted = Moving(tape[start:], value.spec.nbytes), True
         return states
+
+    def _key(self, name: str) -> Value | None:
+        if not name:
+            return None
+        key = self.fixed.get(name)
+        if key is None or key.spec.shape != (2,) or key.spec.dtype != np.int32:
+            raise OperatorError(f'its random_key "{name}" must be an input that holds two int32')
+        return key
 
     def _state(self, name: str, initial: Spec) -> Spec:
         initial.require_rank(1, 3)

@@ -8,7 +8,7 @@ import numpy as np
 
 from netbrew.ops._ir import moves
 from netbrew.ops._library.sequence._wiring import Recurrence, Wiring
-from netbrew.ops.kit import Array, OperatorError, Refused, Sample, Spec, Steps, Tensor, operator
+from netbrew.ops.kit import Array, Refused, Sample, Spec, Steps, Tensor, operator
 from netbrew.proto import caffe2_pb2
 
 HINTS = "enable_rnn_executor recompute_blobs_on_backward rnn_executor.num_threads rnn_executor.max_cuda_streams"
@@ -67,18 +67,16 @@ def RecurrentNetwork(X: Spec, *more: Spec, wiring: Wiring, op: caffe2_pb2.Operat
     Each of the `recurrent_states` starts as the input that `initial_recurrent_state_ids` gives, and gains a row in each
     time step. In step t, the blob `link_internal` is row t + `link_offset` of the state or input `link_external`.
     The outputs are the states `alias_src` from row `alias_offset` on, and then the bytes that the gradient needs.
+    An output that has a state's name is that whole state. Random operators in the step draw by the input `random_key`.
     """
-    outputs = Recurrence(wiring, [X, *more], op.input).outputs
-    if len(op.output) != len(outputs):
-        raise OperatorError(f"has {len(op.output)} outputs, but needs one for each alias_src and one more")
-    return outputs
+    return Recurrence(wiring, [X, *more], op.input, op.output).outputs
 
 
 @RecurrentNetwork.lowering
 def _(
     steps: Steps, X: Tensor, more: list[Tensor], Ys: list[Tensor], wiring: Wiring, op: caffe2_pb2.OperatorDef
 ) -> None:
-    net = Recurrence(wiring, [X, *more], op.input)
+    net = Recurrence(wiring, [X, *more], op.input, op.output)
     states = net.start(steps, [X, *more], Ys[-1] if Ys[-1].wanted else None)
     for state in states.values():
         moves.fill(steps, state[state.shape[0] - net.length :], 0)

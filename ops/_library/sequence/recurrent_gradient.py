@@ -65,11 +65,12 @@ class _Reversal:
     """The backward step for inputs of given shapes. What it writes is added to the gradients that it stands for."""
 
     def __init__(self, wiring: Wiring, given: Sequence[Spec], op: caffe2_pb2.OperatorDef) -> None:
-        first, end = len(wiring.outputs_with_grads), len(given) - len(wiring.alias_src) - 1
+        whole = wiring.whole_states(op.input[-1 - len(wiring.alias_src) - len(wiring.recurrent_states) : -1])
+        first, end = len(wiring.outputs_with_grads), len(given) - len(wiring.alias_src) - len(whole) - 1
         if end <= first:
             raise OperatorError("takes the outputs' gradients, and then all of RecurrentNetwork's inputs and outputs")
         self.seeds, self.inputs, self.outputs = slice(first), slice(first, end), slice(end, None)
-        self.forward = forward = Recurrence(wiring, given[self.inputs], op.input[first:end])
+        self.forward = forward = Recurrence(wiring, given[self.inputs], op.input[first:end], op.input[end:])
         for index in wiring.outputs_with_grads:
             if not 0 <= index < len(forward.aliases):
                 raise OperatorError(f"outputs_with_grads lists {index}, but there are {len(forward.aliases)} aliases")
