@@ -2,54 +2,11 @@
 
 import numpy as np
 import pytest
+from sequences import BATCH, FEATURES, LENGTHS, TIME, assert_outputs, check_gradients, draw, fc, scan, sigmoid
 
 from netbrew import ops
 from netbrew.net import brew, core, gru_cell, recurrent, rnn_cell, workspace
-from netbrew.net.gradient_checker._directions import GradientCase
 from netbrew.net.model_helper import ModelHelper
-
-TIME, BATCH, FEATURES = 4, 3, 5
-LENGTHS = np.array([4, 0, 2], np.int32)
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def draw(model, dtype=np.float32, **shapes):
-    """Feed random parameters and inputs of these shapes."""
-    rng = np.random.default_rng(0)
-    shapes |= {str(name): model.get_param_info(name).shape for name in model.params}
-    feeds = {name: rng.uniform(-0.8, 0.8, shape).astype(dtype) for name, shape in shapes.items()}
-    feeds["lengths"] = LENGTHS
-    for name, value in feeds.items():
-        workspace.FeedBlob(name, value)
-    return feeds
-
-
-def check_gradients(model, feeds, outputs):
-    used = {name: value for name, value in feeds.items() if model.net.UsesBlob(name)}
-    GradientCase(model.Proto(), used, list(map(str, outputs))).check()
-
-
-def fc(feeds, name, x):
-    return x @ feeds[f"{name}_w"].T + feeds[f"{name}_b"]
-
-
-def scan(advance, shares, states, lengths, drop):
-    """Each state's values, and its last one."""
-    history = []
-    for time, share in enumerate(shares):
-        running = (time < lengths)[:, None]
-        pairs = zip(advance(share, *states), states, strict=True)
-        states = [np.where(running, new, 0 if drop else old) for new, old in pairs]
-        history.append(states)
-    return [part for values in np.swapaxes(history, 0, 1) for part in (values, values[-1:])]
-
-
-def assert_outputs(outputs, expected):
-    for blob, want in zip(outputs, expected, strict=True):
-        np.testing.assert_allclose(workspace.FetchBlob(blob), want, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(("lengths", "drop"), [("lengths", False), ("lengths", True), (None, False)])
@@ -106,9 +63,7 @@ def test_names_follow_caffe2():
 
 def test_builders_refuse_by_name():
     model = ModelHelper("m")
-    with pytest.raises(NotImplementedError, match="static_rnn_unroll_size"):
-        rnn_cell.LSTM(model, "x", None, None, 2, 3, static_rnn_unroll_size=4)
-    with pytest.raises(NotImplementedError, match="peepholes"):
+    with pytest.raises(TypeError, match="peepholes"):
         gru_cell.GRU(model, "x", None, None, 2, 3, peepholes=True)
     with pytest.raises(ValueError, match="4 blobs"):
         rnn_cell.LSTM(model, "x", None, ["h", "c"], 2, [3, 3])
@@ -212,7 +167,6 @@ def test_cell_with_images():
     ("add", "says"),
     [
         (lambda cell: cell.Print("x_t", []), "Print .* runs in Python"),
-        (lambda cell: cell.Dropout("x_t", ["dropped", "mask"], is_test=0), "Dropout .* random"),
         (lambda cell: cell.Unique(cell.Cast("x_t", "ids", to=2), "found"), "Unique .* step_net"),
         (lambda cell: cell.Relu("lengths_as_floats", "lengths_as_floats"), "belongs to the outer net"),
         (lambda cell: cell.Gather(["lengths", "timestep"], "length"), "holds 3 at position 0"),
@@ -226,6 +180,68 @@ def test_what_a_cell_cannot_do_is_named(add, says):
     draw(model, x=(TIME, BATCH, 2), h0=(2,), lengths_as_floats=(2,))
     with pytest.raises(ops.NetError, match=says):
         workspace.RunNetOnce(model.net)
+
+
+def noisy():
+    """A model whose state is the sum of two masks, of 0 or 2 and of 0 or 4."""
+    cell = ModelHelper("cell")
+    first, second = (brew.dropout(cell, "x_t", name, ratio=0.5, is_test=False) for name in "ab")
+    cell.Sum([first, second, second], "h")
+    workspace.FeedBlob("x", np.ones((TIME, BATCH, 100), np.float32))
+    workspace.FeedBlob("h0", np.zeros(100, np.float32))
+    return around(cell)
+
+
+def test_random_operators_draw_anew_in_each_step_and_run():
+    model, (states, _) = noisy()
+    gradient = model.AddGradientOperators([states])["x"]
+    model.net.set_rand_seed(3)
+    runs = []
+    for _ in range(2):
+        workspace.CreateNet(model.net, overwrite=True)
+        for _ in range(3):
+            workspace.RunNet(model.net)
+            runs.append(workspace.FetchBlob(states))
+            np.testing.assert_array_equal(workspace.FetchBlob(gradient), runs[-1])
+    np.testing.assert_array_equal(runs[:3], runs[3:])
+    assert len({step.tobytes() for run in runs for step in run}) == 3 * TIME
+    values, counts = np.unique(runs, return_counts=True)
+    assert values.tolist() == [0, 2, 4, 6]
+    np.testing.assert_allclose(counts / counts.sum(), 0.25, atol=0.03)
+
+
+@pytest.mark.parametrize(("key", "says"), [(b"", "Dropout .* random_key"), (b"x", "two int32"), (b"no", "two int32")])
+def test_random_operators_need_a_key(key, says):
+    model, _ = noisy()
+    next(arg for arg in model.Proto().op[-1].arg if arg.name == "random_key").s = key
+    with pytest.raises(ops.NetError, match=says):
+        workspace.RunNetOnce(model.net)
+
+
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 0, 1), (1, 0, 2)])
+def test_a_whole_state_may_be_an_output(order):
+    cell = ModelHelper("cell")
+    cell.Sin(cell.Sum(["h_prev", "x_t"], "sum"), "h")
+    model, outputs = around(cell, scope="s")
+    names, op = [*map(str, outputs), "s/h_prev_states"], model.Proto().op[0]
+    op.output[:] = [*(names[at] for at in order), op.output[-1]]
+    feeds = draw(model, np.float64, x=(TIME, BATCH, 2), h0=(1, BATCH, 2))
+    workspace.RunNetOnce(model.net)
+    every, last = scan(lambda x, h: [np.sin(h + x)], feeds["x"], feeds["h0"], np.full(BATCH, TIME), False)
+    assert_outputs(names, [every, last, np.concatenate([feeds["h0"], every])])
+    check_gradients(model, feeds, names)
+
+
+def test_executor_hints_are_recorded_and_change_nothing():
+    model = ModelHelper("m")
+    hidden, *_ = rnn_cell.LSTM(model, "x", None, None, FEATURES, 3)
+    recurrent.set_rnn_executor_config(model.Proto().op[1], num_threads=2)
+    assert [(arg.name, arg.i) for arg in model.Proto().op[1].arg if "executor" in arg.name] == [
+        ("rnn_executor.num_threads", 2)
+    ]
+    check_gradients(model, draw(model, np.float64, x=(TIME, BATCH, FEATURES)), [hidden])
+    with pytest.raises(ValueError, match="not a FC"):
+        recurrent.set_rnn_executor_config(model.Proto().op[0], num_threads=2)
 
 
 def test_damaged_wiring_never_crashes():
