@@ -108,6 +108,13 @@ def _split_off_backward(step: caffe2_pb2.NetDef, wiring: list[_Link], shared: Ma
             cause = f'"{name}" has a sparse gradient in net "{step.name}", which can\'t be summed over time'
             raise GradientError(cause, "Gather from it before the recurrent net, or pass forward_only=True.")
     backward = caffe2_pb2.NetDef(name=f"{step.name}_backward", op=[op for op in step.op if op.is_gradient_op])
+    # Caffe2 leaves a state's gradient uninitialised unless the backward step writes it.
+    following = {array: name for name, array, offset in wiring if offset}
+    for name, array, _ in wiring:
+        if name not in found and array in following:
+            found[name] = f"{name}_grad"
+            zeros = backward.op.add(type="Scale", input=[seeds[following[array]]], output=[f"{name}_grad"])
+            Arguments(zeros).update(scale=0.0)
     backward.external_input.extend(free_inputs(backward.op))
     for at in reversed(range(len(step.op))):
         if step.op[at].is_gradient_op:

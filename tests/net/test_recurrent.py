@@ -148,6 +148,15 @@ def test_cell_whose_gradient_passes_straight_through(additive):
     check_gradients(model, draw(model, np.float64, x=(TIME, BATCH, 2), h0=(2,)), outputs)
 
 
+def test_a_state_that_nothing_reads_gets_zeros_from_the_backward_step():
+    cell = ModelHelper("cell")
+    cell.Sin("x_t", "h")
+    model, outputs = around(cell)
+    arguments = {arg.name: arg for arg in model.Proto().op[0].arg}
+    assert b"h_prev_grad" in arguments["backward_link_internal"].strings
+    check_gradients(model, draw(model, np.float64, x=(TIME, BATCH, 2), h0=(2,)), outputs)
+
+
 def test_cell_with_images():
     cell = ModelHelper("cell")
     cell.Reshape("h_prev", ["image", "flat_shape"], shape=[BATCH, 2, 2, 2])
