@@ -8,6 +8,7 @@ from netbrew import ops
 from netbrew.net import brew, core, gru_cell, pair, rnn_cell, workspace
 from netbrew.net.attention import AttentionType
 from netbrew.net.model_helper import ExtractPredictorNet, ModelHelper
+from netbrew.transforms import passes
 
 X = {"x": (TIME, BATCH, FEATURES)}
 SOURCE, SOURCE_LENGTHS = 6, np.array([6, 1, 3], np.int32)
@@ -184,6 +185,17 @@ def test_extracting_a_predictor_looks_into_the_step():
     assert {op.device_option.device_id for op in steps[0].op} == {3}
     with pytest.raises(ValueError, match=r"Dropout .* is_test=0"):
         extracted(is_test=False)
+
+
+def test_to_inference_switches_off_dropout_between_layers():
+    model = ModelHelper("m")
+    cell = rnn_cell.MultiRNNCell([rnn_cell.DropoutCell(lstm(), 0.5, is_test=False), lstm(4)], name="s")
+    output, _ = cell.apply_over_sequence(model, "x", "lengths")
+    feeds = draw(model, **X)
+    passes.to_inference.apply(model.Proto(), keep=[str(output)])
+    workspace.RunNetOnce(model.net)
+    hidden = lstm_layer(feeds, "s/layer_0", feeds["x"], "s/i2h")[0]
+    assert_outputs([output], lstm_layer(feeds, "s/layer_1", hidden)[:1])
 
 
 def attend(feeds, kind, h, context, coverage):

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from netbrew.ops import BlobError
-from netbrew.ops._schema import did_you_mean
+from netbrew.ops._schema import did_you_mean, named_nets
 from netbrew.transforms import Graph, TransformError, Value, graph_pass
-from netbrew.transforms._graph import UNREAD, Dataflow, names_of, parts_of
+from netbrew.transforms._graph import UNREAD, Arguments, Dataflow, names_of, parts_of, sites
 
 _MODES = {"SpatialBN": 5, "Dropout": 1}  # how many inputs each has at test time
 
@@ -72,6 +72,12 @@ def _switch_over(graph: Dataflow) -> None:
                 raise BlobError(f'the outputs need "{value.name}", which {node.type} makes only in training')
         inputs = node.inputs[: _MODES[node.type]]
         graph.replace(node, graph.before(node).like(node, inputs, [""], is_test=True, num_batches=None))
+    for node in graph.find("RecurrentNetwork"):
+        steps = {name: sites.copy_of(net) for name, net in named_nets(node.op).items()}
+        if dropouts := [op for net in steps.values() for op in net.op if op.type in ("Dropout", "DropoutGrad")]:
+            for op in dropouts:
+                Arguments(op).update(is_test=True)
+            graph.replace(node, graph.before(node).like(node, node.inputs, [""] * len(node.outputs), **steps))
     for node in graph.find("StopGradient"):
         graph.replace(node, node.inputs)
     graph.prune(*graph)
