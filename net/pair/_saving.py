@@ -11,12 +11,13 @@ from netbrew.net.pair._files import Weights, write_pair, write_split
 from netbrew.net.pair._init_nets import split_workspace
 from netbrew.net.predictor import _fills
 from netbrew.net.predictor._stored import declare_part, roles_in_workspace
-from netbrew.ops import BlobError
+from netbrew.ops import BlobError, Spec
 from netbrew.ops._schema import spec_of
 from netbrew.proto import caffe2_pb2, declarations
 from netbrew.proto.limits import check_size
 from netbrew.transforms import Graph, Roles
 from netbrew.transforms._analysis import refuse_reads_outside, refuse_writes
+from netbrew.transforms._quantize import record_examples
 from netbrew.transforms.passes import to_inference
 from netbrew.transforms.shapes import infer_shapes
 
@@ -65,6 +66,8 @@ def save(
     input_names, output_names = ([name_of(blob) for blob in as_list(blobs)] for blobs in (inputs, outputs))
     predict, saved = _inference_net(net, roles, input_names, output_names)
     declarations.record_shapes(predict, _fixed_shapes(net, input_names, workspace))
+    batches = {name: blob.type for name in input_names if (blob := workspace.blobs.get(name)) and blob.type}
+    record_examples(predict, {name: Spec(batch.shape, batch.dtype) for name, batch in batches.items()})
     if weights == "safetensors":
         write_split(folder, split_workspace(f"{predict.name}_init", saved, input_names, workspace), predict)
         return

@@ -1,9 +1,10 @@
-"""The two modes of SpatialBN and Dropout."""
+"""The two modes of SpatialBN, Dropout and FakeQuantize."""
 
 from collections.abc import Callable
 
 from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Arguments
+from netbrew.transforms.passes import has_modes
 
 
 def in_test_mode(op: caffe2_pb2.OperatorDef) -> bool:
@@ -11,10 +12,12 @@ def in_test_mode(op: caffe2_pb2.OperatorDef) -> bool:
 
 
 def to_training_mode(op: caffe2_pb2.OperatorDef, fresh: Callable[[str], str]) -> None:
-    """Switch a SpatialBN or a Dropout to training. `fresh` makes an unused blob name from a hint."""
+    """Switch an operator that has modes to training. `fresh` makes an unused blob name from a hint."""
     if op.type == "SpatialBN" and len(op.output) == 1:
         op.output.extend([*op.input[3:5], fresh(f"{op.output[0]}_sm"), fresh(f"{op.output[0]}_siv")])
     elif op.type == "Dropout" and len(op.output) == 1:
         op.output.append(fresh(f"_{op.output[0]}_mask"))
-    if op.type in ("SpatialBN", "Dropout"):
+    elif op.type == "FakeQuantize" and has_modes(op) and len(op.output) == 1:
+        op.output.extend([op.input[1], fresh(f"{op.input[1]}_used")])
+    if has_modes(op):
         Arguments(op).update(is_test=False, num_batches=None)

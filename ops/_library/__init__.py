@@ -29,6 +29,7 @@ from netbrew.ops._library.fused.group import Group
 from netbrew.ops._library.fused.separable import Separable
 from netbrew.ops._library.int8._levels import Levels, levels, to
 from netbrew.ops._library.int8.conversion import fill_for
+from netbrew.ops._library.int8.fake import STEPS, WEIGHT_REACH, Rounding, span, type_of_range
 from netbrew.ops._library.int8.pointwise import PROBABILITY_SCALE
 from netbrew.ops._library.int8.shape import Enlarging, Int8Cut
 from netbrew.ops._library.loss.entropy import TINY
@@ -58,6 +59,8 @@ __all__ = [
     "TINY",
     "UPDATE_RULES",
     "AdamWArgs",
+    "STEPS",
+    "WEIGHT_REACH",
     "Append",
     "Attention",
     "Bins",
@@ -82,6 +85,7 @@ __all__ = [
     "ProposalArgs",
     "Response",
     "Rotation",
+    "Rounding",
     "Sampling",
     "Scales",
     "Schedule",
@@ -104,8 +108,10 @@ __all__ = [
     "objects",
     "register",
     "table_of_pieces",
+    "span",
     "to",
     "truth",
+    "type_of_range",
     "typed_scalar",
     "weight_files",
     "world",

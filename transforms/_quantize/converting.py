@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from netbrew.transforms._graph import Builder, Node, Value
 from netbrew.transforms._quantize.calibration import Calibration, relative_error
 from netbrew.transforms._quantize.moments import Moments
 from netbrew.transforms._quantize.operators import INT8_OPERATORS, Category, limits_of, operands
-from netbrew.transforms._quantize.planning import Plan, Step
+from netbrew.transforms._quantize.planning import Group, Plan, Step
 from netbrew.transforms._quantize.running import BatchRunner
 from netbrew.transforms._quantize.trials import Candidate, Trials
 from netbrew.transforms._quantize.weights import Covariances, Weights
@@ -34,11 +35,16 @@ class Conversion:
     """Adds each quantized operator beside its float one, to be tried. Those that pass then replace the float ones."""
 
     def __init__(
-        self, graph: Graph, plan: Plan, runner: BatchRunner, calibration: Calibration, ranges: str, per_channel: bool
+        self,
+        graph: Graph,
+        plan: Plan,
+        runner: BatchRunner,
+        calibration: Calibration,
+        types: Mapping[Group, DType | None],
+        per_channel: Container[Node],
     ) -> None:
         self._graph, self._plan, self._runner, self._calibration = graph, plan, runner, calibration
         self._per_channel = per_channel
-        types = {group: calibration.type_of(group, ranges) for group in dict.fromkeys(plan.groups.values())}
         self._types = {value: types[group] for value, group in plan.groups.items()}
         self._stored: dict[object, Value] = {}  # layers that share a weight share its integers too
         self._integers: dict[Value, Value] = {}  # each float value that is read through an Int8Quantize
@@ -95,7 +101,7 @@ class Conversion:
         others = list(node.inputs[len(scales) :])
         if step.category is Category.LAYER:
             others = self._parameters(op, node, scales[0], output.scale)
-            type = "Int8FCPerChannel" if type == "Int8FC" and self._per_channel else type
+            type = "Int8FCPerChannel" if type == "Int8FC" and node in self._per_channel else type
         else:
             _require_ratios(scales, output.scale, _OTHER_RATIOS)
         inputs = [self._quantized(op, value) for value in operands(node)]
@@ -115,7 +121,7 @@ class Conversion:
         _, w, *b = node.inputs
         floats, is_transposed = self._finite(w), node.type == "ConvTranspose"
         bias = self._finite(b[0]).ravel() if b else np.zeros(floats.shape[-1 if is_transposed else 0], np.float32)
-        moments, per_channel = self._calibration.moments[node], self._per_channel and not is_transposed
+        moments, per_channel = self._calibration.moments[node], node in self._per_channel and not is_transposed
         weights = Weights.of(floats, bias, input_scale, per_channel, _related(node, moments))
         if weights.reach(-1 if is_transposed else 0) >= 2**31:
             raise _Unfit("its sums are so long that they could overflow int32")
@@ -124,8 +130,9 @@ class Conversion:
 
         # Rounding the weights shifts each channel's mean, by what the layer makes of its mean input with their errors.
         rounded = weights.real()
-        (shift,) = evaluate(node, [moments.mean(), rounded - floats, *[np.zeros_like(bias)] * len(b)])
-        bias = bias - shift.reshape(-1, len(bias)).mean(0)
+        if not moments.is_empty:
+            (shift,) = evaluate(node, [moments.mean(), rounded - floats, *[np.zeros_like(bias)] * len(b)])
+            bias = bias - shift.reshape(-1, len(bias)).mean(0)
         self.weight_errors[node] = relative_error(rounded, floats)
 
         key, stem = (w, weights.scale, None if weights.factors is None else weights.factors.tobytes()), node.op.name

@@ -38,6 +38,10 @@ class Moments:
             self._beside += float(np.vdot(image[1:], image[:-1]) + np.vdot(image[:, 1:], image[:, :-1])) / 2
             self._spread += float(np.vdot(image, image))
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._count
+
     def mean(self) -> Array:
         """The average input, as a batch of one."""
         return np.asarray(self._total[None] / self._count, np.float32)

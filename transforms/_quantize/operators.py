@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from netbrew.transforms._graph import Node, Value
 
+LAYOUT_CHANGES = "NCHW2NHWC", "NHWC2NCHW"
 _SAME = 2  # a legacy_pad
 
 
@@ -30,15 +32,27 @@ class Int8Operator(NamedTuple):
     type: str
     category: Category
     obstacle: Callable[[Node], str | None] = lambda node: None
-    """Why this one has to stay in float. It may raise UnknownShape."""
+    """Why this one has to stay in float, however the net is prepared. It may raise UnknownShape."""
     is_joining: bool = False
     """Whether all its inputs are quantized, and not just the first."""
+    is_for_images: bool = False
+
+    def operands(self, node: Node) -> tuple[Value, ...]:
+        """The inputs that it takes quantized, other than weights."""
+        return () if self.category is Category.LOOKUP else node.inputs if self.is_joining else node.inputs[:1]
+
+    def unpreparedness(self, node: Node) -> str | None:
+        """Why this one isn't in the form that the Int8 operator takes: with constant weights, and NHWC."""
+        is_layer = self.category is Category.LAYER
+        if is_layer and (obstacle := _weights(*node.inputs[1:])):
+            return obstacle
+        if self.is_for_images and (node.args["order"] != "NHWC" or node.inputs[1 if is_layer else 0].ndim != 4):
+            return "the Int8 operator is for NHWC images with two spatial axes"
+        return None
 
 
 def operands(node: Node) -> tuple[Value, ...]:
-    """The inputs that the quantized form takes quantized, other than weights."""
-    operator = INT8_OPERATORS[node.type]
-    return () if operator.category is Category.LOOKUP else node.inputs if operator.is_joining else node.inputs[:1]
+    return INT8_OPERATORS[node.type].operands(node)
 
 
 def limits_of(node: Node) -> tuple[float, float] | None:
@@ -61,18 +75,14 @@ def _weights(*values: Value) -> str | None:
     return None
 
 
-def _images(node: Node, like: Value | None = None) -> str | None:
-    is_image = node.args["order"] == "NHWC" and (like or node.inputs[0]).ndim == 4
-    return None if is_image else "the Int8 operator is for NHWC images with two spatial axes"
-
-
 def _cropping(node: Node, kernel: ArrayLike) -> str | None:
     may_crop = node.args["legacy_pad"] == _SAME and np.less(kernel, node.args["stride"]).any()
     return "its SAME padding may be negative, which Caffe2's Int8 operator refuses" if may_crop else None
 
 
 def _convolution(node: Node) -> str | None:
-    return _weights(*node.inputs[1:]) or _images(node, node.inputs[1]) or _cropping(node, node.inputs[1].shape[1:3])
+    w = node.inputs[1]
+    return _cropping(node, w.shape[1:3] if node.args["order"] == "NHWC" else w.shape[2:])
 
 
 def _transposed(node: Node) -> str | None:
@@ -84,7 +94,7 @@ def _transposed(node: Node) -> str | None:
 def _pool(node: Node) -> str | None:
     if node.args["kernel"] == 1 and not node.args["global_pooling"]:
         return "Caffe2's Int8 pools refuse a window of one pixel"
-    return "Caffe2's Int8 pools have no dilation" if node.args["dilation"] != 1 else _images(node)
+    return "Caffe2's Int8 pools have no dilation" if node.args["dilation"] != 1 else None
 
 
 def _max_pool(node: Node) -> str | None:
@@ -109,7 +119,7 @@ def _sum(node: Node) -> str | None:
 
 
 def _concat(node: Node) -> str | None:
-    if node.args["add_axis"] or any(value.is_used for value in node.outputs[1:]):
+    if node.args["add_axis"] or any(value.readers or value.name in node.graph.outputs for value in node.outputs[1:]):
         return "Caffe2's Int8Concat neither adds an axis nor gives the sizes"
     return None if node.inputs[0].ndim else "it joins scalars"
 
@@ -119,11 +129,11 @@ def _leaky(node: Node) -> str | None:
 
 
 def _resize(node: Node) -> str | None:
-    return "Int8ResizeNearest takes its scales only as arguments" if node.inputs[1:] else _images(node)
+    return "Int8ResizeNearest takes its scales only as arguments" if node.inputs[1:] else None
 
 
 def _shuffle(node: Node) -> str | None:
-    return "it has one group" if node.args["group"] < 2 else _images(node)
+    return "it has one group" if node.args["group"] < 2 else None
 
 
 def _table(node: Node) -> str | None:
@@ -135,20 +145,22 @@ def _table(node: Node) -> str | None:
     return "its rows are too short to gain from a scale and a bias each" if table.shape[1] < 4 else None
 
 
+_of_images = functools.partial(Int8Operator, is_for_images=True)
+
 INT8_OPERATORS = {
-    **dict.fromkeys(("Conv", "Conv1D", "Conv2D", "Conv3D"), Int8Operator("Int8Conv", Category.LAYER, _convolution)),
-    "ConvTranspose": Int8Operator("Int8ConvTranspose", Category.LAYER, _transposed),
-    "FC": Int8Operator("Int8FC", Category.LAYER, lambda node: _weights(*node.inputs[1:])),
+    **dict.fromkeys(("Conv", "Conv1D", "Conv2D", "Conv3D"), _of_images("Int8Conv", Category.LAYER, _convolution)),
+    "ConvTranspose": _of_images("Int8ConvTranspose", Category.LAYER, _transposed),
+    "FC": Int8Operator("Int8FC", Category.LAYER),
     "Add": Int8Operator("Int8Add", Category.ARITHMETIC, _add, is_joining=True),
     "Sum": Int8Operator("Int8Sum", Category.ARITHMETIC, _sum, is_joining=True),
     **dict.fromkeys(
-        ("AveragePool", "AveragePool2D"), Int8Operator("Int8AveragePool", Category.ARITHMETIC, _average_pool)
+        ("AveragePool", "AveragePool2D"), _of_images("Int8AveragePool", Category.ARITHMETIC, _average_pool)
     ),
     "LeakyRelu": Int8Operator("Int8LeakyRelu", Category.ARITHMETIC, _leaky),
-    **dict.fromkeys(("MaxPool", "MaxPool2D"), Int8Operator("Int8MaxPool", Category.MOVER, _max_pool)),
-    "ChannelShuffle": Int8Operator("Int8ChannelShuffle", Category.MOVER, _shuffle),
+    **dict.fromkeys(("MaxPool", "MaxPool2D"), _of_images("Int8MaxPool", Category.MOVER, _max_pool)),
+    "ChannelShuffle": _of_images("Int8ChannelShuffle", Category.MOVER, _shuffle),
     "Concat": Int8Operator("Int8Concat", Category.MOVER, _concat, is_joining=True),
-    "ResizeNearest": Int8Operator("Int8ResizeNearest", Category.MOVER, _resize),
+    "ResizeNearest": _of_images("Int8ResizeNearest", Category.MOVER, _resize),
     **{name: Int8Operator(f"Int8{name}", Category.MOVER) for name in ("Flatten", "Relu", "Reshape", "Transpose")},
     "Gather": Int8Operator("GatherFused8BitRowwise", Category.LOOKUP, _table),
     **{

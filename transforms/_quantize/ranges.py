@@ -6,15 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from netbrew.ops._library import STEPS, type_of_range
 from netbrew.ops.kit import Array, DType
-from netbrew.proto import quantized_type
 
-STEPS = 255
 _DROPPED_BITS = 17  # of a float32, which leaves its sign, its exponent and 64 bins to an octave
 _BINS = 1 << (32 - _DROPPED_BITS)
 _TAIL = 1e-4
 _SHRINKINGS = 2.0 ** -np.arange(0, 8, 1 / 16)
-_NARROWEST = 1e-12  # products of scales must stay normal float32 numbers
 
 Range = tuple[float, float]
 
@@ -68,8 +66,4 @@ METHODS: dict[str, Callable[[Histogram], Range]] = {
 
 def type_for(seen: Histogram, method: str) -> DType | None:
     """The quantized type that suits these values, unless they are all but zero."""
-    low, high = map(float, METHODS[method](seen))
-    if high - low < _NARROWEST:
-        return None
-    scale = (high - low) / STEPS
-    return quantized_type(scale, round(-low / scale))
+    return type_of_range(*map(float, METHODS[method](seen)))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbrew.ops._library import WEIGHT_REACH
 from netbrew.ops.kit import Array
 from netbrew.proto import quantize, quantized_type
 
-_ZERO_POINT, _REACH = 128, 127  # symmetric weights are the fastest
+_ZERO_POINT = 128  # symmetric weights are the fastest
 _BIAS_REACH = 2.0**30  # half of int32's, which leaves room for the sums
 _LEAST_SCALE = 1e-20
 
@@ -33,7 +34,7 @@ class Weights(NamedTuple):
         """Quantize w. With `per_channel`, the output channels are its first axis."""
         rows = w.reshape(len(w), -1, w.shape[-1])
         least = np.maximum(np.abs(bias, dtype=np.float64) / (input_scale * _BIAS_REACH), _LEAST_SCALE)
-        reach = np.abs(rows).max((1, 2)).astype(np.float64) / _REACH
+        reach = np.abs(rows).max((1, 2)).astype(np.float64) / WEIGHT_REACH
         scale, factors = float(np.float32(max(reach.max(), least.max()))), None
         if per_channel:
             factors = np.maximum(np.maximum(reach, least) / scale, _LEAST_SCALE).astype(np.float32)
@@ -85,4 +86,4 @@ def _feedback(covariance: Array) -> Array:
 
 
 def _nearest(steps: Array) -> Array:
-    return np.asarray(np.rint(steps).clip(-_REACH, _REACH))
+    return np.asarray(np.rint(steps).clip(-WEIGHT_REACH, WEIGHT_REACH))

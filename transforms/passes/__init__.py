@@ -3,6 +3,7 @@
 from netbrew.transforms.passes._activations import fuse_activations
 from netbrew.transforms.passes._affine import fold_batch_norm
 from netbrew.transforms.passes._compress import compress_weights
+from netbrew.transforms.passes._fake_quantize import fake_quantize
 from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_norm
 from netbrew.transforms.passes._inference import to_inference
 from netbrew.transforms.passes._int8 import quantize
@@ -22,6 +23,7 @@ from netbrew.transforms.passes._updates import accumulate_gradients, average_wei
 from netbrew.transforms.passes._activations import swish as swish
 from netbrew.transforms.passes._formulas import number_in as number_in
 from netbrew.transforms.passes._inference import cut_down as cut_down
+from netbrew.transforms.passes._inference import has_modes as has_modes
 from netbrew.transforms.passes._training import norm_of as norm_of
 from netbrew.transforms.passes._training import parameters_named as parameters_named
 from netbrew.transforms.passes._training import stop_needless_gradients as stop_needless_gradients
@@ -32,6 +34,7 @@ __all__ = [
     "clip_gradients",
     "clip_per_example",
     "compress_weights",
+    "fake_quantize",
     "find_nans",
     "fold_batch_norm",
     "fold_constants",

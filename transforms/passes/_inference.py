@@ -7,15 +7,16 @@ from typing import Any
 
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean, named_nets
+from netbrew.proto import caffe2_pb2
 from netbrew.transforms import Graph, TransformError, Value, graph_pass
 from netbrew.transforms._graph import UNREAD, Arguments, Dataflow, names_of, parts_of, sites
 
-_MODES = {"SpatialBN": 5, "Dropout": 1}  # how many inputs each has at test time
+_MODES = {"SpatialBN": 5, "Dropout": 1, "FakeQuantize": None}  # how many inputs each has at test time, if not all
 
 
 @graph_pass(preserves=False)
 def to_inference(graph: Graph, inputs: Iterable[Any] = (), outputs: Iterable[Any] = ()) -> None:
-    """Keep only what computes the outputs from the inputs, with SpatialBN and Dropout in test mode.
+    """Keep only what computes the outputs from the inputs, with SpatialBN, Dropout and FakeQuantize in test mode.
 
     The outputs default to the external outputs and the blobs in `keep`. Whatever makes an input is left out.
     """
@@ -54,14 +55,19 @@ def cut_down(graph: Graph, inputs: Collection[str], outputs: Iterable[str]) -> N
             graph.remove(node)
 
 
+def has_modes(op_def: caffe2_pb2.OperatorDef) -> bool:
+    """Whether `is_test` changes what it does. A weight's FakeQuantize has no range to freeze."""
+    return op_def.type in _MODES and (op_def.type != "FakeQuantize" or len(op_def.input) > 1)
+
+
 def _to_test_mode(graph: Graph) -> None:
-    """Switch SpatialBN and Dropout over, and drop StopGradient, in nested nets too."""
+    """Switch the operators that have modes over, and drop StopGradient, in nested nets too."""
     for level in graph.walk():
         _switch_over(level)
 
 
 def _switch_over(graph: Dataflow) -> None:
-    for node in graph.find(*_MODES):
+    for node in (node for node in graph.find(*_MODES) if has_modes(node.op)):
         read = {value.name: value for value in node.inputs}
         for value in node.outputs[1:]:
             if value.is_kept and (value.name in read or graph.kept[value.name] == UNREAD):

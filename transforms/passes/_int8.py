@@ -19,23 +19,28 @@ from netbrew.transforms._quantize import (
     Batch,
     BatchRunner,
     Calibration,
+    Category,
     Conversion,
     Exclusions,
     LayerReport,
     Plan,
     QuantizationReport,
+    TrainedRanges,
     Trials,
     checked,
     peek,
+    take_examples,
 )
 from netbrew.transforms.passes._affine import SHIFTS
+from netbrew.transforms.passes._inference import has_modes
 from netbrew.transforms.passes._int8_preparation import prepare
+from netbrew.transforms.show import names_text
 
 
 @graph_pass(preserves=False)
 def quantize(
     graph: Graph,
-    samples: Any,
+    samples: Any = None,
     per_channel: bool = False,
     ranges: str = "mse",
     leave: Iterable[Any] = (),
@@ -48,22 +53,34 @@ def quantize(
     stays in float, by output, operator name or type, with wildcards. `per_channel` gives each output channel's weights
     their own scale, which Caffe2 can't run. If the results would be off by more than the share `max_error`, the
     operators that do most harm stay in float.
+
+    A net that was trained under `fake_quantize` keeps its ranges and its `per_channel`, and needs no samples.
     """
     if ranges not in METHODS:
         raise TransformError(f"ranges must be one of {', '.join(map(repr, METHODS))}, not {ranges!r}")
     if not (isinstance(max_error, numbers.Real) and max_error > 0):
         raise TransformError(f"max_error must be a share above 0, such as 0.1 for 10%, or inf, not {max_error!r}")
     _require_inference(graph)
-    exclusions = Exclusions(graph, names_of(leave), SHIFTS)
-    example, batches = peek(samples)
-    inputs = _input_names(graph, example)
-    first = checked(example, inputs)
-    graph.analysis.feed({name: Spec(array.shape, array.dtype) for name, array in first.items()})
-    _require_fit(graph, first)
+    exclusions = Exclusions(graph, names_of(leave), {*SHIFTS, "FakeQuantize"})
+    examples = take_examples(graph.net_def)
+    if samples is None:
+        _do_without_samples(graph, examples, ranges, max_error)
+        first, batches, inputs = None, iter(()), []
+    else:
+        example, batches = peek(samples)
+        inputs = _input_names(graph, example)
+        first = checked(example, inputs)
+        graph.analysis.feed({name: Spec(array.shape, array.dtype) for name, array in first.items()})
+        _require_fit(graph, first)
     float_bytes = _weight_bytes(graph.inputs.values())
 
+    trained = TrainedRanges(graph)
     prepare(graph)
-    plan, runner = Plan(graph, exclusions.nodes()), BatchRunner(graph)
+    trained.collect()
+    left = trained.obstacles(first is not None) | dict.fromkeys(exclusions.nodes(), "it is named in leave")
+    plan, runner = Plan(graph, left, trained.rounded), BatchRunner(graph)
+    if first is None:
+        _require_ranges(plan, trained)
     outputs = {name: graph[name] for name in graph.net_def.external_output if name in graph}
     calibration, trials = Calibration(plan, outputs.values()), Trials(runner)
     for number, batch in enumerate(batches):
@@ -72,7 +89,10 @@ def quantize(
         if max_error < math.inf:
             trials.observe(arrays)
 
-    nodes, conversion = graph.nodes, Conversion(graph, plan, runner, calibration, ranges, per_channel)
+    groups, nodes = dict.fromkeys(plan.groups.values()), graph.nodes
+    types = {group: trained.type_of(group) or calibration.type_of(group, ranges) for group in groups}
+    by_channel = {node for node in plan.steps if per_channel or node.op.name in trained.per_channel}
+    conversion = Conversion(graph, plan, runner, calibration, types, by_channel)
     sizes = {node: _weight_bytes(node.inputs) for node in nodes}
     plumbing = {node for node in nodes if _is_plumbing(node)}
     with tidy_weights(graph):
@@ -81,7 +101,7 @@ def quantize(
         conversion.take_over()
 
     pairs = [*conversion.results.items(), *((value, graph[name]) for name, value in outputs.items())]
-    errors = _errors(pairs, runner, calibration, first)
+    errors = {} if first is None else _errors(pairs, runner, calibration, first)
     report = QuantizationReport("quantize", len(plan.steps), float_bytes=float_bytes)
     report.bytes = _weight_bytes(graph.inputs.values())
     report.errors = {name: errors[value] for name, value in outputs.items() if value in errors}
@@ -103,8 +123,34 @@ def _require_inference(graph: Graph) -> None:
     if graph.parameters:
         raise TransformError("a model's parameters are in the workspace, and may yet be trained", hint)
     for node in graph:
-        if node.is_gradient or (node.type in ("Dropout", "SpatialBN") and not node.args["is_test"]):
+        if node.is_gradient or (has_modes(node.op) and not node.args["is_test"]):
             raise TransformError(f'net "{graph.net_def.name}" isn\'t an inference net: {node} is for training', hint)
+
+
+def _do_without_samples(graph: Graph, examples: Mapping[str, Spec], ranges: str, max_error: float) -> None:
+    """Refuse what needs samples, and take the inputs' shapes from the examples where the caller gave none."""
+    if not graph.find("FakeQuantize"):
+        cause = f'quantize needs samples, since net "{graph.net_def.name}" wasn\'t trained under fake_quantize'
+        raise TransformError(cause, "Pass a few dozen typical inputs as samples=.")
+    if ranges != "mse" or max_error not in (MAX_ERROR, math.inf):
+        raise TransformError(f"{'max_error' if ranges == 'mse' else 'ranges'} needs samples to go by")
+    shapeless = [name for name in graph.analysis.roles.inputs if name not in graph.analysis.shapes]
+    if missing := [name for name in shapeless if name not in examples]:
+        cause = f'quantize needs the shape of "{missing[0]}", which had no batch when the net was saved'
+        raise TransformError(cause, f'Pass shapes={{"{missing[0]}": (...)}} to apply, or samples=.')
+    graph.analysis.feed({name: examples[name] for name in shapeless})
+
+
+def _require_ranges(plan: Plan, trained: TrainedRanges) -> None:
+    layers = (step for step in plan.steps.values() if step.category is Category.LAYER)
+    untrained = [
+        step.node.op.name
+        for step in layers
+        if any(trained.type_of(plan.groups[value]) is None for value in (*step.operands, step.result))
+    ]
+    if untrained:
+        cause = f"quantize needs samples for {names_text(untrained, 8)}, whose input or output has no trained range"
+        raise TransformError(cause, "Pass samples=, name such layers in leave=, or train them under fake_quantize.")
 
 
 def _require_fit(graph: Graph, batch: Batch) -> None:

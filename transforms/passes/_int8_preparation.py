@@ -17,6 +17,8 @@ from netbrew.transforms.passes._affine import fold_batch_norm
 from netbrew.transforms.passes._layout import to_nhwc
 from netbrew.transforms.passes._simplify import fold_constants
 
+BYPASSED = "Alias", "Copy", "Dropout", "StopGradient"
+
 
 def prepare(graph: Graph) -> None:
     """Fold and lay out the net for int8. What stands for an operator afterwards has that operator's name."""
@@ -26,6 +28,11 @@ def prepare(graph: Graph) -> None:
     fold_batch_norm.function(graph)
     to_nhwc.function(graph)
     _rewrite(graph, {"FC": _to_plain_fc})
+
+
+def split_operators(graph: Graph) -> None:
+    """The part of `prepare` that adds tensors which get a range, and that a net can be trained with."""
+    _rewrite(graph, {type: _BEFORE_FOLDING[type] for type in ("ConvRelu", "Sum")})
 
 
 def _settle_outputs(graph: Graph) -> None:
@@ -134,7 +141,7 @@ def _images_behind(x: Value) -> Value | None:
 
 _BEFORE_FOLDING: dict[str, Callable[[Builder, Node], Value | None]] = {
     "FCTransposed": _untranspose,
-    **dict.fromkeys(("Alias", "Copy", "Dropout", "StopGradient"), _bypass),
+    **dict.fromkeys(BYPASSED, _bypass),
     "ConvRelu": _unfuse,
     **dict.fromkeys(("BatchMatMul", "MatMul"), _to_fc),
     "ReduceMean": _to_pool,

@@ -19,6 +19,7 @@ from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms import Arguments, Roles
 from netbrew.transforms._analysis import refuse_writes
 from netbrew.transforms._graph import every_name, free_inputs, names_of, nested_names, results_of, sites
+from netbrew.transforms.passes import has_modes
 
 
 class NetModule(Module):
@@ -71,7 +72,7 @@ class NetModule(Module):
     @property
     def training(self) -> bool:
         if self._mode is None:
-            return any(op.type in ("SpatialBN", "Dropout") and not _layers.in_test_mode(op) for op in self.net.op)
+            return any(has_modes(op) and not _layers.in_test_mode(op) for op in self.net.op)
         return self._mode
 
     @training.setter
@@ -170,7 +171,7 @@ def _in_mode(source: caffe2_pb2.OperatorDef, training: bool | None) -> caffe2_pb
     op_def = copy.deepcopy(source)
     if training:
         _layers.to_training_mode(op_def, lambda name_hint: name_hint)
-    elif training is not None and op_def.type in ("SpatialBN", "Dropout"):
+    elif training is not None and has_modes(op_def):
         Arguments(op_def).update(is_test=True)
         del op_def.output[1:]
     return op_def

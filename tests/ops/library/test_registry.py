@@ -104,6 +104,8 @@ def test_threads_and_layouts_change_nothing(operator, eager_threads):
 
 @each_operator
 def test_gradients_of_first_and_second_order(operator):
+    if operator.name == "FakeQuantize":
+        pytest.skip("its gradient passes straight through, which finite differences can't show")
     for op, inputs, _ in calls(operator):
         if case := gradient_case(op, inputs, in_float64=True):
             case.check()
