@@ -30,6 +30,8 @@ REFUSED = {
     ("Conv", 4): ("free", "needs images of a fixed size"),
     ("ConstantFill", 5): ("free", "decides a rank"),
     **{("Dropout", number): (EVERY, "is_test=0") for number in (0, 2)},
+    **{("FakeQuantize", number): (EVERY, "is_test=0") for number in (0, 1, 2)},
+    **{("FakeQuantize", number): (FED, "must be a constant") for number in (3, 4, 5, 6)},
     **{(name, 1): (FED, "scales must be a constant") for name in ("Int8Conv", "Int8ConvRelu")},
     ("Int8FC", 3): ("weights fixed", "empty"),
     ("Int8FCPerChannel", 0): (FED, "scales must be a constant"),

@@ -395,3 +395,18 @@ def test_training_recovers_what_quantizing_loses(tmp_path):
     init, net = saved(model, tmp_path)
     passes.quantize.apply(net, init_net=init)
     assert accuracy(*floats) > 0.95 and calibrated < 0.8 and accuracy(init, net) > 0.9
+
+
+def test_onnx_runtime_rounds_alike(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    from netbrew.net.onnx import export_model
+
+    train(model := build(passes.fake_quantize(per_channel=True), body=residual), 4, data=IMAGES)
+    init, net = saved(model, tmp_path)
+    exported = export_model(init, net, {"x": IMAGES.shape})
+    assert {"QuantizeLinear", "DequantizeLinear"} <= {node.op_type for node in exported.graph.node}
+    options = onnxruntime.SessionOptions()  # its optimizer would round the weights again, in its own way
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (found,) = onnxruntime.InferenceSession(exported.SerializeToString(), options).run(None, {"x": IMAGES})
+    expected = predict(init, net, IMAGES)
+    np.testing.assert_allclose(found, expected, atol=1.01 * np.ptp(workspace.FetchBlob("fc2_output_range")) / 255)
