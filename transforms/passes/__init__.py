@@ -4,7 +4,7 @@ from netbrew.transforms.passes._activations import fuse_activations
 from netbrew.transforms.passes._affine import fold_batch_norm
 from netbrew.transforms.passes._compress import compress_weights
 from netbrew.transforms.passes._fake_quantize import fake_quantize
-from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_norm
+from netbrew.transforms.passes._formulas import recognize_gelu, recognize_layer_norm, recognize_rms_norm
 from netbrew.transforms.passes._inference import to_inference
 from netbrew.transforms.passes._int8 import quantize
 from netbrew.transforms.passes._layout import to_nchw, to_nhwc
@@ -48,6 +48,7 @@ __all__ = [
     "quantize",
     "recognize_gelu",
     "recognize_layer_norm",
+    "recognize_rms_norm",
     "recompute",
     "remove_dead_code",
     "to_inference",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from netbrew.transforms import Builder, Graph, Node, Value, graph_pass
 
-_FROM_AN_AXIS_ON = {"FC", "FCTransposed", "LayerNorm"}  # they mix only the elements from their `axis` on
+_FROM_AN_AXIS_ON = {"FC", "FCTransposed", "LayerNorm", "RMSNorm"}  # they mix only elements from their `axis` on
 _UNARY = {"Gelu", "Relu", "Scale", "Sigmoid", "Swish", "Tanh"}
 _BINARY = {"Add", "Div", "Mul", "Sub"}
 

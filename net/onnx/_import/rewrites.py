@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from netbrew.ops import Spec
 from netbrew.proto import caffe2_pb2
-from netbrew.transforms import Graph, Node, Value, graph_pass
+from netbrew.transforms import Builder, Graph, Node, Skip, Value, graph_pass, rewrite
 from netbrew.transforms._analysis import is_rounded
-from netbrew.transforms.passes import number_in, recognize_gelu, recognize_layer_norm, swish
+from netbrew.transforms.passes import number_in, recognize_gelu, recognize_layer_norm, recognize_rms_norm, swish
 
 _TINY = float(np.finfo(np.float32).tiny)
 _CURVES = {"Erf", "Softmax"}  # of Gelu and of attention
@@ -57,9 +58,25 @@ def _only_feeds_a_curve(value: Value) -> bool:
     return reader is not None and reader.type in _CURVES and not is_rounded(reader.output)
 
 
+def _power_of_a_mean(op: Any, squares: Any, epsilon: Any, exponent: Any, axes: Any) -> Any:
+    wide = op.Cast(op.Add(op.ReduceMean(squares, axes=axes), epsilon), to=caffe2_pb2.TensorProto.DOUBLE)
+    return op.Cast(op.Pow(wide, exponent), to=caffe2_pb2.TensorProto.FLOAT)
+
+
+@rewrite(_power_of_a_mean)
+def rsqrt_of_a_mean(op: Builder, squares: Value, epsilon: Value, exponent: Value, axes: tuple[int, ...]) -> Any:
+    """Make Rsqrt of a norm's power of -0.5, which is imported in float64 for the sake of its last bit."""
+    power = exponent.array()
+    if power is None or power.shape or power != -0.5 or number_in(epsilon) is None or is_rounded(exponent):
+        return Skip("it isn't a float32 norm's power of -0.5, or a rounding follows")
+    return op.Rsqrt(op.Add(op.ReduceMean(squares, axes=axes), epsilon))
+
+
 # Each with the operators of which it needs one, so that most nets skip most of them.
 _REWRITES = [
     (recognize_layer_norm, {"ReduceMean"}),
+    (rsqrt_of_a_mean, {"Pow"}),
+    (recognize_rms_norm, {"ReduceMean"}),
     (scale_before_curves, _CURVES),
     (recognize_gelu, {"Erf", "Tanh"}),
     (swish, {"Sigmoid"}),
@@ -68,6 +85,6 @@ _REWRITES = [
 
 def recognize_formulas(net: caffe2_pb2.NetDef, specs: Mapping[str, Spec]) -> None:
     types = {op.type for op in net.op}
-    for rewrite, signs in _REWRITES:
+    for transform, signs in _REWRITES:
         if types & signs:
-            rewrite.apply(net, specs)
+            transform.apply(net, specs)

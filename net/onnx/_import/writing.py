@@ -75,7 +75,9 @@ def write(
     declarations.record_roles(predict, roles | {value.name: "input" for value in inputs})
     declarations.record_shapes(predict, {value.name: _sizes(value) for value in inputs if value.dims is not None})
 
-    averaged = (step.inputs[0] for step in steps if step.op_def.type == "ReduceMean")
+    averaged = [step.inputs[0] for step in steps if step.op_def.type == "ReduceMean"]
+    squares = (step for step in steps if step.op_def.type in ("Mul", "Sqr") and step.outputs[0] in averaged)
+    averaged += [step.inputs[0] for step in squares]  # RMSNorm's input
     recognize_formulas(predict, {names(x): _spec(x) for x in averaged if x.dims is not None} | saved)
     if any(step.op_def.type == "Gather" and step.inputs[1].dims == () for step in steps):
         values = (value for step in steps for value in (*step.inputs, *step.outputs))

@@ -128,6 +128,23 @@ def test_layer_norm_is_found_only_where_it_is_the_same(width, dtype, fused):
     check(fed_model(body, feed, 17, free=True, **stored), feed)
 
 
+@pytest.mark.parametrize(
+    "division",
+    [
+        "d = Sqrt(p) u = Div(t, d)",
+        "d = Sqrt(p) r = Reciprocal(d) u = Mul(t, r)",
+        "d = Sqrt(p) r = Div(one, d) u = Mul(t, r)",
+        "r = Pow(p, power) u = Mul(r, t)",
+    ],
+)
+@pytest.mark.parametrize("square", ["Pow(t, two)", "Mul(t, t)"])
+def test_rms_norm_is_found_where_its_rows_have_one_size(square, division):
+    body = f"t = Tanh(x) s = {square} v = ReduceMean<axes = [-1]>(s) p = Add(v, epsilon) {division} y = Mul(gamma, u)"
+    feed, stored = {"x": noise(2, 3)}, {"epsilon": F(0.1), "one": F(1), "two": F(2), "power": F(-0.5)}
+    assert types(check(fed_model(body, feed, 17, gamma=noise(3), **stored), feed))["RMSNorm"] == 1
+    assert "RMSNorm" not in types(check(fed_model(body, feed, 17, free=True, gamma=noise(3), **stored), feed))
+
+
 def test_a_reshape_by_a_fed_shape_is_exported_again():
     model = export_model(*import_model(fed_model("y = Reshape(x, a)", {"x": noise(2, 0, 3), "a": I64([0, 0])})))
     assert reference(model, {"x": noise(2, 0, 3), "a": I64([0, 0])})[0].shape == (2, 0)

@@ -147,6 +147,7 @@ def test_values_and_gradients_are_unchanged(transform, when):
             report = transform.apply(net_def := original, shapes, names.values(), init_net)
 
         has_nothing_to_do = transform is passes.recompute and when == "before gradients"
+        has_nothing_to_do |= transform is passes.recognize_rms_norm and shapes is None
         assert bool(report.applied) != has_nothing_to_do, f"seed {seed}: {report}"
         assert_same(results(net_def, init_net, feeds, names), expected)
 

@@ -84,6 +84,8 @@ def Mul(op: Builder, a: Value, b: Value) -> Any:
 
 @rule()
 def Div(op: Builder, a: Value, b: Value) -> Any:
+    if _factor(a, b) == 1:  # as older exporters spell rsqrt
+        return op.Reciprocal(b)
     # Only a power of two has an exact reciprocal.
     mantissa, exponent = math.frexp(divisor := _factor(b, a) or 0)
     return op.onnx.Mul(a, 1 / divisor) if abs(mantissa) == 0.5 and abs(exponent) < 126 else op.Div(a, b)
