@@ -148,6 +148,7 @@ def test_values_and_gradients_are_unchanged(transform, when):
 
         has_nothing_to_do = transform is passes.recompute and when == "before gradients"
         has_nothing_to_do |= transform is passes.recognize_rms_norm and shapes is None
+        has_nothing_to_do |= transform in (passes.merge_lora, passes.merge_parallel_layers)
         assert bool(report.applied) != has_nothing_to_do, f"seed {seed}: {report}"
         assert_same(results(net_def, init_net, feeds, names), expected)
 
