@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from dataclasses import dataclass, field
 
 _SHOWN = 3
+_SHOWN_REASONS = 5
+# A Value prints its shape after its name, if that has been inferred.
+_NAME_OR_NUMBER = re.compile(r'"[^"]*"(?: \([\d, ]*\))?|\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b')
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,13 @@ class Report:
         if len(skipped) == 1:
             text += f"; 1 skipped {skipped[0]}"
         elif skipped:
-            text += f"; {len(skipped)} skipped" + "".join(f"\n  {miss}" for miss in skipped[:_SHOWN])
-            text += f"\n  and {len(skipped) - _SHOWN} more" * (len(skipped) > _SHOWN)
+            groups = _grouped(skipped) if len(skipped) > _SHOWN else [[miss] for miss in skipped]
+            text += f"; {len(skipped)} skipped" + "".join(f"\n  {_first_of(each)}" for each in groups[:_SHOWN_REASONS])
+            if rest := sum(map(len, groups[_SHOWN_REASONS:])):
+                text += f"\n  and {rest} more, for other reasons"
         elif self.misses and not self.applied:
-            text += f"; the nearest miss is {self.misses[0]}"
+            nearest = [miss for miss in self.misses if miss.closeness == self.misses[0].closeness]
+            text += f"; the nearest miss is {_first_of(_grouped(nearest)[0])}"
         for step in self.steps:
             text += "\n" + textwrap.indent(f"{step.name}: {step}", "  ")
         if self.verified:
@@ -63,6 +70,18 @@ class Report:
         if self.unverified:
             text += f"\nNot verified: {_some(self.unverified)}"
         return text
+
+
+def _grouped(misses: list[Miss]) -> list[list[Miss]]:
+    """The misses by their reasons, in which names and numbers don't count. The commonest come first."""
+    groups: dict[str, list[Miss]] = {}
+    for miss in misses:
+        groups.setdefault(_NAME_OR_NUMBER.sub("", miss.reason), []).append(miss)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _first_of(group: list[Miss]) -> str:
+    return str(group[0]) + (f" (and {len(group) - 1} more like it)" if len(group) > 1 else "")
 
 
 def _some(names: list[str]) -> str:

@@ -11,6 +11,7 @@ from netbrew.net import core
 from netbrew.proto import caffe2_pb2, make_argument
 from netbrew.transforms import Graph, Pipeline, Skip, TransformError, rewrite
 from netbrew.transforms._graph import sites
+from netbrew.transforms._rewriting.report import Miss, Report
 
 
 @rewrite(lambda op, x: op.Mul(x, op.Sigmoid(x)))
@@ -181,6 +182,22 @@ def matmuls(net, count):
     for number in range(count):
         net.Add([net.MatMul(["x", "w"], f"h{number}", trans_b=1), "b"], f"y{number}", broadcast=1)
     return {"x": (2, 3), "w": (4, 3), "b": (4,)}
+
+
+def test_the_report_groups_misses_that_differ_only_in_names_and_numbers():
+    misses = [Miss("op 0", '"y" is kept')]
+    misses += [Miss(f"op {at}", f'"h{at}" (4, {at}) is also read by op {at + 1} (Sum)') for at in range(1, 13)]
+    misses += [Miss("op 20", '"g" is also read by op 21 (Int8Sum)')]
+    assert str(Report("rule", misses=misses)).splitlines() == [
+        "0 applied; 14 skipped",
+        '  at op 1: "h1" (4, 1) is also read by op 2 (Sum) (and 11 more like it)',
+        '  at op 0: "y" is kept',
+        '  at op 20: "g" is also read by op 21 (Int8Sum)',
+    ]
+    near = [Miss(miss.place, miss.reason, 0.5) for miss in misses] + [Miss("op 30", misses[1].reason, 0.25)]
+    assert str(Report("rule", misses=near)).endswith("is also read by op 2 (Sum) (and 11 more like it)")
+    various = [Miss("op 0", reason) for reason in "abcdefg"]
+    assert str(Report("rule", misses=various)).endswith("at op 0: e\n  and 2 more, for other reasons")
 
 
 def test_the_report_says_what_was_skipped(net):
