@@ -21,6 +21,7 @@ def check_tools(case, rng):
     inputs = {name: x for name, x in arrays.items() if name not in weights}
     shapes = {name: spec_of(x).like() for name, x in inputs.items()}
     str(show.listing(case.net, shapes, init_net=init_net))
+    show.outline(case.net, shapes, init_net=init_net)
     str(show.summary(case.net, shapes, init_net=init_net))
 
     before, step = case.copy(), find_pass(rng.choice(PASSES))

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from netbrew.transforms._analysis import Graph
 from netbrew.transforms._graph import NetLike, Node, Value
 from netbrew.transforms.show._align import Alignment
-from netbrew.transforms.show._listing import node_text
-from netbrew.transforms.show._text import abridged, name_text, names_text
+from netbrew.transforms.show._listing import node_text, settings_text
+from netbrew.transforms.show._scopes import Scopes, scope_name, stem
+from netbrew.transforms.show._text import abridged, counted, name_text, names_text, printable
 from netbrew.transforms.show._view import View, graph_of
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+_MOST_LISTED = 12  # changes. More are summed up and grouped.
+_MOST_GROUPS = 30
+_MOST_TYPES = 8
+_WEIGHTS_DIFFER = re.compile(r"[\d,]+ of [\d,]+ differ, .*")
 
 
 @dataclass(frozen=True)
@@ -25,11 +33,16 @@ class Change:
     place: str
     text: str
     notes: tuple[str, ...] = ()
+    type: str = field(default="", compare=False)
+    layer: str = field(default="", compare=False)
+    """The operator's scope, if the net's names give it one."""
+    likeness: Hashable = field(default=None, compare=False, repr=False)
+    """What it shares with the same change in another copy of a layer."""
 
 
 @dataclass(frozen=True)
 class Diff:
-    """The changes between two nets. It is true if there are any, and prints a line for each."""
+    """The changes between two nets. It is true if there are any, and prints a line for each, or for many a summary."""
 
     changes: tuple[Change, ...]
 
@@ -37,11 +50,42 @@ class Diff:
         return bool(self.changes)
 
     def __str__(self) -> str:
-        width = max((len(change.place) for change in self.changes), default=0)
-        return "\n".join(
-            f"{_SIGNS[c.kind]} {c.place:>{width}}  {c.text}" + (f"  # {'; '.join(c.notes)}" if c.notes else "")
-            for c in self.changes
-        )
+        if len(self.changes) <= _MOST_LISTED:
+            return self.listing()
+        groups: dict[Hashable, list[Change]] = defaultdict(list)
+        for change in self.changes:
+            groups[change.likeness or change].append(change)
+        # If some must be left out, they are the rarest.
+        largest = set(sorted(groups, key=lambda key: -len(groups[key]))[:_MOST_GROUPS])
+        shown = [group for key, group in groups.items() if key in largest]
+        lines = [*self._summary(), ""]
+        for line, (first, *others) in zip(_lines([group[0] for group in shown]), shown, strict=True):
+            lines.append(line)
+            if others:
+                is_one_layer = all(other.layer == first.layer for other in others)
+                layer = printable(first.layer if is_one_layer else stem(first.layer))
+                lines.append(f"      and {len(others):,} more like it" + (f", in {layer}" if layer else ""))
+        if rest := len(self.changes) - sum(map(len, shown)):
+            lines.append(f"... and {counted(rest, 'other change')}")
+        return "\n".join(lines)
+
+    def listing(self) -> str:
+        """A line for each change, however many there are."""
+        return "\n".join(_lines(self.changes))
+
+    def _summary(self) -> Iterator[str]:
+        yield counted(len(self.changes), "change")
+        for kind in _SIGNS:
+            if types := Counter(change.type or change.place for change in self.changes if change.kind == kind):
+                texts = [f"{count:,} {type}" for type, count in types.most_common()]
+                yield f"  {kind}: {abridged(texts, _MOST_TYPES)}"
+
+
+def _lines(changes: Sequence[Change]) -> Iterator[str]:
+    width = max((len(change.place) for change in changes), default=0)
+    for change in changes:
+        notes = f"  # {'; '.join(change.notes)}" if change.notes else ""
+        yield f"{_SIGNS[change.kind]} {change.place:>{width}}  {change.text}{notes}"
 
 
 def diff(old: NetLike, new: NetLike) -> Diff:
@@ -62,6 +106,7 @@ class Comparison:
         pairs = (zip(node.writes, self.partner[node].writes, strict=False) for node in old if node in self.partner)
         self._counterparts = dict(itertools.chain.from_iterable(pairs))
         self._shared = set(shared)
+        self._scopes = functools.cache(lambda graph: Scopes(view, graph))
         self._declared = {graph: set(graph.net_def.external_output) for graph in (old, new)}
         # An operator that was added or removed hands on its first input: its readers aren't changed on its account.
         self._origins: dict[Value, Value] = {}
@@ -72,18 +117,28 @@ class Comparison:
     def changes(self) -> Iterator[Change]:
         for node, kind in self.merged():
             if kind != "kept":
-                readers = tuple(self._feeding(node)) if kind == "added" else ()
-                yield Change(kind, str(node.index), node_text(self._view, node), readers)
+                yield self._change(kind, node, [], list(self._feeding(node)) if kind == "added" else [])
                 continue
             old = self.partner[node]
-            if notes := tuple(self.notes(node)):
-                yield Change("changed", str(node.index), node_text(self._view, node), notes)
+            settings, wiring = list(self._resetting(old, node)), list(self._rewiring(old, node))
+            if settings or wiring:
+                yield self._change("changed", node, settings, wiring)
             for name, comparison in self.nested(old, node).items():
                 place = f"{node.index}.{name_text(name)}."
                 yield from (replace(change, place=place + change.place) for change in comparison.changes())
         before, after = (list(graph.net_def.external_output) for graph in (self.old, self.new))
         if before != after:
             yield Change("changed", "outputs", names_text(after) or "none", (f"was {names_text(before) or 'none'}",))
+
+    def _change(
+        self, kind: Literal["added", "removed", "changed"], node: Node, settings: list[str], wiring: list[str]
+    ) -> Change:
+        """A change with these notes. Numbers in names and positions differ between copies, but settings mustn't."""
+        view, layer = self._view, scope_name(self._scopes(node.graph)[node])
+        exact = [*settings_text(view, node), *(_WEIGHTS_DIFFER.sub("", note) for note in settings)]
+        likeness = kind, node.type, stem(layer), *exact, *map(stem, wiring)
+        text = node_text(view, node)
+        return Change(kind, str(node.index), text, (*settings, *wiring), name_text(node.type), layer, likeness)
 
     def merged(self) -> Iterator[tuple[Node, Literal["added", "removed", "kept"]]]:
         """The new net's nodes, with each removed one after the node that it used to follow."""
@@ -107,6 +162,10 @@ class Comparison:
     def notes(self, new: Node) -> Iterator[str]:
         """How a node of the new net differs from its partner."""
         old = self.partner[new]
+        yield from self._resetting(old, new)
+        yield from self._rewiring(old, new)
+
+    def _resetting(self, old: Node, new: Node) -> Iterator[str]:
         olds, news = map(self._view.settings, (old, new))
         for name in olds | news:
             before, after = olds.get(name), news.get(name)
@@ -116,8 +175,6 @@ class Comparison:
                 yield f"{name}: {before.change_to(after)}"
         if self._view.nested(old).keys() != self._view.nested(new).keys():
             yield f"nested nets were {names_text(self._view.nested(old)) or 'none'}"
-
-        yield from self._rewiring(old, new)
 
     def _rewiring(self, old: Node, new: Node) -> Iterator[str]:
         has_nested = bool(self._view.nested(new))

@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from netbrew.transforms._graph import Node, Value
+from netbrew.transforms.show._folding import within
 from netbrew.transforms.show._listing import settings_text
 from netbrew.transforms.show._text import decoded, printable, spec_text
 from netbrew.transforms.show._view import View
@@ -23,12 +24,14 @@ def escaped(text: str) -> str:
     return html.escape(plain).replace("]", "&#93;").encode("ascii", "xmlcharrefreplace").decode() or " "
 
 
-def box(view: View, node: Node, listed: Sequence[Value], sign: str = "", notes: Iterable[str] = ()) -> str:
-    """The operator's type and settings, and the inputs that get no arrow."""
+def box(
+    view: View, node: Node, listed: Sequence[Value], sign: str = "", notes: Iterable[str] = (), scope: str = ""
+) -> str:
+    """The operator's type and settings, and the inputs that get no arrow. Names are shown without the `scope`."""
     settings = " ".join(text.replace(", ", ",") for text in settings_text(view, node))
     rows = [_row(f"<b>{escaped(sign + _cut(node.type))}</b>", 12, INK)]
     rows += [_row(escaped(line), 8, INK) for line in _wrapped(settings)]
-    groups = list(_grouped(view, listed))
+    groups = list(_grouped(view, listed, scope))
     rows += [_row(group, 8, FAINT) for group in groups[:_MOST_ROWS]]
     rows += [_row("...", 8, FAINT)] * (len(groups) > _MOST_ROWS)
     remarks = (line for remark in (*notes, view.problems.get(node, "")) for line in _wrapped(remark))
@@ -36,30 +39,57 @@ def box(view: View, node: Node, listed: Sequence[Value], sign: str = "", notes: 
     return _table(rows)
 
 
+def layer(name: str, lines: Iterable[str], remarks: Iterable[str]) -> str:
+    """A closed layer's name, what it holds, and what is amiss or changed in it."""
+    rows = [_row(f"<b>{escaped(_cut(name))}</b>", 12, INK)]
+    rows += [_row(escaped(line), 8, FAINT) for text in lines for line in _wrapped(text)]
+    rows += [_row(escaped(line), 8, ALARM) for text in remarks for line in _wrapped(text)]
+    return _table(rows)
+
+
 def title(text: str) -> str:
     return _table([_row(escaped(_cut(text)), 11, FAINT)])
 
 
-def terminal(view: View, value: Value) -> str:
-    """An input or an output of the net."""
-    shape = [_row(_shape(view, value), 9, FAINT)] if value in view.specs else []
-    return _table([_row(escaped(_cut(value.name)), 11, INK), *shape])
+def caption(text: str) -> str:
+    return _table([_row(escaped(text), 9, FAINT)])
 
 
-def arrow(view: View, value: Value, named: bool) -> str:
-    rows = [_row(escaped(_cut(value.name)), 8, FAINT, "left")] * named
+def terminal(view: View, groups: Sequence[Sequence[Value]], scope: str = "") -> str:
+    """Inputs or outputs of the net. Each group of alike ones is named by its first."""
+    rows = []
+    for first, *others in groups[:_MOST_ROWS]:
+        rows.append(_row(escaped(_cut(within(decoded(first.name), scope)) + times(len(others) + 1)), 11, INK))
+        rows += [_row(_shape(view, first), 9, FAINT)] * (first in view.specs)
+    if more := sum(map(len, groups[_MOST_ROWS:])):
+        rows.append(_row(f"and {more:,} more", 9, FAINT))
+    return _table(rows)
+
+
+def times(copies: int) -> str:
+    return f" \N{HORIZONTAL ELLIPSIS} \N{MULTIPLICATION SIGN}{copies}" if copies > 1 else ""
+
+
+def arrow(view: View, value: Value, named: bool, scope: str = "") -> str:
+    rows = [_row(escaped(_cut(within(decoded(value.name), scope))), 8, FAINT, "left")] * named
     rows += [_row(_shape(view, value), 9, INK, "left")] * (value in view.specs)
     return _table(rows, margin=4) if rows else ""
 
 
-def _grouped(view: View, values: Sequence[Value]) -> Iterator[str]:
+def _grouped(view: View, values: Sequence[Value], scope: str) -> Iterator[str]:
     """Neighbours with one stem and one shape share a row, as in "bn_{s,b,rm,riv}  64"."""
-    groups = itertools.groupby(values, lambda v: (decoded(v.name).rpartition("_")[0], _shape(view, v)))
+    groups = itertools.groupby(values, lambda v: (_stem(v.name), _shape(view, v)))
     for (stem, shape), group in groups:
         names = [decoded(value.name) for value in group]
         if stem and len(names) > 1:
-            names = [stem + "_{" + ",".join(name.rpartition("_")[2] for name in names) + "}"]
-        yield from (f"{escaped(_cut(name))}  {shape}".rstrip() for name in names)
+            names = [stem + "{" + ",".join(name.removeprefix(stem) for name in names) + "}"]
+        yield from (f"{escaped(_cut(within(name, scope)))}  {shape}".rstrip() for name in names)
+
+
+def _stem(name: str) -> str:
+    """The name up to its last "_", or up to a "." after that. It is empty if there is no "_"."""
+    text = decoded(name)
+    return text[: max(text.rfind("_"), text.rfind(".")) + 1] if text.rfind("_") > 0 else ""
 
 
 def _shape(view: View, value: Value) -> str:

@@ -22,12 +22,20 @@ def listing(net: NetLike, shapes: Shapes | None = None, *, init_net: NetLike | N
     graph = view.open(net, shapes, init_net)
     outputs = outputs_of(graph)
     inputs = [value for value in graph.inputs.values() if value not in view.parameters]
-    name = f"net {quoted(graph.net_def.name)}" if graph.net_def.name else "unnamed net"
-    lines = [f"{name}, {counted(len(graph), 'operator')}"]
+    lines = [heading(graph)]
     lines += [f"inputs: {_declarations(view, inputs)}"] if inputs else []
     lines += _body(view, graph, "")
     lines += [f"outputs: {_declarations(view, outputs)}"] if outputs else []
     return "\n".join(lines)
+
+
+def heading(graph: Graph) -> str:
+    name = f"net {quoted(graph.net_def.name)}" if graph.net_def.name else "unnamed net"
+    return f"{name}, {counted(len(graph), 'operator')}"
+
+
+def declaration(view: View, value: Value) -> str:
+    return name_text(value.name) + (f": {spec_text(view.specs[value])}" if value in view.specs else "")
 
 
 def node_text(view: View, node: Node) -> str:
@@ -53,5 +61,4 @@ def _body(view: View, graph: Graph, indent: str) -> Iterator[str]:
 
 
 def _declarations(view: View, values: Iterable[Value]) -> str:
-    texts = [name_text(v.name) + (f": {spec_text(view.specs[v])}" if v in view.specs else "") for v in values]
-    return abridged(texts, _MOST_BLOBS)
+    return abridged([declaration(view, value) for value in values], _MOST_BLOBS)

@@ -1,34 +1,23 @@
-"""Which boxes and arrows stand for a net, and how they are placed and coloured."""
+"""Which boxes and arrows stand for a net, and how they are placed, when every operator has its own box."""
 
 from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from netbrew.transforms._analysis import Graph
 from netbrew.transforms._graph import Node, Value
 from netbrew.transforms.show import _labels
+from netbrew.transforms.show._canvas import LOOKS, PALE, PANEL, SIGNS, Canvas
 from netbrew.transforms.show._diff import Comparison
+from netbrew.transforms.show._phases import Phase, phases_of
 from netbrew.transforms.show._text import decoded
 from netbrew.transforms.show._view import View, is_backward, is_product, outputs_of
-from netbrew.transforms.show.graphviz import Drawing, pydot
+from netbrew.transforms.show.graphviz import pydot
 
-Phase: TypeAlias = Literal["forward", "backward", "update"]
 Item: TypeAlias = Node | Value
 
-_FONT = "Helvetica,Arial,sans-serif"
-_LINE, _PALE, _PANEL = "#64748b", "#c3ccd9", "#f8fafc"
-_LOOKS = {  # the fill and the outline of a box
-    "forward": ("#eef4ff", "#6b96dc"),
-    "layer": ("#d3e3fd", "#3f74c9"),  # a forward operator with a matrix of weights
-    "backward": ("#f1e6ff", "#9061d0"),
-    "update": ("#eef1f5", "#94a3b8"),
-    "added": ("#d7f9e2", "#16a34a"),
-    "removed": ("#fff1f1", "#e06060"),
-    "changed": ("#fef3c7", "#d97706"),
-}
-_SIGNS = {"added": "+ ", "removed": "\N{MINUS SIGN} ", "changed": "~ "}
 _MOST_ARROWS = 3  # from a value that only the optimizer makes, such as a learning rate
 
 
@@ -41,14 +30,11 @@ class Picture:
 
     def __init__(self, view: View, graph: Graph, comparison: Comparison | None = None) -> None:
         self._view = view
-        self.drawing = Drawing("net", newrank=True, nodesep=0.25, ranksep=0.14, pad=0.2, fontname=_FONT)
-        self.drawing.set_node_defaults(shape="box", style="rounded,filled", height=0.3, margin="0.12,0.05")
-        self.drawing.set_node_defaults(fontname=_FONT)
-        self.drawing.set_edge_defaults(color=_LINE, fontname=_FONT, arrowsize=0.6)
-        self._ids: dict[Item, str] = {}
+        self._canvas = Canvas()
+        self.drawing = self._canvas.drawing
         self._labelled: set[Value] = set()
         self._saved: set[tuple[Item, Node]] = set()
-        self._phases = _phases(view.walk(graph)) | (_phases(view.walk(comparison.old)) if comparison else {})
+        self._phases = phases_of(view.walk(graph)) | (phases_of(view.walk(comparison.old)) if comparison else {})
         self._spines = _spines(view.walk(graph), self._phases)
         self._columns: dict[Phase, pydot.Graph] = {}
         self._is_training = any(is_backward(node) for node in graph)
@@ -67,13 +53,13 @@ class Picture:
         """
         scope = scope.new_child({name: value for name, value in graph.inputs.items() if name not in scope})
         for node in graph:
-            canvas = frame or self._column(self._phases[node])
+            parent = frame or self._column(self._phases[node])
             inputs = dict.fromkeys(v if v.producer else scope[v.name] for v in node.inputs)
             listed = [value for value in inputs if self._is_listed(value, node)]
             old = comparison.partner.get(node) if comparison else None
             notes = list(comparison.notes(node)) if comparison and old else []
             mark = "changed" if notes else "added" if comparison and not old else ""
-            self._box(canvas, node, [v for v in inputs if v in listed or self._is_handed_over(v, node)], mark, notes)
+            self._box(parent, node, [v for v in inputs if v in listed or self._is_handed_over(v, node)], mark, notes)
             for value in inputs:
                 if value not in listed:
                     self._connect(value, node)
@@ -84,7 +70,8 @@ class Picture:
             inner = comparison.nested(old, node) if comparison and old else {}
             for name, nested in self._view.nested(node).items():
                 if len(nested):
-                    self._add_graph(self._frame(canvas, name, style="rounded,dashed"), nested, inner.get(name), scope)
+                    inside = self._canvas.frame(parent, name, style="rounded,dashed")
+                    self._add_graph(inside, nested, inner.get(name), scope)
                     self._arrow(node, nested.nodes[0], style="dotted", arrowhead="none")
             scope.update((value.name, value) for value in node.writes)
         if comparison:
@@ -106,7 +93,7 @@ class Picture:
                     tail: Item = partner.get(producer, producer)
                 else:
                     tail = self._terminal(comparison.counterpart(value) or value)
-                self._arrow(tail, partner.get(node, node), color=_LOOKS["removed"][1], style="dashed")
+                self._arrow(tail, partner.get(node, node), color=LOOKS["removed"][1], style="dashed")
 
     def _is_listed(self, value: Value, reader: Node) -> bool:
         """Whether the reader's box lists the value, in place of an arrow that would cross the page."""
@@ -127,11 +114,11 @@ class Picture:
         if self._phases[reader] == "backward" and self._phase(value) == "forward":  # saved for the gradient
             if (source, reader) not in self._saved:
                 self._saved.add((source, reader))
-                self._arrow(source, reader, color=_PALE, style="dashed", weight=0, minlen=0)
+                self._arrow(source, reader, color=PALE, style="dashed", weight=0, minlen=0)
             return
-        style: dict[str, Any] = {"color": _LOOKS["backward"][1]} if self._phase(value) == "backward" else {}
+        style: dict[str, Any] = {"color": LOOKS["backward"][1]} if self._phase(value) == "backward" else {}
         if not reader.writes:  # it only watches
-            style["color"] = _PALE
+            style["color"] = PALE
         if producer and value not in self._labelled and not self._is_handed_over(value, reader):
             self._labelled.add(value)
             if label := _labels.arrow(self._view, value, named=value.name not in producer.op.input):
@@ -140,55 +127,25 @@ class Picture:
 
     def _column(self, phase: Phase) -> pydot.Graph:
         if self._is_training and phase not in self._columns:
-            self._columns[phase] = self._frame(self.drawing, phase, style="rounded,filled", fillcolor=_PANEL)
+            self._columns[phase] = self._canvas.frame(self.drawing, phase, style="rounded,filled", fillcolor=PANEL)
         return self._columns.get(phase, self.drawing)
 
-    def _frame(self, canvas: pydot.Graph, title: str, **style: Any) -> pydot.Graph:
-        label = _labels.title(title)
-        frame = pydot.Subgraph(f"cluster_{len(self._ids)}", label=label, labeljust="l", color=_PALE, margin=14, **style)
-        canvas.add_subgraph(frame)
-        return frame
-
-    def _box(self, canvas: pydot.Graph, node: Node, listed: list[Value], mark: str, notes: list[str]) -> None:
+    def _box(self, frame: pydot.Graph, node: Node, listed: list[Value], mark: str, notes: list[str]) -> None:
         phase = self._phases[node]
-        fill, outline = _LOOKS[mark or ("layer" if phase == "forward" and is_product(node) else phase)]
-        label = _labels.box(self._view, node, listed, _SIGNS.get(mark, ""), notes)
-        style: dict[str, Any] = {"penwidth": 1.6} if mark else {}
-        if mark == "removed":
-            style = {"style": "rounded,filled,dashed"}
-        canvas.add_node(pydot.Node(self._id(node), label=label, fillcolor=fill, color=outline, **style))
+        look = mark or ("layer" if phase == "forward" and is_product(node) else phase)
+        self._canvas.box(frame, node, _labels.box(self._view, node, listed, SIGNS.get(mark, ""), notes), look)
 
     def _terminal(self, value: Value) -> Value:
-        if value not in self._ids:
-            canvas, label = self._column(self._phase(value)), _labels.terminal(self._view, value)
-            canvas.add_node(pydot.Node(self._id(value), label=label, fillcolor="white", color=_PALE))
+        if value not in self._canvas:
+            self._canvas.terminal(self._column(self._phase(value)), value, _labels.terminal(self._view, [[value]]))
         return value
 
     def _arrow(self, tail: Item, head: Item, **style: Any) -> None:
-        ends = self._id(tail), self._id(head)
-        climbs = self._phase(tail) == self._phase(head) == "backward"
-        self.drawing.add_edge(pydot.Edge(*ends[::-1], dir="back", **style) if climbs else pydot.Edge(*ends, **style))
+        self._canvas.arrow(tail, head, self._phase(tail) == self._phase(head) == "backward", **style)
 
     def _phase(self, item: Item) -> Phase:
         node = item if isinstance(item, Node) else item.producer
         return self._phases[node] if node else "forward"
-
-    def _id(self, item: Item) -> str:
-        """The item's id: never a name of the user's, which Graphviz would take for a port, a keyword or markup."""
-        return self._ids.setdefault(item, f"n{len(self._ids)}")
-
-
-def _phases(nodes: Iterable[Node]) -> dict[Node, Phase]:
-    """Each operator's phase. Once the gradients have begun, it is an update unless it reads only forward values."""
-    phases: dict[Node, Phase] = {}
-    has_begun = False
-    for node in nodes:
-        sources = {phases[value.producer] for value in node.reads if value.producer}
-        if is_backward(node):
-            phases[node], has_begun = "backward", True
-        else:
-            phases[node] = "update" if has_begun and sources != {"forward"} else "forward"
-    return phases
 
 
 def _spines(nodes: Iterable[Node], phases: dict[Node, Phase]) -> set[tuple[Node | None, Node]]:

@@ -82,8 +82,22 @@ def summary(net: NetLike, shapes: Shapes | None = None, *, init_net: NetLike | N
     return Summary(_sum(by_type.values()), dict(by_type), inputs, parameters, uncounted)
 
 
+class Costs:
+    """The totals of any of a net's operators. A parameter counts for its first reader."""
+
+    def __init__(self, view: View, graph: Graph) -> None:
+        self._view = view
+        self._parameters: dict[Node, int] = defaultdict(int)
+        sizes = {name: spec.size for name, spec in _parameters(view, graph).items() if spec}
+        for node in view.walk(graph):
+            self._parameters[node] = sum(sizes.pop(name, 0) for name in node.op.input)
+
+    def of(self, nodes: Iterable[Node]) -> Totals:
+        return _sum(Totals(1, self._parameters[node], _flops(self._view, node) or 0) for node in nodes)
+
+
 def _sum(rows: Iterable[Totals]) -> Totals:
-    return Totals(*map(sum, zip(*map(astuple, rows), strict=True)))
+    return Totals(*map(sum, zip(*((row.operators, row.parameters, row.flops) for row in rows), strict=True)))
 
 
 def _parameters(view: View, graph: Graph) -> dict[str, Spec | None]:

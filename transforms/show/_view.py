@@ -27,6 +27,8 @@ class View:
         """Why an operator's shape rule refused."""
         self.parameters: set[Value] = set()
         """The blobs that a net reads first, other than its inputs."""
+        self.constants: set[Value] = set()
+        """Those of the parameters that are known never to be trained."""
         self.settings = functools.cache(lambda node: settings_of(node.op))
         self.nested = functools.cache(_nested_graphs)
 
@@ -58,6 +60,8 @@ class View:
 
     def _find_parameters(self, graph: Graph, roles: Roles) -> None:
         self.parameters.update(value for name, value in graph.inputs.items() if roles.get(name, "input") != "input")
+        fixed = (name for name in graph.inputs if roles.get(name) == "constant" and name not in roles.assumed)
+        self.constants.update(graph.inputs[name] for name in fixed)
         for inner in (inner for node in graph for inner in self.nested(node).values()):
             self._find_parameters(inner, Roles(inner.net_def))
 

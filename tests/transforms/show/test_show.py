@@ -279,7 +279,7 @@ def test_what_is_missing_names_its_install_command(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["net.dot"]
 
     monkeypatch.setitem(sys.modules, "pydot", None)
-    for module in ("graphviz", "_picture"):
+    for module in ("graphviz", "_canvas", "_picture", "_large_pictures"):
         monkeypatch.delitem(sys.modules, f"netbrew.transforms.show.{module}")
     for draw in (show.draw, net_drawer.GetPydotGraph):
         with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[draw\]"'):
@@ -294,8 +294,8 @@ def test_a_small_model_draws_itself_in_a_notebook():
 
 
 def test_a_notebook_falls_back_on_the_listing(tmp_path, monkeypatch):
-    assert "<pre>" in core.Net(net(*[op("Relu", "x", "x")] * 300))._repr_html_()
     monkeypatch.setenv("PATH", str(tmp_path))
+    assert "ops:0-0 ... x300" in core.Net(net(*[op("Relu", "x", "x")] * 300))._repr_html_()
     page = core.Net(net(op("Relu", ["<script>"], "y")))._repr_html_()
     assert "<pre>" in page and "&lt;script&gt;" in page and "<script>" not in page
 
