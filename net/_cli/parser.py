@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 _NET_HELP = "a net's file (.pb, .pbtxt or .onnx), a folder with a pair, or an exported predictor's database"
+_OPEN_HELP = "look into this layer: its name or the end of that, with any wildcards; once or more"
 _EXAMPLES = """\
 examples:
   netbrew show predict_net.pb --init init_net.pb --input data=1x3x224x224
@@ -29,10 +30,12 @@ def build() -> argparse.ArgumentParser:
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
 
-    show = command("show", "list a net's operators and shapes, and count its parameters and FLOPs")
+    show = command("show", "list a net's operators or layers with their shapes, and count its parameters and FLOPs")
     _add_net(show)
     view = show.add_mutually_exclusive_group()
     view.add_argument("--summary", action="store_true", help="print only the counts")
+    view.add_argument("--all", action="store_true", help="list every operator of a large net, and not its layers")
+    view.add_argument("--open", action="append", default=[], metavar="LAYER", help=_OPEN_HELP)
     view.add_argument("--lowered", action="store_true", help="print the lowered IR, as `run` would plan the net")
     purpose = "with --lowered: this input's axes that get symbolic sizes, as data=0,2,3"
     show.add_argument("--free-axes", action="append", default=[], metavar="NAME=AXES", help=purpose)
@@ -41,7 +44,8 @@ def build() -> argparse.ArgumentParser:
     _add_net(run, "; a shape is filled with random numbers")
     run.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs here")
     run.add_argument("--fetch", action="append", metavar="BLOB", help="take this blob and not the net's outputs")
-    run.add_argument("--profile", action="store_true", help="time each operator and each type of operator")
+    run.add_argument("--profile", action="store_true", help="time the layers, the types and the slowest operators")
+    run.add_argument("--all", action="store_true", help="with --profile: every row, and not only the slowest")
     run.add_argument("--runs", type=_positive, default=10, metavar="N", help="runs to profile (default: 10)")
     _add_writes(run)
 
@@ -89,6 +93,9 @@ def build() -> argparse.ArgumentParser:
     draw = command("draw", "draw a net through Graphviz")
     _add_net(draw)
     draw.add_argument("-o", "--output", required=True, metavar="FILE", help=".svg, .png, .pdf or .dot")
+    _add_drawing(draw)
+    draw.add_argument("--around", metavar="BLOB", help="draw only the operators before and after this blob")
+    draw.add_argument("--depth", type=_positive, metavar="N", help="with --around: steps each way (default: 4)")
 
     diff = command("diff", "compare two nets by data flow; the exit status is 1 if they differ")
     diff.add_argument("old", metavar="A", help=_NET_HELP)
@@ -96,6 +103,8 @@ def build() -> argparse.ArgumentParser:
     diff.add_argument("--init", nargs=2, default=(None, None), metavar=("A_INIT", "B_INIT"), help="their init nets")
     _add_inputs(diff, ", for the drawing")
     diff.add_argument("-o", "--output", metavar="FILE", help="also draw the changes: .svg, .png, .pdf or .dot")
+    diff.add_argument("--all", action="store_true", help="list every change, and don't group those that are alike")
+    _add_drawing(diff)
 
     warm = command("warm", "compile kernels into the cache ahead of time, as for a container image")
     warm.add_argument("operators", nargs="*", metavar="OPERATOR", help="only these (default: all)")
@@ -115,6 +124,14 @@ def _add_net(parser: argparse.ArgumentParser, remark: str = "") -> None:
 def _add_inputs(parser: argparse.ArgumentParser, remark: str) -> None:
     purpose = f"an input, as data=1x3x224x224, label=8:int32 or data=x.npy{remark}"
     parser.add_argument("--input", dest="inputs", action="append", default=[], metavar="NAME=VALUE", help=purpose)
+
+
+def _add_drawing(parser: argparse.ArgumentParser) -> None:
+    purpose = "draw layers as boxes, and repeated ones once (default: if there are over 100 operators)"
+    parser.add_argument("--fold", action=argparse.BooleanOptionalAction, help=purpose)
+    parser.add_argument("--open", action="append", default=[], metavar="LAYER", help=_OPEN_HELP)
+    parser.add_argument("--constants", action="store_true", help="don't hide shape arithmetic and constants")
+    parser.add_argument("--timeout", type=_positive, metavar="SECONDS", help="stop Graphviz after this (default: 60)")
 
 
 def _add_target(parser: argparse.ArgumentParser, others: str = "") -> None:

@@ -26,6 +26,8 @@ from netbrew.transforms.show import name_text, names_text, spec_text
 def main(options: Namespace) -> None:
     if options.output and not options.output.lower().endswith(".npz"):
         raise ValueError(f"{options.output}: the outputs are saved as an archive, whose name must end in .npz")
+    if options.all and not options.profile:
+        raise ValueError("--all is for --profile")
     model = Model.read(options.net, options.init, options.inputs)
     model.require_utf8()
     if not options.allow_writes:
@@ -43,7 +45,7 @@ def main(options: Namespace) -> None:
         runner = workspace.create_net(model.net, keep=written_blobs(model.net).intersection(names))
         runner.run()
         outputs = {name: workspace.fetch_blob(name) for name in names}
-        timings = profile.report(model.net, runner, options.runs) if options.profile else ""
+        timings = profile.report(model, runner, options.runs, options.all) if options.profile else ""
         if file:
             _save(outputs, file)
     for name, value in outputs.items():

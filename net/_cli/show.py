@@ -1,4 +1,4 @@
-"""`netbrew show`: the listing and the counts, or the lowered IR. Shapes are inferred, so neither net is run."""
+"""`netbrew show`: the listing or the outline, and the counts; or the lowered IR. Neither net is run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def main(options: Namespace) -> None:
     if options.free_axes:
         raise ValueError("--free-axes is for --lowered")
     shapes = inputs.shapes
-    if not options.summary:
+    is_folded = not (options.summary or options.all) and (options.open or show.is_large(model.net))
+    if is_folded:
+        print(show.outline(model.net, shapes, init_net=model.init_net, open=options.open), end="\n\n")
+    elif not options.summary:
         print(show.listing(model.net, shapes, init_net=model.init_net), end="\n\n")
     summary = show.summary(model.net, shapes, init_net=model.init_net)
     print(summary)
@@ -32,6 +35,8 @@ def main(options: Namespace) -> None:
         print(f"Give an input's shape with --input {summary.unknown_inputs[0]}=SHAPE, as in 1x3x224x224.")
     if summary.unknown_parameters and not model.init_net.op:
         print("Give the parameters with --init INIT.")
+    if is_folded:
+        print("Look into a layer with --open LAYER, or list every operator with --all.")
 
 
 def _lowered(model: Model, inputs: Inputs, free_axes: Mapping[str, Sequence[int]]) -> str:

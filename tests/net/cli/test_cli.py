@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netbrew.net import _cli, core
+from netbrew.net import _cli, brew, core, optimizer
+from netbrew.net._cli import profile
+from netbrew.net._cli.files import Model
+from netbrew.net.model_helper import ModelHelper
 from netbrew.proto import caffe2_pb2, load_net, make_argument, save_net
 
 COMMAND = [sys.executable, "-c", "import sys; from netbrew.net._cli import main; sys.exit(main())"]
@@ -99,6 +102,48 @@ def test_run_saves_and_profiles(netbrew):
     assert ["1", "Sigmoid", "gate"] in rows and ["FC", "1"] in [row[:2] for row in rows]
 
 
+def deep_model(activation="Relu", blocks=40):
+    model, x = ModelHelper("deep"), "x"
+    for name in (f"block.{number}" for number in range(blocks)):
+        hidden = getattr(model.net, activation)(brew.fc(model, x, f"{name}.fc", 3, 3), f"{name}.hidden")
+        x = model.net.Add([x, hidden], f"{name}.sum")
+    return model, brew.fc(model, x, "head", 3, 1)
+
+
+def test_a_profile_is_sorted_and_charges_gradients_and_updates_to_their_layers():
+    model, y = deep_model()
+    model.AddGradientOperators([model.net.AveragedLoss(y, "loss")])
+    optimizer.build_sgd(model, 0.1)
+    costs = {"FC": 1e-3, "FCGradient": 2e-3, "WeightedSum": 1e-4, "AveragedLoss": 0.5}
+    seconds = [costs.get(op.type, 0) for op in model.Proto().op]
+    tables = profile.tables(Model(model.Proto(), model.InitProto()), seconds, False)
+    types, layers, operators = ([line.split() for line in table.splitlines()] for table in tables)
+    assert [row[:3] for row in types[1:3]] == [["AveragedLoss", "1", "500.000"], ["FCGradient", "41", "82.000"]]
+    assert layers[0][2:5] == ["forward", "backward", "update"] and layers[1][2] == "(AveragedLoss)"
+    assert layers[2][:3] == ["block.0", "...", "x40"] and layers[2][4:8] == ["40.000", "80.000", "8.000", "128.000"]
+    assert sum(int(row[-6]) for row in layers[1:]) == len(seconds)
+    assert len(operators) == 22 and operators[1][1] == "AveragedLoss" and f"{len(seconds) - 20}" in operators[-1]
+    whole = profile.tables(Model(model.Proto(), model.InitProto()), seconds, True)
+    assert len(whole[2].splitlines()) == 1 + len(seconds)
+
+
+def test_a_large_net_is_folded_unless_all_is_asked_for(netbrew):
+    for activation in "Relu", "Tanh":
+        model, _ = deep_model(activation)
+        Model(model.Proto(), model.InitProto()).write(activation)
+    output = netbrew("show Relu --input x=5x3")
+    assert "121 operators, 484 parameters\ninputs: x: 5x3\noutputs: head: 5x1\n" in output[:100]
+    assert "block.0 ... x40" in output and len(output.splitlines()) < 25
+    assert "op 22 (Relu)" in netbrew("show Relu --open block.7")
+    assert "block.39.hidden = Relu(" in netbrew("show Relu --all")
+    assert netbrew("diff Relu Tanh", 1).count("and 39 more like it, in block.*") == 2
+    assert len(netbrew("diff Relu Tanh --all -o changes.dot --open block.3", 1).splitlines()) == 80
+    assert "block.3 &#8230; &#215;40" in Path("changes.dot").read_text()
+    for options, boxes in ("", 1), ("--no-fold", 40), ("--around block.7.fc --depth 3", 2):
+        netbrew(f"draw Relu {options} -o net.dot")
+        assert Path("net.dot").read_text().count("<b>Relu</b>") == boxes
+
+
 def test_run_fills_a_shape_and_fetches_any_blob(netbrew):
     netbrew("run model --input x=4x3 --fetch x --fetch y -o out.npz")
     with np.load("out.npz") as saved:
@@ -141,6 +186,13 @@ def test_input_types_and_odd_names(netbrew):
         ("convert model -o out.json", ".pb or .pbtxt"),
         ("convert model -o x.npy/", "x.npy"),
         ("draw model -o net.docx", "must end in"),
+        ("draw model --open nothing -o net.dot", 'no layer "nothing"'),
+        ("draw model --around gat -o net.dot", 'Did you mean "gate"'),
+        ("draw model --depth 2 -o net.dot", "needs a blob"),
+        ("draw model --around h --open h -o net.dot", "not folded"),
+        ("draw model --no-fold --open h -o net.dot", "not folded"),
+        ("diff model model --open h", "with -o"),
+        ("run model --input x=x.npy --all", "is for --profile"),
         ("diff model absent.pb", "No such file"),
         ("transform model --pass rules.py:swosh -o out", 'Did you mean "swish"'),
         ("transform model --pass fold_batchnorm -o out", 'Did you mean "fold_batch_norm"'),
