@@ -21,7 +21,8 @@ from netbrew.transforms.show._view import is_product
 from netbrew.transforms.show.graphviz import Drawing, pydot
 
 _FOCUS = {"color": "#d97706", "penwidth": 2.5}
-_MOST_LABELLED = 120  # arrows between layers
+_MOST_ARROWS = 120  # between layers. With more, each box keeps only those from its nearest sources.
+_NEAREST_SOURCES = 3
 _LONGEST_ARROW = 60  # in operators, in an unfolded net. Graphviz routes an arrow through every row that it passes.
 
 
@@ -85,6 +86,7 @@ class _Picture:
         self.canvas = Canvas()
         self._flow, self._view, self._boxes, self._focus = flow, flow.view, boxes, set(focus)
         self._reach = reach
+        self._omitted_arrows = 0
         self._first_gradient = next((node for node in flow.order if flow.phases[node] == "backward"), None)
         self._places: dict[Part, tuple[pydot.Graph, str]] = {}  # the frame around each box, and its scope
 
@@ -126,19 +128,25 @@ class _Picture:
                 elif boxes[producer] is not boxes[reader] and not self._is_implied(value, producer, reader, folding):
                     arrows[boxes[producer], boxes[reader]].append(value)
         labelled: set[Value] = set()
-        # The arrow from a box's latest source is kept straight, so that shortcuts and masks give way.
-        latest = {head: tail for tail, head in sorted(arrows, key=lambda ends: flow.order[nodes_of(ends[0])[-1]])}
+        sources: dict[Part, list[Part]] = defaultdict(list)  # the nearest first
+        for tail, head in sorted(arrows, key=lambda ends: -flow.order[nodes_of(ends[0])[-1]]):
+            sources[head].append(tail)
         for (tail, head), values in arrows.items():
-            is_named = values[0] not in labelled and (not folding or len(arrows) <= _MOST_LABELLED)
+            if folding and len(arrows) > _MOST_ARROWS and tail not in sources[head][:_NEAREST_SOURCES]:
+                self._omitted_arrows += 1
+                continue
+            # The arrow from the nearest source is kept straight, so that shortcuts and masks give way.
+            self._arrow(tail, head, values, values[0] not in labelled, weight=20 if sources[head][0] is tail else 1)
             labelled.add(values[0])
-            self._arrow(tail, head, values, is_named, weight=20 if latest[head] is tail else 1)
         self._add_inputs(incoming)
         self._add_outputs()
         self._add_nested()
 
     def finish(self, omitted: Sequence[Node], which: str) -> Drawing:
-        if omitted:
-            self.canvas.drawing.set("label", _labels.caption(f"Not drawn: {counted(len(omitted), 'operator')} {which}"))
+        missing = [f"{counted(len(omitted), 'operator')} {which}"] if omitted else []
+        missing += [counted(self._omitted_arrows, "long arrow")] if self._omitted_arrows else []
+        if missing:
+            self.canvas.drawing.set("label", _labels.caption(f"Not drawn: {', and '.join(missing)}"))
         return self.canvas.drawing
 
     def _is_listed(self, value: Value, reader: Node) -> bool:

@@ -235,6 +235,15 @@ def test_a_tangle_of_a_thousand_operators_is_a_few_boxes():
     assert sum(count for name, count in rows_of(net) if name[0] != " ") == 1000
 
 
+def test_layers_that_all_read_each_other_keep_their_nearest_arrows():
+    names = ["".join(letters) for letters in itertools.product("abcde", repeat=2)]
+    net = NetDef(op=[op(f"Type{name}", ["x", *names[:at]], name) for at, name in enumerate(names)])
+    drawing = show.draw(net, fold=True)
+    kept = 1 + 2 + 3 * 22
+    assert len(drawing.get_edges()) == kept + 25 + 1  # with those of the input and the output
+    assert f"Not drawn: {25 * 24 // 2 - kept} long arrows" in drawing.to_string()
+
+
 @needs_dot
 def test_odd_scopes_stay_text():
     scope = '<b>"\\N&amp;]{}/'
