@@ -9,11 +9,11 @@ import numpy as np
 
 from netbrew.ops import NetError, Spec
 from netbrew.transforms import Builder, Graph, Node, UnknownShape, Value
-from netbrew.transforms._analysis import infer, is_rounded
+from netbrew.transforms._analysis import PRODUCTS, features_axis, infer, is_rounded, layer_of, units_are_columns
 from netbrew.transforms._quantize import INT8_OPERATORS, Category, Int8Operator, Plan, Step
 from netbrew.transforms.passes._affine import SHIFTS
 from netbrew.transforms.passes._int8_preparation import BYPASSED
-from netbrew.transforms.passes._layers import PRODUCTS, features_axis, layer_of, refusal, units_are_columns
+from netbrew.transforms.passes._layers import refusal
 
 
 class TrainingPlan(Plan):

@@ -132,7 +132,9 @@ class Sources:
         if version and self._graph.final[name] is not version:
             if self._g.trains and filled is not None:
                 # State that starts empty is there to grow, as the rows of accumulated sparse gradients do.
-                dims = (size or self._inference.symbol(f"{name}_{axis}", None) for axis, size in enumerate(filled.shape))
+                dims = (
+                    size or self._inference.symbol(f"{name}_{axis}", None) for axis, size in enumerate(filled.shape)
+                )
                 return Value(self._g, filled.dtype, tuple(dims))
             raise Refusal(f'"{name}" is not an input, so the net keeps it between runs, and ONNX has no such state')
         return self._g.constant(filled)
