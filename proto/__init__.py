@@ -18,6 +18,7 @@ from netbrew.proto._pair_files import (
 from netbrew.proto._safetensors import METADATA as SAFETENSORS_METADATA
 from netbrew.proto._safetensors import LazyTensor, SafetensorsFile, fits_safetensors, safetensors_chunks
 from netbrew.proto._seals import sealed_records
+from netbrew.proto._system import YIELD_FUNCTION, memory_limit, register_at_fork, usable_cores, usable_cpus
 from netbrew.proto.arguments import argument_floats, argument_value, make_argument
 from netbrew.proto.atomic import atomic_write
 from netbrew.proto.errors import FormatError
@@ -30,6 +31,7 @@ __all__ = [
     "INIT_FILE",
     "PREDICT_FILE",
     "SAFETENSORS_METADATA",
+    "YIELD_FUNCTION",
     "FormatError",
     "LazyTensor",
     "MappedArray",
@@ -51,6 +53,7 @@ __all__ = [
     "load_caffe_net",
     "load_net",
     "make_argument",
+    "memory_limit",
     "metanet_pb2",
     "numpy_to_tensor",
     "parse_net",
@@ -60,6 +63,7 @@ __all__ = [
     "quantize",
     "quantized_type",
     "read_net_file",
+    "register_at_fork",
     "require_utf8",
     "require_writable",
     "safetensors_chunks",
@@ -68,5 +72,7 @@ __all__ = [
     "stray_file",
     "stray_file_at",
     "tensor_to_numpy",
+    "usable_cores",
+    "usable_cpus",
     "write_pair_files",
 ]

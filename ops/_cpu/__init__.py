@@ -18,7 +18,7 @@ from netbrew.ops._cpu.memory import Memory, aligned
 from netbrew.ops._cpu.narrow import widen
 from netbrew.ops._cpu.nests import cut, table
 from netbrew.ops._cpu.philox import COUNTERS, below, blocks, first_element, normals, unit, words
-from netbrew.ops._cpu.pool import get_num_threads, pool, set_num_threads, share_cpus, usable_cpus
+from netbrew.ops._cpu.pool import get_num_threads, pool, set_num_threads, share_cpus
 from netbrew.ops._cpu.reduction import ROW_CHUNK, SUM_OF_SQUARES, Reducer, merged_axes, reduce_to, sum_to
 from netbrew.ops._cpu.routine import Routine
 from netbrew.ops._cpu.schedule import compile_ahead, schedule
@@ -89,7 +89,6 @@ __all__ = [
     "sum_to",
     "table",
     "unit",
-    "usable_cpus",
     "while_loop",
     "widen",
     "words",

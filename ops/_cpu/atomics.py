@@ -9,6 +9,7 @@ from numba import types
 from numba.core import cgutils
 
 from netbrew.ops._cpu.jit import TRIPLE, intrinsic
+from netbrew.proto import YIELD_FUNCTION
 
 WORD = 8
 I64 = ir.IntType(64)
@@ -79,7 +80,7 @@ def give_way(typing: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(32), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, YIELD_FUNCTION), [])
         return context.get_dummy_value()
 
     return types.void(), emit

@@ -12,6 +12,7 @@ import numpy as np
 from netbrew.ops._cpu import executor, jit
 from netbrew.ops._cpu.atomics import WORD
 from netbrew.ops._cpu.memory import Memory
+from netbrew.proto import register_at_fork, usable_cores
 
 
 class _Workers:
@@ -91,19 +92,15 @@ class _Pool:
             workers.close()
 
 
-def usable_cpus() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
 def _default_threads(processes: int) -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return min(int(asked), executor.MAX_THREADS)
-    return min(len(usable_cpus()) // processes or 1, executor.MAX_THREADS)
+    return min(usable_cores() // processes or 1, executor.MAX_THREADS)
 
 
 pool = _Pool()
-os.register_at_fork(after_in_child=pool.forget_workers)
+register_at_fork(after_in_child=pool.forget_workers)
 atexit.register(pool.close)
 
 

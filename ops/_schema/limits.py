@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from netbrew.ops._schema.errors import ShapeError
 from netbrew.ops._schema.symbolic import hint_of
+from netbrew.proto import memory_limit
 
-PHYSICAL_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+PHYSICAL_BYTES = memory_limit()
 
 
 def require_fit(nbytes: int, what: object) -> None:

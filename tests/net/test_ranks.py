@@ -12,7 +12,7 @@ import numpy as np
 import parallel_job
 import pytest
 
-from netbrew.ops._cpu.pool import usable_cpus
+from netbrew.proto import usable_cores
 
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
 pytestmark = [
@@ -59,7 +59,7 @@ def test_any_number_of_ranks_learns_what_one_net_does(count, devices):
     expected = parallel_job.expected_weights()
     status, output = train(count, devices=devices)
     assert status == 0, output
-    assert output.count(f"steps 0 to 4 on {max(len(usable_cpus()) // count, 1)} threads") == count
+    assert output.count(f"steps 0 to 4 on {max(usable_cores() // count, 1)} threads") == count
     assert_all_learnt(count, expected)
 
 

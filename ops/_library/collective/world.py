@@ -23,8 +23,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netbrew.ops._cpu import share_cpus, usable_cpus
+from netbrew.ops._cpu import share_cpus
 from netbrew.ops._schema import NetError
+from netbrew.proto import usable_cpus
 
 Work: TypeAlias = Callable[[Any], Any]  # gets the communicator
 
