@@ -13,6 +13,7 @@ deferral           gradients of the data, worked out only if they are read
 hoisting           what follows from weights alone
 control            If and While as pieces
 ordering, tiling   updates moved up to their gradients, and runs of pieces fused into loops over tiles
+overlap            which pieces can run at the same time
 layout, placement  the pieces in order, with every value given a place
 plan               a layout as one command buffer, and the binding of its sizes
 planner            a segment's plans, and which sizes in them are symbols

@@ -185,8 +185,8 @@ def _inlined(body: _Body | None, buffers: Mapping[Home, Buffer], threads: int) -
     steps.run(_count_run, Tensor(Spec((1,), np.int64), buffers[Shared.RUN_COUNTS], 8 * body.number))
     homes = {**buffers, None: steps.scratch((layout.arena_bytes,), np.uint8).buffer}
     parts = (
-        piece.compiled.code.relocated({buffer: (homes[home], offset) for buffer, (home, offset) in places.items()})
-        for piece, places in zip(layout.pieces, layout.places(), strict=True)
+        code.relocated({buffer: (homes[home], offset) for buffer, (home, offset) in places.items()})
+        for code, places in zip(layout.codes(), layout.places(), strict=True)
     )
     return joined(schedule(steps.nodes, threads).code, *parts)
 

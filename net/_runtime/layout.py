@@ -10,11 +10,12 @@ from typing import TypeAlias, cast
 
 from netbrew.net._runtime.hoisting import Hoisted, Source
 from netbrew.net._runtime.ordering import update_early
+from netbrew.net._runtime.overlap import find_waves
 from netbrew.net._runtime.pieces import Piece, Pieces, Shared, Value
 from netbrew.net._runtime.placement import Span, place
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.tiling import fuse_pieces
-from netbrew.ops._cpu import StepFailed
+from netbrew.ops._cpu import Code, StepFailed, joined, wave
 from netbrew.ops._ir import Buffer, TensorType
 from netbrew.ops._schema import NetError, greatest, hint_of
 
@@ -46,6 +47,11 @@ class Layout:
         self.results = {name: self._store(pieces, name, value) for name, value in stored.items()}
         self.written_if = {name: value.written_if for name, value in stored.items() if value.written_if}
         self._prepacked = _hoist(everything, self._explain)
+        self._threads = threads = pieces.compiler.threads
+        self._waves = [] if program.once else list(find_waves(self.pieces, pieces.inputs, threads))
+        for each in self._waves:
+            for span in (span for time in each for span in _spans(self.pieces[time])):
+                span.dies = max(span.dies, each[-1])
 
         spans = dict.fromkeys(span for piece in self.pieces for span in _spans(piece))
         self.arena_bytes = place(span for span in spans if span.home is None)
@@ -94,14 +100,17 @@ class Layout:
             for home, value in _in_blobs(self.pieces[time]):
                 type = value.type.plain(tuple(map(hint_of, value.type.shape)))
                 types[home] = type if value.name == home else None
-        piece = self.pieces[failed] if failed < len(self.pieces) and failed not in moved else None
-        if piece and (has_begun or piece.nested):  # a loop comes back to its first step
-            inner = piece.nested.left_behind(failure) if piece.nested else {}
-            for home, value in _in_blobs(piece):
-                if value.name in inner:
-                    types[home] = inner[home] if value.name == home else None
-                elif value.span.born == failed:  # an update in place checks its data before it writes
-                    types[home] = None
+        # A wave that is under way may have begun all of its pieces.
+        together = next((each for each in self._waves if failed in each), range(failed, failed + 1))
+        has_begun |= failed > together.start
+        for time, piece in enumerate(self.pieces[failed : together.stop], failed):
+            if time not in moved and (has_begun or piece.nested):  # a loop comes back to its first step
+                inner = piece.nested.left_behind(failure) if piece.nested else {}
+                for home, value in _in_blobs(piece):
+                    if value.name in inner:
+                        types[home] = inner[home] if value.name == home else None
+                    elif value.span.born == time:  # an update in place checks its data before it writes
+                        types[home] = None
         for deferral in self._deferrals:
             if deferral.name in types and not all(map(types.get, deferral.copies)):
                 types[deferral.name] = None
@@ -130,6 +139,13 @@ class Layout:
             self.pieces.append(pieces.list[-1])
         value.span.home = name
         return value.type.plain()
+
+    def codes(self) -> list[Code]:
+        """Each piece's code. The first of a wave has the rows that run the wave."""
+        codes = [piece.compiled.code for piece in self.pieces]
+        for each in self._waves:
+            codes[each.start] = joined(wave(codes[each.start : each.stop], self._threads), codes[each.start])
+        return codes
 
     def places(self) -> Iterator[dict[Buffer, tuple[Home, int]]]:
         """For each piece, the home of each of its buffers, and the offset there."""

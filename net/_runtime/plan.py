@@ -58,8 +58,8 @@ class Plan:
         homes: list[Home] = [None, *Shared, *layout.blobs, *layout.hoisted]
         regions = {home: region for region, home in enumerate(homes)}
         code = [
-            (piece.compiled.code, {buffer: (regions[home], offset) for buffer, (home, offset) in places.items()})
-            for piece, places in zip(layout.pieces, layout.places(), strict=True)
+            (own, {buffer: (regions[home], offset) for buffer, (home, offset) in places.items()})
+            for own, places in zip(layout.codes(), layout.places(), strict=True)
         ]
         self.executable = Executable(CommandBuffer(code, len(regions), self.threads, env, sizes))
         if self.counted:

@@ -23,6 +23,7 @@ from netbrew.ops._cpu.reduction import ROW_CHUNK, SUM_OF_SQUARES, Reducer, merge
 from netbrew.ops._cpu.routine import Routine
 from netbrew.ops._cpu.schedule import compile_ahead, schedule
 from netbrew.ops._cpu.storage import Storage
+from netbrew.ops._cpu.waves import suits_a_wave, wave
 from netbrew.ops._cpu.winograd.convolution import Winograd
 from netbrew.ops._cpu.winograd.patches import Taps
 
@@ -86,9 +87,11 @@ __all__ = [
     "share_cpus",
     "smaller",
     "stage_line",
+    "suits_a_wave",
     "sum_to",
     "table",
     "unit",
+    "wave",
     "while_loop",
     "widen",
     "words",

@@ -52,6 +52,16 @@ def compare_exchange(typing: Any, address: Any, index: Any, old: Any, new: Any) 
 
 
 @intrinsic
+def fetch_add(typing: Any, address: Any, index: Any, amount: Any) -> Any:
+    """Add to a word in one step, and return what it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", word_pointer(builder, *args[:2]), args[2], "acq_rel")
+
+    return types.int64(*[types.int64] * 3), emit
+
+
+@intrinsic
 def call_entry(typing: Any, entry: Any, words: Any, start: Any, stop: Any, thread: Any, report: Any) -> Any:
     """Call a kernel's entry point by its address."""
 

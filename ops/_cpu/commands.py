@@ -156,7 +156,7 @@ class Executable:
 
     def _continue(self, ending: int) -> None:
         """Go on with a run that has paused, failed or asked for workers. They are woken only when it needs them."""
-        slot = executor.ALONE
+        workers = None
         try:
             while ending != executor.FINISHED:
                 if ending == executor.FAILED:
@@ -164,13 +164,14 @@ class Executable:
                 if ending == executor.PAUSED and self.on_pause:
                     self.on_pause()
                 if ending == executor.WANTS_WORKERS:
-                    self._cells[executor.SLOT] = slot = pool.borrow()
+                    workers = pool.workers(self._commands.threads)
+                    self._cells[executor.SLOT] = workers.enter() if workers else executor.ALONE
                     self._wants_workers = True
                 ending = self._execute(self._address)
         finally:
             self._cells[executor.SLOT] = executor.UNASKED
-            if slot:
-                pool.give_back()
+            if workers:
+                workers.leave()
 
     def _failure(self) -> StepFailed:
         piece, _ = self.progress()

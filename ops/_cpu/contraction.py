@@ -54,12 +54,12 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
     if _crowds_the_cache(node):
         steps.add(_with_transposed_a(steps, node))
         return
-    # A lanewise product loads for each multiplication, and a short K is dwarfed by writing C. Fetching B takes
-    # about as long as two rows do.
-    cost = batch * greatest(columns, LANES) * (rows * (K * (1 + node.columns.a) + 8) + 2 * K) // 8
+    # A lanewise product loads for each multiplication, and a short K is dwarfed by writing C. Each element of
+    # B has to be fetched, however few rows meet it.
+    cost = batch * greatest(columns, LANES) * (rows * (K * (1 + node.columns.a) + 8) + 8 * K) // 8
     panels = _panels(steps, node)
     may_split_k = (1 - node.sums_in_one_go) * (steps.threads > 1)
-    sharing = steps.threads, steps.part_cost, may_split_k
+    sharing = steps.threads, steps.part_cost, may_split_k, node.k_slices
     is_interleaved = int(len(node.batch) == 1 and typical(batch) > 1 and is_same(node.batch[0].c, columns))
     problem = Problem(
         rows, K, columns, batch, node.size_of_a, cost, *sharing, panels.number, ROW_MULTIPLE, is_interleaved
@@ -72,7 +72,7 @@ def expand_contraction(steps: Steps, node: Contraction) -> None:
         problem = problem._replace(least_rows=row_block)
     jobs, by_k = count_jobs(problem)
     if (is_zero(may_split_k) or (is_static(K) and K < 2 * LANES)) and K <= LONGEST_SLICE:
-        by_k = 1
+        by_k = node.k_slices
 
     def directly() -> None:
         _multiply(steps, node, problem, panels, row_block, jobs, 1)

@@ -45,6 +45,7 @@ class Problem(NamedTuple):
     threads: int
     part_cost: int
     may_split_k: int
+    k_slices: int  # at least
     panels: int
     least_rows: int  # that are worth a job of their own
     is_interleaved: int  # the batch's matrices share their rows' memory, as the groups of a convolution do
@@ -66,9 +67,10 @@ def _time(problem: Problem, by_rows: int, by_panels: int, by_k: int) -> int:
 def slices(problem: Problem) -> tuple[int, int, int]:
     """Into how many slices to cut the rows, the panels and K, to give each thread the least to do."""
     parts, _ = share_out(problem.cost, problem.threads, problem.part_cost)
-    if min(problem.rows, problem.columns, problem.batch) <= 0:
+    if min(problem.rows, problem.columns, problem.batch, problem.k_slices) <= 0:
         return 1, 1, 1
-    pieces = 1 if problem.batch >= 8 * parts else parts // math.gcd(parts, problem.batch)
+    given = problem.batch * problem.k_slices
+    pieces = 1 if given >= 8 * parts else parts // math.gcd(parts, given)
     best, least = (pieces, 1, 1), -1
     for by_rows in range(pieces if pieces > 1 else 0, 0, -1):
         for by_k in range(1, (pieces // by_rows if problem.may_split_k else 1) + 1):
@@ -76,7 +78,8 @@ def slices(problem: Problem) -> tuple[int, int, int]:
                 time = _time(problem, by_rows, pieces // (by_rows * by_k), by_k)
                 if least < 0 or time < least:
                     best, least = (by_rows, pieces // (by_rows * by_k), by_k), time
-    return best[0], best[1], best[2] * max(1, -(-problem.K // (best[2] * LONGEST_SLICE)))
+    by_k = best[2] * problem.k_slices
+    return best[0], best[1], by_k * max(1, -(-problem.K // (by_k * LONGEST_SLICE)))
 
 
 @inline
@@ -94,7 +97,7 @@ def _grid(problem: Problem) -> tuple[int, int, int]:
         elements = max(problem.a_size, problem.rows * problem.columns * problem.batch)
         wanted = max(split, -(-elements // (parts * _INTERLEAVED)))
         return parts * min(wanted, problem.rows // (parts * problem.least_rows)), 1, 1
-    if problem.batch >= parts * split:
+    if problem.batch * problem.k_slices >= parts * split:
         return by_rows, by_panels, by_k
     if problem.rows >= by_rows * split * problem.least_rows:
         return by_rows * split, by_panels, by_k

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from netbrew.ops._cpu.commands import run_kernel
 from netbrew.ops._cpu.jit import inline
 from netbrew.ops._ir import Loop, Steps, Tensor, merge_axes
-from netbrew.ops._schema import Array, Flat, Kernel, Rows, Shape, is_static, kernel
+from netbrew.ops._schema import Array, Flat, Kernel, Rows, Shape, is_static
 
 ROW_MULTIPLE = 24  # of the rows of every microkernel
 _MOST_INTERPRETED = 32  # rows of a table that Python fills sooner than the executor is set up
@@ -73,14 +73,6 @@ def boundary(total: int, pieces: int, number: int, multiple: int) -> int:
 def cut(total: int, pieces: int, multiple: int = 1) -> list[tuple[int, int]]:
     """Ranges of about equal length that cover `total`."""
     return list(itertools.pairwise(boundary(total, pieces, number, multiple) for number in range(pieces + 1)))
-
-
-@kernel
-def list_cuts(ranges: Rows, total: int) -> None:
-    """`cut`, for a `table`."""
-    for piece in range(len(ranges)):
-        for end in range(2):
-            ranges[piece, end] = boundary(total, len(ranges), piece + end, 1)
 
 
 @inline

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import operator
 import os
+import sys
 import threading
 
 import numpy as np
@@ -15,15 +16,26 @@ from netbrew.ops._cpu.memory import Memory
 from netbrew.proto import register_at_fork, usable_cores
 
 
-class _Workers:
-    """Workers around one job slot. They spin in native code while there is work, and sleep on a lock otherwise."""
+def _zeroed_words(count: int) -> Memory:
+    memory = Memory(count * WORD)
+    memory.bytes[:] = 0
+    return memory
+
+
+class Workers:
+    """Threads that spin in native code while there is work, and sleep on a lock otherwise.
+
+    Each thread that runs nets has a job slot. It must hold on to this object while it uses its slot.
+    """
 
     def __init__(self, threads: int) -> None:
-        words = (executor.MAX_THREADS * executor.MAX_SPLIT + 1) * executor.LINE_WORDS
         self.threads = threads
-        self.slot = Memory(words * WORD)
-        self._words = self.slot.array((words,), np.dtype(np.int64))
-        self._words[:] = 0
+        self._slots = {threading.get_ident(): (first := _zeroed_words(executor.slot_words(threads)))}
+        self._callers: dict[int, int] = {}  # their slots' addresses, by thread
+        self._lock = threading.RLock()  # Ctrl-C can leave it held, which must not hang that thread's next run
+        self._roster = _zeroed_words(executor.SLOTS + threads)
+        self._words = self._roster.array((executor.SLOTS + threads,), np.dtype(np.int64)).data
+        self._words[executor.SLOTS] = first.address
         self._serve = jit.native(executor.serve).ctypes
         self._alarms = [threading.Lock() for _ in range(threads - 1)]
         self._workers = [
@@ -33,21 +45,54 @@ class _Workers:
         for worker in self._workers:
             worker.start()
 
-    def wake(self) -> None:
-        # A worker that is still spinning finds its alarm released later, so no call is lost.
-        for alarm in self._alarms:
-            if alarm.locked():
-                alarm.release()
+    def enter(self) -> int:
+        """Give the calling thread its part of the workers, and return its job slot: ALONE if there is none left."""
+        caller = threading.get_ident()
+        with self._lock:
+            if len(self._callers) == self.threads and caller not in self._callers:
+                return executor.ALONE
+            if caller not in self._slots:
+                self._slots[caller] = self._spare_slot()
+            self._callers[caller] = address = self._slots[caller].address
+            self._publish()
+        return address
+
+    def leave(self) -> None:
+        """Pass the calling thread's workers on to the other callers."""
+        with self._lock:
+            self._callers.pop(threading.get_ident(), None)
+            self._publish()
 
     def close(self) -> None:
+        """Stop the threads. A caller that is still running does the rest of its parts by itself."""
         self._words[executor.CLOSED] = 1
-        self.wake()
+        with self._lock:
+            self._wake(1)
         for worker in self._workers:
             worker.join()
 
+    def _spare_slot(self) -> Memory:
+        """A new job slot, or that of a thread which has ended. None is ever freed, as a worker may be watching it."""
+        for ended in self._slots.keys() - sys._current_frames().keys():
+            return self._slots.pop(ended)
+        return _zeroed_words(executor.slot_words(self.threads))
+
+    def _publish(self) -> None:
+        for at, address in enumerate(self._callers.values(), executor.SLOTS):
+            self._words[at] = address
+        self._words[executor.CALLERS] = count = len(self._callers)
+        if count:
+            self._wake(count)
+
+    def _wake(self, first: int) -> None:
+        # A worker that is still spinning finds its alarm released later, so no call is lost.
+        for alarm in self._alarms[first - 1 :]:
+            if alarm.locked():
+                alarm.release()
+
     def _work(self, own: int, alarm: threading.Lock) -> None:
         while alarm.acquire() and not self._words[executor.CLOSED]:
-            self._serve(self.slot.address, own)
+            self._serve(self._roster.address, own)
             if self._words[executor.CLOSED]:
                 return
 
@@ -61,25 +106,20 @@ class _Pool:
 
     def forget_workers(self) -> None:
         """Start with no workers, as a forked child must: it has none of its parent's threads."""
-        self._workers: _Workers | None = None
+        self._workers: Workers | None = None
         self._lock = threading.RLock()  # Ctrl-C can leave it held, which must not hang that thread's exit
 
-    def borrow(self) -> int:
-        """Wake the workers and return their job slot; or 0 if another caller has them, and this one must go alone."""
-        if not self._lock.acquire(blocking=False):
-            return 0
-        try:
-            if self._workers is None or self._workers.threads != self.threads:
+    def workers(self, threads: int) -> Workers | None:
+        """The workers, for code that has scratch for this many threads. None if the count has changed since."""
+        if (workers := self._workers) is not None and workers.threads == threads:
+            return workers
+        with self._lock:
+            if threads != self.threads:
+                return None
+            if self._workers is None or self._workers.threads != threads:
                 self._dismiss()
-                self._workers = _Workers(self.threads)
-            self._workers.wake()
-            return self._workers.slot.address
-        except BaseException:
-            self._lock.release()
-            raise
-
-    def give_back(self) -> None:
-        self._lock.release()
+                self._workers = Workers(threads)
+            return self._workers
 
     def close(self) -> None:
         """Stop the workers, since none may be in compiled code when the interpreter frees it."""

@@ -77,6 +77,7 @@ class Contraction:
     b_scales: Tensor | None = None  # B's factors, by the iteration of K's outer loop and by the column
     # Two int64 in memory: the columns that are read later, and the length of K beyond which A counts as 0.
     bounds: Tensor | None = None
+    k_slices: int = 1  # that are summed apart for any number of threads, and so may be shared even `in_one_go`
 
     @property
     def sums_in_one_go(self) -> int:

@@ -194,6 +194,11 @@ def register(definition: Operator) -> Operator:
     return definition
 
 
+def is_built_in(definition: Operator) -> bool:
+    """Whether it is netbrew's, and not a user's. Fused groups, which aren't registered, are."""
+    return definition.name in _built_in or definition.name not in _registry
+
+
 def load_families(package: ModuleType) -> None:
     """Import every module of the package, and protect the operators that they register."""
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):

@@ -64,14 +64,14 @@ class Bench:
     """Runs cases in the current folder, with the product changed through a `pytest.MonkeyPatch`."""
 
     def __init__(self, patch):
-        self._iterations, self._is_shared, borrow = itertools.count(), False, pool.borrow
+        self._iterations, self._is_shared, workers = itertools.count(), False, pool.workers
         guards.install(patch)
         # Small cases are to take the paths of large ones.
         patch.setattr(Steps, "part_cost", 8)
         patch.setattr(attending, "_SCORES", 200)
         patch.setattr(separable, "_CACHED", 2000)
         # Mostly one thread runs all the parts of a step, which is far quicker than waking others.
-        patch.setattr(pool, "borrow", lambda: borrow() if self._is_shared else 0)
+        patch.setattr(pool, "workers", lambda threads: workers(threads) if self._is_shared else None)
         for module in plan, scope, queues:
             patch.setattr(module, "check_cancellation", self._count_iteration)
         patch.setattr(commands, "TIME_SLICE", 100_000)
@@ -89,7 +89,8 @@ class Bench:
             self._iterations = itertools.count(-10_000 if kind == "training" else 0)  # whose branches run in many steps
             self._is_shared = rng.random() < (0.02 if kind == "operator" else 0.2)
             guards.Mode.at_end, guards.Mode.apart = number % 2, None
-            ops.set_num_threads(rng.choice([1, 1, 3]))
+            ops.set_num_threads(threads := rng.choice([1, 1, 1, 3, 3, 16]))
+            Steps.part_cost = 8 if threads < 16 else 32  # so that small operators overlap
             ops.set_seed(number)
             try:
                 with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):

@@ -10,14 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from netbrew.ops._cpu.executor import share_out
-from netbrew.ops._cpu.jit import inline
 from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
-from netbrew.ops._cpu.nests import boundary, list_cuts, table
+from netbrew.ops._cpu.nests import boundary, table
 from netbrew.ops._cpu.winograd import transforms as basis
-from netbrew.ops._cpu.winograd.direct import correlate_uneven, redo_outputs
+from netbrew.ops._cpu.winograd.direct import redo_outputs
+from netbrew.ops._cpu.winograd.filter_gradient import add_filter_gradient
 from netbrew.ops._cpu.winograd.patches import (
-    FLOOR,
-    Patch,
     Taps,
     Tiling,
     back,
@@ -27,15 +25,12 @@ from netbrew.ops._cpu.winograd.patches import (
     row_table,
     whole,
 )
-from netbrew.ops._cpu.winograd.transforms import SPARE
+from netbrew.ops._cpu.winograd.transforms import SKEW, SPARE
 from netbrew.ops._ir import Epilogue, Steps, Tensor
-from netbrew.ops._schema import Flat, Rank4, Rows, at_least, clamp, greatest, is_static, kernel, size_function, typical
-from netbrew.ops.vector.simd import LANES, Vec, load, splat, store, total
+from netbrew.ops._schema import Flat, Rank4, Rows, at_least, greatest, is_static, kernel, size_function, typical
+from netbrew.ops.vector.simd import LANES
 
-_SKEW = 16  # elements between the 36 matrices, or they would all fall in one set of the cache
 _TRANSFORM_COST = 28 * LANES  # for one channel of one patch, in multiplications
-_MODEST = 64  # times the energy of an even patch
-_MOST_PATCHES = 2**14  # in one sum for the filter's gradient, or adding up its blocks would lose digits
 
 
 class Winograd(Tiling):
@@ -69,7 +64,7 @@ class Winograd(Tiling):
         longest = -(-self.patches // by_patches)
         block = 24 if typical(longest) > 60 or self.channels <= 32 else 30
         block = min(block, longest) if is_static(longest) else block
-        V, M = (steps.scratch((steps.threads, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, PANEL))
+        V, M = (steps.scratch((steps.threads, 36 * (block * size + SKEW)), X.dtype) for size in (channels, PANEL))
         spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(block, channels, PANEL)
         uneven = steps.scratch((self.patches,), np.uint8)
         arrays = X, U, Y, jobs, rows, (0,), V, M, spare, uneven
@@ -77,20 +72,7 @@ class Winograd(Tiling):
         redo_outputs(steps, self, uneven, X, W, taps, Y, epilogue, self._cost)
 
     def to_filter(self, steps: Steps, X: Tensor, dY: Tensor, dW: Tensor, taps: Taps) -> None:
-        channels, units = whole(self.channels), whole(self.units)
-        parts = clamp(self.patches // 32, 1, steps.parts(self._cost))
-        count = parts * -(-self.patches // (parts * _MOST_PATCHES))
-        jobs = table(steps, list_cuts, (count, 2), self.patches)
-        block = 48 if channels + units <= 64 else 64
-        V, Z = (steps.scratch((count, 36 * (block * size + _SKEW)), X.dtype) for size in (channels, units))
-        sums = steps.scratch((count, 36 * (self.channels * units + _SKEW)), X.dtype)
-        spare, rows = steps.scratch((steps.threads, SPARE), X.dtype), row_table(self.channels, 1, units)
-        uneven = steps.scratch((self.patches,), np.uint8)
-        arrays = X, dY, jobs, rows, (0,), V, Z, sums, spare, uneven
-        steps.run(_correlate, *arrays, self, block, cost=self._cost)
-        direct = correlate_uneven(steps, self, uneven, X, dY, jobs, self._cost)
-        work = units // LANES * self.channels
-        steps.run(_gather_filter, sums, *direct, taps, self, spare, dW, work, cost=sums.size + dW.size)
+        add_filter_gradient(steps, self, self.patches, X, dY, dW, taps, self._cost)
 
     @property
     def _cost(self) -> int:
@@ -126,26 +108,6 @@ def _list_jobs(jobs: Rows, patches: int, panels: int, by_panels: int) -> None:
             jobs[job, 2 + end] = boundary(panels, by_panels, job % by_panels + end, 1)
 
 
-@inline
-def _input_to_basis(X: Rank4, patch: Patch, spare: Flat, V: Flat, slot: int) -> Vec:
-    """Transform all channels of a patch of X into V, and return the patch's energy."""
-    channels, energy = whole(X.shape[3]), splat(FLOOR, X)
-    for next_c in range(0, channels, LANES):
-        c = back(next_c, X.shape[3])
-        energy = basis.input_to_basis(X, from_channel(patch, c), spare, V, slot * channels + c, len(V) // 36, energy)
-    return energy
-
-
-@inline
-def _output_to_basis(dY: Rank4, patch: Patch, spare: Flat, Z: Flat, slot: int) -> Vec:
-    """Transform all units of a patch of dY into Z, and return the patch's energy."""
-    units, energy = whole(dY.shape[3]), splat(FLOOR, dY)
-    for c in range(0, units, LANES):
-        moved = from_channel(patch, back(c, dY.shape[3]))
-        energy = basis.output_to_basis(dY, moved, spare, Z, slot * units + c, len(Z) // 36, energy)
-    return energy
-
-
 @kernel(split="jobs")
 def _convolve(
     X: Rank4,
@@ -176,7 +138,7 @@ def _convolve(
             count = min(block, jobs[job, 1] - first)
             for i in range(count):
                 patch = patch_of(X, shape, first + i, shape.top, shape.left)
-                uneven[first + i] = not is_even(X, patch, 6, _input_to_basis(X, patch, spare, V, i))
+                uneven[first + i] = not is_even(X, patch, K, 6, basis.input_patch(X, patch, K, spare, V, i))
             for column in range(jobs[job, 2] * PANEL, jobs[job, 3] * PANEL, PANEL):
                 width = min(PANEL, units - column)
                 for point in range(36):
@@ -189,56 +151,6 @@ def _convolve(
                     for c in range(column, column + width, LANES):
                         at, unit = i * PANEL + c - column, back(c, shape.units)
                         basis.output_from_basis(M, at, m_step, spare, Y, from_channel(patch, unit), unit, epilogue)
-
-
-@kernel(split="jobs")
-def _correlate(
-    X: Rank4,
-    dY: Rank4,
-    jobs: Rows,
-    rows: Rows,
-    runs: Flat,
-    inputs: Rows,
-    outputs: Rows,
-    sums: Rows,
-    spares: Rows,
-    uneven: Flat,
-    shape: Tiling,
-    block: int,
-    start: int,
-    stop: int,
-    thread: int,
-) -> None:
-    """Each job sums the filter's gradient, in the basis, over its patches, but for the uneven ones.
-
-    A patch with little more energy than an even one before it needs no test, as every tap has terms of its size.
-    """
-    channels, units = whole(shape.channels), whole(shape.units)
-    for job in range(start, stop):
-        V, Z, S, spare = inputs[job], outputs[job], sums[job], spares[thread]
-        v_step, z_step, s_step = len(V) // 36, len(Z) // 36, len(S) // 36
-        number, end, adds = jobs[job, 0], jobs[job, 1], 0
-        most_of_x = most_of_dy = 0.0
-        while number < end:
-            count = 0
-            while count < block and number < end:
-                source, target = patch_of(X, shape, number, shape.top, shape.left), patch_of(dY, shape, number, 0, 0)
-                of_x, of_dy = _input_to_basis(X, source, spare, V, count), _output_to_basis(dY, target, spare, Z, count)
-                is_fit = total(of_x) < most_of_x and total(of_dy) < most_of_dy
-                # A single row or column may miss a tap altogether, however even it is.
-                if not is_fit and min(target.bottom, target.right) > 1:
-                    is_fit = is_even(X, source, 6, of_x) and is_even(dY, target, 4, of_dy)
-                    if is_fit:
-                        most_of_x = max(most_of_x, _MODEST * total(of_x))
-                        most_of_dy = max(most_of_dy, _MODEST * total(of_dy))
-                uneven[number] = not is_fit
-                number, count = number + 1, count + is_fit
-            for point in range(36):
-                for column in range(0, units, PANEL):
-                    b, c, width = point * z_step + column, point * s_step + column, min(PANEL, units - column)
-                    piece = Sweep(point * v_step, channels, b, units, c, width, 0, shape.channels, 0, 1, count, b)
-                    sweep(V, Z, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, adds, False))
-            adds = 1
 
 
 @kernel(split="work")
@@ -258,30 +170,3 @@ def _transform_filter(
         first = unit - unit % PANEL
         width = min(PANEL, whole(shape.units) - first)
         basis.filter_to_basis(spare, U, 36 * first * K + channel * width + unit - first, K * width)
-
-
-@kernel(split="work")
-def _gather_filter(
-    sums: Rows, direct: Rows, counts: Flat, taps: Taps, shape: Tiling, spares: Rows, dW: Flat, work: int,
-    start: int, stop: int, thread: int,
-) -> None:  # fmt: skip
-    """Add the jobs up: their sums in the basis, and those of their uneven patches."""
-    spare, size = spares[thread], sums.shape[1]
-    for item in range(start, stop):
-        for point in range(36):
-            at = point * (size // 36) + item * LANES
-            summed = load(sums, at, LANES)
-            for job in range(1, len(sums)):
-                summed += load(sums, job * size + at, LANES)
-            store(spare, point * LANES, summed, LANES)
-        basis.filter_from_basis(spare)
-        for job in range(len(direct)):
-            for tap in range(9 if counts[job] else 0):
-                at, read = (tap // 3 * 6 + tap % 3) * LANES, ((9 * job + tap) * work + item) * LANES
-                store(spare, at, load(spare, at, LANES) + load(direct, read, LANES), LANES)
-        channel, unit = divmod(item * LANES, whole(shape.units))
-        for lane in range(LANES):
-            at = taps.start + channel * taps.channel + (back(unit, shape.units) + lane) * taps.unit
-            for row in range(3):
-                for column in range(3):
-                    dW[np.uint64(at + row * taps.row + column * taps.column)] = spare[(6 * row + column) * LANES + lane]

@@ -8,12 +8,16 @@ from netbrew.ops._cpu.epilogue import apply_epilogue
 from netbrew.ops._cpu.jit import inline
 from netbrew.ops._cpu.microkernel import PANEL, Sweep, sweep
 from netbrew.ops._cpu.winograd.patches import (
+    BLOCK,
+    END_PATCH,
+    FIRST_PATCH,
     Patch,
     Taps,
     Tiling,
     back,
     exists,
     patch_of,
+    patches_of_job,
     place,
     row_table,
     whole,
@@ -127,9 +131,8 @@ def _redo(
 
 
 @inline
-def _gather_row(X: Rank4, patch: Patch, row: int, column: int, windows: Flat, slot: int) -> None:
+def _gather_row(X: Rank4, patch: Patch, channels: int, row: int, column: int, windows: Flat, slot: int) -> None:
     """An output's window, as one row of a matrix."""
-    channels = patch.column_step
     for tap in range(9):
         y, x = row + tap // 3, column + tap % 3
         read, is_inside = place(patch, y, x), exists(patch, y, x)
@@ -140,24 +143,24 @@ def _gather_row(X: Rank4, patch: Patch, row: int, column: int, windows: Flat, sl
 
 @kernel(split="jobs")
 def _correlate(
-    uneven: Flat, X: Rank4, dY: Rank4, jobs: Rows, rows: Rows, runs: Flat,
+    uneven: Rows, X: Rank4, dY: Rank4, jobs: Rows, rows: Rows, runs: Flat,
     all_windows: Rows, all_pixels: Rows, sums: Rows, counts: Flat, shape: Tiling, start: int, stop: int, thread: int,
 ) -> None:  # fmt: skip
     windows, pixels = all_windows[thread], all_pixels[thread]
     window_size, units = 9 * shape.channels, whole(shape.units)
     for job in range(start, stop):
         S, count, counts[job] = sums[job], 0, 0
-        for number in range(jobs[job, 0], jobs[job, 1]):
-            if uneven[number]:
-                source, target = patch_of(X, shape, number, shape.top, shape.left), patch_of(dY, shape, number, 0, 0)
+        for number in range(jobs[job, FIRST_PATCH], jobs[job, END_PATCH]):
+            if uneven[jobs[job, BLOCK], number]:
+                source, target = patches_of_job(X, dY, shape, jobs[job], number)
                 for row in range(min(4, target.bottom)):
                     for column in range(min(4, target.right)):
-                        _gather_row(X, source, row, column, windows, count)
+                        _gather_row(X, source, shape.channels, row, column, windows, count)
                         for c in range(0, units, LANES):
                             dy = load(dY, place(target, row, column) + back(c, shape.units), LANES)
                             store(pixels, count * units + c, dy, LANES)
                         count += 1
-            if count >= _PIXELS or (count and number + 1 == jobs[job, 1]):
+            if count >= _PIXELS or (count and number + 1 == jobs[job, END_PATCH]):
                 for c in range(0, units, PANEL):
                     piece = Sweep(0, window_size, c, units, c, min(PANEL, units - c), 0, window_size, 0, 1, count, c)
                     sweep(windows, pixels, S, rows, runs, piece, (S, S, S, S[0], S[0], -1, -1, counts[job], False))

@@ -53,6 +53,10 @@ class Taps(NamedTuple):
     column: int
 
 
+# A job of the filter's gradient is a row of a table: a range of patches, and a block of the filter with its corner.
+FIRST_PATCH, END_PATCH, BLOCK, FIRST_CHANNEL, FIRST_UNIT, JOB_WORDS = range(6)
+
+
 def row_table(rows: int, a_step: int, c_step: int) -> Array:
     """The rows of a product, for the microkernel. The last comes again, to fill any microkernel."""
     return np.outer(np.minimum(np.arange(rows + ROW_MULTIPLE), rows - 1), [a_step, c_step])
@@ -88,6 +92,13 @@ def from_channel(patch: Patch, channel: int) -> Patch:
 
 
 @inline
+def patches_of_job(X: Rank4, dY: Rank4, shape: Tiling, job: Flat, number: int) -> tuple[Patch, Patch]:
+    """A patch of the input and of the output's gradient, from the job's first channel and first unit on."""
+    source, target = patch_of(X, shape, number, shape.top, shape.left), patch_of(dY, shape, number, 0, 0)
+    return from_channel(source, job[FIRST_CHANNEL]), from_channel(target, job[FIRST_UNIT])
+
+
+@inline
 def exists(patch: Patch, row: int, column: int) -> bool:
     return patch.top <= row < patch.bottom and patch.left <= column < patch.right
 
@@ -98,14 +109,14 @@ def place(patch: Patch, row: int, column: int) -> int:
 
 
 @inline
-def is_even(image: Flat, patch: Patch, side: int, energy: Vec) -> bool:
+def is_even(image: Flat, patch: Patch, channels: int, side: int, energy: Vec) -> bool:
     """Whether the energy that a transform found is finite, and in proportion to that of each of four middle pixels.
 
     Every output's window holds one of those. In a patch that the image's edge cuts short, they lie along that edge.
     """
-    at, down, channels, top, bottom, left, right = patch
+    at, down, across, top, bottom, left, right = patch
     row, column = min(side // 2, bottom - 1), min(side // 2, right - 1)
-    last, up, before = at + row * down + column * channels, down if row > top else 0, channels if column > left else 0
+    last, up, before = at + row * down + column * across, down if row > top else 0, across if column > left else 0
     a = b = c = d = FLOOR - energy * (1 / _UNEVEN)
     for channel in range(0, channels, LANES):
         here = last + back(channel, channels)

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from netbrew.ops._cpu.epilogue import apply_epilogue
 from netbrew.ops._cpu.jit import inline
-from netbrew.ops._cpu.winograd.patches import Patch, exists, place
+from netbrew.ops._cpu.winograd.patches import FLOOR, Patch, back, exists, from_channel, place, whole
 from netbrew.ops._schema import Flat
-from netbrew.ops.vector.simd import LANES, Vec, fma, load, store, zeros
+from netbrew.ops.vector.simd import LANES, Vec, fma, load, splat, store, zeros
 
 # The polynomials are evaluated at 0, ±P, ±Q and infinity. These lose fewer bits than the usual ±1 and ±2.
 P, Q = 0.625, 1.5
 PP, QQ = P * P, Q * Q
 AT_0, AT_P, AT_Q = 1 / (PP * QQ), 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - PP))
+SKEW = 16  # elements between the 36 matrices, or they would all fall in one set of the cache
 SPARE = 36 * LANES
 
 Six = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
@@ -155,3 +156,23 @@ def filter_from_basis(spare: Flat) -> None:
         _put(spare, j * LANES, 6 * LANES, _shrink_filter(_get(spare, j * LANES, 6 * LANES)))
     for i in range(3):
         _put(spare, 6 * i * LANES, LANES, _shrink_filter(_get(spare, 6 * i * LANES, LANES)))
+
+
+@inline
+def input_patch(X: Flat, patch: Patch, channels: int, spare: Flat, V: Flat, slot: int) -> Vec:
+    """Transform so many channels of a patch of X into V, and return the patch's energy."""
+    energy = splat(FLOOR, X)
+    for next_c in range(0, channels, LANES):
+        c = back(next_c, channels)
+        energy = input_to_basis(X, from_channel(patch, c), spare, V, slot * whole(channels) + c, len(V) // 36, energy)
+    return energy
+
+
+@inline
+def output_patch(dY: Flat, patch: Patch, units: int, spare: Flat, Z: Flat, slot: int) -> Vec:
+    """Transform so many units of a patch of dY into Z, and return the patch's energy."""
+    energy = splat(FLOOR, dY)
+    for c in range(0, units, LANES):
+        moved = from_channel(patch, back(c, units))
+        energy = output_to_basis(dY, moved, spare, Z, slot * whole(units) + c, len(Z) // 36, energy)
+    return energy

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from netbrew.ops._library.activation.softmax_rows import softmax_gradient_rows, softmax_rows
 from netbrew.ops._library.elementwise.formula import Term, terms
-from netbrew.ops._library.elementwise.pointwise import POLYNOMIAL
 from netbrew.ops.kit import (
     Array,
     Backward,
     GradientOp,
     Ref,
     Refused,
-    Rows,
     Sample,
     Spec,
     Steps,
     Tensor,
-    inline,
-    kernel,
     operator,
     same_shape,
 )
-from netbrew.ops.vector import vmath
-from netbrew.ops.vector.simd import LANES, convert, iota, largest, load, maximum, splat, store, total, where, zeros
 
 
 @operator(
@@ -52,40 +45,6 @@ def _(X: Array, axis: int) -> Array:
     return np.asarray(np.exp(X) / np.exp(X).sum(tuple(range(axis % X.ndim, X.ndim)), keepdims=True))
 
 
-@inline
-def softmax_row(X: Rows, Y: Rows, row: int) -> tuple[Any, Any]:
-    """Write one row. Returns its largest score, and what the exponentials below that were divided by."""
-    width = X.shape[1]
-    count = min(width, (width - 1) % LANES + 1)  # the last vector stays in a register; it may be the only one
-    first, last = row * width, (row + 1) * width - count
-    peaks = tail = where(iota() < count, load(X, last, count), -np.inf)
-    for i in range(first, last, LANES):
-        peaks = maximum(peaks, load(X, i, LANES))
-    peak = largest(peaks)
-    tail = where(iota() < count, vmath.decay(where(iota() < count, tail - peak, 0)), 0)
-    sums = convert(tail, np.float64)
-    for i in range(first, last, LANES):
-        grown = vmath.decay(load(X, i, LANES) - peak)
-        store(Y, i, grown, LANES)
-        sums += convert(grown, sums)
-    divisor = total(sums)
-    scale = splat(1 / divisor, Y)
-    for i in range(first, last, LANES):
-        store(Y, i, load(Y, i, LANES) * scale, LANES)
-    store(Y, last, tail * scale, count)
-    return peak, divisor
-
-
-@kernel(split="X", rowwise="X -> Y")
-def _softmax(X: Rows, Y: Rows, start: int, stop: int) -> None:
-    for row in range(start, stop):
-        softmax_row(X, Y, row)
-
-
-def softmax_rows(steps: Steps, X: Tensor, Y: Tensor) -> None:
-    steps.run(_softmax, X, Y, cost=POLYNOMIAL * X.shape[0] * (X.shape[1] + 2 * LANES))
-
-
 @Softmax.lowering
 def _(steps: Steps, X: Tensor, Y: Tensor, axis: int) -> None:
     if X.size:
@@ -97,23 +56,6 @@ def SoftmaxGradient(Y: Spec, dY: Spec, *, axis: int = 1) -> Spec:
     """The gradient of Softmax."""
     Y.axis(axis)
     return same_shape(Y, dY)
-
-
-@kernel(split="Y", rowwise="Y dY -> dX")
-def _softmax_gradient(Y: Rows, dY: Rows, dX: Rows, start: int, stop: int) -> None:
-    width = Y.shape[1]
-    for row in range(start, stop):
-        first, end = row * width, (row + 1) * width
-        sums = zeros(np.float64)
-        for i in range(first, end, LANES):
-            sums += convert(load(Y, i, end - i) * load(dY, i, end - i), sums)
-        mean = total(sums)
-        for i in range(first, end, LANES):
-            store(dX, i, load(Y, i, end - i) * (load(dY, i, end - i) - mean), end - i)
-
-
-def softmax_gradient_rows(steps: Steps, Y: Tensor, dY: Tensor, dX: Tensor) -> None:
-    steps.run(_softmax_gradient, Y, dY, dX)
 
 
 @SoftmaxGradient.lowering

@@ -9,7 +9,7 @@ import numpy as np
 from netbrew.ops._cpu import K_BLOCK, run_epilogue, sum_to
 from netbrew.ops._ir import Contraction, Epilogue, Loop
 from netbrew.ops._library._bilinear import second_order
-from netbrew.ops._schema import at_least, equal, least
+from netbrew.ops._schema import at_least, equal, greatest, least
 from netbrew.ops.kit import (
     Array,
     Backward,
@@ -25,6 +25,8 @@ from netbrew.ops.kit import (
     operator,
 )
 from netbrew.ops.vector.simd import LANES
+
+_LEAST_SLICE, _ENOUGH_SUMS = 8 * K_BLOCK, 1024
 
 
 class Layer(NamedTuple):
@@ -54,7 +56,9 @@ class Layer(NamedTuple):
             rows = Loop(self.rows, a=self.features, c=self.units)
             features = Loop(self.features, a=1, b=self.feature_step)
             units = Loop(self.units, b=self.unit_step, c=1)
-            steps.add(Contraction(X, W, Y, [rows], [features], units, epilogue=epilogue))
+            # One row of a few long sums would leave most threads idle. All batches are cut alike, to round alike.
+            k_slices = greatest(1, least(self.features // _LEAST_SLICE, _ENOUGH_SUMS // greatest(self.units, 16)))
+            steps.add(Contraction(X, W, Y, [rows], [features], units, epilogue=epilogue, k_slices=k_slices))
 
         def by_units() -> None:
             """Weights that change would be transposed on every run. A small batch is cheaper to transpose, and back."""

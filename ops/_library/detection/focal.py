@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from netbrew.ops._library.activation.softmax import softmax_rows
+from netbrew.ops._library.activation.softmax_rows import softmax_rows
 from netbrew.ops._library.detection._anchors import anchor_rows, anchor_shape, anchors_in_numpy
 from netbrew.ops._library.detection._losses import add_up, term_gradient
 from netbrew.ops._library.detection.group_softmax import softmax_in_numpy

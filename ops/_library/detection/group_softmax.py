@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from netbrew.ops._library.activation.softmax import softmax_gradient_rows, softmax_rows
+from netbrew.ops._library.activation.softmax_rows import softmax_gradient_rows, softmax_rows
 from netbrew.ops._library.detection._anchors import anchor_rows, anchor_shape, anchors_in_numpy
 from netbrew.ops._library.shape.pixels import Order
 from netbrew.ops.kit import Array, GradientOp, Refused, Sample, Spec, Steps, Tensor, operator, same_shape

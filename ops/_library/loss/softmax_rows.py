@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from netbrew.ops._cpu import sum_to
-from netbrew.ops._library.activation.softmax import softmax_row
+from netbrew.ops._library.activation.softmax_rows import softmax_row
 from netbrew.ops._library.loss.entropy import TINY
 from netbrew.ops.kit import (
     FLOATS,

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from netbrew.ops._library.elementwise.cast import cast
-from netbrew.ops._library.sparse._rows import AHEAD, deal, prefetch_row, require_rows, row_width
-from netbrew.ops.kit import NUMBERS, Array, Cube, Flat, ShapeError, Spec, Steps, Tensor, inline, kernel, same_shape
+from netbrew.ops._library.sparse._rows import AHEAD, deal, prefetch_row, require_rows, row_width, start_of
+from netbrew.ops.kit import NUMBERS, Array, Flat, Rows, ShapeError, Spec, Steps, Tensor, inline, kernel, same_shape
 from netbrew.ops.vector.simd import LANES, Vec, load, store, zeros
 
 # Of what an optimizer remembers. Programs start it as `np.full(shape, 0)`, and the first step converts that.
@@ -87,28 +87,28 @@ class Update:
             if whole < stop:
                 update_vector(arrays, whole, stop - whole, rate, held)
 
-        @kernel(split="counts")
+        @kernel(split="ends")
         def update_rows(
             grad: Flat, param: Flat, first: Flat, second: Flat, result: Flat, settings: Flat, lr: Flat,
-            counts: Flat, pairs: Cube, width: int, start: int, stop: int,
+            ends: Flat, pairs: Rows, width: int, start: int, stop: int,
         ) -> None:  # fmt: skip
             rate, held = lr[0], (settings[0], settings[1], settings[2], settings[3], settings[4])
             first_width, second_width = width * len(first) // len(param), width * len(second) // len(param)
-            for share in range(start, stop):
-                for item in range(counts[share]):
-                    if item + AHEAD < counts[share]:
-                        row = pairs[share, item + AHEAD, 1]
-                        prefetch_row(param, row * width, width)
-                        prefetch_row(first, row * first_width, first_width)
-                        prefetch_row(second, row * second_width, second_width)
-                    position, row = pairs[share, item, 0], pairs[share, item, 1]
-                    for column in range(0, width, LANES):
-                        i, j, left = row * width + column, position * width + column, width - column
-                        a, b = load_state(first, second, i, left)
-                        p, a, b, x, _ = rule(load(param, i, left), a, b, load(grad, j, left), rate, held)
-                        store(param, i, p, left)
-                        store_state(first, second, i, a, b, left)
-                        _store_any(result, j, x, left)
+            own = pairs[start_of(ends, start) : ends[stop - 1]]
+            for item in range(len(own)):
+                if item + AHEAD < len(own):
+                    row = own[item + AHEAD, 1]
+                    prefetch_row(param, row * width, width)
+                    prefetch_row(first, row * first_width, first_width)
+                    prefetch_row(second, row * second_width, second_width)
+                position, row = own[item, 0], own[item, 1]
+                for column in range(0, width, LANES):
+                    i, j, left = row * width + column, position * width + column, width - column
+                    a, b = load_state(first, second, i, left)
+                    p, a, b, x, _ = rule(load(param, i, left), a, b, load(grad, j, left), rate, held)
+                    store(param, i, p, left)
+                    store_state(first, second, i, a, b, left)
+                    _store_any(result, j, x, left)
 
         self._dense, self._sparse = update, update_rows
 
@@ -139,13 +139,13 @@ class Update:
         result: Tensor | None = None,
     ) -> None:
         table = old.param or old.first
-        counts, pairs, cost = deal(steps, indices, table)
+        ends, pairs, cost = deal(steps, indices, table)
         for source, target in zip(old, new, strict=True):
             if source and target:
                 cast(steps, source, target)
         if grad.size:
             arguments = grad, *new, _if_wanted(result), _padded(settings, grad), lr
-            steps.run(self._sparse, *arguments, counts, pairs, row_width(table), cost=cost)
+            steps.run(self._sparse, *arguments, ends, pairs, row_width(table), cost=cost)
 
 
 def stepped(lr: Spec | None, *tensors: Spec, grad: Spec | None = None) -> Spec:

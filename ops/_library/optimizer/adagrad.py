@@ -18,12 +18,11 @@ from netbrew.ops._library.optimizer._update import (
     row_by_row,
     stepped,
 )
-from netbrew.ops._library.sparse._rows import AHEAD, deal, prefetch_row
+from netbrew.ops._library.sparse._rows import AHEAD, deal, prefetch_row, start_of
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
     Array,
-    Cube,
     Flat,
     Refused,
     Rows,
@@ -148,31 +147,31 @@ def _(
     return row_by_row(dense, indices, grad, param=param, moment=moment)
 
 
-@kernel(split="counts")
+@kernel(split="ends")
 def _row_wise(
-    param: Rows, moment: Flat, grad: Flat, lr: Flat, counter: Flat, counts: Flat, pairs: Cube,
+    param: Rows, moment: Flat, grad: Flat, lr: Flat, counter: Flat, ends: Flat, pairs: Rows,
     epsilon: float, weight_decay: float, halflife: float, start: int, stop: int,
 ) -> None:  # fmt: skip
     width = param.shape[1]
-    for share in range(start, stop):
-        for item in range(counts[share]):
-            if item + AHEAD < counts[share]:
-                prefetch_row(param, pairs[share, item + AHEAD, 1] * width, width)
-                prefetch(moment, pairs[share, item + AHEAD, 1])
-            position, row = pairs[share, item, 0], pairs[share, item, 1]
-            shrink = weight_decay * halflife / counter[row] if len(counter) and counter[row] > 0 else weight_decay
-            squares = zeros(param)
-            for column in range(0, width, LANES):
-                left = width - column
-                g = load(grad, position * width + column, left) + shrink * load(param, row * width + column, left)
-                squares += g * g
-            moment[row] += total(squares) / width
-            rate = lr[0] / (np.sqrt(moment[row]) + epsilon)
-            for column in range(0, width, LANES):
-                left = width - column
-                p = load(param, row * width + column, left)
-                g = load(grad, position * width + column, left) + shrink * p
-                store(param, row * width + column, p + rate * g, left)
+    own = pairs[start_of(ends, start) : ends[stop - 1]]
+    for item in range(len(own)):
+        if item + AHEAD < len(own):
+            prefetch_row(param, own[item + AHEAD, 1] * width, width)
+            prefetch(moment, own[item + AHEAD, 1])
+        position, row = own[item, 0], own[item, 1]
+        shrink = weight_decay * halflife / counter[row] if len(counter) and counter[row] > 0 else weight_decay
+        squares = zeros(param)
+        for column in range(0, width, LANES):
+            left = width - column
+            g = load(grad, position * width + column, left) + shrink * load(param, row * width + column, left)
+            squares += g * g
+        moment[row] += total(squares) / width
+        rate = lr[0] / (np.sqrt(moment[row]) + epsilon)
+        for column in range(0, width, LANES):
+            left = width - column
+            p = load(param, row * width + column, left)
+            g = load(grad, position * width + column, left) + shrink * p
+            store(param, row * width + column, p + rate * g, left)
 
 
 @operator(
@@ -215,11 +214,11 @@ def _(
     steps: Steps, param: Tensor, moment: Tensor, indices: Tensor, grad: Tensor, lr: Tensor, counter: Tensor | None,
     new_param: Tensor, new_moment: Tensor, epsilon: float, weight_decay: float, counter_halflife: int,
 ) -> None:  # fmt: skip
-    counts, pairs, cost = deal(steps, indices, param)
+    ends, pairs, cost = deal(steps, indices, param)
     moves.copy(steps, param, new_param)
     cast(steps, moment, new_moment)
     if grad.size:
-        tensors = new_param, new_moment, grad, lr, counter if counter_halflife > 0 else None, counts, pairs
+        tensors = new_param, new_moment, grad, lr, counter if counter_halflife > 0 else None, ends, pairs
         steps.run(_row_wise, *tensors, epsilon, weight_decay, counter_halflife, cost=cost)
 
 

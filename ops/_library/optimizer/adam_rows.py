@@ -9,12 +9,11 @@ import numpy as np
 from netbrew.ops._ir import moves
 from netbrew.ops._library.optimizer._update import require_slices, stepped
 from netbrew.ops._library.optimizer.counter import ITERATION
-from netbrew.ops._library.sparse._rows import deal, row_width
+from netbrew.ops._library.sparse._rows import deal, row_width, start_of
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
     Array,
-    Cube,
     Fault,
     Flat,
     Refused,
@@ -52,29 +51,29 @@ def _begin(
     return shares
 
 
-@kernel(split="counts")
+@kernel(split="ends")
 def _row_wise(
     param: Rows, moment_1: Flat, moment_2: Flat, grad: Flat, step: Flat, lr: Flat, iteration: Flat,
-    counts: Flat, pairs: Cube, beta1: float, beta2: float, epsilon: float, start: int, stop: int,
+    ends: Flat, pairs: Rows, beta1: float, beta2: float, epsilon: float, start: int, stop: int,
 ) -> None:  # fmt: skip
     width, t = param.shape[1], iteration[0] + 1.0
     correction = math.sqrt(1 - math.pow(beta2, t)) / (1 - math.pow(beta1, t))
-    for share in range(start, stop):
-        for item in range(counts[share]):
-            position, row = pairs[share, item, 0], pairs[share, item, 1]
-            squares = zeros(param)
-            for column in range(0, width, LANES):
-                g = load(grad, position * width + column, width - column)
-                squares += g * g
-            moment_2[row] = beta2 * moment_2[row] + (1 - beta2) * total(squares) / width
-            factor = splat(correction / (math.sqrt(moment_2[row]) + epsilon), param)
-            for column in range(0, width, LANES):
-                i, j, left = row * width + column, position * width + column, width - column
-                mean = beta1 * load(moment_1, i, left) + (1 - beta1) * load(grad, j, left)
-                store(moment_1, i, mean, left)
-                store(param, i, load(param, i, left) + lr[0] * factor * mean, left)
-                if len(step):
-                    store(step, j, factor * mean, left)
+    own = pairs[start_of(ends, start) : ends[stop - 1]]
+    for item in range(len(own)):
+        position, row = own[item, 0], own[item, 1]
+        squares = zeros(param)
+        for column in range(0, width, LANES):
+            g = load(grad, position * width + column, width - column)
+            squares += g * g
+        moment_2[row] = beta2 * moment_2[row] + (1 - beta2) * total(squares) / width
+        factor = splat(correction / (math.sqrt(moment_2[row]) + epsilon), param)
+        for column in range(0, width, LANES):
+            i, j, left = row * width + column, position * width + column, width - column
+            mean = beta1 * load(moment_1, i, left) + (1 - beta1) * load(grad, j, left)
+            store(moment_1, i, mean, left)
+            store(param, i, load(param, i, left) + lr[0] * factor * mean, left)
+            if len(step):
+                store(step, j, factor * mean, left)
 
 
 @operator(
@@ -115,9 +114,9 @@ def _(
     beta1: float, beta2: float, epsilon: float,
 ) -> None:  # fmt: skip
     old, new = (param, moment_1, moment_2), (new_param, new_moment_1, new_moment_2)
-    counts, pairs, cost = _begin(steps, iteration, indices, *zip(old, new, strict=True))
+    ends, pairs, cost = _begin(steps, iteration, indices, *zip(old, new, strict=True))
     if grad.size:
-        tensors = *new, grad, step if step.wanted else None, lr, iteration, counts, pairs
+        tensors = *new, grad, step if step.wanted else None, lr, iteration, ends, pairs
         steps.run(_row_wise, *tensors, beta1, beta2, epsilon, cost=cost)
 
 
@@ -136,28 +135,28 @@ def _(
     return [param, moment_1, moment_2, rows.reshape(grad.shape)]
 
 
-@kernel(split="counts")
+@kernel(split="ends")
 def _catch_up(
     param: Flat, moment_1: Flat, moment_2: Flat, last_seen: Flat, grad: Flat, lr: Flat, iteration: Flat,
-    counts: Flat, pairs: Cube, width: int, beta1: float, beta2: float, epsilon: float, start: int, stop: int,
+    ends: Flat, pairs: Rows, width: int, beta1: float, beta2: float, epsilon: float, start: int, stop: int,
 ) -> None:  # fmt: skip
-    for share in range(start, stop):
-        for item in range(counts[share]):
-            position, row = pairs[share, item, 0], pairs[share, item, 1]
-            gap = np.float64(iteration[0] + 1 - last_seen[row])
-            last_seen[row] = iteration[0] + 1
-            kept_1, kept_2 = splat(math.pow(beta1, gap), param), splat(math.pow(beta2, gap), param)
-            series = gap - 1 if beta1 == 1 else (beta1 - math.pow(beta1, gap)) / (1 - beta1)
-            missed = splat(series if gap > 1 else 0.0, param)  # beta1 + beta1² + ..., a term for each missed step
-            for column in range(0, width, LANES):
-                i, left = row * width + column, width - column
-                g, before = load(grad, position * width + column, left), load(moment_1, i, left)
-                mean = kept_1 * before + (1 - beta1) * g
-                mean_square = kept_2 * load(moment_2, i, left) + (1 - beta2) * g * g
-                change = lr[0] * (mean + missed * before) / (sqrt(mean_square) + epsilon)
-                store(moment_1, i, mean, left)
-                store(moment_2, i, mean_square, left)
-                store(param, i, load(param, i, left) + change, left)
+    own = pairs[start_of(ends, start) : ends[stop - 1]]
+    for item in range(len(own)):
+        position, row = own[item, 0], own[item, 1]
+        gap = np.float64(iteration[0] + 1 - last_seen[row])
+        last_seen[row] = iteration[0] + 1
+        kept_1, kept_2 = splat(math.pow(beta1, gap), param), splat(math.pow(beta2, gap), param)
+        series = gap - 1 if beta1 == 1 else (beta1 - math.pow(beta1, gap)) / (1 - beta1)
+        missed = splat(series if gap > 1 else 0.0, param)  # beta1 + beta1² + ..., a term for each missed step
+        for column in range(0, width, LANES):
+            i, left = row * width + column, width - column
+            g, before = load(grad, position * width + column, left), load(moment_1, i, left)
+            mean = kept_1 * before + (1 - beta1) * g
+            mean_square = kept_2 * load(moment_2, i, left) + (1 - beta2) * g * g
+            change = lr[0] * (mean + missed * before) / (sqrt(mean_square) + epsilon)
+            store(moment_1, i, mean, left)
+            store(moment_2, i, mean_square, left)
+            store(param, i, load(param, i, left) + change, left)
 
 
 @operator(
@@ -201,8 +200,8 @@ def _(
     new_last_seen: Tensor, beta1: float, beta2: float, epsilon: float,
 ) -> None:  # fmt: skip
     old, new = (param, moment_1, moment_2, last_seen), (new_param, new_moment_1, new_moment_2, new_last_seen)
-    counts, pairs, cost = _begin(steps, iteration, indices, *zip(old, new, strict=True))
-    steps.run(_catch_up, *new, grad, lr, iteration, counts, pairs, row_width(param), beta1, beta2, epsilon, cost=cost)
+    ends, pairs, cost = _begin(steps, iteration, indices, *zip(old, new, strict=True))
+    steps.run(_catch_up, *new, grad, lr, iteration, ends, pairs, row_width(param), beta1, beta2, epsilon, cost=cost)
 
 
 @SmartDecaySparseAdam.in_numpy

@@ -13,12 +13,11 @@ import numpy as np
 from netbrew.ops._ir import moves
 from netbrew.ops._library._inline import Inline
 from netbrew.ops._library.optimizer._update import require_slices
-from netbrew.ops._library.sparse._rows import deal
+from netbrew.ops._library.sparse._rows import deal, start_of
 from netbrew.ops.kit import (
     FLOATS,
     INDICES,
     Array,
-    Cube,
     Double,
     Flat,
     OperatorError,
@@ -45,18 +44,18 @@ class _RowRule:
     def __init__(self, change: Callable[[Flat, float, float], None]) -> None:
         change = inline(change)
 
-        @kernel(split="counts")
-        def change_rows(table: Rows, counts: Flat, pairs: Cube, a: Double, b: Double, start: int, stop: int) -> None:
-            for share in range(start, stop):
-                for item in range(counts[share]):
-                    change(table[pairs[share, item, 1]], a, b)
+        @kernel(split="ends")
+        def change_rows(table: Rows, ends: Flat, pairs: Rows, a: Double, b: Double, start: int, stop: int) -> None:
+            own = pairs[start_of(ends, start) : ends[stop - 1]]
+            for item in range(len(own)):
+                change(table[own[item, 1]], a, b)
 
         self._kernel = change_rows
 
     def lower(self, steps: Steps, param: Tensor, indices: Tensor, Y: Tensor, a: float, b: float) -> None:
-        counts, pairs, cost = deal(steps, indices, param)
+        ends, pairs, cost = deal(steps, indices, param)
         moves.copy(steps, param, Y)
-        steps.run(self._kernel, Y, counts, pairs, a, b, cost=cost)
+        steps.run(self._kernel, Y, ends, pairs, a, b, cost=cost)
 
 
 def _changed(param: Spec, indices: Spec, grad: Spec | None) -> Spec:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from netbrew.ops._library.sparse._pooling import sum_segment
-from netbrew.ops._library.sparse._rows import AHEAD, BUCKETS, ONE, Shares, bucket_of, row_width
+from netbrew.ops._library.sparse._rows import AHEAD, BUCKETS, ONE, Shares, bucket_of, row_width, start_of
 from netbrew.ops._library.sparse._spans import SPAN, added, load_span, prefetch_span, scaled, store_span
-from netbrew.ops.kit import Array, Cube, Flat, Rows, Steps, Tensor, inline, kernel
+from netbrew.ops.kit import Array, Flat, Rows, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, load, store
 
 _MOST_REPEATS = 255  # of the rows in one bucket, before further ones are set aside
@@ -27,11 +27,11 @@ def add_rows(
     keep: Tensor | Array = ONE,
 ) -> None:
     """Multiply the rows by `keep`, once for each time that they come up, and then add `weight * values`."""
-    parts, count, _ = shares.pairs.shape
+    parts, count = shares.ends.size, shares.pairs.shape[0]
     repeats = steps.scratch((parts, BUCKETS if table.dtype.kind == "f" else 0), np.uint8)  # integers lose nothing
     sorting = steps.scratch((2, count), np.int64), steps.scratch((parts, 2**_DIGIT_BITS), np.int64)
     rows = values.reshape(count, row_width(table))
-    steps.run(_add_rows, shares.counts, shares.pairs, table, rows, weight, keep, repeats, *sorting, cost=shares.cost)
+    steps.run(_add_rows, shares.ends, shares.pairs, table, rows, weight, keep, repeats, *sorting, cost=shares.cost)
 
 
 @inline
@@ -43,21 +43,20 @@ def _add_span(table: Rows, values: Rows, factor: float, places: tuple[int, ...],
     store_span(table, write + column, added(load_span(table, write + column, count), change), count)
 
 
-@kernel(split="counts")
+@kernel(split="ends")
 def _add_rows(
-    counts: Flat, pairs: Cube, table: Rows, values: Rows, weight: Flat, keep: Flat,
+    ends: Flat, pairs: Rows, table: Rows, values: Rows, weight: Flat, keep: Flat,
     repeats: Rows, lists: Rows, digits: Rows, start: int, stop: int,
 ) -> None:  # fmt: skip
     width, factor, kept = table.shape[1], weight[0], keep[0]
     for share in range(start, stop):
-        count, own, seen = counts[share], pairs[share], repeats[share]
+        own, seen = pairs[start_of(ends, share) : ends[share]], repeats[share]
+        count = len(own)
         for item in range(count if kept != 1 else 0):
             write = own[item, 1] * width
             for column in range(0, width, LANES):
                 store(table, write + column, load(table, write + column, width - column) * kept, width - column)
-        first = 0
-        for other in range(share):
-            first += counts[other]
+        first = ends[share] - count
         end, is_counted = first, count > _MOST_REPEATS and len(seen) > 0
         for bucket in range(0, BUCKETS if is_counted else 0, LANES):
             store(seen, bucket, 0, LANES)

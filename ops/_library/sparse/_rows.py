@@ -6,22 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netbrew.ops.kit import Cube, Fault, Flat, Rows, Spec, Steps, Tensor, inline, kernel
+from netbrew.ops.kit import Fault, Flat, Rows, Spec, Steps, Tensor, inline, kernel
 from netbrew.ops.vector.simd import LANES, load, prefetch, store
 
 AHEAD = 16  # how many rows in advance to ask memory for
 ROW_COST = 32  # of reaching a random row, beyond that of its elements
 BUCKETS = 2**14  # that rows are hashed into
+_DEAL_COST = 12  # for each index
+_PADDING = 16  # int64s, which keep two threads off one cache line
 ONE = np.ones(1, np.float32)
 
 
 class Shares(NamedTuple):
     """Indices dealt out so that each row is one thread's: its repeats stay in order, and nothing needs a lock.
 
-    Share `s` is `pairs[s, : counts[s]]`, each a position in the indices and the row found there.
+    Each of the `pairs` is a position in the indices and the row found there. They are sorted by share, and share `s`
+    stops at `ends[s]`.
     """
 
-    counts: Tensor
+    ends: Tensor
     pairs: Tensor
     cost: int
 
@@ -39,14 +42,18 @@ def require_rows(table: Spec, indices: Spec, values: Spec) -> None:
 def deal(steps: Steps, indices: Tensor, table: Tensor) -> Shares:
     """Check the indices against the table's rows, and share them out among threads."""
     cost = indices.size * (2 * row_width(table) + ROW_COST)
-    parts = steps.parts(cost)
-    counts, pairs = steps.scratch((parts,), np.int64), steps.scratch((parts, indices.size, 2), np.int64)
-    steps.run(_deal, counts, pairs, indices, table.shape[0], cost=cost, note=f"rows of {table}")
-    return Shares(counts, pairs, cost)
+    shares, chunks = steps.parts(cost), steps.parts(_DEAL_COST * indices.size)
+    # It is a counting sort, in which each thread has a chunk of the indices, and a row of `places` to itself.
+    places = steps.scratch((chunks, shares + _PADDING), np.int64)
+    ends, pairs = steps.scratch((shares,), np.int64), steps.scratch((indices.size, 2), np.int64)
+    steps.run(_count, places, indices, table.shape[0], cost=_DEAL_COST * indices.size, note=f"rows of {table}")
+    steps.run(_accumulate, places, ends)
+    steps.run(_sort, places, indices, pairs, cost=_DEAL_COST * indices.size)
+    return Shares(ends, pairs, cost)
 
 
 def put_rows(steps: Steps, shares: Shares, table: Tensor, values: Tensor) -> None:
-    steps.run(_put_rows, shares.counts, shares.pairs, table.bits, values.bits, cost=shares.cost)
+    steps.run(_put_rows, shares.ends, shares.pairs, table.bits, values.bits, cost=shares.cost)
 
 
 def take_rows(steps: Steps, table: Tensor, rows: Tensor, target: Tensor) -> None:
@@ -58,6 +65,12 @@ def take_rows(steps: Steps, table: Tensor, rows: Tensor, target: Tensor) -> None
 def bucket_of(row: Any) -> Any:
     """A hash that spreads ids which are sorted by frequency, or share a stride. A bucket's rows are in one share."""
     return np.uint64(row * 40503 >> 2 & BUCKETS - 1)
+
+
+@inline
+def start_of(ends: Flat, share: int) -> int:
+    """Where a share starts among the pairs."""
+    return ends[share - 1] if share else 0
 
 
 @inline
@@ -73,29 +86,61 @@ def copy_row(source: Flat, read: int, target: Flat, write: int, width: int) -> N
         store(target, write + column, load(source, read + column, width - column), width - column)
 
 
-@kernel(split="counts", fault="{indices} holds {0} at position {1}, which is out of range for the {limit} {note}")
-def _deal(counts: Flat, pairs: Cube, indices: Flat, limit: int, start: int, stop: int) -> Fault:
-    for share in range(start, stop):
-        count = np.uint64(0)
-        for position in range(len(indices)):
+@inline
+def _share_of(row: Any, places: Rows) -> Any:
+    return bucket_of(row) * np.uint64(places.shape[1] - _PADDING) // np.uint64(BUCKETS)
+
+
+@inline
+def _chunk(indices: Flat, places: Rows, number: int) -> tuple[Any, Any]:
+    return np.uint64(len(indices) * number // len(places)), np.uint64(len(indices) * (number + 1) // len(places))
+
+
+@kernel(split="places", fault="{indices} holds {0} at position {1}, which is out of range for the {limit} {note}")
+def _count(places: Rows, indices: Flat, limit: int, start: int, stop: int) -> Fault:
+    for chunk in range(start, stop):
+        counts = places[chunk]
+        for share in range(len(counts)):
+            counts[share] = 0
+        first, end = _chunk(indices, places, chunk)
+        for position in range(first, end):
             row = np.int64(indices[position])
             if np.uint64(row) >= np.uint64(limit):
-                return int(row), position
-            # Written for every index and kept for ours, because a branch here would be mispredicted half the time.
-            pairs[share, count, 0], pairs[share, count, 1] = position, row
-            count += np.uint64(bucket_of(row) * np.uint64(len(counts)) // np.uint64(BUCKETS) == np.uint64(share))
-        counts[share] = count
+                return int(row), int(np.int64(position))
+            counts[_share_of(row, places)] += 1
     return None
 
 
-@kernel(split="counts")
-def _put_rows(counts: Flat, pairs: Cube, table: Rows, values: Flat, start: int, stop: int) -> None:
-    width = table.shape[1]
-    for share in range(start, stop):
-        for item in range(counts[share]):
-            if item + AHEAD < counts[share]:
-                prefetch_row(table, pairs[share, item + AHEAD, 1] * width, width)
-            copy_row(values, pairs[share, item, 0] * width, table, pairs[share, item, 1] * width, width)
+@kernel
+def _accumulate(places: Rows, ends: Flat) -> None:
+    """Turn each count into the place where that chunk's part of that share starts."""
+    before = 0
+    for share in range(len(ends)):
+        for chunk in range(len(places)):
+            places[chunk, share], before = before, before + places[chunk, share]
+        ends[share] = before
+
+
+@kernel(split="places")
+def _sort(places: Rows, indices: Flat, pairs: Rows, start: int, stop: int) -> None:
+    for chunk in range(start, stop):
+        own = places[chunk]
+        first, end = _chunk(indices, places, chunk)
+        for position in range(first, end):
+            row = np.int64(indices[position])
+            share = _share_of(row, places)
+            place = np.uint64(own[share])
+            own[share] += 1
+            pairs[place, 0], pairs[place, 1] = position, row
+
+
+@kernel(split="ends")
+def _put_rows(ends: Flat, pairs: Rows, table: Rows, values: Flat, start: int, stop: int) -> None:
+    width, own = table.shape[1], pairs[start_of(ends, start) : ends[stop - 1]]
+    for item in range(len(own)):
+        if item + AHEAD < len(own):
+            prefetch_row(table, own[item + AHEAD, 1] * width, width)
+        copy_row(values, own[item, 0] * width, table, own[item, 1] * width, width)
 
 
 @kernel(split="rows")

@@ -6,7 +6,7 @@ import numpy as np
 
 from netbrew.ops._ir import moves
 from netbrew.ops._library.sparse._adding import add_rows
-from netbrew.ops._library.sparse._rows import ONE, copy_row, deal, put_rows, require_rows
+from netbrew.ops._library.sparse._rows import ONE, copy_row, deal, put_rows, require_rows, start_of
 from netbrew.ops._library.sparse.gather import wrap
 from netbrew.ops.kit import (
     ANY,
@@ -14,7 +14,6 @@ from netbrew.ops.kit import (
     INDICES,
     NUMBERS,
     Array,
-    Cube,
     Flat,
     OperatorError,
     Refused,
@@ -123,22 +122,22 @@ def _(data: Array, indices: Array, slices: Array) -> Array:
     return result
 
 
-@kernel(split="counts")
-def _cut_rows(counts: Flat, pairs: Cube, table: Rows, slices: Flat, start: int, stop: int) -> None:
+@kernel(split="ends")
+def _cut_rows(ends: Flat, pairs: Rows, table: Rows, slices: Flat, start: int, stop: int) -> None:
     """Move rows out and leave zeros. Going backwards, only the last of a row's repeats finds anything."""
     width = table.shape[1]
-    for share in range(start, stop):
-        for item in range(counts[share] - 1, -1, -1):
-            read = pairs[share, item, 1] * width
-            copy_row(table, read, slices, pairs[share, item, 0] * width, width)
-            for column in range(0, width, LANES):
-                store(table, read + column, zeros(table), width - column)
+    own = pairs[start_of(ends, start) : ends[stop - 1]]
+    for item in range(len(own) - 1, -1, -1):
+        read = own[item, 1] * width
+        copy_row(table, read, slices, own[item, 0] * width, width)
+        for column in range(0, width, LANES):
+            store(table, read + column, zeros(table), width - column)
 
 
 def _assign_backward(steps: Steps, indices: Tensor, dY: Tensor, ddata: Tensor, dslices: Tensor) -> None:
-    counts, pairs, cost = deal(steps, indices, dY)
+    ends, pairs, cost = deal(steps, indices, dY)
     moves.copy(steps, dY, ddata)
-    steps.run(_cut_rows, counts, pairs, ddata, dslices, cost=cost)
+    steps.run(_cut_rows, ends, pairs, ddata, dslices, cost=cost)
 
 
 gradient_operator(

@@ -7,12 +7,11 @@ from typing import Literal
 import numpy as np
 
 from netbrew.ops._ir import moves
-from netbrew.ops._library.sparse._rows import deal, require_rows
+from netbrew.ops._library.sparse._rows import deal, require_rows, start_of
 from netbrew.ops.kit import (
     INDICES,
     NUMBERS,
     Array,
-    Cube,
     Flat,
     Refused,
     Rows,
@@ -29,18 +28,18 @@ _REDUCTIONS = {"mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _MUL, _MAX, _MIN = range(3)
 
 
-@kernel(split="counts")
-def _combine_rows(counts: Flat, pairs: Cube, table: Rows, slices: Flat, reduction: int, start: int, stop: int) -> None:
+@kernel(split="ends")
+def _combine_rows(ends: Flat, pairs: Rows, table: Rows, slices: Flat, reduction: int, start: int, stop: int) -> None:
     width = table.shape[1]
-    for share in range(start, stop):
-        for item in range(counts[share]):
-            read, row = pairs[share, item, 0] * width, pairs[share, item, 1]
-            for column in range(width):
-                old, new = table[row, column], slices[read + column]
-                if reduction == _MUL:
-                    table[row, column] = old * new
-                elif new != new or (new > old if reduction == _MAX else new < old):
-                    table[row, column] = new
+    own = pairs[start_of(ends, start) : ends[stop - 1]]
+    for item in range(len(own)):
+        read, row = own[item, 0] * width, own[item, 1]
+        for column in range(width):
+            old, new = table[row, column], slices[read + column]
+            if reduction == _MUL:
+                table[row, column] = old * new
+            elif new != new or (new > old if reduction == _MAX else new < old):
+                table[row, column] = new
 
 
 @operator(
@@ -66,9 +65,9 @@ def ScatterReduce(data: Spec, indices: Spec, slices: Spec, *, reduction: Literal
 
 @ScatterReduce.lowering
 def _(steps: Steps, data: Tensor, indices: Tensor, slices: Tensor, Y: Tensor, reduction: str) -> None:
-    counts, pairs, cost = deal(steps, indices, data)
+    ends, pairs, cost = deal(steps, indices, data)
     moves.copy(steps, data, Y)
-    steps.run(_combine_rows, counts, pairs, Y, slices, list(_REDUCTIONS).index(reduction), cost=cost)
+    steps.run(_combine_rows, ends, pairs, Y, slices, list(_REDUCTIONS).index(reduction), cost=cost)
 
 
 @ScatterReduce.in_numpy

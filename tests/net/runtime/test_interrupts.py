@@ -28,12 +28,12 @@ def test_the_next_run_has_the_right_shapes():
 
 def test_workers_that_were_never_given_back_can_be_borrowed_again():
     ops.set_num_threads(2)
-    board = pool.borrow()
+    workers = pool.workers(2)
+    slot = workers.enter()
     try:
-        assert pool.borrow() == board != 0
-        pool.give_back()
+        assert workers.enter() == slot != 0
     finally:
-        pool.give_back()
+        workers.leave()
 
 
 def interrupted(action, line):
