@@ -34,7 +34,7 @@ from netbrew.ops.vector.simd import LANES, load, store, total
 
 _MODEST = 64  # times the energy of an even patch
 _MOST_PATCHES = 2**14  # in one sum, or adding them up would lose digits
-_LEAST_SIDE = 48  # of a block. Each block transforms its patches anew, which would outweigh a smaller one's products.
+_LEAST_SIDE = 32  # of a block. Each block transforms its patches anew, which would outweigh a smaller one's products.
 
 
 def add_filter_gradient(
@@ -44,7 +44,7 @@ def add_filter_gradient(
     channels, units = whole(block.channels), whole(block.units)
     across = -(-shape.units // block.units)
     blocks = -(-shape.channels // block.channels) * across
-    parts = clamp(patches // 32, 1, greatest(steps.parts(cost) // blocks, 1))
+    parts = clamp(patches // 16, 1, greatest(steps.parts(cost) // blocks, 1))
     slices = parts * -(-patches // (parts * _MOST_PATCHES))
     count, sides = blocks * slices, (shape.channels, block.channels, shape.units, block.units)
     jobs = table(steps, _list_jobs, (count, JOB_WORDS), patches, slices, *sides)
