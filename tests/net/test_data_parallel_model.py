@@ -255,9 +255,7 @@ def test_a_transform_reaches_the_reduction_and_the_updates():
     before = [op.type for op in model.Proto().op]
     report = rewrite(lambda op, x, y: op.Sum(x, y))(lambda op, x, y: op.Add(x, y)).apply(model)
     assert report.applied == before.count("Sum") - 1  # that of the five squared norms
-    assert [op.type for op in model.Proto().op] == [
-        "Add" if op.type == "Add" else type for type, op in zip(before, model.Proto().op, strict=True)
-    ]
+    assert [op.type for op in model.Proto().op].count("AddGradient") == 2
     assert ["cpu_0/fc_w_grad", "cpu_1/fc_w_grad"] in [op.input for op in model.Proto().op if op.type == "Add"]
 
 

@@ -119,6 +119,9 @@ class Rule(Transform):
         gradients.finish_up(self._title)
         if is_found:
             report.applied, report.misses = own.applied, own.misses
+            if self.preserves:  # so it can do the reductions and the updates no harm
+                later = (n for n in roots if n not in forward and n.graph is graph and not n.is_gradient)
+                self._scan(graph, list(later), report, None)
         return is_found
 
     def _scan(self, graph: Dataflow, roots: list[Node], report: Report, gradients: Rederivation | None) -> bool:

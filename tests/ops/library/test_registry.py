@@ -117,7 +117,7 @@ def test_gradients_of_first_and_second_order(operator):
 def test_the_gradient_of_a_cast_may_flow_into_it_as_integers(operator):
     """The Cast runs twice, so that two such gradients are added."""
     for (op, inputs, _), dtype in itertools.product(calls(operator), (np.int64, np.uint8, bool)):
-        if not gradient_case(op, inputs):
+        if not op.output or not gradient_case(op, inputs):
             continue
         whole = [np.asarray(abs(x) < 0.5, dtype) if is_float(x) else x for x in inputs]
         specs = {name: ops.Spec.of(x) for name, x in zip(op.input, whole, strict=True)}
