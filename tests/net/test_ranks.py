@@ -122,6 +122,8 @@ check(run("Allreduce", *mixed(rank)), *mixed(0 + 1 + 2))
 check(run("Broadcast", *mixed(rank), np.array([rank == 2]), root=2), *mixed(2), np.array([True]))
 rows = [np.full((n, 2), n, np.int32) for n in range(3)]
 check(run("Allgather", rows[rank], np.float32([rank])), np.concatenate(rows), np.float32([0, 1, 2]))
+columns = [np.arange(n, 43 * n, dtype=np.int64).reshape(6, 7 * n).T for n in (1, 0, 2)]
+check(run("Allgather", columns[rank], np.zeros((rank, 0))), np.concatenate(columns), np.zeros((3, 0)))
 
 # A sum in the background is finished with no further call, and from the values as they were at its start.
 values = mixed(rank)
@@ -142,6 +144,40 @@ with pytest.raises(ops.NetError, match=r"rank 0 has Allreduce of int32 .0, 2. wh
 
 def test_collectives_give_what_numpy_does():
     status, output = launch(3, "-c", COLLECTIVES)
+    assert status == 0, output
+
+
+# A stand-in for a library that counts to 40 at most. It has no other calls, such as mpi4py's own for objects.
+SHORT_COUNTS = """
+from netbrew.ops._library.collective import messages, world
+
+messages.MOST_BYTES = 40
+
+class ShortCounts:
+    def __init__(self, comm):
+        self.comm, self.rank, self.size = comm, comm.rank, comm.size
+        self.Iallgather, self.Allgather = comm.Iallgather, comm.Allgather  # a few numbers from each rank
+
+    def Allreduce(self, source, target):
+        assert target.nbytes <= 40
+        self.comm.Allreduce(source, target)
+
+    def Bcast(self, message, root):
+        assert message.nbytes <= 40
+        self.comm.Bcast(message, root)
+
+    def Allgatherv(self, source, target):
+        assert target[0].nbytes <= 40
+        self.comm.Allgatherv(source, target)
+
+joined = world.join(60)
+joined.connected.result(200)
+joined._comm = ShortCounts(joined._comm)
+"""
+
+
+def test_no_message_is_longer_than_mpi_can_count():
+    status, output = launch(3, "-c", SHORT_COUNTS + COLLECTIVES.replace("70_000", "25"))
     assert status == 0, output
 
 

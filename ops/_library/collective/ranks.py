@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.ops._library.collective import messages
 from netbrew.ops._library.collective.world import DEFAULT_TIMEOUT, RankError, Work, World, join
 from netbrew.ops.kit import (
     NUMBERS,
@@ -85,7 +86,7 @@ def Barrier(*, patience: Patience) -> None:
 
 @operator(outputs="Y *Ys", types={}, pure=False, samples=[Refused(np.array([True]), says="is bool")])
 def Allreduce(X: Spec, *Xs: Spec, background: bool = False, patience: Patience) -> list[Spec]:
-    """Each input summed over all ranks. They travel as one message for each element type.
+    """Each input summed over all ranks. Those of one element type travel together.
 
     With `background`, the net goes on at once, and the one output is a ticket to give to AllreduceWait.
     """
@@ -101,10 +102,8 @@ def _(X: object, Xs: list[object], background: bool, patience: Patience, num_out
     types = [each.dtype for each in tensors]
 
     def add_up(comm: Any) -> list[Array]:
-        from mpi4py.MPI import IN_PLACE
-
-        for message in parcel.messages.values():
-            comm.Allreduce(IN_PLACE, message)
+        for vector in parcel.vectors.values():
+            messages.add_up(comm, vector)
         return [total.astype(dtype, copy=False) for total, dtype in zip(parcel.unpack(), types, strict=True)]
 
     plan = _plan("Allreduce", tensors)
@@ -141,7 +140,7 @@ def _(X: object, Xs: list[object], root: int, patience: Patience, num_outputs: i
     parcel = _Parcel(tensors)
     patience.run(
         _plan(f"Broadcast from rank {root}", tensors),
-        lambda comm: [comm.Bcast(message.view(np.uint8), root) for message in parcel.messages.values()],
+        lambda comm: [messages.broadcast(comm, vector, root) for vector in parcel.vectors.values()],
     )
     return parcel.unpack()
 
@@ -160,13 +159,8 @@ def _(X: object, Xs: list[object], patience: Patience, num_outputs: int) -> list
         raise ShapeError("a scalar has no first axis to join along", "Give it one with ExpandDims.")
 
     def gather(comm: Any) -> list[Array]:
-        joined = []
-        for own, lengths in zip(tensors, zip(*comm.allgather(list(map(len, tensors))), strict=True), strict=True):
-            whole = np.empty((sum(lengths), *own.shape[1:]), own.dtype)
-            counts = [whole[:length].nbytes for length in lengths]
-            comm.Allgatherv(own.ravel().view(np.uint8), [whole.ravel().view(np.uint8), counts])
-            joined.append(whole)
-        return joined
+        lengths = messages.gather_counts(comm, list(map(len, tensors)))
+        return [messages.gather_rows(comm, own, each) for own, each in zip(tensors, lengths, strict=True)]
 
     plan = [f"Allgather of {type_name(each.dtype)} rows of shape {each.shape[1:]}" for each in tensors]
     results: list[Array] = patience.run(plan, gather)
@@ -174,17 +168,17 @@ def _(X: object, Xs: list[object], patience: Patience, num_outputs: int) -> list
 
 
 class _Parcel:
-    """Copies of tensors, end to end in one message for each element type."""
+    """Copies of tensors, end to end in one vector for each element type."""
 
     def __init__(self, tensors: list[Array]) -> None:
         self._forms = [(each.dtype, each.shape, each.size) for each in tensors]
-        self.messages = {
+        self.vectors = {
             dtype: np.concatenate([each for each in tensors if each.dtype == dtype], axis=None)
             for dtype in dict.fromkeys(each.dtype for each in tensors)
         }
 
     def unpack(self) -> list[Array]:
-        tensors, rest = [], dict(self.messages)
+        tensors, rest = [], dict(self.vectors)
         for dtype, shape, size in self._forms:
             tensors.append(rest[dtype][:size].reshape(shape))
             rest[dtype] = rest[dtype][size:]

@@ -24,6 +24,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netbrew.ops._cpu import share_cpus
+from netbrew.ops._library.collective.messages import gather_objects
 from netbrew.ops._schema import NetError
 from netbrew.proto import usable_cpus
 
@@ -96,7 +97,7 @@ class World:
     def _connect(self) -> None:
         self._comm = self._mpi.COMM_WORLD.Dup()  # so that the user's own messages never meet these
         machine, own = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED), usable_cpus()
-        share_cpus(sum(not own.isdisjoint(cpus) for cpus in machine.allgather(own)))
+        share_cpus(sum(not own.isdisjoint(cpus) for cpus in gather_objects(machine, own)))
         machine.Free()
 
     def _agree(self, plan: Sequence[str]) -> None:
@@ -110,7 +111,7 @@ class World:
             else:
                 time.sleep(min(waited / 16, 0.005))
         if (digests != digest).any():
-            raise _disagreement(self._comm.allgather(list(plan)))
+            raise _disagreement(gather_objects(self._comm, list(plan)))
 
     def _leave(self, pid: int) -> None:
         if self.size == 1 or os.getpid() != pid or self._mpi.Is_finalized():
