@@ -138,10 +138,12 @@ def _(X: object, Xs: list[object], root: int, patience: Patience, num_outputs: i
     if not 0 <= root < patience.world.size:
         raise OperatorError(f"root must be a rank, from 0 to {patience.world.size - 1}, not {root}")
     parcel = _Parcel(tensors)
-    patience.run(
-        _plan(f"Broadcast from rank {root}", tensors),
-        lambda comm: [messages.broadcast(comm, vector, root) for vector in parcel.vectors.values()],
-    )
+
+    def spread(comm: Any) -> None:
+        for vector in parcel.vectors.values():
+            messages.broadcast(comm, vector, root)
+
+    patience.run(_plan(f"Broadcast from rank {root}", tensors), spread)
     return parcel.unpack()
 
 
