@@ -46,11 +46,12 @@ reference: $(VENV)/.test
 	$(BIN)/python -X utf8 -m netbrew.ops.reference > build/operators.md
 	mv build/operators.md docs/operators.md
 
-# The generated code is committed. This protoc is old enough for protobuf 4.25 to load its output.
+# The descriptors and the stubs are committed. proto/_pool.py makes the classes from the descriptors.
 schema: | build/src/netbrew
 	$(PYTHON) -m venv build/protoc
 	build/protoc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.62.3 setuptools
-	cd build/src && ../protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. netbrew/proto/_schema/*.proto
+	cd build/src && ../protoc/bin/python -m grpc_tools.protoc -I. --pyi_out=. \
+		--descriptor_set_out=netbrew/proto/_schema/descriptors.binpb netbrew/proto/_schema/*.proto
 	for stub in proto/_schema/*.pyi; do echo '# mypy: disable-error-code="type-arg"' >> $$stub; done
 
 clean:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, own_message
 
 __all__ = ["CurrentDeviceScope", "CurrentNameScope", "DeviceScope", "EmptyDeviceScope", "EmptyNameScope", "NameScope"]
 
@@ -45,6 +45,7 @@ def NameScope(prefix: str, reset: bool = False) -> Iterator[None]:
 @contextmanager
 def DeviceScope(scope: caffe2_pb2.DeviceOption | None, node_name: str | None = None) -> Iterator[None]:
     """Give new operators this device option. The outer scope's node name and extra info carry over."""
+    scope = own_message(scope)
     if not (isinstance(scope, caffe2_pb2.DeviceOption) or (scope is None and node_name)):
         raise TypeError(f"DeviceScope takes a DeviceOption, or None with a node_name, not {scope!r}")
     device = caffe2_pb2.DeviceOption()

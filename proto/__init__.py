@@ -15,6 +15,7 @@ from netbrew.proto._pair_files import (
     read_net_file,
     write_pair_files,
 )
+from netbrew.proto._pool import own_message, require_own
 from netbrew.proto._safetensors import METADATA as SAFETENSORS_METADATA
 from netbrew.proto._safetensors import LazyTensor, SafetensorsFile, fits_safetensors, safetensors_chunks
 from netbrew.proto._seals import sealed_records
@@ -56,6 +57,7 @@ __all__ = [
     "memory_limit",
     "metanet_pb2",
     "numpy_to_tensor",
+    "own_message",
     "parse_net",
     "plain_array",
     "predictor_consts_pb2",
@@ -64,6 +66,7 @@ __all__ = [
     "quantized_type",
     "read_net_file",
     "register_at_fork",
+    "require_own",
     "require_utf8",
     "require_writable",
     "safetensors_chunks",

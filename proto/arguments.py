@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from netbrew.proto._arrays import plain_array
+from netbrew.proto._pool import own_message
 from netbrew.proto._repeated import extend_floats, extend_integers, to_array
 from netbrew.proto.caffe2_pb2 import Argument, NetDef
 from netbrew.proto.limits import check_nesting
@@ -26,7 +27,7 @@ def make_argument(name: str, value: object) -> Argument:
     """
     argument = Argument(name=name)
     try:
-        _store(argument, value)
+        _store(argument, own_message(value))
     except TypeError as error:
         raise TypeError(f'Argument "{name}": {error}') from None
     except (ValueError, OverflowError) as error:
@@ -81,6 +82,8 @@ def _store_array(argument: Argument, values: NDArray[Any]) -> None:
 
 
 def _store_list(argument: Argument, values: list[Any]) -> None:
+    if values and isinstance(values[0], Message):
+        values = list(map(own_message, values))
     types = set(map(type, values))
 
     def all_are(*allowed: type) -> bool:

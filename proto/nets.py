@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from netbrew.proto import _diagnosis
 from netbrew.proto._former_names import update_text
 from netbrew.proto._pair_files import read_net_file, write_net_file
+from netbrew.proto._pool import own_message
 from netbrew.proto._seals import net_seal, unsealed_net
 from netbrew.proto.caffe2_pb2 import NetDef
 from netbrew.proto.errors import FormatError
@@ -40,7 +41,7 @@ def parse_net(data: bytes, source: str) -> NetDef:
 
 def save_net(net_def: NetDef, path: str | os.PathLike[str]) -> None:
     """Write a net in the format that `load_net` reads from that suffix, replacing any old file atomically."""
-    target = os.fspath(path)
+    target, net_def = os.fspath(path), own_message(net_def)
     if not isinstance(net_def, NetDef):
         raise TypeError(f"save_net takes a NetDef, such as net.Proto(), and then a path; got {type(net_def).__name__}")
     write_net_file(target, net_bytes(net_def, target))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from netbrew.ops import BlobError
-from netbrew.proto import FormatError, caffe2_pb2, parse_net
+from netbrew.proto import FormatError, caffe2_pb2, own_message, parse_net
 from netbrew.proto.limits import check_nesting
 from netbrew.transforms._graph import free_inputs
 
@@ -28,7 +28,7 @@ def as_net_def(net: object, role: str = "the given net") -> caffe2_pb2.NetDef:
     """A NetDef, from one, its bytes, a Net or a model. `role` names it in errors."""
     if isinstance(net, bytes):
         return parse_net(net, role) if net else caffe2_pb2.NetDef()
-    net_def = net.Proto() if hasattr(net, "Proto") else net
+    net_def = own_message(net.Proto() if hasattr(net, "Proto") else net)
     if not isinstance(net_def, caffe2_pb2.NetDef):
         hint = " Read a file with netbrew.proto.load_net." if isinstance(net, str | os.PathLike) else ""
         raise TypeError(f"expected a Net, a NetDef or its bytes, not a {type(net).__name__}.{hint}")

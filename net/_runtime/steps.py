@@ -13,6 +13,7 @@ from netbrew.net._runtime.runner import Runner
 from netbrew.ops import BlobError, OperatorError
 from netbrew.ops._library import truth
 from netbrew.ops._schema import Cancelled, cancellation, check_cancellation
+from netbrew.proto import own_message
 from netbrew.proto.caffe2_pb2 import ExecutionStep, PlanDef
 from netbrew.transforms._graph import every_name, sites
 
@@ -49,7 +50,7 @@ def _as_plan_def(given: Any) -> PlanDef:
     plan = given.Proto() if hasattr(given, "Proto") else given
     if isinstance(plan, ExecutionStep) and plan is not given:
         return PlanDef(network=[net.Proto() for net in given.Nets()], execution_step=[plan])
-    plan = PlanDef.FromString(plan) if isinstance(plan, bytes) else plan
+    plan = PlanDef.FromString(plan) if isinstance(plan, bytes) else own_message(plan)
     if not isinstance(plan, PlanDef):
         raise TypeError(f"RunPlan takes a Plan or an ExecutionStep, not a {type(given).__name__}")
     return plan

@@ -16,7 +16,7 @@ from netbrew.net._runtime.steps import run_plan
 from netbrew.net._runtime.store import Store
 from netbrew.ops import BlobError
 from netbrew.ops._schema import did_you_mean
-from netbrew.proto import caffe2_pb2, tensor_to_numpy
+from netbrew.proto import caffe2_pb2, own_message, tensor_to_numpy
 
 
 class Workspace:
@@ -117,6 +117,7 @@ class Workspace:
 
     def run(self, obj: object) -> None:
         """Run a net, an operator or a plan once."""
+        obj = own_message(obj)
         if isinstance(obj, caffe2_pb2.PlanDef) or hasattr(obj, "Nets"):  # as a Plan and an ExecutionStep have
             run_plan(obj, self)
             return

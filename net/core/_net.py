@@ -28,7 +28,7 @@ from netbrew.net.core._index import BlobIndex
 from netbrew.net.core._names import BlobNames
 from netbrew.net.core._operator import make_operator
 from netbrew.net.scope import CurrentDeviceScope
-from netbrew.proto import caffe2_pb2, declarations, require_utf8
+from netbrew.proto import caffe2_pb2, declarations, own_message, require_own, require_utf8
 from netbrew.proto.arguments import make_argument
 from netbrew.transforms._graph import sites
 from netbrew.transforms.autodiff import GradientSlice, add_gradients
@@ -47,6 +47,9 @@ class Net:
 
     def __init__(self, name_or_proto: str | caffe2_pb2.NetDef, inplace: bool = False) -> None:
         """Start an empty net, or go on from a NetDef: a copy of it, unless `inplace`. A name in use gets a suffix."""
+        if inplace:
+            require_own(name_or_proto, "a net to edit in place")
+        name_or_proto = own_message(name_or_proto)
         if isinstance(name_or_proto, str):
             self._adopt(caffe2_pb2.NetDef(name=net_names.claim(name_or_proto)), shared=False)
         elif isinstance(name_or_proto, caffe2_pb2.NetDef):
@@ -157,10 +160,10 @@ class Net:
 
     def extend_ops(self, new_ops: Iterable[caffe2_pb2.OperatorDef]) -> None:
         """Append copies of ready-made operators. Those with no device option get the current scope's."""
-        self._extend(new_ops, CurrentDeviceScope())
+        self._extend(map(own_message, new_ops), CurrentDeviceScope())
 
     def insert_op_at_idx(self, op: caffe2_pb2.OperatorDef, op_idx: int) -> None:
-        self.Proto().op.insert(op_idx, op)
+        self.Proto().op.insert(op_idx, own_message(op))
 
     def _extend(self, operators: Iterable[caffe2_pb2.OperatorDef], device: caffe2_pb2.DeviceOption | None) -> None:
         start = len(self._proto.op)

@@ -8,7 +8,7 @@ from typing import Any
 from netbrew import ops
 from netbrew.net import _immediate, scope
 from netbrew.net.core._blob import Blobs, scoped_names
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, own_message
 from netbrew.proto.arguments import make_argument
 from netbrew.transforms._graph import sites
 
@@ -53,10 +53,10 @@ def make_operator(
             input=scoped_names(inputs),
             output=scoped_names(outputs),
             control_input=scoped_names(control_input),
-            device_option=scope.CurrentDeviceScope() if device_option is None else device_option,
+            device_option=scope.CurrentDeviceScope() if device_option is None else own_message(device_option),
             engine=engine,
             debug_info=debug_info,
-            arg=arg,
+            arg=map(own_message, arg or ()),
         )
         op.arg.extend(make_argument(key, value) for key, value in arguments.items() if value is not None)
     except (TypeError, ValueError) as error:

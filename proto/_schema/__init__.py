@@ -1,1 +1,1 @@
-"""The .proto files and the code that `make schema` generates from them."""
+"""The .proto files, and the descriptors and type stubs that `make schema` generates from them."""

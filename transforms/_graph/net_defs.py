@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeAlias, cast
 
+from netbrew.proto import require_own
 from netbrew.proto.arguments import make_argument
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._graph.nested import every_name, nested_names, nested_nets
@@ -58,6 +59,7 @@ def names_of(blobs: Any) -> list[str]:
 def proto_of(net: object, role: str = "the net") -> NetDef:
     """The NetDef itself, or that of a Net or a model."""
     found = cast(HasProto, net).Proto() if hasattr(net, "Proto") else net
+    require_own(found, role)
     if not isinstance(found, NetDef):
         raise TypeError(f"{role} must be a NetDef, a Net or a model, not a {type(net).__name__}")
     return found

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias, cast
 
 from netbrew.ops import Spec
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, own_message
 from netbrew.proto.limits import check_nesting
 from netbrew.transforms._analysis import Graph, Shapes, live, model_roles
 from netbrew.transforms._graph import (
@@ -133,7 +133,7 @@ class PassContext:
         with _blaming(culprit):
             result = function(self.target, *arguments)
         # Any other result is an accident of the function's last line, such as a lambda's blob or a rule's report.
-        replacement = cast(HasProto, result).Proto() if hasattr(type(result), "Proto") else result
+        replacement = own_message(cast(HasProto, result).Proto() if hasattr(type(result), "Proto") else result)
         self.net_def = proto_of(self.target)
         if isinstance(replacement, caffe2_pb2.NetDef) and replacement is not self.net_def:
             name = self.net_def.name
