@@ -53,8 +53,8 @@ def Parallelize(
     The steps, of which 3, 5 and 7 are left out when there is neither an update builder nor an optimizer builder:
 
     1. On each device, `input_builder_fun(model)`, then `forward_pass_builder_fun(model, loss_scale)` for the losses.
-    2. `pre_grad_net_transformer_fun(model)`. Then `combine_spatial_bn` pools the devices' batch statistics.
-    3. The gradient operators are added.
+    2. `pre_grad_net_transformer_fun(model)`.
+    3. The gradient operators are added. With or without them, `combine_spatial_bn` then pools the devices' batches.
     4. `net_transformer_fun(model, num_devices, device_prefix, device_type)`.
     5. Gradients are summed. Then `param_update_builder_fun(model)` on each device, or `optimizer_builder_fun(model)`.
     6. The init net copies the first device's parameters to the others.
@@ -81,10 +81,10 @@ def Parallelize(
         loss_names = [str(loss) for device_losses in losses.values() for loss in device_losses]
 
         _hooks.run_before_gradients(model, pre_grad_net_transformer_fun, loss_names)
-        if combine_spatial_bn:
-            combine_batch_norms(model)
         if trains:
             _add_gradients(model, replicas, losses)
+        if combine_spatial_bn:
+            combine_batch_norms(model)
         _hooks.run_after_gradients(model, net_transformer_fun, loss_names)
 
         if trains:

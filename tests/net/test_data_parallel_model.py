@@ -5,12 +5,12 @@ import parallel_job
 import pytest
 
 from netbrew import ops
-from netbrew.net import brew, core, data_parallel_model, scope, workspace
+from netbrew.net import brew, core, data_parallel_model, optimizer, scope, workspace
 from netbrew.net.data_parallel_model import _building
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.modeling.initializers import Initializer
 from netbrew.proto import argument_value, caffe2_pb2
-from netbrew.transforms import rewrite
+from netbrew.transforms import passes, rewrite
 
 RANDOM = Initializer("GaussianFill")
 SECOND_OF_TWO = {"engine": "MPI", "shard_id": 1, "num_shards": 2}
@@ -215,8 +215,55 @@ def test_combined_batch_norm_refuses_unequal_batches(model):
     for device in (0, 1):
         workspace.FeedBlob(f"cpu_{device}/x", np.ones((2 + device, 1), np.float32))
     data_parallel_model.RunInitNet(model)
-    with pytest.raises(ops.ShapeError, match="same shape"):
+    with pytest.raises(ops.DataError, match="combine_spatial_bn needs batches of the same size"):
         data_parallel_model.RunNet(model, 1)
+
+
+def test_combined_batch_norm_has_only_forms_that_caffe2_runs():
+    operators = parallel_job.parallel_model(range(3), norm=True, combine_spatial_bn=True).Proto().op
+    forms = {(op.type, len(op.input), len(op.output)) for op in operators if op.type.startswith(("Spatial", "Channel"))}
+    gradients = {("SpatialBNGradient", 5, 3), ("SpatialBNGradient", 7, 3)}
+    assert forms == {("ChannelStats", 1, 2), ("SpatialBN", 7, 5), *gradients}
+
+
+def residual_images(model, loss_scale):
+    """Batch norms of the input, in place, on two branches, and of what no loss reads."""
+    x = brew.conv(model, brew.spatial_bn(model, "x", "first", 2, is_test=False), "conv", 2, 3, 1)
+    x = brew.tanh(model, brew.spatial_bn(model, x, x, 3, is_test=False), "act")
+    left, right, _ = (brew.spatial_bn(model, x, name, 3, is_test=False) for name in ("left", "right", "unread"))
+    total = model.Sum([model.Sin(left, "sin"), right, x], "total")
+    return [model.Scale(model.SumElements(model.Cos(total, "cos"), "mean", average=1), "loss", scale=loss_scale)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"pre_grad_net_transformer_fun": passes.freeze(names=["first", "left"])},
+        {"pre_grad_net_transformer_fun": passes.to_nhwc},
+        {"net_transformer_fun": passes.recompute()},
+    ],
+)
+def test_combined_batch_norm_of_images_learns_what_one_device_does(options):
+    images, learnt = np.random.default_rng(0).normal(1, 2, (6, 2, 3, 3)).astype(np.float32), []
+    for count in (1, 3):
+        workspace.ResetWorkspace()
+        model = ModelHelper("images")
+        data_parallel_model.Parallelize_CPU(
+            model,
+            nothing,
+            residual_images,
+            optimizer_builder_fun=lambda model: optimizer.build_sgd(model, 0.5),
+            devices=range(count),
+            combine_spatial_bn=True,
+            **options,
+        )
+        feed_shards("x", images, count)
+        ops.set_seed(0)
+        data_parallel_model.RunInitNet(model)
+        data_parallel_model.RunNet(model, 3)
+        learnt.append(parallel_job.weights_of(model, f"cpu_{count - 1}/"))
+    parallel_job.assert_same_weights(*learnt)
 
 
 def test_combined_batch_norm_refuses_replicas_that_feed_each_other(model):
