@@ -16,7 +16,7 @@ from netbrew.net.onnx._import.weights import is_numbered
 from netbrew.ops import NetError, Spec, default_output_count
 from netbrew.ops._schema import Call, SymInt
 from netbrew.ops.kit import DType, ValuesNeeded
-from netbrew.proto import caffe2_pb2, data_type_of
+from netbrew.proto import caffe2_pb2, data_type_of, make_argument
 from netbrew.transforms._graph import unscoped_operator
 
 _BROADCASTING = {"Add", "Div", "Mul", "Sub"}  # their sizes follow from the inputs', so no Shape need read a result
@@ -101,6 +101,8 @@ class Builder(Operators):
     def filled(self, shape: Dims, element: Value) -> Value:
         """A tensor with one element throughout."""
         result: Value = self.ConstantFill(shape, element, input_as_shape=1, dtype=element.dtype)
+        if element.dtype != np.float32:  # Caffe2 doesn't go by the element's type
+            self.steps[-1].op_def.arg.append(make_argument("dtype", data_type_of(element.dtype)))
         result.dims = shape
         return result
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from netbrew.net.onnx._errors import ConversionError, Problem
 from netbrew.net.onnx._import.pooling import pick_early
 from netbrew.net.onnx._import.pruning import every_step, is_saved, needed, shared
+from netbrew.net.onnx._import.recurrence import use_outer_names
 from netbrew.net.onnx._import.rewrites import recognize_formulas
 from netbrew.net.onnx._import.values import ELEMENT_TYPES, Step, Value
 from netbrew.net.onnx._import.walk import Walk
@@ -141,6 +142,8 @@ def _add_operators(net: caffe2_pb2.NetDef, steps: Iterable[Step], names: _Names)
         op_def = net.op.add()
         op_def.CopyFrom(step.op_def)
         op_def.input[:], op_def.output[:] = map(names, step.inputs), map(names, step.outputs)
+        if op_def.type == "RecurrentNetwork":
+            use_outer_names(op_def)
         for argument, nested in step.nets.items():
             inner = op_def.arg.add(name=argument).n
             inner.name = f"{op_def.output[0]}_{argument}"

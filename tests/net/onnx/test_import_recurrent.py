@@ -69,6 +69,28 @@ def test_options(type, attributes, peepholes):
     check_all(model, [feed(5, 4)])
 
 
+@pytest.mark.parametrize("type", GATES)
+def test_the_step_nets_use_the_outer_names_by_which_caffe2_goes(type):
+    _, net = import_model(layer(type, "", "bidirectional")[0])
+    states = []
+    for op in (op for op in net.op if op.type == "RecurrentNetwork"):
+        arguments = {argument.name: argument for argument in op.arg}
+        names = {name: [*map(bytes.decode, argument.strings)] for name, argument in arguments.items()}
+        step, linked = arguments["step_net"].n, {*names["link_internal"], arguments["timestep"].s.decode()}
+        reads = {name for inner in step.op for name in inner.input} - {name for each in step.op for name in each.output}
+        assert reads == set(step.external_input) and reads - linked <= set(op.input)
+        assert set(names["link_external"]) == {op.input[0], *names["recurrent_states"]}
+        assert names["alias_dst"] == op.output[:-1]
+        states += names["recurrent_states"]
+    assert len(set(states)) == len(states) >= 2
+
+
+def test_a_step_may_use_one_constant_twice():
+    activations = 'activations = ["Affine", "Affine"], activation_alpha = [0.3, 0.1], activation_beta = [0.5, 0.5]'
+    model, feed = layer("GRU", activations)
+    check_all(model, [feed(5, 4)])
+
+
 def test_the_batch_may_come_first():
     (model, feed), (other, _) = (layer("LSTM", f"layout = {n}", "bidirectional", True, True) for n in (0, 1))
     y, *lasts = reference(model, feed(5, 4))

@@ -15,7 +15,7 @@ from netbrew.net.onnx._import.nodes import NEWEST_OPSET, defaults_of
 from netbrew.net.onnx._import.recurrence import Cell, recur
 from netbrew.net.onnx._import.rules.fill import count_to
 from netbrew.net.onnx._import.table import RULES, Flag, rule
-from netbrew.net.onnx._import.values import INT64, Value, zeros
+from netbrew.net.onnx._import.values import INT64, Value, constant, zeros
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Activation: TypeAlias = Callable[[Value], Value]
@@ -121,6 +121,9 @@ class _Layer:
             return history
         onnx, times = self._op.onnx, count_to(self._op, history.shape[0])
         is_running = onnx.Less(onnx.Unsqueeze(times, [1, 2]), onnx.Unsqueeze(self._lengths, [1]))
+        # Where would broadcast it with Expand, which takes no bools in Caffe2.
+        is_running = self._op.And(is_running, self._op.filled(history.shape, constant(True, is_running.dtype)))
+        is_running.dims = history.dims
         return onnx.Where(is_running, history, zeros((), history))
 
     def _last(self, history: Value, last: Value) -> Any:
