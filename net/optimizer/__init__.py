@@ -7,6 +7,7 @@ from netbrew.net.optimizer._adaptive import (
     AdamOptimizer,
     FtrlOptimizer,
     RmsPropOptimizer,
+    WngradOptimizer,
 )
 from netbrew.net.optimizer._base import AuxOptimizerParams, Optimizer, reset_optimizer_instance_count
 from netbrew.net.optimizer._builders import (
@@ -21,6 +22,7 @@ from netbrew.net.optimizer._builders import (
     build_multi_precision_sgd,
     build_rms_prop,
     build_sgd,
+    build_wngrad,
 )
 from netbrew.net.optimizer._clipping import clip_grad_norm
 from netbrew.net.optimizer._multipliers import get_lr_injection, set_lr_injection
@@ -37,6 +39,7 @@ __all__ = [
     "Optimizer",
     "RmsPropOptimizer",
     "SgdOptimizer",
+    "WngradOptimizer",
     "add_weight_decay",
     "build",
     "build_adadelta",
@@ -48,6 +51,7 @@ __all__ = [
     "build_multi_precision_sgd",
     "build_rms_prop",
     "build_sgd",
+    "build_wngrad",
     "clip_grad_norm",
     "get_lr_injection",
     "reset_optimizer_instance_count",

@@ -25,6 +25,19 @@ class _InPlaceRule(UpdateRule):
         outputs = [*carried, *(f"{site.param}_{suffix}" for suffix in reports)]
         getattr(site.net, op_type)([*carried, *inputs], outputs, engine=self.engine or None, **arguments)
 
+    def _row_state(self, site: Site, suffix: str, **fill: Any) -> core.BlobReference:
+        """State with one number for each of the parameter's rows."""
+        if site.info.shape is not None:
+            return self._state(site, suffix, like=[], shape=site.info.shape[:1], **fill)
+        shape = site.init_net.Shape(site.param, f"{site.param}_shape")
+        rows = site.init_net.Slice(shape, f"{site.param}_numrows", starts=[0], ends=[1])
+        return self._state(site, suffix, like=rows, input_as_shape=1, **fill)
+
+
+def _reports(effective_lr: bool, effective_lr_and_update: bool) -> list[str]:
+    """The suffixes of an update's extra outputs."""
+    return ["effective_lr", "update"][: 2 if effective_lr_and_update else int(effective_lr)]
+
 
 class AdagradOptimizer(_InPlaceRule):
     """Divides by the root of the summed squares. `rowWise` keeps one sum a row for parameters with sparse gradients.
@@ -58,7 +71,7 @@ class AdagradOptimizer(_InPlaceRule):
         self.epsilon, self.decay, self.weight_decay = float(epsilon), float(decay), float(weight_decay)
         self.rowWise = rowWise
         self.engine = engine
-        self._reports = ["effective_lr", "update"][: 2 if output_effective_lr_and_update else int(output_effective_lr)]
+        self._reports = _reports(output_effective_lr, output_effective_lr_and_update)
 
     def _dense(self, site: Site, grad: core.BlobReference) -> None:
         rate, _ = self._rate(site)
@@ -72,13 +85,6 @@ class AdagradOptimizer(_InPlaceRule):
         squares = self._row_state(site, "avg_squared_sum") if self.rowWise else self._state(site, "squared_sum")
         op_type = "RowWiseSparseAdagrad" if self.rowWise else "SparseAdagrad"
         self._update(op_type, site, [squares], [*self._rows(site, grad), rate], **self._arguments(site))
-
-    def _row_state(self, site: Site, suffix: str) -> core.BlobReference:
-        if site.info.shape is not None:
-            return self._state(site, suffix, like=[], shape=site.info.shape[:1])
-        shape = site.init_net.Shape(site.param, f"{site.param}_shape")
-        rows = site.init_net.Slice(shape, f"{site.param}_numrows", starts=[0], ends=[1])
-        return self._state(site, suffix, like=rows, input_as_shape=1)
 
     def _arguments(self, site: Site) -> dict[str, Any]:
         decays = self.weight_decay and site.rank != 1
@@ -115,7 +121,11 @@ class AdadeltaOptimizer(_InPlaceRule):
 
 
 class AdamOptimizer(_InPlaceRule):
-    """Steps by the gradients' running mean over the root of their running mean square."""
+    """Steps by the gradients' running mean over the root of their running mean square.
+
+    Two options are for parameters with sparse gradients. `rowWise` keeps one mean square a row. With `use_smart_decay`
+    a row makes up for the steps that it missed, and the means aren't corrected for bias.
+    """
 
     def __init__(
         self,
@@ -134,10 +144,14 @@ class AdamOptimizer(_InPlaceRule):
         use_smart_decay: bool = False,
         **kwargs: Any,
     ) -> None:
-        self._refuse(use_lr_adaption=use_lr_adaption, rowWise=rowWise, use_smart_decay=use_smart_decay)
+        self._refuse(use_lr_adaption=use_lr_adaption)
+        if sum(map(bool, (rowWise, enableRAdam, use_smart_decay))) > 1:
+            raise NotImplementedError(
+                f"{type(self).__name__} takes only one of rowWise, enableRAdam and use_smart_decay"
+            )
         super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator)
         self.beta1, self.beta2, self.epsilon = float(beta1), float(beta2), float(epsilon)
-        self.enableRAdam = enableRAdam
+        self.rowWise, self.enableRAdam, self.use_smart_decay = rowWise, enableRAdam, use_smart_decay
         self.engine = engine
 
     def _dense(self, site: Site, grad: core.BlobReference) -> None:
@@ -146,15 +160,62 @@ class AdamOptimizer(_InPlaceRule):
         self._step("Adam", site, grad)
 
     def _sparse(self, site: Site, grad: core.GradientSlice) -> None:
-        self._step("SparseAdam", site, *self._rows(site, grad), enableRAdam=self.enableRAdam)
+        rows = self._rows(site, grad)
+        if self.rowWise:
+            self._step("RowWiseSparseAdam", site, *rows)
+        elif self.use_smart_decay:
+            self._step("SmartDecaySparseAdam", site, *rows)
+        else:
+            self._step("SparseAdam", site, *rows, enableRAdam=self.enableRAdam)
 
     def _step(self, op_type: str, site: Site, *grad: Any, **arguments: Any) -> None:
         rate, iteration = self._rate(site)
-        moments = [self._state(site, "first_moment"), self._state(site, "second_moment")]
+        state = [self._state(site, "first_moment")]
+        if op_type == "RowWiseSparseAdam":
+            state.append(self._row_state(site, "avg_second_moment"))
+        else:
+            state.append(self._state(site, "second_moment"))
+        if op_type == "SmartDecaySparseAdam":
+            state.append(self._row_state(site, "last_seen", value=0, dtype=core.DataType.INT64))
         inputs = [*grad, rate, self._share(iteration)]
         self._update(
-            op_type, site, moments, inputs, beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, **arguments
+            op_type, site, state, inputs, beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, **arguments
         )
+
+
+class WngradOptimizer(_InPlaceRule):
+    """Divides by one number for each parameter, which starts at `moment_init` and grows with the gradients' norm."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        epsilon: float = 1e-9,
+        policy: str = "fixed",
+        sparse_dedup_aggregator: str | None = None,
+        engine: str = "",
+        moment_init: float = 100.0,
+        lars: float | None = None,
+        output_effective_lr: bool = False,
+        output_effective_lr_and_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(alpha, policy, kwargs, sparse_dedup_aggregator, lars)
+        if not moment_init > 0:
+            raise ValueError(f"{type(self).__name__}: moment_init must be positive, not {moment_init}")
+        self.epsilon, self.moment_init = float(epsilon), float(moment_init)
+        self.engine = engine
+        self._reports = _reports(output_effective_lr, output_effective_lr_and_update)
+
+    def _dense(self, site: Site, grad: core.BlobReference) -> None:
+        self._step("Wngrad", site, [grad], self._reports)
+
+    def _sparse(self, site: Site, grad: core.GradientSlice) -> None:
+        self._step("SparseWngrad", site, self._rows(site, grad))
+
+    def _step(self, op_type: str, site: Site, grad: Sequence[Any], reports: Sequence[str] = ()) -> None:
+        rate, _ = self._rate(site)
+        moment = self._state(site, "moment", like=[], shape=[1], value=self.moment_init)
+        self._update(op_type, site, [moment], [*grad, rate], reports, epsilon=self.epsilon)
 
 
 class FtrlOptimizer(_InPlaceRule):

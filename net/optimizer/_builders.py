@@ -14,6 +14,7 @@ from netbrew.net.optimizer._adaptive import (
     AdamOptimizer,
     FtrlOptimizer,
     RmsPropOptimizer,
+    WngradOptimizer,
 )
 from netbrew.net.optimizer._base import Optimizer
 from netbrew.net.optimizer._gradients import decay, gradients_of_their_own, with_gradients
@@ -193,6 +194,19 @@ def build_adadelta(
 ) -> AdadeltaOptimizer:
     """Add the updates of an `AdadeltaOptimizer` to the model. Further keywords go to that class."""
     optimizer = AdadeltaOptimizer(base_learning_rate, **kwargs)
+    return build(model, optimizer, False, True, max_gradient_norm, allow_lr_injection, parameters)
+
+
+def build_wngrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Blob] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> WngradOptimizer:
+    """Add the updates of a `WngradOptimizer` to the model. Further keywords go to that class."""
+    optimizer = WngradOptimizer(base_learning_rate, **kwargs)
     return build(model, optimizer, False, True, max_gradient_norm, allow_lr_injection, parameters)
 
 

@@ -173,12 +173,12 @@ class UpdateRule(Optimizer):
     def _state(
         self, site: Site, suffix: str, like: core.BlobReference | list[Any] | None = None, **fill: Any
     ) -> core.BlobReference:
-        """Zeros that the update carries from run to run, by default in the parameter's shape."""
-        init_net, name = site.init_net, f"{site.param}_{suffix}"
+        """What the update carries from run to run, by default zeros in the parameter's shape."""
+        init_net, name, fill = site.init_net, f"{site.param}_{suffix}", {"value": 0.0} | fill
         if like is None and not init_net.BlobIsDefined(site.param) and site.info.shape is not None:
             # An external parameter may be fed only after the init net has run.
             like, fill = [], fill | {"shape": [*site.info.shape, *fill.get("extra_shape", ())], "extra_shape": None}
-        state: core.BlobReference = init_net.ConstantFill(site.param if like is None else like, name, value=0.0, **fill)
+        state: core.BlobReference = init_net.ConstantFill(site.param if like is None else like, name, **fill)
         self._aux_params.local.append(state)
         return state
 

@@ -86,6 +86,12 @@ def adam(w, g, m, v, t):
     return w - 0.1 * correction * m / (np.sqrt(v) + 1e-8), m, v
 
 
+def row_wise_adam(w, g, m, v, t):
+    _, m, _ = adam(w, g, m, v, t)
+    v = 0.999 * v + 0.001 * (g * g).mean(1, keepdims=True)
+    return w - 0.1 * np.sqrt(1 - 0.999 ** (t + 1)) / (1 - 0.9 ** (t + 1)) * m / (np.sqrt(v) + 1e-8), m, v
+
+
 def adadelta(w, g, h, d, t):
     h = 0.95 * h + 0.05 * g * g
     step = np.sqrt((d + 1e-4) / (h + 1e-4)) * g
@@ -213,6 +219,54 @@ def test_row_wise_adagrad_beside_dense_parameters(shape_is_known):
     assert state == (["dense_squared_sum", "sparse_avg_squared_sum"], [])
     assert_close(workspace.FetchBlob("dense"), expected(adagrad))
     assert_close(workspace.FetchBlob("sparse"), expected(row_wise_adagrad, sparse=True))
+
+
+@pytest.mark.parametrize("shape_is_known", [True, False])
+def test_row_wise_adam_beside_dense_parameters(shape_is_known):
+    model = mixed_model()
+    if not shape_is_known:
+        model.get_param_info("sparse").shape = None
+    optimizer.build_adam(model, 0.1, rowWise=True)
+    train(model)
+    assert workspace.FetchBlob("sparse_avg_second_moment").shape == (5,)
+    assert_close(workspace.FetchBlob("dense"), expected(adam))
+    assert_close(workspace.FetchBlob("sparse"), expected(row_wise_adam, sparse=True))
+
+
+@pytest.mark.parametrize("shape_is_known", [True, False])
+def test_with_smart_decay_a_row_makes_up_for_the_steps_that_it_missed(shape_is_known):
+    model = mixed_model()
+    if not shape_is_known:
+        model.get_param_info("sparse").shape = None
+    built = optimizer.build_adam(model, 0.1, use_smart_decay=True)
+    train(model, [[0], [1], [1], [0]])
+    w, m, v = START[0].astype(float), 0, 0
+    for missed in (0, 2):
+        coasted = 0
+        for _ in range(missed):
+            m, v = 0.9 * m, 0.999 * v
+            coasted += m
+        m, v = 0.9 * m + 0.1 * w, 0.999 * v + 0.001 * w * w
+        w = w - 0.1 * (coasted + m) / np.sqrt(v)
+    assert_close(workspace.FetchBlob("sparse")[0], w)
+    assert built.state_dict()["sparse_last_seen"].tolist() == [5, 4, 0, 0, 0]
+    assert_close(workspace.FetchBlob("dense"), expected(adam))
+
+
+@dense_and_sparse
+def test_wngrad(sparse):
+    model = table_model(sparse)
+    optimizer.build_wngrad(model, 0.5, moment_init=2, output_effective_lr=True)
+    train(model)
+    divisors = [2]
+
+    def wngrad(w, g, a, b, t):
+        divisors.append(divisors[-1] + (g * g).sum() / divisors[-1])
+        return w - 0.5 * g / divisors[-2], a, b
+
+    assert_close(workspace.FetchBlob("w"), expected(wngrad, sparse))
+    assert_close(workspace.FetchBlob("w_moment"), divisors[-1])
+    assert sparse or np.isclose(workspace.FetchBlob("w_effective_lr"), -0.5 / divisors[-2])
 
 
 def test_a_parameter_may_have_its_own_optimizer_or_be_frozen():
@@ -346,7 +400,9 @@ def test_a_keyword_that_would_have_no_effect_is_refused(options, says):
         (lambda m: optimizer.build_adagrad(m, 0.1, decay=0.9), ops.GradientError, "decay=0.9 has no sparse update"),
         (lambda m: optimizer.build_adagrad(m, 0.1, parameters=["x"]), ops.GradientError, '"x" is not a parameter'),
         (lambda m: optimizer.build_adagrad(m, 0.1, ema_options={"a": 1}), NotImplementedError, "ema_options"),
-        (lambda m: optimizer.build_adam(m, 0.1, rowWise=True), NotImplementedError, "rowWise"),
+        (lambda m: optimizer.build_adam(m, 0.1, rowWise=True, use_smart_decay=True), NotImplementedError, "only one"),
+        (lambda m: optimizer.build_adam(m, 0.1, use_lr_adaption=True), NotImplementedError, "use_lr_adaption"),
+        (lambda m: optimizer.build_wngrad(m, 0.1, moment_init=0), ValueError, "moment_init must be positive"),
         (lambda m: optimizer.build_adam(m, 0.1, enableRAdam=True), NotImplementedError, '"dense" has a dense one'),
         (lambda m: optimizer.build_fp16_sgd(m, 0.1), NotImplementedError, "build_multi_precision_sgd"),
         (lambda m: optimizer.build_sgd(m, -0.1), ValueError, "learning rate must be 0 or more"),
