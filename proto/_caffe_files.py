@@ -1,5 +1,6 @@
 """Reading Caffe 1's files."""
 
+import io
 import math
 import os
 from pathlib import Path
@@ -37,7 +38,8 @@ def load_caffe_net(path: str | os.PathLike[str], *, is_text: bool | None = None)
 def _parse_text(data: bytes, source: str, net: caffe_pb2.NetParameter) -> None:
     if b"\0" in data:
         raise FormatError(f"{source} is in binary format, and not a .prototxt")
-    text = data.decode("utf-8-sig", errors="replace")  # comments come in any encoding
+    # Comments come in any encoding, and end at any kind of line end.
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace").read()
     try:
         text_format.Merge(text, net)
     except text_format.ParseError as error:

@@ -11,7 +11,7 @@ from netbrew.net import caffe_translator, onnx, optimizer, pair, utils, workspac
 from netbrew.net.caffe_translator import TranslateModel, TranslatorRegistry
 from netbrew.net.caffe_translator.__main__ import main
 from netbrew.ops import NetError
-from netbrew.proto import FormatError, caffe2_legacy_pb2, caffe_pb2, load_net
+from netbrew.proto import FormatError, caffe2_legacy_pb2, caffe_pb2, load_caffe_net, load_net
 
 X, FILTERS, DENSE, BIAS = noise(2, 3, 8, 8), noise(4, 3, 3, 3), noise(4, 36) / 8, noise(4)
 SCORES = pool(np.maximum(conv(X, FILTERS, BIAS), 0), "MAX", 3, 2).reshape(2, -1) @ DENSE.T + BIAS
@@ -97,6 +97,13 @@ def test_the_command_says_what_is_wrong_with_a_file(files, capsys, name, content
     assert main(["deploy.prototxt", "net.caffemodel"]) == 2
     assert re.search(says, capsys.readouterr().err)
     assert not list(files.glob("*.pb"))
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_a_comment_in_any_encoding_ends_with_its_line(files, line_end):
+    lines = b'\xef\xbb\xbflayer { name: "first" }', b"# caf\xe9", b'layer { name: "second" }'
+    (files / "deploy.prototxt").write_bytes(line_end.join(lines))
+    assert [layer.name for layer in load_caffe_net("deploy.prototxt").layer] == ["first", "second"]
 
 
 @pytest.mark.parametrize(("text", "nested"), [(OLD_DEPLOY, False), (OLD_DEPLOY, True), (DEPLOY, False)], ids=range(3))
