@@ -1,4 +1,4 @@
-"""`netbrew convert`."""
+"""`netbrew convert`: between ONNX, a pair, and a net's binary and text formats."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ def main(options: Namespace) -> None:
         raise ValueError(f"--weights is for writing a pair, so it needs a folder, not {options.output}")
     if options.verify and not (exports or is_onnx(options.net)):
         raise ValueError("--verify compares with ONNX Runtime, so NET or OUT must be a .onnx file")
+    if options.tolerance is not None and not options.verify:
+        raise ValueError("--tolerance is for --verify")
     model = Model.read(options.net, options.init, options.inputs)
     model.weights = options.weights or model.weights
     if options.constants:
@@ -80,14 +82,15 @@ def _verify(counterpart: ModelProto | str, model: Model, inputs: Inputs, options
     if options.verify:
         from netbrew.net import onnx
 
+        limit = {} if options.tolerance is None else {"tolerance": options.tolerance}
         found = onnx.verify(
             counterpart,
             model.init_net,
             model.net,
             inputs.given,
-            tolerance=options.tolerance,
             folder=_folder(options),
             allow_writes=options.allow_writes,
+            **limit,
         )
         for name, difference in found.items():
             print(f"{name_text(name)}: ONNX Runtime agrees, to {difference:.1e} of the largest magnitude")

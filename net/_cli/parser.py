@@ -46,7 +46,7 @@ def build() -> argparse.ArgumentParser:
     run.add_argument("--fetch", action="append", metavar="BLOB", help="take this blob and not the net's outputs")
     run.add_argument("--profile", action="store_true", help="time the layers, the types and the slowest operators")
     run.add_argument("--all", action="store_true", help="with --profile: every row, and not only the slowest")
-    run.add_argument("--runs", type=_positive, default=10, metavar="N", help="runs to profile (default: 10)")
+    run.add_argument("--runs", type=_positive, metavar="N", help="with --profile: runs to time (default: 10)")
     _add_writes(run)
 
     transform = command("transform", "apply passes to a net, and save the result")
@@ -70,7 +70,7 @@ def build() -> argparse.ArgumentParser:
     convert.add_argument("--fetch", action="append", metavar="BLOB", help="export this blob and not the net's outputs")
     convert.add_argument("--verify", action="store_true", help="write nothing unless ONNX Runtime and netbrew agree")
     purpose = "for --verify: the share of an output's largest magnitude by which it may differ (default: 0.001)"
-    convert.add_argument("--tolerance", type=float, default=1e-3, metavar="SHARE", help=purpose)
+    convert.add_argument("--tolerance", type=float, metavar="SHARE", help=purpose)
     _add_writes(convert)
 
     quantize = command("quantize", "convert a float net to int8, and report each layer's size and error")

@@ -22,12 +22,14 @@ from netbrew.transforms import Roles
 from netbrew.transforms._graph import free_inputs, mentioned_blobs, results_of, written_blobs
 from netbrew.transforms.show import name_text, names_text, spec_text
 
+_PROFILED_RUNS = 10
+
 
 def main(options: Namespace) -> None:
     if options.output and not options.output.lower().endswith(".npz"):
         raise ValueError(f"{options.output}: the outputs are saved as an archive, whose name must end in .npz")
-    if options.all and not options.profile:
-        raise ValueError("--all is for --profile")
+    if (options.all or options.runs) and not options.profile:
+        raise ValueError(f"{'--all' if options.all else '--runs'} is for --profile")
     model = Model.read(options.net, options.init, options.inputs)
     model.require_utf8()
     if not options.allow_writes:
@@ -45,7 +47,7 @@ def main(options: Namespace) -> None:
         runner = workspace.create_net(model.net, keep=written_blobs(model.net).intersection(names))
         runner.run()
         outputs = {name: workspace.fetch_blob(name) for name in names}
-        timings = profile.report(model, runner, options.runs, options.all) if options.profile else ""
+        timings = profile.report(model, runner, options.runs or _PROFILED_RUNS, options.all) if options.profile else ""
         if file:
             _save(outputs, file)
     for name, value in outputs.items():

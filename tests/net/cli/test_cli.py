@@ -193,6 +193,8 @@ def test_input_types_and_odd_names(netbrew):
         ("draw model --no-fold --open h -o net.dot", "not folded"),
         ("diff model model --open h", "with -o"),
         ("run model --input x=x.npy --all", "is for --profile"),
+        ("run model --input x=x.npy --runs 3", "--runs is for --profile"),
+        ("convert model --tolerance 0.1 -o out.onnx", "--tolerance is for --verify"),
         ("diff model absent.pb", "No such file"),
         ("transform model --pass rules.py:swosh -o out", 'Did you mean "swish"'),
         ("transform model --pass fold_batchnorm -o out", 'Did you mean "fold_batch_norm"'),
