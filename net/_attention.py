@@ -36,7 +36,7 @@ class Attention:
 
     def __call__(self, query: Any, key: Any, value: Any, padding_mask: Any, is_self_attention: bool) -> Any:
         op = self.op
-        hidden = self._hidden(query, key, padding_mask)
+        hidden = self._mask(query, key, padding_mask)
         bias = None if hidden is None else op("Scale", "bias", hidden, scale=_HIDDEN)
         if padding_mask is not None:
             bias = op("ExpandDims", "bias_of_heads", bias, dims=[1])
@@ -60,16 +60,16 @@ class Attention:
         split = self.op("Reshape", f"{name}_split", x, shape=[0, 0, self.heads, self.dim // self.heads])
         return self.op("Transpose", f"{name}_heads", split, axes=[0, 2, 1, 3])
 
-    def _hidden(self, query: Any, key: Any, padding_mask: Any) -> Any:
-        """Above 0 where a query mustn't see a key: (queries, keys), or with padding (batch, queries or 1, keys)."""
-        future = self._future(query, key) if self.causal else None
+    def _mask(self, query: Any, key: Any, padding_mask: Any) -> Any:
+        """The mask, above 0 at hidden keys: (queries, keys), or with padding (batch, queries or 1, keys)."""
+        future = self._causal_mask(query, key) if self.causal else None
         if padding_mask is None:
             return future
-        padding = self._padding(key, padding_mask)
+        padding = self._padding_mask(key, padding_mask)
         return padding if future is None else self.op("Add", "hidden", padding, future)
 
-    def _future(self, query: Any, key: Any) -> Any:
-        """The queries are the last positions, as they are when earlier keys come from a cache."""
+    def _causal_mask(self, query: Any, key: Any) -> Any:
+        """The causal mask. The queries are the last positions, as they are when earlier keys come from a KV cache."""
         op = self.op
         key_count = op("Shape", "key_count", key, axes=[1])
         first = op("Sub", "first_query", key_count, op("Shape", "query_count", query, axes=[1]))
@@ -77,8 +77,8 @@ class Attention:
         is_later = op("GT", "is_later", op("Range", "key_positions", key_count), column)
         return op("Cast", "future", is_later, to=self.data_type)
 
-    def _padding(self, key: Any, padding_mask: Any) -> Any:
-        """Where refuses a mask that isn't bool or hasn't the keys' very shape, which a Cast would let through."""
+    def _padding_mask(self, key: Any, padding_mask: Any) -> Any:
+        """The padding mask as floats. Unlike Cast, Where refuses one that isn't bool or hasn't the keys' shape."""
         op = self.op
         shape = op("Shape", "key_shape", key, axes=[0, 1])
         ones = op("ConstantFill", "ones", shape, input_as_shape=1, value=1.0, dtype=self.data_type)

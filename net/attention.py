@@ -76,7 +76,7 @@ def apply_dot_attention(
     scope: str | None,
     encoder_lengths: _Blob | None = None,
 ) -> _Result:
-    """Scores are dot products with the decoder's state, which first goes through a layer if its size differs."""
+    """Dot-product attention. The decoder's state is first projected, if its size differs from the encoder's."""
     step = _Step(model, encoder_output_dim, encoder_outputs_transposed, encoder_lengths, scope)
     query = decoder_hidden_state_t
     if decoder_hidden_state_dim != encoder_output_dim:
@@ -114,7 +114,7 @@ def apply_soft_coverage_attention(
 
 @dataclass(frozen=True)
 class _Step:
-    """What the kinds of attention share."""
+    """Builds the parts of a time step that the kinds of attention share."""
 
     model: ModelHelper
     size: int
@@ -146,7 +146,7 @@ class _Step:
         return net.Transpose(columns, self.name("attention_weighted_encoder_context"), axes=[2, 0, 1]), weights
 
     def _scoring_layer(self) -> tuple[core.BlobReference, core.BlobReference]:
-        """Its weight and its bias. Softmax cancels the bias, so that is a zero and no parameter."""
+        """The weight and the bias of the scores' FC. Softmax cancels the bias, so that is a zero and no parameter."""
         model = self.model
         weight = parameter(model, self.name("attention_logits_w"), [1, self.size], ParameterTags.WEIGHT, XAVIER)
         bias = core.BlobReference(str(weight).removesuffix("w") + "b", model.param_init_net)

@@ -59,7 +59,7 @@ def no_value(name: str) -> bytes:
 
 
 class _Aliases(MetaPathFinder, Loader):
-    """Answers for every name under `caffe2`, ahead of the finders that would load a second copy of the file."""
+    """The import hook for every name under `caffe2`. It precedes the finders that would load a second copy."""
 
     stands_in_for_caffe2 = True
 
@@ -83,7 +83,7 @@ class _Aliases(MetaPathFinder, Loader):
 
 
 class _LastResort(MetaPathFinder, Loader):
-    """Answers for what no other finder has."""
+    """The import hook for Caffe2's companions, such as `caffe.proto`, where no other finder has them."""
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if fullname in _COMPANIONS:

@@ -11,7 +11,7 @@ _CUDNN, _TENSOR_CORE = "CUDNN", "TENSORCORE"
 
 
 def _one_operator(name: str, op_type: str, engine: str | None = None) -> Layer:
-    """A layer that may have a switch for a GPU engine. That is recorded for Caffe2's sake, and changes nothing here."""
+    """Register a layer that adds one operator. Its switch for a GPU `engine` is recorded for Caffe2, and is inert."""
 
     def plain(model: ModelHelper, blob_in: Blobs, blob_out: Blobs | None = None, **kwargs: Any) -> Any:
         return getattr(model.net, op_type)(blob_in, blob_out, **kwargs)

@@ -27,7 +27,7 @@ def _inner_product(t: Translation) -> None:
 
 @translates("BatchNorm")
 def _batch_norm(t: Translation) -> None:
-    """Caffe stores weighted sums of the statistics, and the sum of the weights. A fork adds a scale and a bias."""
+    """SpatialBN, from Caffe's weighted sums of the statistics and their total. A fork adds a scale and a bias."""
     param, channels = t.layer.batch_norm_param, t.trained(0).size
     (total,) = t.trained(2, 1)
     mean, variance = (t.trained(index, channels) * (1 / total if total else 0) for index in (0, 1))
@@ -67,7 +67,7 @@ def _lrn(t: Translation) -> None:
 
 @translates("Softmax")
 def _softmax(t: Translation) -> None:
-    """Caffe's is along one axis, and the operator's is over all the axes from that one on."""
+    """A softmax along one axis. The operator's is over all the axes from that one on, so it serves only the last."""
     axis = t.axis(t.layer.softmax_param.axis)
     if t.rank(t.bottom) == axis + 1:
         t.add("Softmax", t.bottom, out=t.top, axis=None if axis == 1 else axis)

@@ -8,12 +8,12 @@ from netbrew.ops import OperatorError
 
 @translates("Input", "Data", "HDF5Data", "ImageData", "MemoryData", "VideoData", "WindowData", bottoms=(0, 0), tops=ANY)
 def _source(t: Translation) -> None:
-    """Its tops are the net's inputs."""
+    """A data layer adds no operator: its tops become the net's inputs."""
 
 
 @translates("Silence", bottoms=SOME, tops=(0, 0))
 def _silence(t: Translation) -> None:
-    """It only keeps its bottoms from being outputs."""
+    """Silence adds no operator: it only keeps its bottoms from being outputs."""
 
 
 @translates("Split", tops=SOME)

@@ -1,4 +1,4 @@
-"""What a layer's translator is written with."""
+"""The builder that a layer's translator uses, and the decorator that registers it."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ def AddArgument(op: OperatorDef, key: str, value: Any) -> None:
 
 
 class Translation:
-    """One layer on its way to operators and weights."""
+    """Collects the operators and the weights that one Caffe layer becomes."""
 
     def __init__(
         self, layer: Any, blobs: Sequence[Array], is_test: bool, net: NetDef, specs: Mapping[str, Spec]

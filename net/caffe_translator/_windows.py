@@ -104,7 +104,7 @@ def _pool_type(t: Translation, param: Any) -> str:
 
 
 def _pool(t: Translation, type: str, kernel: list[int], stride: list[int], pad: list[int], rounds_up: bool) -> None:
-    """Caffe adds a window for what is left over. An average counts the padding, but not what hangs out beyond it."""
+    """Add a pool, in ceil mode if it `rounds_up`. An average counts the padding, but not what hangs out beyond it."""
     if any(width >= size for width, size in zip(pad, kernel, strict=True)):
         raise OperatorError(f"its pad {pad} must be less than its kernel {kernel}")
     may_hang_out, counts_padding = rounds_up and math.prod(stride) > 1, type == "AveragePool" and any(pad)

@@ -86,7 +86,7 @@ def split_net(init: NetDef, predict: NetDef) -> Split:
 
 
 def with_fills(init: NetDef) -> NetDef:
-    """The init net itself; or, if it loads weights from its pair's file, a copy that holds them."""
+    """The init net with its weights as fills: a copy if it loads them from its pair's file, and else itself."""
     if not has_weights_file(init):
         return init
     net = _without_operators(init)

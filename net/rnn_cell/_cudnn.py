@@ -47,7 +47,11 @@ def InitFromLSTMParams(
     """
     values = {}
     for side, given in param_values.items():
+        if side not in lstm_pblobs:
+            raise ValueError(f'param_values has "{side}", but lstm_pblobs has only {list(lstm_pblobs)}')
         for role, names in GetLSTMParamNames().items():
+            if missing := [name for name in names if name not in given]:
+                raise ValueError(f'param_values["{side}"] lacks {missing}')
             blob = lstm_pblobs[side][role]
             current, parts = workspace.FetchBlob(blob), [np.ravel(given[name]) for name in names]
             for name, part in zip(names, parts, strict=True):

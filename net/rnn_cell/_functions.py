@@ -1,6 +1,6 @@
 """The functions that build layers of one kind of cell and run them over a sequence."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from netbrew.net import core
@@ -46,7 +46,7 @@ def layers_of(cell_class: type[GatedCell]) -> Callable[..., tuple[Any, ...]]:
         `initial_states` lists each layer's states; with None they are trained parameters. `static_rnn_unroll_size` is
         the number of time steps to unroll, as UnrolledCell does. Further keywords go to the cells.
         """
-        sizes = list(dim_out) if isinstance(dim_out, Sequence) else [dim_out]
+        sizes = list(dim_out) if isinstance(dim_out, Iterable) else [dim_out]
         if not sizes:
             raise ValueError(f"{name} needs at least one layer in dim_out")
         options = {"name": scope if len(sizes) == 1 else None, "forward_only": forward_only, **cell_kwargs}

@@ -20,7 +20,7 @@ _ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu"}
 
 
 class GatedCell(RNNCell):
-    """A cell with `_gates` values for each unit. The input's share of them, "i2h", is one product over all time."""
+    """A cell with `_gates` values for each unit. Its input projection, "i2h", is one product over all time steps."""
 
     _gates = 1
     _default_initializer = HiddenStateInitializer

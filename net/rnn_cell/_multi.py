@@ -131,7 +131,7 @@ class MultiRNNCell(RNNCell):
 
 
 class LayerByLayer(MultiRNNCell):
-    """Plain layers, of which each ends before the next starts. Every input's share is then one large product."""
+    """A stack that runs one loop for each layer, so that each layer's input projection is one large product."""
 
     def _scan(
         self, model: ModelHelper, inputs: core.BlobReference, lengths: core.BlobReference | None, initial: States

@@ -327,6 +327,12 @@ def test_parameters_carry_over_from_cudnn_lstm():
         rnn_cell.InitFromLSTMParams(params, values)
 
 
+def test_sizes_may_be_an_array():
+    model = ModelHelper("m")
+    rnn_cell.LSTM(model, "x", None, None, 2, np.array([3, 5]), scope="s")
+    assert list(model.get_param_info("s/layer_1/i2h_w").shape) == [20, 3]
+
+
 def test_names_of_layers_follow_caffe2():
     model = ModelHelper("m")
     cells = [rnn_cell.DropoutCell(lstm(name="a"), 0.1, is_test=True), rnn_cell.MILSTMCell(4, 4, 0, False, name="b")]
@@ -354,6 +360,8 @@ def attending(kind=AttentionType.Dot):
         (lambda m: rnn_cell.RNNCell().apply_over_sequence(m, "x", None, ["h"]), "get_state_names"),
         (lambda m: lstm().apply(m, "x", None, "hc", "t"), "2 blobs"),
         (lambda m: Leaky().apply_over_sequence(m, "x"), "Leaky has no initializer"),
+        (lambda m: rnn_cell.InitFromLSTMParams({"input": {}}, {"inpt": {}}), 'has "inpt"'),
+        (lambda m: rnn_cell.InitFromLSTMParams({"input": {}}, {"input": {}}), "lacks .*input_gate_w"),
         (lambda m: attending("dot"), "attention_type"),
         (lambda m: attending().get_attention_weights(), "until it has been applied"),
         (lambda m: rnn_cell.cudnn_LSTM(m, "x", ["h"], 2, 3, "s"), "a hidden and a cell state"),

@@ -25,9 +25,15 @@ def attention(
 
 
 def _attend(
-    query: Any, key: Any, value: Any, heads: int, causal: bool, padding_mask: Any, dropout: float,
+    query: Any,
+    key: Any,
+    value: Any,
+    heads: int,
+    causal: bool,
+    padding_mask: Any,
+    dropout: float,
     is_self_attention: bool,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     q, k, v = (term_of(x) for x in (query, key, value))
     if not (q.ndim == k.ndim == 3 and k.shape == v.shape and q.shape[::2] == k.shape[::2]):
         wanted = "(batch, queries, features), and twice (batch, keys, features)"

@@ -27,6 +27,7 @@ def _shape(x: Any) -> tuple[int, ...]:
 
 
 def drawn(fill: Callable[..., Tensor], **arguments: Any) -> Tensor:
+    """A parameter whose initial value comes from a random fill."""
     with switched(grad=False):  # also a layer that is made inside a trace draws its weights only once
         parameter = fill(**arguments)
         parameter.requires_grad = True
@@ -82,7 +83,7 @@ class Conv(Module):
         group: int = 1,
         bias: bool = True,
     ) -> None:
-        window = _sizes(self, *(kernel if isinstance(kernel, Sequence) else [kernel] * 2))
+        window = _sizes(self, *(kernel if isinstance(kernel, Iterable) else [kernel] * 2))
         if any(size % group for size in _sizes(self, inputs, outputs, group)):
             raise ValueError(f"Conv: group={group} must divide the {inputs} inputs and the {outputs} outputs")
         self.weight, self.bias = _weight_and_bias([outputs, inputs // group, *window], bias)
@@ -93,8 +94,8 @@ class Conv(Module):
             ("pad", pad, 0),
             ("dilation", dilation, 1),
         ):
-            if isinstance(value, Sequence) or len(window) != 2:
-                each = list(value) if isinstance(value, Sequence) else [value] * len(window)
+            if isinstance(value, Iterable) or len(window) != 2:
+                each = list(value) if isinstance(value, Iterable) else [value] * len(window)
                 self.arguments[f"{name}s"] = each * 2 if name == "pad" and len(each) == len(window) else each
             elif value != default:
                 self.arguments[name] = value
@@ -126,7 +127,7 @@ class LayerNorm(Module):
     """Standardises over the last axes, which have this shape."""
 
     def __init__(self, shape: int | Sequence[int], epsilon: float = 1e-5) -> None:
-        sizes = _sizes(self, *(shape if isinstance(shape, Sequence) else [shape]))
+        sizes = _sizes(self, *(shape if isinstance(shape, Iterable) else [shape]))
         self.weight, self.bias = filled(sizes, 1), filled(sizes, 0)
         self.epsilon = epsilon
 
@@ -139,8 +140,6 @@ class LayerNorm(Module):
 
 class Embedding(Module):
     """A table with a row of `size` numbers for each id below `count`. By default its gradient is sparse."""
-
-    sparse = True
 
     def __init__(self, count: int, size: int, sparse: bool = True) -> None:
         self.sparse = sparse

@@ -29,6 +29,7 @@ from netbrew.net.eager._modules.module import parameters_of
 from netbrew.net.model_helper import ModelHelper
 from netbrew.net.optimizer._rule import LEARNING_RATE, UpdateRule, check_rate, rate_in
 from netbrew.ops import BlobError, GradientError, Spec, find_operator
+from netbrew.ops._schema import Operator
 from netbrew.ops.kit import Array, Slices
 
 _STEPS = "steps"
@@ -146,14 +147,12 @@ class Optimizer:
         return found | {"grad": gradient}
 
     def _sign(self) -> int:
-        """That of the learning rate, as the operator wants it."""
+        """The sign with which the operator takes the learning rate."""
         return -1
 
     def _state_names(self) -> list[str]:
-        """What it keeps for each parameter: the inputs for which the operator has an output "new_..."."""
-        operator = find_operator(self._dense)
-        outputs = str(operator.outputs).split()
-        return [name for name in operator.inputs.names if name != "param" and f"new_{name}" in outputs]
+        """The names of the state that it keeps for each parameter."""
+        return _state_inputs(find_operator(self._dense))
 
     def _state_spec(self, position: int, name: str) -> Spec:
         return Spec(self.parameters[position].shape, self.parameters[position].dtype)
@@ -168,13 +167,10 @@ class Optimizer:
         return self._settings
 
     def _update(self, position: int, given: dict[str, Term]) -> None:
-        """Run the operator on the inputs that it names. What it has an output "new_..." for is carried along."""
+        """Run the operator on one parameter, its state and the `given` inputs."""
         operator = find_operator("Sparse" * ("indices" in given) + self._dense)
         parameter, outputs = self.parameters[position], str(operator.outputs).split()
-        carried = {"param": parameter}
-        for name in operator.inputs.names:
-            if name != "param" and f"new_{name}" in outputs:
-                carried[name] = self._state(position, name)
+        carried = {"param": parameter} | {name: self._state(position, name) for name in _state_inputs(operator)}
         inputs = [(carried | given)[name] for name in operator.inputs.names]
         results = {outputs.index(f"new_{name}"): tensor for name, tensor in carried.items()}
         run_in_place(operator.name, inputs, results, self._arguments(parameter))
@@ -184,6 +180,12 @@ class Optimizer:
         if self.weight_decay:
             builders.add_weight_decay(model, self.weight_decay)
         return type(self)._builder(self.lr, **self._settings, **self.schedule or {}, adjustable_lr=True)
+
+
+def _state_inputs(operator: Operator) -> list[str]:
+    """An update operator's state: the inputs, other than the parameter, for which it has an output "new_..."."""
+    outputs = str(operator.outputs).split()
+    return [name for name in operator.inputs.names if name != "param" and f"new_{name}" in outputs]
 
 
 def add_update(model: ModelHelper, optimizer: Optimizer, blobs: Mapping[Tensor, str]) -> UpdateRule:
@@ -203,7 +205,7 @@ def add_update(model: ModelHelper, optimizer: Optimizer, blobs: Mapping[Tensor, 
 
 @dataclass(eq=False, repr=False)
 class SGD(Optimizer):
-    """Plain steps, or steps with `momentum`."""
+    """Stochastic gradient descent, with optional `momentum`."""
 
     momentum: float = 0.0
     nesterov: bool = False
@@ -227,7 +229,7 @@ class SGD(Optimizer):
 
 @dataclass(eq=False, repr=False)
 class Adam(Optimizer):
-    """Steps by the gradients' running mean over the root of their running mean square."""
+    """Caffe2's Adam: steps by the gradients' running mean over the root of their running mean square."""
 
     lr: float = 0.001
     beta1: float = 0.9
@@ -289,7 +291,7 @@ class AdamW(Optimizer):
         return Spec((1,), np.int64) if name == _STEPS else super()._state_spec(position, name)
 
     def _update(self, position: int, given: dict[str, Term]) -> None:
-        """Each parameter counts its own steps, so that one which starts late has its moments corrected in full."""
+        """Step a parameter by its own count, so that one which starts late gets the full bias correction."""
         count = self._state(position, _STEPS)
         iteration = run("Iter", term_of(count))
         super()._update(position, given | {"iteration": iteration})
@@ -302,7 +304,7 @@ class AdamW(Optimizer):
 
 @dataclass(eq=False, repr=False)
 class Adagrad(Optimizer):
-    """Divides by the root of the summed squares."""
+    """Adagrad: steps by the gradient over the root of the sum of all the gradients' squares."""
 
     epsilon: float = 1e-4
 
@@ -311,7 +313,7 @@ class Adagrad(Optimizer):
 
 @dataclass(eq=False, repr=False)
 class Adadelta(Optimizer):
-    """Scales by the ratio of the recent steps' size to the recent gradients'."""
+    """Adadelta: scales the gradient by the ratio of the recent steps' size to the recent gradients'."""
 
     lr: float = 1.0
     decay: float = 0.95

@@ -101,6 +101,8 @@ def test_linear_conv_and_layer_norm():
     windows = np.pad(X, [(0, 0), (0, 0), (1, 0)]).reshape(6, 3, 3, 2)
     close(conv(X), np.einsum("ncik,ck->nci", windows, conv.weight.numpy()[:, 0]))
     assert eager.Conv(3, 4, (1, 3), pad=(0, 1))(X[:, :, None]).shape == (6, 4, 1, 5)
+    assert eager.Conv(3, 4, np.array([1, 3]), pad=np.array([0, 1]))(X[:, :, None]).shape == (6, 4, 1, 5)
+    assert eager.LayerNorm(np.array([3, 5])).weight.shape == (3, 5)
     close(eager.LayerNorm(5)(X), (X - X.mean(-1, keepdims=True)) / np.sqrt(X.var(-1, keepdims=True) + 1e-5))
     for make in lambda: eager.Linear(0, 2), lambda: eager.Conv(3, 4, 3, group=2), lambda: eager.Dropout(1):
         with pytest.raises(ValueError, match=r"Linear|Conv|Dropout"):
