@@ -141,6 +141,8 @@ class LayerNorm(Module):
 class Embedding(Module):
     """A table with a row of `size` numbers for each id below `count`. By default its gradient is sparse."""
 
+    sparse = True  # in a pickle of 0.1.0, which stored no such attribute
+
     def __init__(self, count: int, size: int, sparse: bool = True) -> None:
         self.sparse = sparse
         self.weight = drawn(ops.GaussianFill, shape=_sizes(self, count, size))
