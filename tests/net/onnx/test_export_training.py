@@ -29,6 +29,9 @@ def session_of(model):
 
 def follow(model, batches, free_axes=None, noisy=()):
     """Train in both engines, and compare each loss and the last state. Returns the losses."""
+    # The init net runs first, since the export builds in the frozen weights that it finds in the workspace.
+    model.param_init_net.Proto().device_option.random_seed = 1
+    workspace.RunNetOnce(model.param_init_net)
     exported = export_model(model, batches[0], free_axes=free_axes)
     session, state = session_of(exported), initial_state(exported, model)
     names = [each.name for each in session.get_outputs()]
@@ -37,8 +40,7 @@ def follow(model, batches, free_axes=None, noisy=()):
     assert {node.domain for node in exported.graph.node} == {""} and set(map(str, model.params)) <= state.keys()
     assert {"loss"} <= verify(exported, model, batches[0]).keys()
 
-    workspace.RunNetOnce(model.param_init_net)
-    for name, array in (state | batches[0]).items():
+    for name, array in batches[0].items():
         workspace.FeedBlob(name, array)
     workspace.CreateNet(model.net)
     losses = []
@@ -53,7 +55,7 @@ def follow(model, batches, free_axes=None, noisy=()):
     for name in (name for name in state if not name.startswith(noisy)):
         want = workspace.FetchBlob(name)
         assert (state[name].shape, state[name].dtype) == (want.shape, want.dtype)
-        np.testing.assert_allclose(state[name], want, atol=1e-3 * np.abs(want).max(), err_msg=name)
+        np.testing.assert_allclose(state[name], want, atol=1e-3 * np.abs(want).max(initial=0), err_msg=name)
     return losses
 
 
