@@ -6,6 +6,7 @@ from netbrew.ops._library.control.branches import truth
 from netbrew.ops._library.control.python import Function, register
 from netbrew.ops._library.control.tape import gradient_name
 from netbrew.ops._library.conv.convolution import ConvArgs, ConvTransposeArgs
+from netbrew.ops._library.conv.deformable import DeformConvArgs
 from netbrew.ops._library.conv.window import CAFFE, SAME, Window
 from netbrew.ops._library.detection._boxes import MAX_GROWTH
 from netbrew.ops._library.detection._rois import Bins
@@ -29,7 +30,7 @@ from netbrew.ops._library.fused.group import Group
 from netbrew.ops._library.fused.separable import Separable
 from netbrew.ops._library.int8._levels import Levels, levels, to
 from netbrew.ops._library.int8.conversion import fill_for
-from netbrew.ops._library.int8.fake import STEPS, WEIGHT_REACH, Rounding, span, type_of_range
+from netbrew.ops._library.int8.fake import STEPS, WEIGHT_REACH, Rounding, levels_of_range, span, type_of_range
 from netbrew.ops._library.int8.pointwise import PROBABILITY_SCALE
 from netbrew.ops._library.int8.shape import Enlarging, Int8Cut
 from netbrew.ops._library.loss.entropy import TINY
@@ -37,6 +38,7 @@ from netbrew.ops._library.norm.batch import Settings
 from netbrew.ops._library.norm.lrn import Response
 from netbrew.ops._library.optimizer._update import SETTINGS, UPDATE_RULES
 from netbrew.ops._library.optimizer.adamw import AdamWArgs
+from netbrew.ops._library.optimizer.constraints import NORM_FLOOR
 from netbrew.ops._library.optimizer.learning_rate import Schedule, SubSchedule, curve_at, table_of_pieces
 from netbrew.ops._library.shape.concat import ConcatArgs
 from netbrew.ops._library.shape.pixels import Padding, Scales
@@ -53,6 +55,7 @@ __all__ = [
     "LEVEL_SLACK",
     "MAX_GROWTH",
     "MAX_STEP",
+    "NORM_FLOOR",
     "PROBABILITY_SCALE",
     "SAME",
     "SETTINGS",
@@ -73,6 +76,7 @@ __all__ = [
     "Cut",
     "DBReader",
     "Database",
+    "DeformConvArgs",
     "Distributing",
     "Enlarging",
     "Extent",
@@ -104,6 +108,7 @@ __all__ = [
     "fill_value",
     "gradient_name",
     "levels",
+    "levels_of_range",
     "named_dtype",
     "objects",
     "register",

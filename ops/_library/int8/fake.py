@@ -203,7 +203,7 @@ def _measure(X: Flat, width: int, found: Rows, start: int, stop: int) -> None:
 
 
 @inline
-def _levels(ends: Flat) -> tuple[float, float]:
+def levels_of_range(ends: Flat) -> tuple[float, float]:
     """The scale and zero point of `type_of_range`. The scale is 0 where that has no type."""
     width = np.float64(ends[1]) - np.float64(ends[0])
     if width < _NARROWEST:
@@ -213,7 +213,7 @@ def _levels(ends: Flat) -> tuple[float, float]:
 
 @kernel
 def _blend(old: Flat, seen: Flat, momentum: Double, given: Flat, running: Flat) -> None:
-    kept = momentum if _levels(old)[0] else 0.0
+    kept = momentum if levels_of_range(old)[0] else 0.0
     has_news = seen[0] < seen[1]
     for end in range(2):
         running[end] = kept * old[end] + (1 - kept) * seen[end] if has_news else given[end]
@@ -221,7 +221,7 @@ def _blend(old: Flat, seen: Flat, momentum: Double, given: Flat, running: Flat) 
 
 @kernel(split="X")
 def _round(X: Flat, ends: Flat, Y: Flat, start: int, stop: int) -> None:
-    scale, zero_point = _levels(ends)
+    scale, zero_point = levels_of_range(ends)
     for i in range(start, stop, LANES):
         x = load(X, i, stop - i)
         if scale:
@@ -231,7 +231,7 @@ def _round(X: Flat, ends: Flat, Y: Flat, start: int, stop: int) -> None:
 
 @kernel(split="X")
 def _pass_within(X: Flat, dY: Flat, ends: Flat, dX: Flat, start: int, stop: int) -> None:
-    scale, zero_point = _levels(ends)
+    scale, zero_point = levels_of_range(ends)
     for i in range(start, stop, LANES):
         dy = load(dY, i, stop - i)
         if scale:

@@ -33,7 +33,7 @@ from netbrew.ops.kit import (
     operator,
 )
 
-_NORM_FLOOR = 1e-12
+NORM_FLOOR = 1e-12
 _ROWS = integers((7,), 0, 5)
 _constraint = partial(operator, types={"param": FLOATS, "grad": FLOATS, "indices": INDICES}, inplace={"Y": "param"})
 
@@ -79,7 +79,7 @@ def _rescale(row: Flat, norm: float, only_down: float) -> None:
         squares += np.float64(value) * value
     if not (only_down and math.sqrt(squares) <= norm):
         for i in range(len(row)):
-            row[i] *= norm / (math.sqrt(squares) + _NORM_FLOOR)
+            row[i] *= norm / (math.sqrt(squares) + NORM_FLOOR)
 
 
 @_constraint(
@@ -105,7 +105,7 @@ def SparseNormalize(
 @SparseNormalize.in_numpy
 def _(param: Array, indices: Array, norm: float, use_max_norm: bool) -> Array:
     shortest = norm if use_max_norm else 0
-    return _in_numpy(param, indices, lambda row: row * norm / (max(np.linalg.norm(row), shortest) + _NORM_FLOOR))
+    return _in_numpy(param, indices, lambda row: row * norm / (max(np.linalg.norm(row), shortest) + NORM_FLOOR))
 
 
 @_RowRule

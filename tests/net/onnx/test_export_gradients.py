@@ -20,6 +20,8 @@ op = core.CreateOperator
 
 FAMILIES = "activation conv dense elementwise loss norm reduce shape sparse"
 FORWARD = [each for name in FAMILIES.split() for each in families()[name] if each.gradient and each.samples]
+FORWARD = [each for each in FORWARD if each.name != "DeformConv"]  # whose gradient has no rule
+FORWARD += map(ops.find_operator, ["FakeQuantize", "NCCLAllreduce"])
 # The forward operators that are refused, with which argument and which words.
 REFUSED = {"SpatialBN": ("num_batches", "num_batches=2"), "Conv": ("legacy_pad", "needs images of a fixed size")}
 
@@ -99,10 +101,12 @@ def test_a_samples_gradients_match_netbrews(operator):
             compare(session, case)
 
 
-def test_the_gradient_operators_without_a_rule_are_of_other_families():
+def test_the_gradient_operators_without_a_rule_are_those_of_detection_sequences_and_control():
     names = {name for name in ops.operator_names() if is_gradient(OperatorDef(type=name))}
-    others = "BatchPermutation ControlFlow GRUUnit LSTMUnit PackSegments Python RecurrentNetwork RoIAlign RoIPool"
-    others += " RoIPoolGradient UnpackSegments UpsampleBilinear"
+    others = """BatchPermutation DeformConv GroupSpatialSoftmax PSRoIPool RoIAlign RoIPool RoIPoolF RoIPoolGradient
+        SampleAs SelectSmoothL1Loss SigmoidCrossEntropyLoss SigmoidFocalLoss SmoothL1Loss SoftmaxFocalLoss
+        SpatialNarrowAs UpsampleBilinear
+        GRUUnit LSTMUnit PackSegments RecurrentNetwork UnpackSegments ControlFlow Python"""
     assert names - RULES.keys() == {f"{name}Gradient" for name in others.split()}
 
 
@@ -154,7 +158,7 @@ def test_a_grouped_convolution_at_any_size(type, window, order):
     check_at(forward, *samples, free={"x": [0, 2, 3] if order == "NCHW" else [0, 1, 2]})
 
 
-@pytest.mark.parametrize("type", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("type", ["MaxPool", "AveragePool", "LpPool", "Im2Col"])
 @pytest.mark.parametrize("window", [*WINDOWS, {"global_pooling": 1}])
 def test_a_pool_at_any_size_and_with_ties(type, window):
     samples = [[np.round(x)] for x in images("NCHW", 2)]

@@ -31,7 +31,8 @@ REFUSED = {
     ("ConstantFill", 5): ("free", "decides a rank"),
     **{("Dropout", number): (EVERY, "is_test=0") for number in (0, 2)},
     **{("FakeQuantize", number): (EVERY, "is_test=0") for number in (0, 1, 2)},
-    **{("FakeQuantize", number): (FED, "must be a constant") for number in (3, 4, 5, 6)},
+    ("DeformConv", 10): ("free", "needs images of a fixed size"),
+    ("DeformConv", 11): (EVERY, "legacy_pad=2"),
     **{(name, 1): (FED, "scales must be a constant") for name in ("Int8Conv", "Int8ConvRelu")},
     ("Int8FC", 3): ("weights fixed", "empty"),
     ("Int8FCPerChannel", 0): (FED, "scales must be a constant"),
@@ -48,8 +49,10 @@ if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):  # it fail
     UNRUNNABLE |= {("Int8Softmax", 2), ("TopK", 3)}
 
 # The operators of these families that have no rule. Those that take no input, or only constants, are evaluated.
+# ZeroGradient has no output, so it is left out.
 FAMILIES = "activation conv dense detection elementwise fill int8 loss norm optimizer reduce shape sparse"
 NO_RULE = """AtomicIter CreateMutex FloatToFused8BitRowwiseQuantized Free Ftrl SparseFtrl
+    FindDuplicateElements IndexHash SmartDecaySparseAdam ZeroGradient
     GroupSpatialSoftmax PSRoIPool SampleAs SpatialNarrowAs
     SelectSmoothL1Loss SigmoidCrossEntropyLoss SigmoidFocalLoss SmoothL1Loss SoftmaxFocalLoss
     GaussianFill MSRAFill UniformFill UniformIntFill XavierFill
@@ -58,6 +61,10 @@ NO_RULE = """AtomicIter CreateMutex FloatToFused8BitRowwiseQuantized Free Ftrl S
 
 # For the paths through a rule that its operator's own samples don't take.
 VECTORS = (3,), (3,), (3,), np.float32([0.5, 1, 2])
+# Offsets that land on an image's edges, just outside them, and nowhere.
+EDGES = np.float32([-1, 0, -0.5, 1.5, 2, -1, 0.5, np.nan, 1, 0, -1, 0.25, 0, 0, np.inf, -0.01, 0, 0.99]).reshape(
+    1, 2, 3, 3
+)
 MORE = {
     "Concat": [Sample((2, 3), (2, 1), axis=1, order="NHWC", outputs=2)],
     "Conv": [
@@ -65,16 +72,31 @@ MORE = {
         Sample((1, 2, 7, 6), (3, 2, 2, 3), dilation=2, legacy_pad=2),
     ],
     "ConvTranspose": [Sample((1, 2, 3, 3), (2, 3, 3, 3), stride=2, pad=1, adj=2)],
+    "DeformConv": [
+        Sample((1, 2, 6, 5), (1, 12, 4, 3), (3, 2, 2, 3), stride=2, pad=1, legacy_pad=3),
+        Sample((1, 2, 3, 3), EDGES, (3, 2, 1, 1)),
+        Sample((1, 2, 6, 5), (1, 18, 3, 3), (3, 2, 3, 3), stride=2, legacy_pad=2),
+        Sample((1, 2, 8, 8), (1, 2, 2, 2), (3, 2, 1, 1), stride=4, legacy_pad=2),
+    ],
     "DiagonalFill": [Sample((7, 2), value=2.5), Sample((3, 3, 3), value=4)],
     "Div": [Sample((3, 2), (1, 1, 1), broadcast=1)],
+    "GatherRanges": [Sample((3,), np.zeros((2, 0, 2), np.int32))],
     "GivenTensorFill": [Sample((1, 3), values=[1.0, 2.0, 3.0])],
+    "Im2Col": [
+        Sample((2, 2, 7, 6), kernel=3, stride=2, pad=1, legacy_pad=3),
+        Sample((2, 8, 7, 2), kernels=[1, 3], strides=[4, 2], legacy_pad=2, order="NHWC"),
+        Sample((2, 3, 2, 4), global_pooling=1),
+    ],
+    "IsMemberOf": [Sample(np.arange(3)), Sample(np.array([True, False]), value=[1])],
     "LRN": [Sample((2, 6, 3, 2), size=3, alpha=0.5, beta=0.75, bias=2.0)],
     "MaxPool": [Sample((1, 2, 5, 5), kernel=0, global_pooling=1), Sample((1, 2, 5, 6), kernel=2, legacy_pad=3)],
+    "NumpyTile": [Sample((), np.arange(0))],
     "PadImage": [
         Sample((1, 2, 4, 5), pads=[-1, 2, 1, -2], mode=mode, value=3.0) for mode in ("constant", "edge", "reflect")
     ],
     "RangeFill": [Sample((2, 3), extra_shape=[2])],
     "RoIPool": [Sample((2, 3, 6, 7), SAMPLE_ROIS, pooled_h=2, pooled_w=3), Sample((2, 3, 6, 7), SAMPLE_ROIS[:0])],
+    "SortedSegmentRangeLogSumExp": [Sample(np.float32([-np.inf, -np.inf, 500, 501]), np.int32([0, 0, 1, 1]))],
     "SpatialBN": [
         Sample((4, 3), *VECTORS, is_test=1, momentum=0.5),
         Sample((2, 4, 2, 3), *VECTORS, is_test=1, order="NHWC", epsilon=0.1),

@@ -175,6 +175,17 @@ def test_a_gpt_with_lora_and_accumulation_follows_netbrew():
     follow(model, [{"ids": ids, "next": ids} for ids, _ in texts], {"ids": [0, 1], "next": [0, 1]})
 
 
+def test_quantization_aware_training_follows_netbrew():
+    model = ModelHelper("rounded")
+    hidden = brew.relu(model, brew.fc(model, "data", "fc1", 6, 16), "hidden")
+    _, loss = model.net.SoftmaxWithLoss([brew.fc(model, hidden, "fc2", 16, 3), "label"], ["prob", "loss"])
+    model.AddGradientOperators([loss], pre_grad_net_transformer_fun=passes.fake_quantize(per_channel=True))
+    OPTIMIZERS["sgd"](model)
+    assert any(each.type == "FakeQuantizeGradient" for each in model.Proto().op)
+    losses = follow(model, batches_of(6))
+    assert np.mean(losses[-5:]) < losses[0]
+
+
 def test_a_model_is_exported_as_far_as_it_is_trained():
     optimizer.build_sgd(model := mlp(), 0.1)
     workspace.RunNetOnce(model.param_init_net)

@@ -8,7 +8,7 @@ from typing import Any
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.rules import rule
-from netbrew.net.onnx._export.values import Value
+from netbrew.net.onnx._export.values import Integer, Value
 from netbrew.ops import OperatorError, ShapeError
 from netbrew.ops._library import CAFFE, SAME, ConvArgs, ConvTransposeArgs, Window
 
@@ -18,7 +18,7 @@ TRAINING = "no_bias no_gradient_to_input"  # these say what the gradient operato
 @rule("Conv Conv1D Conv2D Conv3D", ignores=TRAINING)
 def conv(g: Builder, X: Value, W: Value, b: Value | None, how: ConvArgs) -> Value:
     X, W = g.to_nchw(X, how.order), g.to_nchw(W, how.order)
-    X, attributes = _placed(g, X, how.window, taps_of(W))
+    X, attributes = placed(g, X, how.window, taps_of(W))
     return g.from_nchw(g.Conv(X, W, b and g.flat(b), group=how.group, **attributes), how.order)
 
 
@@ -68,7 +68,7 @@ def _pool(g: Builder, type: str, X: Value, window: Window, **more: Any) -> Value
             raise OperatorError("needs the argument kernel, kernels, or kernel_h and kernel_w")
         _ = window.kernels, window.kernel, window.kernel_h, window.kernel_w  # global_pooling overrides them
         return g.from_nchw(g.emit(f"Global{type}", [X], **more)[0], window.order)
-    X, attributes = _placed(g, X, window, kernel)
+    X, attributes = placed(g, X, window, kernel)
     return g.from_nchw(g.emit(type, [X], **attributes, **more)[0], window.order)
 
 
@@ -79,18 +79,37 @@ def taps_of(W: Value) -> tuple[int, ...]:
     return taps
 
 
-def _placed(g: Builder, X: Value, window: Window, kernel: tuple[int, ...]) -> tuple[Value, dict[str, Any]]:
+def window_counts(X: Value, window: Window, kernel: tuple[int, ...]) -> list[Integer]:
+    """How many windows lie along each spatial axis of images in NCHW."""
+    _, stride, dilation, before, after = window.settings(len(kernel))
+    if window.legacy_pad == SAME:
+        return [(size + (step - 1)) // step for size, step in zip(X.sizes[2:], stride, strict=True)]
+    spans = _spans(kernel, dilation)
+    if window.legacy_pad == CAFFE:
+        after = tuple(map(_caffe_pad, before, stride, spans))
+    axes = zip(X.sizes[2:], before, after, spans, stride, strict=True)
+    return [(size + (near + far - span)) // step + 1 for size, near, far, span, step in axes]
+
+
+def _spans(kernel: tuple[int, ...], dilation: tuple[int, ...]) -> list[int]:
+    return [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]
+
+
+def _caffe_pad(before: int, stride: int, span: int) -> int:
+    """The far pad with which a last window counts if it starts on the input, whatever that input's size."""
+    return max(before, min(before + stride, span) - 1)
+
+
+def placed(g: Builder, X: Value, window: Window, kernel: tuple[int, ...]) -> tuple[Value, dict[str, Any]]:
     """The attributes that put the window where Caffe2 does, and X, cropped if Caffe2's padding is negative."""
     X.require_rank(len(kernel) + 2)
     _, stride, dilation, before, after = window.settings(len(kernel))
-    spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]
+    spans = _spans(kernel, dilation)
     attributes: dict[str, Any] = {"kernel_shape": kernel, "strides": stride}
     if max(dilation) > 1:
         attributes["dilations"] = dilation
-    if window.legacy_pad == CAFFE:  # a last window counts if it starts on the input, whatever that input's size
-        after = tuple(
-            max(pad, min(pad + step, span) - 1) for pad, step, span in zip(before, stride, spans, strict=True)
-        )
+    if window.legacy_pad == CAFFE:
+        after = tuple(map(_caffe_pad, before, stride, spans))
     elif window.legacy_pad == SAME:
         sizes: list[Any] = [1 if step == 1 else dim for dim, step in zip(X.dims[2:], stride, strict=True)]
         if not all(isinstance(size, int) for size in sizes):

@@ -21,12 +21,9 @@ from netbrew.ops._library import (
     Enlarging,
     Int8Cut,
     Levels,
-    Rounding,
     Sampling,
     Window,
     levels,
-    span,
-    type_of_range,
 )
 from netbrew.ops._schema import is_same
 from netbrew.ops.kit import DType
@@ -112,14 +109,9 @@ rule("Int8Reshape", ignores=_KEPT)(shape.reshape)
 rule("Int8Transpose", ignores=_KEPT)(shape.transpose)
 
 
-@rule("FakeQuantize", ignores="momentum is_test")
-def fake_quantize(g: Builder, X: Value, ranges: list[Value], rounding: Rounding) -> Value:
-    if rounding.is_learning:
-        raise Refusal("is_test=0 is for training; the pass to_inference changes that")
-    if rounding.symmetric:  # that of a constant has been evaluated
-        raise Refusal("with symmetric=1, X must be a constant")
-    dtype = type_of_range(*span(*(g.known(each, "range") for each in ranges)))
-    return X if dtype is None else _real(g, _quantized(g, X, dtype))
+def round_trip(g: Builder, X: Value, dtype: DType) -> Value:
+    """Floats rounded to the levels of a quantized type."""
+    return _real(g, _quantized(g, X, dtype))
 
 
 @rule("Int8FC Int8FCPerChannel")

@@ -15,7 +15,7 @@ from netbrew.net.onnx._export.values import Integer, Value
 from netbrew.ops._library import Response, Settings
 
 
-def _require_training(g: Builder) -> None:
+def require_training(g: Builder) -> None:
     if not g.trains:
         raise Refusal("is_test=0 is for training; the pass to_inference changes that")
 
@@ -44,7 +44,7 @@ def batch_norm(
         Y = g.BatchNormalization(X, *map(g.flat, (scale, bias, mean, var)), epsilon=settings.epsilon)
         return [g.from_nchw(Y, settings.order)]
     # ONNX's own training mode keeps a biased variance, and doesn't give the batch's statistics.
-    _require_training(g)
+    require_training(g)
     refuse_pooled(settings)
     centre = over(g, "Mean", X, pixel_axes(X))
     centred = X - per_channel(g, centre, X)
@@ -64,7 +64,7 @@ def batch_norm(
 def dropout(g: Builder, X: Value, ratio: float, is_test: bool) -> list[Value]:
     if is_test or not ratio:
         return [X, g.fill(X.sizes, True, bool)]
-    _require_training(g)
+    require_training(g)
     mask = g.RandomUniformLike(X) >= ratio
     return [masked(g, X, mask, ratio, is_test), mask]
 

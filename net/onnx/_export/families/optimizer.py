@@ -10,10 +10,12 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import END, Builder
+from netbrew.net.onnx._export.families import sparse
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.tracing import trace
 from netbrew.net.onnx._export.values import Value
 from netbrew.ops._library import SETTINGS, UPDATE_RULES, AdamWArgs, Schedule, SubSchedule, curve_at, table_of_pieces
+from netbrew.ops.kit import DType
 
 
 @rule("Iter")
@@ -128,17 +130,18 @@ def adagrad(
     return _update(g, "adagrad", [param, moment, None], grad, lr, (epsilon, decay, weight_decay), indices)
 
 
+def _mean_squares(g: Builder, rows: Value) -> Value:
+    return g.ReduceMean(g.fold(rows * rows, 1), [1], keepdims=0)
+
+
 @rule("RowWiseSparseAdagrad")
 def row_wise_adagrad(
     g: Builder, param: Value, moment: Value, indices: Value, grad: Value, lr: Value, epsilon: float, weight_decay: float
 ) -> list[Value]:
     def step(rows: Sequence[Value], gradient: Value) -> list[Value]:
         decayed = gradient + rows[0] * weight_decay
-        squares = rows[1] + g.ReduceMean(g.fold(decayed * decayed, 1), [1], keepdims=0)
-        return [
-            rows[0] + decayed * g.widen(g.scalar(lr, grad.dtype) / (g.Sqrt(squares) + epsilon), param.ndim),
-            squares,
-        ]
+        squares = rows[1] + _mean_squares(g, decayed)
+        return [rows[0] + sparse.weighted(g, decayed, g.scalar(lr, grad.dtype) / (g.Sqrt(squares) + epsilon)), squares]
 
     new_param, new_moment, _ = _row_by_row(g, step, [param, g.flat(moment)], indices, grad)
     return [new_param, g.like(new_moment, moment)]
@@ -157,11 +160,33 @@ def adam(
     g: Builder, param: Value, moment_1: Value, moment_2: Value, grad: Value, lr: Value, iteration: Value,
     beta1: float, beta2: float, epsilon: float, indices: Value | None = None,
 ) -> list[Value]:  # fmt: skip
-    t = g.scalar(iteration, np.float64) + 1
-    left_1, left_2 = (g.Pow(float(param.dtype.type(beta)), t) for beta in (beta1, beta2))
-    correction = g.cast(g.Sqrt(1 - left_2) / (1 - left_1), param.dtype)
-    settings = beta1, beta2, epsilon, correction, True
+    settings = beta1, beta2, epsilon, _correction(g, iteration, beta1, beta2, param.dtype), True
     return _update(g, "adam", [param, moment_1, moment_2], grad, lr, settings, indices)[:4]
+
+
+def _correction(g: Builder, iteration: Value, beta1: float, beta2: float, dtype: DType) -> Value:
+    """The factor that undoes the bias of Adam's moments."""
+    t = g.scalar(iteration, np.float64) + 1
+    left_1, left_2 = (g.Pow(float(dtype.type(beta)), t) for beta in (beta1, beta2))
+    return g.cast(g.Sqrt(1 - left_2) / (1 - left_1), dtype)
+
+
+@rule("RowWiseSparseAdam")
+def row_wise_adam(
+    g: Builder, param: Value, moment_1: Value, moment_2: Value, indices: Value, grad: Value, lr: Value,
+    iteration: Value, beta1: float, beta2: float, epsilon: float,
+) -> list[Value]:  # fmt: skip
+    rate, correction = g.scalar(lr, grad.dtype), _correction(g, iteration, beta1, beta2, param.dtype)
+    beta1, beta2 = (float(param.dtype.type(beta)) for beta in (beta1, beta2))
+
+    def step(rows: Sequence[Value], gradient: Value) -> list[Value]:
+        mean = rows[1] * beta1 + gradient * (1 - beta1)
+        squares = rows[2] * beta2 + _mean_squares(g, gradient) * (1 - beta2)
+        change = sparse.weighted(g, mean, correction / (g.Sqrt(squares) + epsilon))
+        return [rows[0] + change * rate, mean, squares, change]
+
+    *new, squares, change = _row_by_row(g, step, [param, g.like(moment_1, param), g.flat(moment_2)], indices, grad)
+    return [*new, g.like(squares, moment_2), change]
 
 
 @rule("AdamW SparseAdamW")
@@ -175,6 +200,18 @@ def adamw(
     epsilon, correction = (g.cast(each, param.dtype) for each in (root * how.epsilon, root / (1 - left_1)))
     held = how.beta1, how.beta2, epsilon, correction, how.weight_decay
     return _update(g, "adamw", [param, moment_1, moment_2], grad, lr, held, indices)[:3]
+
+
+@rule("Wngrad SparseWngrad")
+def wngrad(
+    g: Builder, param: Value, b: Value, grad: Value, lr: Value, epsilon: float, indices: Value | None = None
+) -> list[Value]:
+    rate, squares = g.scalar(lr, b.dtype) / (b + epsilon), g.sum(grad * grad, range(grad.ndim), keepdims=False)
+    new_b = b + g.Where(g.Equal(squares, 0), 0, squares / (b if indices else b + epsilon))
+    if indices:
+        return [sparse.scatter_weighted_sum(g, param, g.constant(1), indices, grad, rate, []), new_b]
+    step = grad * g.reshape(rate, [])
+    return [param + g.like(step, param), new_b, rate, step]
 
 
 @rule("Lars")

@@ -70,7 +70,9 @@ for _name in "ArgMax", "ArgMin":
 
 rule("ColwiseMax")(lambda g, X: over(g, "Max", X, [1]))
 rule("RowwiseMax")(lambda g, X: over(g, "Max", X, [2]))
+rule("ReduceTailSum")(lambda g, X: over(g, "Sum", X, range(1, X.ndim)))
 rule("SumElements")(_whole)
+rule("SumElementsInt")(lambda g, X: _whole(g, X, average=False))
 rule("SumSqrElements")(lambda g, X, average: _whole(g, X * X, average))
 rule("AveragedLoss")(lambda g, X: _whole(g, X, average=True))
 rule("LpNorm")(lambda g, X, p, average: g.widen(_whole(g, X * X if p == 2 else g.Abs(X), average), 1))

@@ -17,7 +17,7 @@ from netbrew.ops import ShapeError, Spec
 from netbrew.ops._library import ConcatArgs, Cut, Padding, Scales, Tiling
 
 _COPIES = """Alias AliasWithName Copy CopyCPUToGPU CopyFromCPUInput CopyGPUToCPU CopyOnDeviceLike EnsureCPUOutput
-    EnsureDense StopGradient"""
+    EnsureDense NegateGradient StopGradient"""
 
 rule(_COPIES)(lambda g, X: X)
 rule("ExpandDims")(lambda g, X, dims: g.unsqueeze(X, sorted(set(dims))))
@@ -106,6 +106,17 @@ def split(
     return pieces
 
 
+@rule("SplitByLengths", ignores="order")
+def split_by_lengths(
+    g: Builder, X: Value, lengths: Value, joining: ConcatArgs, use_scaling_lengths: bool, num_outputs: int
+) -> list[Value]:
+    groups = g.reshape(g.cast(lengths, np.int64), [num_outputs, math.prod(lengths.sizes) // num_outputs])
+    sizes = g.sum(groups, [1], keepdims=False)
+    if use_scaling_lengths:
+        sizes = sizes * (X.size(joining.position) // g.Max(g.sum(sizes, [0]), 1))
+    return split(g, X, sizes, joining, (), num_outputs)
+
+
 @rule("Slice")
 def slice_(g: Builder, X: Value, bounds: list[Value], cut: Cut) -> Value:
     def index(given: Integer) -> Integer:
@@ -140,6 +151,9 @@ def tiles_and_axis(
     stand_in = Spec.of(np.ones(1, count.dtype)) if count else None  # its type has a say in the axis
     tiles, axis = tiling.of(Spec([1] * X.ndim), stand_in, Spec.of(g.known(along, "along")) if along else None)
     return g.integer(count) if count else tiles, axis
+
+
+rule("NumpyTile")(lambda g, X, repeats: g.Tile(X, entries(g, repeats), dims=[None] * X.ndim) if X.ndim else X)
 
 
 @rule("Expand")

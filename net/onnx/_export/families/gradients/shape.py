@@ -70,6 +70,12 @@ def tile(g: Builder, dY: Value, count: Value | None, along: Value | None, tiling
     return g.sum(copies, [axis], keepdims=False)
 
 
+@rule("NumpyTileGradient")
+def numpy_tile(g: Builder, X: Value, repeats: Value, dY: Value) -> Value:
+    sizes = [size for pair in zip(shape.entries(g, repeats), X.sizes, strict=True) for size in pair]
+    return g.sum(g.reshape(dY, sizes), range(0, len(sizes), 2), keepdims=False)
+
+
 rule("ExpandGradient")(lambda g, dY, X: g.unbroadcast(dY, X))
 
 

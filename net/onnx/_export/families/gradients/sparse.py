@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.families import sparse
 from netbrew.net.onnx._export.families.dense import row_sums
@@ -10,8 +12,7 @@ from netbrew.net.onnx._export.values import Value
 
 
 def _of_sums(g: Builder, dY: Value, lengths: Value, weights: Value | None = None) -> Value:
-    rows = g.Gather(dY, sparse.segment_ids(g, lengths))
-    return rows * g.widen(weights, rows.ndim) if weights else rows
+    return segment_sum(g, dY, sparse.segment_ids(g, lengths), weights)
 
 
 def _with_weights(
@@ -28,7 +29,11 @@ for _name in "Lengths", "SparseLengths", "SparseLengthsIndicesInGradient":
     rule(f"{_name}WeightedSumGradient")(_of_sums)
     rule(f"{_name}WeightedSumWithMainInputGradient")(_with_weights)
 
-rule("SortedSegmentSumGradient UnsortedSegmentSumGradient")(lambda g, dY, segment_ids: g.Gather(dY, segment_ids))
+
+@rule("SortedSegmentSumGradient UnsortedSegmentSumGradient")
+@rule("SortedSegmentWeightedSumGradient UnsortedSegmentWeightedSumGradient")
+def segment_sum(g: Builder, dY: Value, segment_ids: Value, weights: Value | None = None) -> Value:
+    return sparse.weighted(g, g.Gather(dY, segment_ids), weights)
 
 
 @rule("SortedSegmentMeanGradient UnsortedSegmentMeanGradient")
@@ -43,6 +48,18 @@ def lengths_max(g: Builder, dY: Value, lengths: Value, data: Value) -> Value:
     ties = sparse.sums_by_id(g, ids, g.cast(marks, dY.dtype), dY.size(0))
     return g.Where(marks, g.Gather(dY / ties, ids), 0)
 
+
+def _of_ranges(g: Builder, data: Value, Y: Value, dY: Value, segment_ids: Value, kind: str) -> Value:
+    lengths = sparse.ids_to_lengths(g, segment_ids, None)
+    Y, dY = (g.reshape(each, [lengths.size(0), *data.sizes[1:]]) for each in (Y, dY))
+    if kind == "Max":
+        return lengths_max(g, dY, lengths, data)
+    shares = (segment_mean if "Mean" in kind else segment_sum)(g, dY, segment_ids)
+    return shares * g.Exp(data - g.Gather(Y, segment_ids)) if kind.startswith("Log") else shares
+
+
+for _kind in "Sum", "Mean", "Max", "LogSumExp", "LogMeanExp":
+    rule(f"SortedSegmentRange{_kind}Gradient")(functools.partial(_of_ranges, kind=_kind))
 
 rule("BooleanMaskGradient")(lambda g, mask, dY: sparse.sums_by_id(g, g.positions(mask), dY, mask.size(0)))
 
