@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.values import Dims, Graph, Integer, Node, Value
 from netbrew.net.onnx._sizes import Dim, are_same, dim_params
+from netbrew.net.onnx._types import Inferred, element_code, read_type
 from netbrew.ops import ShapeError
 from netbrew.ops._schema import SymInt, is_same
 from netbrew.ops.kit import Array, DType
@@ -62,8 +63,7 @@ class Builder:
             # Transposes move down the graph until they cancel, which leaves the layers of an NHWC net in NCHW.
             sources = [each.transposes[0] if each and each.transposes else each for each in values]
             return [self.transpose(self.emit(type, sources, dtype=dtype, **attributes)[0], permutation)]
-        symbols: dict[str, SymInt] = {}
-        outputs = [self._typed(found, symbols) for found in _infer(type, values, count, attributes, symbols)]
+        outputs = [Value(self, *found) for found in _infer(type, values, count, attributes)]
         outputs[0].shape = outputs[0].shape if dims is None else tuple(dims)
         outputs[0].dtype = outputs[0].dtype if dtype is None else dtype
         self.graph.nodes.append(Node(type, values, outputs, attributes))
@@ -93,7 +93,7 @@ class Builder:
             return self.constant(value, dtype)
         if value.dtype == dtype:
             return value
-        return self.Cast(value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self.Cast(value, to=element_code(np.dtype(dtype)))
 
     def fill(self, sizes: Sequence[Integer], number: Any, dtype: DTypeLike) -> Value:
         return self.expand(self.constant(number, dtype), sizes)
@@ -283,19 +283,10 @@ class Builder:
     def _derived(self, source: Value, array: Array) -> Value:
         return Value(self, source.dtype, array.shape, array, source.blob)
 
-    def _typed(self, found: onnx.TypeProto, symbols: dict[str, SymInt]) -> Value:
-        tensor = found.tensor_type
-        dims = tuple(
-            dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param) for dim in tensor.shape.dim
-        )
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        return Value(self, dtype, dims if tensor.HasField("shape") else None)
 
-
-def _infer(
-    type: str, inputs: Sequence[Value | None], count: int, attributes: dict[str, Any], symbols: dict[str, SymInt]
-) -> list[onnx.TypeProto]:
+def _infer(type: str, inputs: Sequence[Value | None], count: int, attributes: dict[str, Any]) -> list[Inferred]:
     """The outputs' types, by ONNX's own rules, which also check the node."""
+    symbols: dict[str, SymInt] = {}
     given = {f"in{index}": value for index, value in enumerate(inputs) if value}
     names = [f"in{index}" if value else "" for index, value in enumerate(inputs)]
     type = type.removesuffix("OrEqual")  # older onnx packages infer nothing for these
@@ -310,7 +301,7 @@ def _infer(
         found = onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(type, OPSET), node, types, contents)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ShapeError(f"ONNX's {type} can't take these inputs: {str(error).partition(chr(10))[0]}") from None
-    return [found[name] for name in node.output]
+    return list(filter(None, (read_type(found[name], symbols) for name in node.output)))
 
 
 def _dims(sizes: Sequence[Integer]) -> Dims:

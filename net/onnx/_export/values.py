@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import onnx
 
 from netbrew.net.onnx._sizes import Dim
+from netbrew.net.onnx._types import element_code
 from netbrew.ops import ShapeError
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import quantization_of
@@ -96,7 +97,7 @@ class Value:
 
     def type_proto(self, shape: Sequence[int | str | None] | None) -> onnx.TypeProto:
         """Its type, given its shape in ONNX's terms."""
-        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(self.storage), shape)
+        return onnx.helper.make_tensor_type_proto(element_code(self.storage), shape)
 
 
 @dataclass(eq=False)

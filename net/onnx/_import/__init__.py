@@ -12,10 +12,11 @@ import onnx
 from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._import import rules as _rules  # noqa: F401  (it fills the table)
 from netbrew.net.onnx._import.files import load_model
-from netbrew.net.onnx._import.nodes import STANDARD, Inferred, read_type
+from netbrew.net.onnx._import.nodes import STANDARD
 from netbrew.net.onnx._import.values import ELEMENT_TYPES, Value
 from netbrew.net.onnx._import.walk import Scope, Walk
 from netbrew.net.onnx._import.writing import write
+from netbrew.net.onnx._types import Inferred, read_type
 from netbrew.ops import Spec
 from netbrew.ops._schema import did_you_mean
 from netbrew.ops.kit import Array, type_name

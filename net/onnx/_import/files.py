@@ -14,7 +14,8 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from netbrew.net.onnx._errors import Refusal
-from netbrew.net.onnx._import.nodes import array_of, element_code
+from netbrew.net.onnx._import.nodes import array_of
+from netbrew.net.onnx._types import element_code
 from netbrew.ops.kit import PLAIN, Array
 from netbrew.proto import FormatError, parse_net, stray_file
 from netbrew.proto.atomic import atomic_read

@@ -13,10 +13,11 @@ from onnx.reference import ReferenceEvaluator
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.arithmetic import ARITHMETIC, is_size, modulo
-from netbrew.net.onnx._import.nodes import Inferred, Node, element_type
+from netbrew.net.onnx._import.nodes import Node
 from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Value, constant
 from netbrew.net.onnx._sizes import Dim
+from netbrew.net.onnx._types import Inferred, element_type
 from netbrew.ops._schema import equal, is_static
 from netbrew.ops.kit import INDICES, Array
 

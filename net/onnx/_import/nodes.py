@@ -6,21 +6,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.values import Value
-from netbrew.net.onnx._sizes import Dim, dim_params
+from netbrew.net.onnx._sizes import dim_params
+from netbrew.net.onnx._types import Inferred, element_code, read_type
 from netbrew.ops._schema import SymInt
-from netbrew.ops.kit import Array, DType
+from netbrew.ops.kit import Array
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 STANDARD = ("", "ai.onnx")
 _MAX_SHOWN = 64  # elements of a constant that shape inference may want to see
-
-Inferred = tuple[DType, "tuple[Dim | None, ...] | None"]
 
 
 class Node:
@@ -138,28 +136,3 @@ def array_of(tensor: onnx.TensorProto) -> Array:
 def type_of(value: Value, symbols: dict[str, SymInt]) -> onnx.TypeProto:
     """The value's ONNX type. `symbols` collects the names that stand for symbolic sizes."""
     return helper.make_tensor_type_proto(element_code(value.dtype), dim_params(value.dims, symbols))
-
-
-def read_type(type: onnx.TypeProto, symbols: dict[str, SymInt]) -> Inferred | None:
-    """The element type and the dims of an ONNX type, or None for anything but a tensor."""
-    tensor = type.tensor_type
-    if tensor.elem_type not in _DTYPES:
-        return None
-    dims = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else symbols.get(dim.dim_param)
-        for dim in tensor.shape.dim
-    )
-    return _DTYPES[tensor.elem_type], dims if tensor.HasField("shape") else None
-
-
-def element_code(dtype: DType) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(dtype))
-
-
-def element_type(code: int) -> DType:
-    if code not in _DTYPES:
-        raise Refusal(f"{code} isn't an element type")
-    return _DTYPES[code]
-
-
-_DTYPES = {code: np.dtype(helper.tensor_dtype_to_np_dtype(code)) for code in helper.get_all_tensor_dtypes()}

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.nodes import Inferred
 from netbrew.net.onnx._import.values import FLOAT, Value, constant
+from netbrew.net.onnx._types import Inferred
 
 _HALF = np.dtype(np.float16)
 # Their results depend on the inputs' types, or their graphs declare those.

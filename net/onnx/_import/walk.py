@@ -15,7 +15,7 @@ from netbrew.net.onnx._errors import Problem, Refusal
 from netbrew.net.onnx._import import nodes
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.folding import FOLDED, fold
-from netbrew.net.onnx._import.nodes import NEWEST_OPSET, STANDARD, Inferred, Node
+from netbrew.net.onnx._import.nodes import NEWEST_OPSET, STANDARD, Node
 from netbrew.net.onnx._import.promotion import demote, promote
 from netbrew.net.onnx._import.pruning import every_step
 from netbrew.net.onnx._import.subgraphs import Blocked, Subgraph, Visit
@@ -23,6 +23,7 @@ from netbrew.net.onnx._import.table import RULES
 from netbrew.net.onnx._import.values import ELEMENT_TYPES, Value, constant
 from netbrew.net.onnx._import.weights import is_numbered, layer_of, looks_trained, tied
 from netbrew.net.onnx._sizes import refuse_guards
+from netbrew.net.onnx._types import Inferred, read_type
 from netbrew.ops.kit import Array
 
 _RULES_OPSET = 18  # that of `op.onnx`
@@ -101,7 +102,7 @@ class Walk:
         value.is_stored, value.is_weight, value.is_numbered = True, looks_trained(array), is_numbered(tensor.name)
         if as_input is not None:  # the nets rely on its shape, even if ONNX would take another
             value.is_overridable = True
-            value.is_inlined = nodes.read_type(as_input, {}) != (array.dtype, array.shape)
+            value.is_inlined = read_type(as_input, {}) != (array.dtype, array.shape)
         self.stored.setdefault(tensor.name, value)
         self._named.add(value)
         return value
@@ -212,7 +213,7 @@ class Walk:
         for name, graph in ((each.name, each.g) for each in source.attribute if each.HasField("g")):
             if scope.depth > _MAX_DEPTH or self._visits[within, name].is_judged:
                 continue
-            given = {each.name: self._stand_in(each.name, nodes.read_type(each.type, {})) for each in graph.input}
+            given = {each.name: self._stand_in(each.name, read_type(each.type, {})) for each in graph.input}
             self.graph(graph, scope.nested(within), given)
         inputs = [scope.values.get(name) for name in source.input]
         if not any(value and value.array is None and value.items is None for value in inputs):
@@ -221,7 +222,7 @@ class Walk:
         with contextlib.suppress(Refusal):
             if source.domain in STANDARD and _are_known(source, inputs):
                 inferred = Node(source, inputs, scope.opset).infer()
-        declared = (nodes.read_type(scope.declared.get(name, onnx.TypeProto()), {}) for name in source.output)
+        declared = (read_type(scope.declared.get(name, onnx.TypeProto()), {}) for name in source.output)
         return list(map(self._stand_in, source.output, declared, inferred))
 
     def _stand_in(self, name: str, *types: Inferred | None) -> Value | None:

@@ -10,11 +10,11 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.nodes import element_code, element_type
 from netbrew.net.onnx._import.rules.shape import broadcast
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Value, constant
 from netbrew.net.onnx._sizes import are_same
+from netbrew.net.onnx._types import element_code, element_type
 from netbrew.ops.kit import DType
 
 _BOOL: DType = np.dtype(np.bool_)

@@ -10,11 +10,11 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.arithmetic import is_size
 from netbrew.net.onnx._import.builder import Builder
 from netbrew.net.onnx._import.folding import MAX_MADE
-from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import INT64, Value, constant, zeros
 from netbrew.net.onnx._sizes import Dim
+from netbrew.net.onnx._types import element_code
 from netbrew.ops.kit import Array
 
 

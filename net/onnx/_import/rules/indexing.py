@@ -9,12 +9,12 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.arithmetic import is_size, product
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import Value, constant, zeros
 from netbrew.net.onnx._sizes import Dim, are_same
+from netbrew.net.onnx._types import element_code
 from netbrew.ops._schema import clamp, greatest, is_same, is_static, is_zero, least
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]

@@ -8,9 +8,9 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.nodes import element_code, element_type
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import ELEMENT_TYPES, Value
+from netbrew.net.onnx._types import element_code, element_type
 
 
 def _along(op: Builder, numbers: Value, x: Value, axis: int) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.nodes import element_type
 from netbrew.net.onnx._import.table import rule
 from netbrew.net.onnx._import.values import FLOAT, INT64, Value
 from netbrew.net.onnx._sizes import Dim
+from netbrew.net.onnx._types import element_type
 from netbrew.ops.kit import DType
 
 

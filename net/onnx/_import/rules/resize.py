@@ -11,12 +11,12 @@ import numpy as np
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.arithmetic import exact_quotient
 from netbrew.net.onnx._import.builder import Builder
-from netbrew.net.onnx._import.nodes import element_code
 from netbrew.net.onnx._import.rules.fill import count_to
 from netbrew.net.onnx._import.rules.shape import reshape
 from netbrew.net.onnx._import.table import Flag, rule
 from netbrew.net.onnx._import.values import FLOAT, INT64, Value, constant, zeros
 from netbrew.net.onnx._sizes import Dim
+from netbrew.net.onnx._types import element_code
 
 Coordinates: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"
