@@ -10,6 +10,7 @@ from netbrew.ops._schema import ShapeEnv, SymInt, is_same
 
 Dim: TypeAlias = int | SymInt
 LOWEST = -(2**63)  # the bound of a symbol that stands for an integer tensor's element, and may be negative
+MAX_ITEMS = 64  # of a tensor that may describe a shape
 
 
 def are_same(a: Sequence[Dim | None] | None, b: Sequence[Dim | None] | None) -> bool:

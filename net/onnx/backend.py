@@ -11,7 +11,7 @@ from onnx.backend.base import Backend
 
 from netbrew.net.onnx._errors import ConversionError
 from netbrew.net.onnx._import import import_model
-from netbrew.net.onnx._import.nodes import STANDARD
+from netbrew.net.onnx._import.nodes import OLDEST_OPSET, STANDARD
 from netbrew.net.onnx.backend_rep import Caffe2Rep
 from netbrew.net.onnx.workspace import Workspace
 from netbrew.ops._schema import as_tensor, ignore_or_refuse_keywords
@@ -20,7 +20,6 @@ from netbrew.proto.caffe2_pb2 import NetDef
 __all__ = ["Caffe2Backend", "Caffe2Rep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 _CAFFE2_OPSET = 9  # what Caffe2 assumed of a node or a graph
-_OLDEST_OPSET = 7  # that the importer has rules for
 
 
 class Caffe2Backend(Backend):
@@ -158,9 +157,9 @@ def _copy_with_opset(given: onnx.ModelProto | onnx.GraphProto, default: int) -> 
     opset = next((each.version for each in model.opset_import if each.domain in STANDARD), None)
     if opset is None:
         opset = model.opset_import.add(domain="", version=default).version
-    if opset < _OLDEST_OPSET:
+    if opset < OLDEST_OPSET:
         with contextlib.suppress(RuntimeError, version_converter.ConvertError):  # the importer says what is in the way
-            return version_converter.convert_version(model, _OLDEST_OPSET)
+            return version_converter.convert_version(model, OLDEST_OPSET)
     return model
 
 

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.values import Dims, Graph, Integer, Node, Value
-from netbrew.net.onnx._sizes import Dim, are_same, dim_params
+from netbrew.net.onnx._sizes import MAX_ITEMS, Dim, are_same, dim_params
 from netbrew.net.onnx._types import Inferred, element_code, read_type
 from netbrew.ops import ShapeError
 from netbrew.ops._schema import SymInt, is_same
@@ -23,7 +23,6 @@ from netbrew.ops.kit import Array, DType
 OPSET, IR_VERSION = 21, 10
 END = 2**63 - 1  # for slicing to the end of an axis
 
-_SMALL = 64  # constants up to this size may describe shapes
 # These give the same whichever way their inputs are transposed.
 _POINTWISE = frozenset(
     """Abs Add Cast Clip DequantizeLinear Div Elu Exp Gelu HardSigmoid LeakyRelu Max Min Mish Mul Pow QuantizeLinear
@@ -295,7 +294,7 @@ def _infer(type: str, inputs: Sequence[Value | None], count: int, attributes: di
     contents = {
         name: numpy_helper.from_array(value.array.view(value.storage))
         for name, value in given.items()
-        if value.array is not None and value.array.size <= _SMALL
+        if value.array is not None and value.array.size <= MAX_ITEMS
     }
     try:
         found = onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(type, OPSET), node, types, contents)

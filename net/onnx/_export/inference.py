@@ -10,13 +10,12 @@ import numpy as np
 
 from netbrew import ops
 from netbrew.net.onnx._export.values import Value
-from netbrew.net.onnx._sizes import LOWEST, Dim, are_same
+from netbrew.net.onnx._sizes import LOWEST, MAX_ITEMS, Dim, are_same
 from netbrew.ops import Spec
 from netbrew.ops._schema import Call, ShapeEnv, SymInt, hint_of, is_static, symbols_in
 from netbrew.ops.kit import ValuesNeeded
 
 _DEFAULT_HINT = 64  # the hint of a size that no example gives
-_MAX_ITEMS = 64  # of a tensor that may describe a shape
 
 
 class Inference:
@@ -60,7 +59,7 @@ class Inference:
             return trial.original(size)
 
         def adopted(spec: Spec) -> Spec:
-            if spec.value is None or spec.dtype.kind != "i" or spec.value.size > _MAX_ITEMS:
+            if spec.value is None or spec.dtype.kind != "i" or spec.value.size > MAX_ITEMS:
                 return Spec(map(adopt, spec.shape), spec.dtype)
             items = np.array([adopt(item, LOWEST) for item in spec.value.flat], object).reshape(spec.value.shape)
             return Spec(map(adopt, spec.shape), spec.dtype, items)

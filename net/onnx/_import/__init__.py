@@ -12,7 +12,7 @@ import onnx
 from netbrew.net.onnx._errors import ConversionError, Problem, Refusal
 from netbrew.net.onnx._import import rules as _rules  # noqa: F401  (it fills the table)
 from netbrew.net.onnx._import.files import load_model
-from netbrew.net.onnx._import.nodes import STANDARD
+from netbrew.net.onnx._import.nodes import opset_of
 from netbrew.net.onnx._import.values import ELEMENT_TYPES, Value
 from netbrew.net.onnx._import.walk import Scope, Walk
 from netbrew.net.onnx._import.writing import write
@@ -39,7 +39,7 @@ def import_model(
     """
     model, arrays = (model_or_path, {}) if isinstance(model_or_path, onnx.ModelProto) else load_model(model_or_path)
     graph, newest = model.graph, onnx.defs.onnx_opset_version()
-    opset = next((each.version for each in model.opset_import if each.domain in STANDARD), newest)
+    opset = opset_of(model, newest)
     if not 0 < opset <= newest:
         raise ConversionError([("model", f"opset {opset}", f"the installed onnx package knows opsets up to {newest}")])
     if not graph.output:

@@ -16,13 +16,12 @@ from netbrew.net.onnx._import.arithmetic import ARITHMETIC, is_size, modulo
 from netbrew.net.onnx._import.nodes import Node
 from netbrew.net.onnx._import.sizes import Sizes
 from netbrew.net.onnx._import.values import Value, constant
-from netbrew.net.onnx._sizes import Dim
+from netbrew.net.onnx._sizes import MAX_ITEMS, Dim
 from netbrew.net.onnx._types import Inferred, element_type
 from netbrew.ops._schema import equal, is_static
 from netbrew.ops.kit import INDICES, Array
 
 MAX_MADE = 2**22  # elements; a larger result isn't stored unless an input is as large
-_MAX_SIZES = 64
 
 # Operators that only pick or move elements, and the inputs that hold those.
 _MOVES = {
@@ -58,7 +57,7 @@ def fold(sizes: Sizes, node: Node, types: Sequence[Inferred | None]) -> list[Val
     if all(value.array is not None for value in inputs):
         return _on_constants(node, inputs, types)
     results = [np.array(each, object) for each in _on_sizes(node) or ()]
-    if not results or any(each.ndim > 1 or each.size > _MAX_SIZES for each in results):
+    if not results or any(each.ndim > 1 or each.size > MAX_ITEMS for each in results):
         return None
     return [sizes.tensor(result, known[0]) for result, known in zip(results, types, strict=True) if known]
 

@@ -11,14 +11,13 @@ from onnx import defs, helper, numpy_helper, shape_inference
 
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.values import Value
-from netbrew.net.onnx._sizes import dim_params
+from netbrew.net.onnx._sizes import MAX_ITEMS, dim_params
 from netbrew.net.onnx._types import Inferred, element_code, read_type
 from netbrew.ops._schema import SymInt
 from netbrew.ops.kit import Array
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 STANDARD = ("", "ai.onnx")
-_MAX_SHOWN = 64  # elements of a constant that shape inference may want to see
 
 
 class Node:
@@ -49,7 +48,7 @@ class Node:
         data = {
             name: numpy_helper.from_array(value.array)
             for name, value in self.named.items()
-            if value.array is not None and value.array.size <= _MAX_SHOWN
+            if value.array is not None and value.array.size <= MAX_ITEMS
         }
         # Some operators, such as GreaterOrEqual, got their inference only in a later opset.
         schema = self.schema if self.schema.has_type_and_shape_inference_function else defs.get_schema(self.type)
@@ -91,6 +90,11 @@ class Node:
         function = onnx.FunctionProto.FromString(body)
         function.attribute_proto.extend(each.default_value for each in schema.attributes.values())
         return function if function.node else None
+
+
+def opset_of(owner: onnx.ModelProto | onnx.FunctionProto, default: int) -> int:
+    """The version of the standard operators that it uses."""
+    return next((each.version for each in owner.opset_import if each.domain in STANDARD), default)
 
 
 @functools.cache

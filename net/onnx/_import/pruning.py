@@ -6,15 +6,14 @@ from collections import ChainMap
 from collections.abc import Container, Iterator, Sequence
 
 from netbrew.net.onnx._import.values import Step, Value
+from netbrew.net.onnx._sizes import MAX_ITEMS
 from netbrew.ops import find_operator
 from netbrew.ops.kit import PLAIN
-
-SMALL = 64  # elements of a constant that could be a shape
 
 
 def is_saved(value: Value) -> bool:
     """Whether a constant goes in the init net, as weights and large integer tables do."""
-    return value.is_weight or (value.dtype.kind != "f" and value.array is not None and value.array.size > SMALL)
+    return value.is_weight or (value.dtype.kind != "f" and value.array is not None and value.array.size > MAX_ITEMS)
 
 
 def every_step(steps: Sequence[Step]) -> Iterator[Step]:

@@ -231,7 +231,7 @@ class Walk:
     def _call(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value | None], scope: Scope
     ) -> list[Value | None]:
-        scope.opset = next((each.version for each in function.opset_import if each.domain in STANDARD), scope.opset)
+        scope.opset = nodes.opset_of(function, scope.opset)
         scope.attributes = {each.name: each for each in (*function.attribute_proto, *call.attribute) if each.type}
         pairs = zip(function.input, call.input, inputs, strict=False)
         given = {formal: value for formal, name, value in pairs if name}
