@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,26 +13,16 @@ from netbrew.net._runtime import Workspace
 from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._export.builder import Builder
 from netbrew.net.onnx._export.inference import Inference
+from netbrew.net.onnx._export.readers import input_type, needed_rank
 from netbrew.net.onnx._export.values import Value
 from netbrew.net.onnx._sizes import Dim
-from netbrew.ops import BlobError, NetError, ShapeError, Spec
-from netbrew.ops._schema import Call, SymInt, as_tensor, did_you_mean, is_float
+from netbrew.ops import BlobError, ShapeError, Spec
+from netbrew.ops._schema import SymInt, as_tensor, did_you_mean, is_float
 from netbrew.ops.kit import Array, DType
 from netbrew.proto import declarations
 from netbrew.proto.caffe2_pb2 import NetDef
-from netbrew.transforms import Graph, Node, Roles
+from netbrew.transforms import Graph, Roles
 from netbrew.transforms import Value as Version
-from netbrew.transforms._analysis import natural_type
-
-# The rank that an input has, or may as well have, by its reader and its place there.
-_RANKS = {
-    r"\w+ (lengths|segment_ids|weights)|SparseLengths\w+ indices": 1,
-    r"(Int8)?FC\w* X|MatMul [AB]|\w+ (im_info|rois)": 2,
-    r"\w+1D X": 3,
-    r"\w+3D X": 5,
-    r"(Int8)?(Conv|\w+Pool|RoI|Resize|Upsample|PadImage|LRN|NCHW2|NHWC2)\w* X": 4,
-}
-_KEEP_RANK = re.compile(r"Add|Sub|Mul|Div|Scale|Cast|Clip|Copy\w*|Alias\w*|StopGradient|Int8Quantize|SpatialBN|Relu")
 
 
 def evaluated(init_net: NetDef) -> Workspace:
@@ -108,13 +97,13 @@ class Sources:
         return self._weights.fetch_blob(name) if self._weights.has_blob(name) else None
 
     def _dtype(self, name: str) -> DType:
-        dtype = _type(self._graph.inputs.get(name), self._filled(name))
+        dtype = input_type(self._graph.inputs.get(name), self._filled(name))
         return _as_spec(name, self._given[name], dtype).dtype if name in self._given else dtype
 
     def _find(self, name: str) -> Value:
         version, filled = self._graph.inputs.get(name), self._filled(name)
         if name in self._given:
-            return self._input(name, _as_spec(name, self._given[name], _type(version, filled)))
+            return self._input(name, _as_spec(name, self._given[name], input_type(version, filled)))
         if filled is None and (version is None or self._roles[name] != "input"):
             raise Refusal(f'nothing fills "{name}" before it is needed')
         if filled is None and name in self._roles.assumed and self._roles.slots.get(name, "operand") != "operand":
@@ -126,7 +115,7 @@ class Sources:
         if version and self._roles[name] == "input":
             if filled is None or not filled.size or name in self._fixed:
                 return self._shapeless(version, filled)
-            if filled.size == 1 and _rank(version, self._weights) not in (None, filled.ndim):
+            if filled.size == 1 and needed_rank(version, self._weights) not in (None, filled.ndim):
                 return self._shapeless(version, filled)
             return self._input(name, Spec(filled.shape, filled.dtype))
         if version and self._graph.final[name] is not version:
@@ -158,12 +147,12 @@ class Sources:
             sizes = self._fixed[version.name]
         elif filled is not None and not filled.size and filled.ndim > 1:  # only its axes of size 0 are free
             sizes = filled.shape
-        elif (rank := _rank(version, self._weights)) is not None:
+        elif (rank := needed_rank(version, self._weights)) is not None:
             sizes = (0,) * rank
         else:
             raise Refusal(f'the rank of the input "{version.name}" is unknown; give its shape among the inputs')
         dims = tuple(size or self._free_axis(version.name, axis) for axis, size in enumerate(sizes))
-        return Value(self._g, _type(version, filled), dims)
+        return Value(self._g, input_type(version, filled), dims)
 
     def _free_axis(self, name: str, axis: int, example: int | None = None) -> SymInt:
         """A symbol for a free axis. Runtimes take axes of one name to be equal, and those of two inputs needn't be."""
@@ -180,33 +169,3 @@ def _as_spec(name: str, given: Any, dtype: DType) -> Spec:
     if not all(isinstance(size, int | np.integer) and size >= 0 for size in given):
         raise ValueError(f'the shape {given} of "{name}" must be an example, in numbers; free_axes says which may vary')
     return Spec(given, dtype)
-
-
-def _readers(version: Version) -> Iterable[tuple[Node, Call, int]]:
-    for node in version.readers:
-        try:
-            yield node, Call(node.op), node.inputs.index(version)
-        except (NetError, ValueError):  # it is reported in its turn, or only its nested net reads the blob
-            continue
-
-
-def _type(version: Version | None, filled: object) -> DType:
-    """An input's element type. Exporters fill one with float32 if they don't know it, so then its reader is asked."""
-    if isinstance(filled, np.ndarray) and filled.dtype != np.float32:
-        return np.dtype(filled.dtype)
-    types = (natural_type(call, position) for _, call, position in (_readers(version) if version else ()))
-    return next(types, np.dtype(np.float32))
-
-
-def _rank(version: Version, weights: Workspace) -> int | None:
-    """The rank that an input needs, by the first operator that cares."""
-    for node, call, position in _readers(version):
-        place = f"{node.type} {call.operator.inputs.label(position)}"
-        if re.fullmatch(r"(Int8)?Conv\w* X", place) and weights.has_blob(node.op.input[1]):
-            return int(np.ndim(weights.fetch_blob(node.op.input[1])))
-        for pattern, rank in _RANKS.items():
-            if re.fullmatch(pattern, place):
-                return rank
-        if position == 0 and _KEEP_RANK.fullmatch(node.type) and (later := _rank(node.outputs[0], weights)):
-            return later
-    return None
