@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from netbrew.net.onnx._export.builder import Builder
-from netbrew.net.onnx._export.families.sparse import means, pooled
+from netbrew.net.onnx._export.families.segments import means, pooled
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 
 from netbrew.net.onnx._export.builder import Builder
-from netbrew.net.onnx._export.families import sparse
+from netbrew.net.onnx._export.families import segments, sparse
 from netbrew.net.onnx._export.families.dense import row_sums
+from netbrew.net.onnx._export.families.lengths import ids_to_lengths, segment_ids
 from netbrew.net.onnx._export.rules import rule
 from netbrew.net.onnx._export.values import Value
 
 
 def _of_sums(g: Builder, dY: Value, lengths: Value, weights: Value | None = None) -> Value:
-    return segment_sum(g, dY, sparse.segment_ids(g, lengths), weights)
+    return segment_sum(g, dY, segment_ids(g, lengths), weights)
 
 
 def _with_weights(
@@ -24,7 +25,7 @@ def _with_weights(
 
 for _name in "Lengths", "LengthsIndicesInGradient", "SparseLengths", "SparseLengthsIndicesInGradient":
     rule(f"{_name}SumGradient")(_of_sums)
-    rule(f"{_name}MeanGradient")(lambda g, dY, lengths: _of_sums(g, sparse.means(g, dY, lengths), lengths))
+    rule(f"{_name}MeanGradient")(lambda g, dY, lengths: _of_sums(g, segments.means(g, dY, lengths), lengths))
 for _name in "Lengths", "SparseLengths", "SparseLengthsIndicesInGradient":
     rule(f"{_name}WeightedSumGradient")(_of_sums)
     rule(f"{_name}WeightedSumWithMainInputGradient")(_with_weights)
@@ -38,19 +39,19 @@ def segment_sum(g: Builder, dY: Value, segment_ids: Value, weights: Value | None
 
 @rule("SortedSegmentMeanGradient UnsortedSegmentMeanGradient")
 def segment_mean(g: Builder, dY: Value, segment_ids: Value) -> Value:
-    return g.Gather(sparse.means(g, dY, sparse.counts_by_id(g, g.flat(segment_ids), dY.size(0))), segment_ids)
+    return g.Gather(segments.means(g, dY, sparse.counts_by_id(g, g.flat(segment_ids), dY.size(0))), segment_ids)
 
 
 @rule("LengthsMaxWithMainInputAndForwardOutputGradient")
 def lengths_max(g: Builder, dY: Value, lengths: Value, data: Value) -> Value:
-    ids = sparse.segment_ids(g, lengths)
-    marks = g.Equal(data, g.Gather(sparse.lengths_max(g, data, lengths), ids))
+    ids = segment_ids(g, lengths)
+    marks = g.Equal(data, g.Gather(segments.lengths_max(g, data, lengths), ids))
     ties = sparse.sums_by_id(g, ids, g.cast(marks, dY.dtype), dY.size(0))
     return g.Where(marks, g.Gather(dY / ties, ids), 0)
 
 
 def _of_ranges(g: Builder, data: Value, Y: Value, dY: Value, segment_ids: Value, kind: str) -> Value:
-    lengths = sparse.ids_to_lengths(g, segment_ids, None)
+    lengths = ids_to_lengths(g, segment_ids, None)
     Y, dY = (g.reshape(each, [lengths.size(0), *data.sizes[1:]]) for each in (Y, dY))
     if kind == "Max":
         return lengths_max(g, dY, lengths, data)
