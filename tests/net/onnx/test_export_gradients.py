@@ -24,6 +24,7 @@ FORWARD = [each for each in FORWARD if each.name != "DeformConv"]  # whose gradi
 FORWARD += map(ops.find_operator, ["FakeQuantize", "NCCLAllreduce"])
 # The forward operators that are refused, with which argument and which words.
 REFUSED = {"SpatialBN": ("num_batches", "num_batches=2"), "Conv": ("legacy_pad", "needs images of a fixed size")}
+IS_OLD_RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
 
 
 def normal(*shape, seed=0):
@@ -80,6 +81,8 @@ def cases(operator):
         is_random = (
             forward.type == "Dropout" and sample.arguments.get("ratio", 1) and not sample.arguments.get("is_test")
         )
+        if IS_OLD_RUNTIME and forward.type == "ReduceTailSum" and not inputs[0].size:
+            continue  # 1.25 can't load a model whose output is a product with an empty constant
         if not is_random and (case := gradient_case(forward, inputs)):
             yield forward, sample, case
             if operator.name in SECOND_ORDER and (second := deeper(case)) and second.differentiated:
