@@ -7,7 +7,7 @@ from netbrew.transforms.autodiff._recognition import BackwardMap
 
 # isort: split
 # For rules and passes. `__all__` has only what the manual documents.
-from netbrew.transforms.autodiff._again import NOTHING_TO_TRAIN as NOTHING_TO_TRAIN
-from netbrew.transforms.autodiff._again import Rederivation as Rederivation
+from netbrew.transforms.autodiff._rederivation import NOTHING_TO_TRAIN as NOTHING_TO_TRAIN
+from netbrew.transforms.autodiff._rederivation import Rederivation as Rederivation
 
 __all__ = ["BackwardMap", "ExampleGradients", "GradientSlice", "add_gradients"]
