@@ -98,11 +98,8 @@ def _normalization(batch: Batch, node: Node, slot: int, dy: Value) -> Any:
 
 
 def _prelu(batch: Batch, node: Node, slot: int, dy: Value) -> Any:
-    return (
-        _by_channel(batch, node, batch.op.Mul(dy, batch.op.Clip(node.inputs[0], max=0.0)), node.inputs[1])
-        if slot
-        else None
-    )
+    x, slope = node.inputs
+    return _by_channel(batch, node, batch.op.Mul(dy, batch.op.Clip(x, max=0.0)), slope) if slot else None
 
 
 def _by_channel(batch: Batch, node: Node, terms: Value, weight: Value) -> Any:
@@ -121,7 +118,9 @@ def _broadcast(batch: Batch, node: Node, slot: int, dy: Value) -> Any:
     if weight.spec is None:  # as the rows of a table of positions are
         return batch.total(terms, op.FlattenToVec(op.Size(weight)))
     shape = weight.shape[next((axis for axis, size in enumerate(weight.shape) if size != 1), weight.ndim) :]
-    if node.args["broadcast"] and (axis := node.args.effective().get("axis", -1)) > 0:
+    args = node.args
+    axis = args["order"].find(args["axis_str"]) if args["axis_str"] else args["axis"]
+    if args["broadcast"] and slot and axis >= 0 and shape:
         axis += weight.ndim - len(shape)
         terms = op.ReduceSum(_reshaped(op, terms, *[0] * axis, math.prod(shape), -1), axes=[axis + 1])
     elif ones := [axis - len(shape) for axis, size in enumerate(shape) if size == 1]:

@@ -17,10 +17,12 @@ from netbrew.transforms._graph import (
     split_replica,
 )
 from netbrew.transforms.autodiff._example_layers import INT64, LAYERS, Batch, Rows
+from netbrew.transforms.autodiff._example_mixing import find_mixing, moves_examples
 from netbrew.transforms.autodiff._recognition import BackwardMap
 
 _RESHAPES = ("Copy", "ExpandDims", "Flatten", "FlattenToVec", "Reshape", "ResizeLike", "Squeeze")
 _OF_SHAPES = ("Shape", "Size", "ConstantFill")  # they read a tensor, and not its data
+_MIXES = "it mixes the examples, or moves them off the first axis"
 
 
 class ExampleGradients:
@@ -76,8 +78,10 @@ class ExampleGradients:
                 self._trained.update(() if reads_data else node.writes)
             if not learning.isdisjoint(node.reads):
                 learning.update(node.writes)
-            if reads_data and _mixes_examples(node, self._data) and (node.output in learning or _moves_examples(node)):
-                raise _refusal(node, "it mixes the examples, or moves them off the first axis")
+            if reads_data and moves_examples(node):
+                raise _refusal(node, _MIXES)
+        if mixing := find_mixing(self._backward.forward, self._data, learning, self._backward.seeds):
+            raise _refusal(mixing, _MIXES)
         return layers
 
     def _differentiate(self, node: Node) -> None:
@@ -153,35 +157,6 @@ def _batch_of(layer: Node) -> Value:
         data = [each for each in node.inputs if each.role in (None, "input")]
         value = node.inputs[-1] if node.type == "Gather" or "Lengths" in node.type else (data or node.inputs)[0]
     return value
-
-
-def _moves_examples(node: Node) -> bool:
-    if node.type == "Transpose":
-        return tuple(node.args["axes"][:1]) != (0,)
-    return node.type in ("Concat", "Split") and node.args["axis"] == 0
-
-
-def _mixes_examples(node: Node, data: set[Value]) -> bool:
-    if node.type == "SpatialBN":
-        return not node.args["is_test"]
-    if node.type == "MatMul":
-        return node.inputs[1] in data
-    if node.type in ("Moments", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum") or node.type.startswith(
-        "ReduceFront"
-    ):
-        over_batch = node.type.startswith("ReduceFront") or 0 in (node.args["axes"] or (0,))
-        return over_batch and any(value in data and value.producer is not node for value in _met(node.output))
-    return _moves_examples(node) or (node.type in ("Softmax", "LogSoftmax") and node.args["axis"] == 0)
-
-
-def _met(value: Value) -> list[Value]:
-    """The values that a reduction's result is then broadcast against. Those of a loss's mean are other means."""
-    others = (each for node in value.readers if not node.is_gradient for each in node.inputs if each is not value)
-    return [
-        each
-        for each in others
-        if not (each.producer and ("Reduce" in each.producer.type or "Loss" in each.producer.type))
-    ]
 
 
 def _refusal(node: Node, reason: str) -> TransformError:

@@ -25,10 +25,11 @@ def clip_per_example(graph: Graph, limit: float = 1.0, noise: float = 0.0) -> in
     replicas, count = ExampleGradients.replicas(graph), 0
     for replica, examples in [(each, ExampleGradients(graph, each)) for each in replicas]:
         op, parameters = examples.op, {graph.inputs[name]: each for name, each in examples.gradients.items()}
-        is_mean, shares = _reduction(graph, replica, len(replicas))
-        size = op.Cast(examples.batch_size, to=data_type_of(next(iter(parameters)).dtype))
+        loss = next((graph[name] for name in graph.losses if name.startswith(replica)), None)
+        is_mean, shares = _reduction(loss, replica, len(replicas))
+        divisor = _divisor(op, loss, examples.batch_size) if is_mean else op.constant([1])
         # What turns an example's share of the gradient into the gradient of its own loss.
-        whole = op.Scale(size if is_mean else op.Div(size, size), scale=float(shares))
+        whole = op.Scale(op.Cast(divisor, to=data_type_of(next(iter(parameters)).dtype)), scale=float(shares))
         squares = op.Sum(*(_squared_norms(op, *each, examples.batch_size) for each in parameters.items()))
         factors = op.Reciprocal(op.Clip(op.Scale(op.Mul(op.Sqrt(squares), whole), scale=1 / limit), min=1.0))
         for parameter, each in parameters.items():
@@ -46,9 +47,9 @@ def clip_per_example(graph: Graph, limit: float = 1.0, noise: float = 0.0) -> in
     return count
 
 
-def _reduction(graph: Graph, replica: str, replicas: int) -> tuple[bool, int]:
+def _reduction(loss: Value | None, replica: str, replicas: int) -> tuple[bool, int]:
     """Whether the loss is a mean and not a sum, and among how many replicas and ranks its scale shares the batch."""
-    node, scale = next((graph[name].producer for name in graph.losses if name.startswith(replica)), None), 1.0
+    node, scale = loss.producer if loss else None, 1.0
     while node and node.type in ("Scale", "Copy", "Add", "Sum"):
         scale *= node.args.get("scale", 1.0)
         node = node.inputs[0].producer
@@ -57,6 +58,14 @@ def _reduction(graph: Graph, replica: str, replicas: int) -> tuple[bool, int]:
     shares = 1 / (scale * arguments.get("scale", 1.0) or 1.0)
     is_shared = replica and math.isclose(shares, round(shares), rel_tol=1e-5) and round(shares) % replicas == 0
     return not is_sum, round(shares) if is_shared else 1
+
+
+def _divisor(op: Builder, loss: Value | None, batch_size: Value) -> Any:
+    """What the sum of the examples' losses was divided by. A loss with a row for each example counts as their sum."""
+    one = op.constant([1])
+    rows = op.Slice(op.Concat(op.Shape(loss), one, axis=0, outputs=2)[0], starts=[0], ends=[1]) if loss else one
+    is_mean = op.Cast(op.NE(rows, batch_size), to=data_type_of(np.dtype(np.int64)))
+    return op.Max(op.Mul(batch_size, is_mean), one)  # an empty batch still gets its noise
 
 
 def _squared_norms(op: Builder, parameter: Value, gradients: Value | GradientSlice, batch_size: Value) -> Any:

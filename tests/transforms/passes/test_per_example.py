@@ -5,7 +5,8 @@ import pytest
 
 from netbrew.net import brew, core, data_parallel_model, optimizer, workspace
 from netbrew.net.model_helper import ModelHelper
-from netbrew.transforms import TransformError, passes
+from netbrew.ops import Spec
+from netbrew.transforms import Pipeline, TransformError, passes
 
 BATCH, CLASSES = 6, 3
 
@@ -42,6 +43,13 @@ def convolutions(model):
     return model.ReduceMean(model.Tanh(top), axes=[1, 2], keepdims=0), 2
 
 
+def older_broadcasting(model):
+    top = model.Conv(["x", weight(model, "w", 4, 2, 1, 1)], kernel=1)
+    top = model.Add([top, weight(model, "shift", 1, 4)], broadcast=1, axis=0)
+    top = model.Mul([top, weight(model, "gain", 4)], broadcast=1, axis_str="C")
+    return model.Flatten(model.Tanh(top)), 4 * 6 * 5
+
+
 def transformer(model):
     table, positions = weight(model, "table", 7, 4), weight(model, "positions", 9, 4)
     length = model.Squeeze(model.Slice(model.Shape("x"), starts=[1], ends=[2]), dims=[0])
@@ -69,7 +77,7 @@ RNG = np.random.default_rng(0)
 IDS, LABELS = RNG.integers(7, size=(BATCH, 5)), RNG.integers(CLASSES, size=BATCH, dtype=np.int32)
 DATA = {
     perceptron: RNG.standard_normal((BATCH, 4), np.float32),
-    convolutions: RNG.standard_normal((BATCH, 2, 6, 5), np.float32),
+    **dict.fromkeys([convolutions, older_broadcasting], RNG.standard_normal((BATCH, 2, 6, 5), np.float32)),
     **dict.fromkeys([transformer, lookups, bags], IDS),
 }
 
@@ -151,14 +159,22 @@ def test_on_two_devices_with_accumulation(body):
     assert_close({name: value - workspace.FetchBlob(f"cpu_1/{name}") for name, value in before.items()}, expected)
 
 
-def test_a_summed_loss_gives_the_sum():
+@pytest.mark.parametrize("is_reduced", [True, False])
+def test_a_summed_loss_gives_the_sum(is_reduced):
     model = ModelHelper("summed")
-    loss = model.SumElements(model.MatMul(["x", weight(model, "w", 2, 1)]))
+    loss = model.MatMul(["x", weight(model, "w", 2, 1)])
+    if is_reduced:
+        loss = model.Add([model.SumElements(loss), model.Scale(model.SumSqrElements(loss), scale=0.0)])
     model.AddGradientOperators([loss], net_transformer_fun=passes.clip_per_example(limit=1))
     workspace.RunNetOnce(model.param_init_net)
     workspace.FeedBlob("x", np.float32([[3, 4], [0.5, 0], [0, 0]]))
     workspace.RunNetOnce(model.net)
     np.testing.assert_allclose(workspace.FetchBlob("w_grad").ravel(), [1.1, 0.8], rtol=1e-6)
+
+
+def test_an_empty_batch_gives_just_the_noise():
+    found = gradients(build(perceptron, passes.clip_per_example(limit=0.5, noise=4)), perceptron, slice(0))
+    assert 1.4 < np.concatenate([value.ravel() for value in found.values()]).std() < 2.6
 
 
 def test_the_noise_has_its_spread_and_reaches_every_row():
@@ -175,12 +191,26 @@ def test_the_noise_has_its_spread_and_reaches_every_row():
         (lambda model, x: brew.spatial_bn(model, x, "odd", 4, is_test=False), r"\(SpatialBN\): it mixes"),
         (lambda model, x: model.Transpose(x, "odd"), r"\(Transpose\): it mixes"),
         (lambda model, x: model.Sub([x, model.ReduceMean(x, "odd", axes=[0])]), r"\(ReduceMean\): it mixes"),
+        (lambda model, x: model.Div([x, model.Sqrt(model.SumSqrElements(x, "odd"))]), r"\(SumSqrElements\): it mixes"),
+        (lambda model, x: model.FC([x, x, "bias"], "odd"), r"\(FC\): it mixes"),
+        (lambda model, x: model.Gather([x, "label"], "odd"), r"\(Gather\): it mixes"),
+        (lambda model, x: model.CumSum(x, "odd", axis=0), r"\(CumSum\): it mixes"),
+        (lambda model, x: model.Slice(x, "odd", starts=[1, 0], ends=[-1, -1]), r"\(Slice\): it mixes"),
         (lambda model, x: model.Div([x, weight(model, "d", 4)], "odd"), r"\(Div\): there is no rule"),
     ],
 )
 def test_what_it_cannot_treat_is_refused_by_name(layer, cause):
     with pytest.raises(TransformError, match=f'"odd", op . {cause}'):
         build(lambda model: (layer(model, dense(model, "x", "fc", 4, 4)), 4), passes.clip_per_example)
+
+
+@pytest.mark.parametrize(
+    "layer", [lambda model, x: model.BatchMatMul([x, x]), lambda model, x: model.Softmax(x, axis=-2)]
+)
+def test_shapes_show_more_ways_to_mix_the_examples(layer):
+    hook = Pipeline([passes.clip_per_example], shapes={"x": (4, 4), "label": Spec((4,), np.dtype(np.int32))})
+    with pytest.raises(TransformError, match="it mixes"):
+        build(lambda model: (layer(model, dense(model, "x", "fc", 4, 4)), 4), hook)
 
 
 def test_it_comes_before_other_changes_of_the_gradients():
