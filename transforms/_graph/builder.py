@@ -17,7 +17,7 @@ from netbrew.transforms._graph.arguments import Arguments
 from netbrew.transforms._graph.branching import move_into_if
 from netbrew.transforms._graph.errors import NoInitialValue, TransformError
 from netbrew.transforms._graph.fills import compact_fills, fill_operators
-from netbrew.transforms._graph.names import numbered, split_replica
+from netbrew.transforms._graph.names import split_replica
 from netbrew.transforms._graph.net_defs import signature_of
 from netbrew.transforms._graph.new_weights import NewWeight
 from netbrew.transforms._graph.values import Node, Value
@@ -160,9 +160,10 @@ class Builder:
         graph, new = self.graph, self.graph.new_weights
         replica = self.replica or (split_replica(initial.name)[0] if isinstance(initial, Value) else "")
         name = name if split_replica(name)[0] else replica + name
-        unused = next(each for each in numbered(name) if each not in graph)
-        if unused in new.existing or not new.are_filled:
-            name = unused
+        if graph.finds_weight(name):
+            name = graph._unused(name)
+            if spec := initial.spec if isinstance(initial, Value) else ops.Spec.of(_as_array(initial)):
+                graph.analysis.recorded[name] = spec
         else:
             name = graph.fresh(name)
             twin = new.twin_of(name) if weight.is_shared else None  # so that a random start is the same for all

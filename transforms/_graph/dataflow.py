@@ -14,7 +14,7 @@ from netbrew.proto import caffe2_pb2, declarations
 from netbrew.transforms._graph import sites, writing
 from netbrew.transforms._graph.builder import Builder
 from netbrew.transforms._graph.errors import NoInitialValue, TransformError
-from netbrew.transforms._graph.names import NameAllocator, rename_in
+from netbrew.transforms._graph.names import NameAllocator, numbered, rename_in
 from netbrew.transforms._graph.nested import nested_names, nested_nets, rename_nested
 from netbrew.transforms._graph.net_defs import is_check, unread_outputs, written_blobs
 from netbrew.transforms._graph.new_weights import NewWeight, NewWeights
@@ -333,6 +333,13 @@ class Dataflow:
         snapshots = self.new_weights.snapshots
         snapshots.update(dict.fromkeys(names, snapshots.get(source.name, source.name)))
         self.analysis.variables.update(names)
+
+    def finds_weight(self, name: str) -> bool:
+        """Whether `op.parameter` or `op.state` would find this blob, which another model made, and fill none."""
+        return not self.new_weights.are_filled or self._unused(name) in self.new_weights.existing
+
+    def _unused(self, name: str) -> str:
+        return next(each for each in numbered(name) if each not in self)
 
     def adopt(self, name: str, weight: NewWeight) -> Value:
         """Record a blob of the init net as a new parameter or as new state."""

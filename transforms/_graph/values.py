@@ -43,6 +43,7 @@ class ValueAnalysis(Protocol):
 
     declared: dict[str, str]
     variables: set[str]
+    recorded: dict[str, ops.Spec]
 
     def spec(self, value: Value) -> ops.Spec | str: ...
 

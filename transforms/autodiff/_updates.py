@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from netbrew.transforms._analysis import Graph
-from netbrew.transforms._graph import Node, TransformError, Value, parts_of, split_replica
+from netbrew.transforms._graph import Node, TransformError, Value, parts_of, split_replica, upstream
 from netbrew.transforms.autodiff._recognition import BackwardMap
 
 _LISTING = ("Sum", "Checkpoint")  # they take a value of each parameter, as for the norm of all the gradients
@@ -99,7 +99,7 @@ class Updates:
             replica, rest = split_replica(name)
             return names.get(name) or names.setdefault(name, graph.fresh(replica + _swapped(rest, model, stem)))
 
-        for node in self._own[model]:
+        for node in self._whole_update(model):
             for value in node.inputs:
                 if value.producer is None and value not in twins and graph.final[value.name] is not value:
                     replica = split_replica(value.name)[0]
@@ -118,6 +118,23 @@ class Updates:
             _require_listing(node, next(iter(new.values())))
             node.rewire((*node.inputs, *(twins[value] for value in node.inputs if value in twins)), {})
         return {each: latest[gradient.name] for each, gradient in self._new[stem].items()}
+
+    def _whole_update(self, stem: str) -> list[Node]:
+        """A parameter's own operators, with those that feed them from it or its state alone, as an average's decay."""
+        own, backward = set(self._own[stem]), self._backward
+        written = {value.name for node in own for value in node.writes}
+
+        def is_given(value: Value) -> bool:
+            node = value.producer
+            return node is None or node.is_gradient or node in backward.forward or node in backward.claimed
+
+        others = {node for each, nodes in self._own.items() if each != stem for node in nodes}
+        others.update(*self._shared.values())
+        reads = [value for node in own for value in node.reads]
+        for node in upstream(reads, lambda value: is_given(value) or value.producer in others):
+            if any(value.producer in own if value.producer else value.name in written for value in node.reads):
+                own.add(node)
+        return sorted(own, key=lambda node: node.position)
 
     def _state_like(self, state: Value, old: Value, new: Value, update: Node) -> Value:
         """The new parameter's counterpart of an old one's state, such as its momentum."""

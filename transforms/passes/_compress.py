@@ -18,6 +18,7 @@ from netbrew.transforms._analysis import (
     units_are_columns,
 )
 from netbrew.transforms._graph import NewWeight
+from netbrew.transforms.passes._layers import untransposed
 
 _DTYPES = {"bfloat16": BFLOAT16, "float16": np.dtype(np.float16), "int8": np.dtype(np.int8)}
 _CONVOLUTIONS = (*CONVOLUTIONS, "ConvRelu", "ConvTranspose")
@@ -39,12 +40,12 @@ def compress_weights(
     weights, count, miss = _Weights(dtype, group_size), 0, "no layer has a constant or frozen float32 weight"
     with tidy_weights(graph):
         for node in graph.find("Gather", *PRODUCTS, *_CONVOLUTIONS):
-            weight, is_transposed = _stored(node.inputs[_weight_slot(node)])
+            weight, is_transposed = untransposed(node.inputs[_weight_slot(node)])
             if not (weight.is_constant or (weight.name in graph.frozen and weight.producer is None)):
                 miss = question_about(graph, weight) or miss
             elif any(reader.is_gradient for reader in weight.readers):
                 miss = f"{weight} has its gradient operators already, so compress it in the first hook"
-            elif _is_weight(weight):
+            elif _is_weight(weight) and not _gathers_scales(node):
                 feeders = [value.producer for value in node.inputs if value.producer]
                 graph.replace(node, _compressed(graph.before(node), node, weights, weight, is_transposed))
                 graph.prune(*feeders)
@@ -56,18 +57,13 @@ def _weight_slot(node: Node) -> int:
     return 0 if node.type == "Gather" else 1
 
 
-def _stored(value: Value) -> tuple[Value, bool]:
-    """The matrix that the value is, or is the transpose of, as where an output layer is tied to the embedding."""
-    node = value.producer
-    if node and node.type == "Transpose" and tuple(node.args["axes"]) in ((), (1, 0)):
-        source = node.inputs[0]
-        if source.spec and source.ndim == 2:
-            return source, True
-    return value, False
-
-
 def _is_weight(value: Value) -> bool:
     return value.spec is not None and value.dtype == np.float32 and value.ndim > 1 and value.spec.size > 0
+
+
+def _gathers_scales(node: Node) -> bool:
+    """Whether it looks up the scales of a table that is compressed already."""
+    return node.type == "Gather" and any(reader.type == "Decompress" for reader in node.output.readers)
 
 
 def _compressed(op: Builder, node: Node, weights: _Weights, weight: Value, is_transposed: bool) -> Value:
@@ -96,11 +92,15 @@ class _Weights:
     def get(self, op: Builder, weight: Value, is_transposed: bool) -> list[Value]:
         """The narrow tensor, and its scales if it has any."""
         if (weight, is_transposed) not in self._made:
-            array = weight.current_array()
-            parts = _narrowed(array.T if is_transposed else array, self._dtype, self._group_size, weight.name)
             names = f"{weight.name}_{self._dtype}", f"{weight.name}_scales"
-            pairs = zip(parts, names, strict=False)
-            self._made[weight, is_transposed] = [self._add(op, *each, weight.is_constant) for each in pairs]
+            # A test model reads what its training model made, which has dropped the float weight.
+            is_found = not weight.is_constant and op.graph.finds_weight(names[0])
+            array = np.zeros(weight.shape, np.float32) if is_found else weight.current_array()
+            parts = _narrowed(array.T if is_transposed else array, self._dtype, self._group_size, weight.name)
+            self._made[weight, is_transposed] = [
+                op.state(name, part, shared=True) if is_found else self._add(op, part, name, weight.is_constant)
+                for part, name in zip(parts, names, strict=False)
+            ]
         return self._made[weight, is_transposed]
 
     def zeros(self, op: Builder, count: int) -> Value:

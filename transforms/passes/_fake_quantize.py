@@ -1,4 +1,4 @@
-"""Quantization-aware training: the forward pass rounds what `quantize` will round, and the net learns to bear it."""
+"""Quantization-aware training: the forward pass rounds what `quantize` will round, so the weights adapt to it."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from netbrew.transforms._analysis import PRODUCTS, features_axis, infer, is_roun
 from netbrew.transforms._quantize import INT8_OPERATORS, Category, Int8Operator, Plan, Step
 from netbrew.transforms.passes._affine import SHIFTS
 from netbrew.transforms.passes._int8_preparation import BYPASSED
-from netbrew.transforms.passes._layers import refusal
+from netbrew.transforms.passes._layers import is_fixed, refusal
 
 
 class TrainingPlan(Plan):
@@ -97,6 +97,8 @@ class TrainingPlan(Plan):
             return "it isn't a product of data and weights"
         if self._chosen is not None and not any(root.name in self._chosen for root in self._roots[w]):
             return "its weight isn't named"
+        if self._chosen is None and all(map(is_fixed, self._roots[w])) and self._roots[w]:
+            return "its weight is a constant of the model"
         if w.spec is None or w.dtype != np.float32 or not w.spec.size:
             return f"{w} isn't known to be float32 and to have elements"
         if node.type in PRODUCTS:

@@ -1,4 +1,4 @@
-"""Low-rank adaptation (LoRA): a frozen layer learns through two thin layers beside it, which later merge into it."""
+"""Low-rank adaptation (LoRA): a frozen layer learns through an adapter of two matrices, which later merges into it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from netbrew.proto import data_type_of
 from netbrew.transforms import Builder, Graph, Layer, Pipeline, Skip, Value, graph_pass, layer_of, rewrite
 from netbrew.transforms._graph import names_of
-from netbrew.transforms.passes._layers import chosen_layers, refusal
+from netbrew.transforms.passes._layers import chosen_layers, refusal, untransposed
 from netbrew.transforms.passes._training import parameters_named
 
 
@@ -35,7 +36,8 @@ def lora(
     adapters: dict[tuple[Value, bool], tuple[Value, Value]] = {}  # layers that share a weight share these too
     for layer in layers:
         (x, *_), y, op = layer.node.inputs, layer.node.output, graph.after(layer.node)
-        key = layer.node.inputs[1], layer.by_columns
+        weight, is_transposed = untransposed(layer.node.inputs[1])
+        key = weight, is_transposed != layer.by_columns
         a, b = adapters[key] = adapters.get(key) or _adapter(op, layer, rank)
         scaled = functools.partial(op.Scale, scale=float(rank if alpha is None else alpha) / rank)
         if layer.axis is None:
@@ -56,12 +58,14 @@ def _adapter(op: Builder, layer: Layer, rank: int) -> tuple[Value, Value]:
         window = [1] * (len(layer.unit_shape) - 1)
         b_shape = [*b_shape, *window] if args["order"] == "NCHW" else [layer.units, *window, rank]
     limit = 1 / math.sqrt(math.prod(layer.unit_shape) or 1)
-    a = op.parameter(f"{name}_lora_a", op.init.UniformFill(shape=[rank, *layer.unit_shape], min=-limit, max=limit))
-    return a, op.parameter(f"{name}_lora_b", np.zeros(b_shape, np.float32))
+    dtype = np.dtype(np.float64 if layer.node.inputs[1].dtype == np.float64 else np.float32)
+    start = op.init.UniformFill(shape=[rank, *layer.unit_shape], min=-limit, max=limit)
+    a = op.parameter(f"{name}_lora_a", start if start.dtype == dtype else op.init.Cast(start, to=data_type_of(dtype)))
+    return a, op.parameter(f"{name}_lora_b", np.zeros(b_shape, dtype))
 
 
 def _no_bias(op: Builder, weight: Value) -> Value:
-    return op.constant(np.zeros(weight.shape[0], np.float32), f"{weight.name}_no_bias", trainable=False)
+    return op.constant(np.zeros(weight.shape[0], weight.dtype), f"{weight.name}_no_bias", trainable=False)
 
 
 def _dense_adapter(op: Any, y: Any, x: Any, a: Any, b: Any, a_bias: Any, b_bias: Any, scale: Any, axis: Any) -> Any:
@@ -74,8 +78,10 @@ def merge_dense_adapter(
 ) -> Any:
     layer = layer_of(y.producer)
     if any((array := bias.array()) is None or array.any() for bias in (a_bias, b_bias)):
-        return Skip("its thin layers have biases")
-    return _merged(op, layer, x, a, b, scale) if layer and layer.axis == axis else Skip(f"{y} is no such dense layer's")
+        return Skip("the adapter has biases")
+    if not layer or layer.axis != axis:
+        return Skip(f"{y} doesn't come from a dense layer with axis={axis}")
+    return _merged(op, layer, x, a, b, scale)
 
 
 def _conv_adapter(op: Any, y: Any, x: Any, a: Any, b: Any, scale: Any, first: Any, second: Any) -> Any:
@@ -87,13 +93,10 @@ def merge_conv_adapter(
     op: Builder, y: Value, x: Value, a: Value, b: Value, scale: float, first: dict[str, Any], second: dict[str, Any]
 ) -> Any:
     layer = layer_of(y.producer)
-    if (
-        not layer
-        or layer.axis is not None
-        or _window(layer.node.args) != _window(first)
-        or _window(second).keys() - {"kernel"}
-    ):
-        return Skip(f"{y} is no convolution's with the adapter's window")
+    if not layer or layer.axis is not None or layer.node.args["group"] != 1:
+        return Skip(f"{y} doesn't come from a convolution with one group")
+    if _window(layer.node.args) != _window(first) or _window(second).keys() - {"kernel"}:
+        return Skip(f"{layer.node} and the adapter have different windows")
     return _merged(op, layer, x, a, b, scale)
 
 
@@ -111,7 +114,7 @@ def _merged(op: Builder, layer: Layer, x: Value, a: Value, b: Value, scale: floa
         or b.spec is None
         or b.spec.size != layer.units * a.shape[0]
     ):
-        return Skip(f"{node} and the thin layers aren't one adapted layer")
+        return Skip(f"{node} and the adapter aren't one adapted layer")
     change = init.Scale(init.MatMul(b, a), scale=scale)
     weight, others = _once(init, node.inputs[1]), node.inputs[2:]
     weight = init.Decompress(weight, *others[1:]) if node.type == "CompressedFC" else weight
@@ -130,4 +133,4 @@ def _once(init: Builder, value: Value) -> Value:
 
 
 merge_lora = Pipeline([merge_dense_adapter, merge_conv_adapter], name="merge_lora")
-merge_lora.__doc__ = "Add what `lora` has learnt to the weights of an inference net, and remove the thin layers."
+merge_lora.__doc__ = "Add what `lora` has learnt to the weights of an inference net, and remove the adapters."

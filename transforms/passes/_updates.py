@@ -21,9 +21,8 @@ def average_weights(graph: Graph, decay: float = 0.99) -> int:
     if not 0 <= decay <= 1:
         raise ValueError(f"average_weights takes a decay from 0 to 1, not {decay!r}")
     weights, groups = _trained(graph), defaultdict[Value | None, list[Value]](list)
-    for weight in weights:  # under accumulate_gradients, an If makes the updates
-        update = graph[weight.name].producer
-        groups[update.inputs[0] if update and update.type == "If" else None].append(weight)
+    for weight in weights:
+        groups[_update_condition(weight)].append(weight)
     for condition, members in groups.items():
         with graph.when(condition) if condition else nullcontext(graph.at_end()) as op:
             for weight in members:
@@ -31,6 +30,14 @@ def average_weights(graph: Graph, decay: float = 0.99) -> int:
                 old, new = op.Scale(average, scale=float(decay)), op.Scale(graph[weight.name], scale=1.0 - decay)
                 graph.assign(average, op.Add(old, new))
     return len(weights)
+
+
+def _update_condition(weight: Value) -> Value | None:
+    """What decides whether a run updates the weight, as under `accumulate_gradients`. None if every run does."""
+    value, condition = weight.graph[weight.name], None
+    while (node := value.producer) and node.type == "If" and "else_net" not in node.args:
+        value, condition = node.captures.get(weight.name, weight), node.inputs[0]
+    return condition if value is weight else None
 
 
 @graph_pass(preserves=False)

@@ -8,7 +8,7 @@ import pytest
 from netbrew.net import brew, core, data_parallel_model, eager, optimizer, pair, workspace
 from netbrew.net.model_helper import ModelHelper
 from netbrew.proto import parse_net
-from netbrew.transforms import TransformError, declare_roles, passes
+from netbrew.transforms import TransformError, declare_roles, graph_pass, passes
 
 RNG = np.random.default_rng(0)
 WEIGHTS = {"fc1": RNG.standard_normal((8, 6), np.float32) / 2, "fc2": RNG.standard_normal((3, 8), np.float32) / 2}
@@ -158,6 +158,56 @@ def test_a_layer_that_cannot_be_treated_is_refused_by_name(transform):
         transform.apply(build())
 
 
+def test_lora_shares_an_adapter_between_transposes_of_a_float64_weight():
+    model = ModelHelper("tied")
+    model.AddParameter(w := model.param_init_net.GivenTensorDoubleFill([], "w", shape=[6, 6], values=np.eye(6)))
+    loss = model.SumElements(model.MatMul([model.MatMul(["x", model.Transpose(w)]), model.Transpose(w)]))
+    model.AddGradientOperators([loss], pre_grad_net_transformer_fun=passes.lora(rank=1))
+    assert model.params == ["w_lora_a", "w_lora_b"]
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.FeedBlob("x", x := DATA.astype(np.float64))
+    workspace.RunNetOnce(model.net)
+    expected = np.full((6, 1), 2 * (x @ workspace.FetchBlob("w_lora_a").T).sum())
+    np.testing.assert_allclose(workspace.FetchBlob(model.param_to_grad["w_lora_b"]), expected)
+
+
+@pytest.mark.parametrize("transform", [passes.lora, passes.prune, passes.fake_quantize], ids=str)
+def test_a_joined_teacher_stays_as_it_is(transform, tmp_path):
+    trained(teacher := build(), 4, 1)
+    pair.save(tmp_path, teacher, ["x"], ["fc2"])
+    student = ModelHelper("student")
+    (target,) = pair.join(student, pair.load(tmp_path), "teacher/", inputs={"x": "x"})
+    loss = student.SumSqrElements(student.Sub([brew.fc(student, "x", "scores", 6, 3), target]))
+    student.AddGradientOperators([loss], pre_grad_net_transformer_fun=transform)
+    assert not any(str(name).startswith("teacher/") for name in student.GetAllParams())
+    trained(student, 4, 1)
+    assert_close({"y": workspace.FetchBlob(target)}, {"y": predict(*pair.load(tmp_path), DATA[:4])})
+
+
+@pytest.mark.parametrize("has_param_model", [True, False])
+@pytest.mark.parametrize("transform", [passes.prune, passes.lora(rank=2) + passes.compress_weights], ids=str)
+def test_a_test_model_reads_the_trained_weights_and_changes_none(transform, has_param_model):
+    model = build(first=transform)
+    test = ModelHelper("test", param_model=model) if has_param_model else ModelHelper("test", init_params=False)
+    brew.fc(test, test.Tanh(brew.fc(test, "x", "fc1", 6, 8)), "fc2", 8, 3)
+    transform.apply(test)
+    weights = trained(model, 4, 3)
+    if not has_param_model:
+        workspace.RunNetOnce(test.param_init_net)
+    assert_close(fetch(weights), weights)
+    workspace.RunNetOnce(test.net)
+    found = fetch(["fc2"])
+    workspace.RunNet(model.net)
+    assert_close(found, fetch(["fc2"]))
+
+
+def test_a_table_is_compressed_only_once():
+    init, net = stored({"table": (5, 4)}).Proto(), core.Net("lookup")
+    net.AddExternalOutput(net.Gather(["table", "x"]))
+    declare_roles(net, inputs=["x"], parameters=["table"])
+    assert [passes.compress_weights(dtype="int8").apply(net, init_net=init).applied for _ in range(2)] == [1, 0]
+
+
 def test_lora_refuses_groups():
     brew.conv(model := ModelHelper("grouped"), "x", "conv", 4, 4, 3, group=2)
     with pytest.raises(TransformError, match=r'"conv", op 0 \(Conv\): it has 2 groups'):
@@ -241,6 +291,17 @@ def test_the_average_follows_each_update(order):
         train(model.net, 4, runs, step * runs)
         expected = {name: 0.75 * value + 0.25 * workspace.FetchBlob(name) for name, value in expected.items()}
     assert_close({name: workspace.FetchBlob(f"{name}_average") for name in expected}, expected)
+
+
+def test_the_average_moves_on_runs_that_skip_a_later_change_of_the_weight():
+    @graph_pass(preserves=False)
+    def never_halve(graph):
+        with graph.when(graph.at_end().constant(False)) as op:
+            graph.assign(graph.inputs["fc1_w"], op.Scale(graph["fc1_w"], scale=0.5))
+
+    (never_halve + passes.average_weights(decay=0.5)).apply(model := build())
+    expected = (trained(model, 4, 1)["fc1_w"] + WEIGHTS["fc1"]) / 2
+    assert_close(fetch(["fc1_w_average"]), {"fc1_w_average": expected})
 
 
 @pytest.mark.parametrize("dtype", [None, "bfloat16", "int8"])

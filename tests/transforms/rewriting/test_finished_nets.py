@@ -166,6 +166,13 @@ def test_the_checks_of_find_nans_follow_the_gradients():
     assert_trains_like(model, build(1, first=to_gated))
 
 
+def test_a_new_parameter_gets_an_average_of_its_own():
+    model, reference = build(update="adam"), build(update="adam", first=to_prelu)
+    (passes.average_weights(decay=0.5) + to_prelu).apply(model)
+    passes.average_weights(decay=0.5).apply(reference)
+    assert_trains_like(model, reference)
+
+
 def test_frozen_layers_stay_frozen():
     freeze = passes.freeze(names=["first", "dense*"])
     model = build(5, first=freeze)
