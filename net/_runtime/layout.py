@@ -10,7 +10,7 @@ from typing import TypeAlias, cast
 
 from netbrew.net._runtime.hoisting import Hoisted, Source
 from netbrew.net._runtime.ordering import update_early
-from netbrew.net._runtime.overlap import find_waves
+from netbrew.net._runtime.overlap import find_waves, is_check
 from netbrew.net._runtime.pieces import Piece, Pieces, Shared, Value
 from netbrew.net._runtime.placement import Span, place
 from netbrew.net._runtime.program import Program
@@ -78,6 +78,12 @@ class Layout:
         complete = {value for piece in self.pieces[:failed] for value in piece.outputs}
         return [time for time, source in self._moves.items() if source in complete and failed <= time]
 
+    def must_finish(self, time: int) -> bool:
+        """Whether an interrupted piece has to run to its end, as it updates a blob in place or runs a wave."""
+        piece = self.pieces[time]
+        is_in_place = any(value.span.born < time for _, value in _in_blobs(piece))
+        return not piece.nested and (is_in_place or any(each.start == time for each in self._waves))
+
     def spoilable(self) -> Iterator[str]:
         """The blobs whose memory holds something other than a value of theirs between some two steps."""
         for time, piece in enumerate(self.pieces):
@@ -100,8 +106,9 @@ class Layout:
             for home, value in _in_blobs(self.pieces[time]):
                 type = value.type.plain(tuple(map(hint_of, value.type.shape)))
                 types[home] = type if value.name == home else None
-        # A wave that is under way may have begun all of its pieces.
-        together = next((each for each in self._waves if failed in each), range(failed, failed + 1))
+        # A wave that has stopped at a check may have begun all of its pieces.
+        waves = (each for each in self._waves if failed in each and is_check(self.pieces[failed]))
+        together = next(waves, range(failed, failed + 1))
         has_begun |= failed > together.start
         for time, piece in enumerate(self.pieces[failed : together.stop], failed):
             if time not in moved and (has_begun or piece.nested):  # a loop comes back to its first step

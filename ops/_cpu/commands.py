@@ -130,13 +130,17 @@ class Executable:
 
     def run_piece(self, piece: int) -> None:
         """Run one piece alone."""
-        start, end, *_ = [*self._commands.starts[piece : piece + 2], len(self._words)]
+        self._cells[executor.CURSOR] = self._begin + self._commands.starts[piece] * WORD
+        self._run_past(piece)
+
+    def finish_piece(self) -> None:
+        """Run the rest of the piece that is under way, without `on_pause`. Raises StepFailed."""
+        on_pause = self.on_pause
         try:
-            self._cells[executor.CURSOR] = self._begin + start * WORD
-            self._cells[executor.END] = self._begin + end * WORD
-            self.run()
+            self.on_pause = None
+            self._run_past(self.progress()[0])
         finally:
-            self._cells[executor.END] = self._begin + self._words.nbytes
+            self.on_pause = on_pause
 
     def run_timed(self) -> list[float]:
         """Run the pieces one by one, and return each one's seconds."""
@@ -154,6 +158,15 @@ class Executable:
         finished = bisect.bisect_right(starts, position) - 1
         return finished, position > starts[finished]
 
+    def _run_past(self, piece: int) -> None:
+        """Run until the piece has ended, or has jumped to a later one."""
+        end, *_ = [*self._commands.starts[piece + 1 : piece + 2], len(self._words)]
+        try:
+            self._cells[executor.END] = self._begin + end * WORD
+            self.run()
+        finally:
+            self._cells[executor.END] = self._begin + self._words.nbytes
+
     def _continue(self, ending: int) -> None:
         """Go on with a run that has paused, failed or asked for workers. They are woken only when it needs them."""
         workers = None
@@ -164,9 +177,9 @@ class Executable:
                 if ending == executor.PAUSED and self.on_pause:
                     self.on_pause()
                 if ending == executor.WANTS_WORKERS:
-                    workers = pool.workers(self._commands.threads)
+                    workers, self._wants_workers = pool.workers(self._commands.threads), True
+                if self._wants_workers:  # after a pause too, in which those that were idle go to sleep
                     self._cells[executor.SLOT] = workers.enter() if workers else executor.ALONE
-                    self._wants_workers = True
                 ending = self._execute(self._address)
         finally:
             self._cells[executor.SLOT] = executor.UNASKED

@@ -34,8 +34,9 @@ class Workers:
         self._callers: dict[int, int] = {}  # their slots' addresses, by thread
         self._lock = threading.RLock()  # Ctrl-C can leave it held, which must not hang that thread's next run
         self._roster = _zeroed_words(executor.SLOTS + threads)
-        self._words = self._roster.array((executor.SLOTS + threads,), np.dtype(np.int64)).data
-        self._words[executor.SLOTS] = first.address
+        words = self._roster.array((executor.SLOTS + threads,), np.dtype(np.int64))
+        words[executor.SLOTS :] = first.address  # on ARM, a worker may see a new count of callers before their slots
+        self._words = words.data
         self._serve = jit.native(executor.serve).ctypes
         self._alarms = [threading.Lock() for _ in range(threads - 1)]
         self._workers = [

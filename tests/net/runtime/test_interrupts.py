@@ -6,11 +6,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from calls import holding, make, run
 
 from netbrew import ops
 from netbrew.net import core, workspace
 from netbrew.net._runtime.blob import Blob
+from netbrew.ops._cpu import commands
 from netbrew.ops._cpu.pool import pool
+from netbrew.ops._ir import Steps
+from netbrew.proto import caffe2_pb2
 
 
 def test_the_next_run_has_the_right_shapes():
@@ -93,3 +97,61 @@ def test_an_interrupt_at_any_line_leaves_nothing_stale(action):
         np.testing.assert_array_equal(workspace.FetchBlob("y"), (x @ w.T).reshape(shape))
         if not was_interrupted:
             break
+
+
+def run_interrupted(net, feeds, pause, monkeypatch):
+    """The workspace after a run that pauses after every step, and meets Ctrl-C there. None if it ended sooner."""
+    pauses, go_on = itertools.count(), commands.Executable._continue
+
+    def interrupt():
+        if next(pauses) == pause:
+            raise KeyboardInterrupt
+
+    def with_interrupt(executable, ending):
+        executable.on_pause = interrupt
+        go_on(executable, ending)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(commands, "TIME_SLICE", 0)
+        patch.setattr(commands.Executable, "_continue", with_interrupt)
+        space = holding(**feeds)
+        try:
+            space.create_net(net).run()
+        except KeyboardInterrupt:
+            return space
+    return None
+
+
+@pytest.mark.parametrize(
+    ("size", "operators"),
+    [
+        (9000, [make("Softmax", "a", "a"), make("Softmax", "b", "b")]),
+        (1500, [make("Cast", "a", "a", to="int32"), make("Copy", "b", "c"), make("Softmax", "b", "d")]),
+        (1500, [make("Copy", "a", "b"), make("Copy", "a", "c"), make("Copy", "a", "d")]),
+    ],
+    ids=["several steps in place", "a new type in a wave", "state in a wave"],
+)
+def test_a_blob_is_left_old_or_new(size, operators, monkeypatch):
+    ops.set_num_threads(16)
+    monkeypatch.setattr(Steps, "part_cost", 1000)
+    net = caffe2_pb2.NetDef(name="cut short", op=operators)
+    old = dict(zip("abcd", np.random.default_rng(0).uniform(1, 5, (4, 1, size)).astype(np.float32), strict=True))
+    new = run(net, **old)
+    spaces = (run_interrupted(net, old, pause, monkeypatch) for pause in itertools.count())
+    stopped = list(itertools.takewhile(lambda space: space is not None, spaces))
+    assert stopped
+    for space, name in itertools.product(stopped, "abc"):
+        found = space.fetch_blob(name)
+        assert np.array_equal(found, old[name]) or np.array_equal(found, new.fetch_blob(name))
+
+
+def test_workers_are_woken_after_each_time_slice(monkeypatch):
+    ops.set_num_threads(2)
+    monkeypatch.setattr(commands, "TIME_SLICE", 0)
+    net, workers = core.Net("sliced"), pool.workers(2)
+    for _ in range(5):
+        net.Scale("x", "x", scale=2.0)
+        net.SumElements("x", "total")
+    with mock.patch.object(workers, "_wake", wraps=workers._wake) as wake:
+        run(net, x=np.ones(1 << 17, np.float32))
+    assert wake.call_count >= 5

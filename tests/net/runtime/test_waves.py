@@ -8,8 +8,10 @@ from netbrew import ops
 from netbrew.net import brew, core, model_helper, optimizer, workspace
 from netbrew.net._runtime import layout
 from netbrew.net.modeling.initializers import Initializer
+from netbrew.ops import kit
 from netbrew.ops._cpu import executor, waves
 from netbrew.ops._ir import Steps
+from netbrew.ops._schema import registry
 
 TABLES = 6
 
@@ -128,3 +130,24 @@ def test_a_write_waits_for_the_reads_before_it_and_a_profile_runs_each_operator_
     runner.run()
     assert [set(space.fetch_blob(name)) for name in ("old", *"abc")] == [{2}, {4}, {4}, {4}]
     assert all(runner.timings)
+
+
+@kit.kernel
+def _take_a_number(X: kit.Flat, counter: kit.Flat, Y: kit.Flat):
+    counter[0] += 1
+    for i in range(len(X)):
+        Y[i] = counter[0]
+
+
+def test_a_users_operators_with_side_effects_keep_their_order(monkeypatch):
+    monkeypatch.setattr(registry, "_registry", dict(registry._registry))
+    counter = np.zeros(1, np.float32)
+    define = kit.operator("TakeANumber", pure=False, lower=lambda steps, X, Y: steps.run(_take_a_number, X, counter, Y))
+    define(lambda X: X.like())
+    net = core.Net("in order")
+    for name in "abcd":
+        net.TakeANumber("x", name)
+    runner = (space := holding(x=np.ones(1500, np.float32))).create_net(net)
+    runner.run()
+    assert [space.fetch_blob(name)[0] for name in "abcd"] == [1, 2, 3, 4]
+    assert not waves_taken(runner)
