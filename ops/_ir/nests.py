@@ -112,9 +112,13 @@ def _reduce(node: Reduce) -> Nest | None:
 def _kernel_call(node: KernelCall) -> Nest | None:
     """The nest of a kernel that says which of its tensors have a row for each unit of its work."""
     kernel, given = node.kernel, dict(zip(node.kernel.parameters, node.arguments, strict=True))
-    if not kernel.rowwise or kernel.fault:
-        return None
     tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
+    if not kernel.rowwise or kernel.fault or kernel.split not in tensors:
+        return None
+    # Neither the threads' scratch nor a constant's rows can be cut into tiles. A single row stands for all.
+    constants = (given[name] for name in kernel.rowwise if name not in tensors and given[name] is not None)
+    if "thread" in kernel.names or any(len(constant) > 1 for constant in constants):
+        return None
     whole = tensors[str(kernel.split)]
     rows = whole.size if kernel.parameters[str(kernel.split)] == Rank(1) else whole.stored.shape[0]
     found = {name: exact_quotient(each.size, rows) if name in kernel.rowwise else 0 for name, each in tensors.items()}
@@ -125,7 +129,9 @@ def _kernel_call(node: KernelCall) -> Nest | None:
     def build(operands: Sequence[Tensor], axes: Sequence[Axis]) -> KernelCall:
         count, arguments = _count(axes), dict(given)
         for (name, width), tensor in zip(widths.items(), operands, strict=True):
-            shape = (count, width) if name in kernel.rowwise else tensors[name].stored.shape
+            shape = tensors[name].stored.shape
+            if name in kernel.rowwise:
+                shape = (count, *shape[1:]) if shape and is_same(shape[0], rows) else (count, width)
             arguments[name] = tensor.part(0, *shape)
         cost = None if node.cost is None else node.cost // rows * count
         return KernelCall(kernel, list(arguments.values()), cost, node.note)

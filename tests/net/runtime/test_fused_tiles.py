@@ -6,7 +6,9 @@ import pytest
 from netbrew import ops
 from netbrew.net import brew, core, model_helper, optimizer, workspace
 from netbrew.net._runtime import tiling
+from netbrew.ops import kit
 from netbrew.ops._ir import Steps, fusion
+from netbrew.ops._schema import registry
 
 
 def dense_and_gelu(net):
@@ -109,3 +111,53 @@ def test_no_update_passes_a_check():
     with pytest.raises(ops.NetError):
         workspace.RunNet(model.net)
     np.testing.assert_equal([workspace.FetchBlob(name) for name in model.params], before)
+
+
+@kit.kernel(split="X", rowwise="X -> Y")
+def _reverse_last_axis(X: kit.Cube, Y: kit.Cube, start: int, stop: int):
+    for row in range(start, stop):
+        for i, j in np.ndindex(X.shape[1:]):
+            Y[row, i, j] = X[row, i, X.shape[2] - 1 - j]
+
+
+@kit.kernel(split="X", rowwise="X offsets -> Y")
+def _add_offsets(X: kit.Rows, offsets: kit.Flat, Y: kit.Rows, start: int, stop: int):
+    for row in range(start, stop):
+        for i in range(X.shape[1]):
+            Y[row, i] = X[row, i] + offsets[row]
+
+
+@kit.kernel(split="X", rowwise="X -> Y")
+def _reverse_through_scratch(X: kit.Rows, Y: kit.Rows, lines: kit.Rows, start: int, stop: int, thread: int):
+    for row in range(start, stop):
+        for i in range(X.shape[1]):
+            lines[thread, X.shape[1] - 1 - i] = X[row, i]
+        for i in range(X.shape[1]):
+            Y[row, i] = lines[thread, i]
+
+
+@pytest.mark.parametrize(
+    ("lower", "reference", "length"),
+    [
+        (lambda steps, X, Y: steps.run(_reverse_last_axis, X, Y), lambda x: x[..., ::-1], 3),
+        (
+            lambda steps, X, Y: steps.run(_add_offsets, X, np.arange(60, dtype=np.float32), Y),
+            lambda x: x + np.arange(60, dtype=np.float32)[:, None, None],
+            0,
+        ),
+        (
+            lambda steps, X, Y: steps.run(_reverse_through_scratch, X, Y, steps.scratch((steps.threads, 96), X.dtype)),
+            lambda x: x[:, ::-1, ::-1],
+            0,
+        ),
+    ],
+    ids=["three axes", "rows of a constant", "scratch for each thread"],
+)
+def test_a_users_rowwise_kernel_is_right_in_a_chain(lower, reference, length, monkeypatch):
+    ops.set_num_threads(3)
+    monkeypatch.setattr(Steps, "part_cost", 64)
+    monkeypatch.setattr(registry, "_registry", dict(registry._registry))
+    kit.operator("Rowwise", lower=lower)(lambda X: X.like())
+    found, longest = run(lambda net: net.Negative(net.Rowwise(net.Negative("x")), "y"), [(60, 3)], [])
+    np.testing.assert_array_equal(found[0][0], -reference(-found[0][1]))
+    assert longest == length
