@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from netbrew.ops._schema import (
@@ -24,6 +23,7 @@ from netbrew.ops._schema import (
     default_output_count,
     describe,
     find_operator,
+    is_gradient_type,
     operator_names,
     type_name,
 )
@@ -133,8 +133,7 @@ def _gradient(operator: Operator) -> str:
 
 
 def _is_gradient(name: str) -> bool:
-    is_forward = name in ("NegateGradient", "StopGradient", "ZeroGradient")
-    return not is_forward and re.search("Grad(ient)?$", name) is not None
+    return is_gradient_type(name) or name.endswith("Grad")
 
 
 if __name__ == "__main__":

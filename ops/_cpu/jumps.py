@@ -37,7 +37,7 @@ def joined(*parts: Code) -> Code:
 
 
 def if_else(condition: Tensor, then: Code, otherwise: Code) -> Code:
-    """Code that runs the one or the other."""
+    """Code that runs `then` if the condition is true, and `otherwise` if it isn't."""
     return joined(_test(condition, len(then.words) + HEADER), then, _jump(len(otherwise.words)), otherwise)
 
 

@@ -36,7 +36,15 @@ from netbrew.ops._schema.errors import (
     did_you_mean,
 )
 from netbrew.ops._schema.frames import user_frame
-from netbrew.ops._schema.gradient import ZERO_FOR_INTEGERS, Backward, GradientOp, Ref, Slices, no_gradient
+from netbrew.ops._schema.gradient import (
+    ZERO_FOR_INTEGERS,
+    Backward,
+    GradientOp,
+    Ref,
+    Slices,
+    is_gradient_type,
+    no_gradient,
+)
 from netbrew.ops._schema.invocation import Invocation
 from netbrew.ops._schema.kernel import SUPPLIED, Cube, Double, Fault, Flat, Kernel, Rank, Rank4, Rank5, Rows, kernel
 from netbrew.ops._schema.layout import declared_view, layout_matters, stored_shape
@@ -221,6 +229,7 @@ __all__ = [
     "is_among",
     "is_built_in",
     "is_float",
+    "is_gradient_type",
     "is_operator",
     "is_same",
     "is_static",

@@ -14,6 +14,13 @@ Ref: TypeAlias = Any  # a tensor of the graph that is being differentiated, to b
 ZERO_FOR_INTEGERS = "zero_for_integers"
 """An argument of any gradient operator: for integers or bools that it can't take, it gives zeros and not an error."""
 
+_OF_THE_FORWARD_PASS = ("NegateGradient", "StopGradient", "ZeroGradient")
+
+
+def is_gradient_type(name: str) -> bool:
+    """Whether operators of this type compute a gradient, as far as the name says."""
+    return name.endswith("Gradient") and name not in _OF_THE_FORWARD_PASS
+
 
 class Slices(NamedTuple):
     """A sparse gradient: `values` belong to the rows `indices`, and add up where a row repeats."""

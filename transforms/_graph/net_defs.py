@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeAlias, cast
 
+from netbrew.ops._schema import is_gradient_type
 from netbrew.proto import require_own
 from netbrew.proto.arguments import make_argument
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._graph.nested import every_name, nested_names, nested_nets
-
-_OF_THE_FORWARD_PASS = ("NegateGradient", "StopGradient", "ZeroGradient")
 
 
 class HasProto(Protocol):
@@ -93,7 +92,7 @@ def mentioned_blobs(*net_defs: NetDef) -> set[str]:
 
 def is_gradient(op_def: OperatorDef) -> bool:
     """Whether it is a gradient operator. Old files mark none, so the type counts too."""
-    return op_def.is_gradient_op or (str(op_def.type).endswith("Gradient") and op_def.type not in _OF_THE_FORWARD_PASS)
+    return op_def.is_gradient_op or is_gradient_type(str(op_def.type))
 
 
 def is_check(op_def: OperatorDef) -> bool:

@@ -70,7 +70,7 @@ def _block_of(shape: Tiling, threads: int) -> Tiling:
 
 @kernel
 def _list_jobs(jobs: Rows, patches: int, slices: int, channels: int, height: int, units: int, width: int) -> None:
-    """Blocks are all `height` channels by `width` units. The last along each side steps back to be whole."""
+    """List each job's patches and its block of `height` channels by `width` units. The last blocks may overlap."""
     for job in range(len(jobs)):
         block, part = divmod(job, slices)
         down, across = divmod(block, -(-units // width))

@@ -62,7 +62,7 @@ def corners_of(steps: Steps, RoIs: Tensor, scale: float) -> Tensor:
 
 @inline
 def rounded(value: Any) -> Any:
-    """Halves go away from zero."""
+    """The nearest whole number. Halves go away from zero."""
     return np.copysign(np.floor(abs(np.float64(value)) + 0.5), value)
 
 

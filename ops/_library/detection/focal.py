@@ -47,8 +47,8 @@ _NORMALIZER = np.array([2.5], np.float32)
 
 
 @dataclass(frozen=True)
-class Focus:
-    """Objects weigh `alpha` and the background 1 - alpha. The higher `gamma`, the less easy examples count."""
+class FocalArgs:
+    """A focal loss's arguments. Objects weigh `alpha`, the background 1 - alpha, and easy examples less by `gamma`."""
 
     alpha: float = 0.25
     gamma: float = 1.0
@@ -89,8 +89,8 @@ def _sigmoid_terms(X: Rows, labels: Flat, terms: Flat, alpha: float, gamma: floa
         sums = zeros(np.float64)
         for first in range(0, 0 if labels[row] == _IGNORED else classes, LANES):
             x, is_object = load(X, row * classes + first, classes - first), iota() == labels[row] - 1 - first
-            _, _, surprise, damping = _binary(where(is_object, x, -x), gamma)
-            term = where(is_object, splat(alpha, X), 1 - alpha) * damping * surprise
+            _, _, nll, modulation = _binary(where(is_object, x, -x), gamma)
+            term = where(is_object, splat(alpha, X), 1 - alpha) * modulation * nll
             sums += convert(where(iota() < classes - first, term, 0), sums)
         terms[row] = total(sums)
 
@@ -104,8 +104,8 @@ def _sigmoid_slopes(
         for first in range(0, classes, LANES):
             at, left = row * classes + first, classes - first
             x, is_object = load(X, at, left), iota() == labels[row] - 1 - first
-            p, q, surprise, damping = _binary(where(is_object, x, -x), gamma)
-            slope = damping * (q + gamma * p * minimum(surprise, _FAR)) * dterm[0]
+            p, q, nll, modulation = _binary(where(is_object, x, -x), gamma)
+            slope = modulation * (q + gamma * p * minimum(nll, _FAR)) * dterm[0]
             signed = where(is_object, splat(-alpha, X), 1 - alpha) * slope
             store(dX, at, zeros(X) if labels[row] == _IGNORED else signed, left)
 
@@ -125,7 +125,7 @@ def _sigmoid_slopes(
     ],
 )
 def SigmoidFocalLoss(
-    X: Spec, labels: Spec, normalizer: Spec, *, focus: Focus, num_classes: int = 80, order: Order = "NCHW"
+    X: Spec, labels: Spec, normalizer: Spec, *, focal: FocalArgs, num_classes: int = 80, order: Order = "NCHW"
 ) -> Spec:
     """`scale` times the sum of -a (1 - p)^gamma log(p) over all logits, over max(normalizer, 1).
 
@@ -138,20 +138,20 @@ def SigmoidFocalLoss(
 
 @SigmoidFocalLoss.lowering
 def _(
-    steps: Steps, X: Tensor, labels: Tensor, normalizer: Tensor, loss: Tensor, focus: Focus, num_classes: int
+    steps: Steps, X: Tensor, labels: Tensor, normalizer: Tensor, loss: Tensor, focal: FocalArgs, num_classes: int
 ) -> None:
     _check_labels(steps, labels, num_classes + 1)
     terms = steps.scratch((labels.size,), X.dtype)
-    steps.run(_sigmoid_terms, anchor_rows(X, num_classes), labels, terms, focus.alpha, focus.gamma, cost=24 * X.size)
-    add_up(steps, terms, normalizer, focus.scale, loss)
+    steps.run(_sigmoid_terms, anchor_rows(X, num_classes), labels, terms, focal.alpha, focal.gamma, cost=24 * X.size)
+    add_up(steps, terms, normalizer, focal.scale, loss)
 
 
 @SigmoidFocalLoss.in_numpy
-def _(X: Array, labels: Array, normalizer: Array, focus: Focus, num_classes: int, order: Order) -> Array:
+def _(X: Array, labels: Array, normalizer: Array, focal: FocalArgs, num_classes: int, order: Order) -> Array:
     used = labels != _IGNORED
     logits = anchors_in_numpy(X, num_classes, order)[used].astype(np.float64)
     is_object = labels[used][:, None] == np.arange(1, num_classes + 1)
-    return focus.in_numpy(-np.logaddexp(0, np.where(is_object, -logits, logits)), is_object, normalizer)
+    return focal.in_numpy(-np.logaddexp(0, np.where(is_object, -logits, logits)), is_object, normalizer)
 
 
 def _lower_sigmoid_gradient(
@@ -161,13 +161,13 @@ def _lower_sigmoid_gradient(
     normalizer: Tensor,
     dloss: Tensor,
     dX: Tensor,
-    focus: Focus,
+    focal: FocalArgs,
     num_classes: int,
 ) -> None:
     _check_labels(steps, labels, num_classes + 1)
-    dterm = term_gradient(steps, dloss, normalizer, focus.scale)
+    dterm = term_gradient(steps, dloss, normalizer, focal.scale)
     logits, slopes = anchor_rows(X, num_classes), anchor_rows(dX, num_classes)
-    steps.run(_sigmoid_slopes, logits, labels, dterm, slopes, focus.alpha, focus.gamma, cost=24 * X.size)
+    steps.run(_sigmoid_slopes, logits, labels, dterm, slopes, focal.alpha, focal.gamma, cost=24 * X.size)
 
 
 gradient_operator(
@@ -180,7 +180,7 @@ gradient_operator(
 
 
 @inline
-def _doubt(X: Rows, P: Rows, row: int, label: int) -> tuple[float, float]:
+def _anchor_terms(X: Rows, P: Rows, row: int, label: int) -> tuple[float, float]:
     """q and -log(p) of one anchor, from its scores and their softmax."""
     q, top = 0.0, 0
     for other in range(X.shape[1]):
@@ -199,8 +199,8 @@ def _softmax_terms(
     for row in range(start, stop):
         terms[row] = 0
         if labels[row] != _IGNORED:
-            q, surprise = _doubt(X, P, row, labels[row])
-            terms[row] = (alpha if labels[row] else 1 - alpha) * q**gamma * surprise
+            q, nll = _anchor_terms(X, P, row, labels[row])
+            terms[row] = (alpha if labels[row] else 1 - alpha) * q**gamma * nll
 
 
 @kernel(split="X")
@@ -212,8 +212,8 @@ def _softmax_slopes(
         if label == _IGNORED:
             dX[row, :] = 0
             continue
-        q, surprise = _doubt(X, P, row, label)
-        ratio = min(surprise, _FAR) / q if q else 1.0  # which is its limit
+        q, nll = _anchor_terms(X, P, row, label)
+        ratio = min(nll, _FAR) / q if q else 1.0  # which is its limit
         slope = dterm[0] * (alpha if label else 1 - alpha) * q**gamma * (1 + gamma * P[row, label] * ratio)
         for other in range(X.shape[1]):
             dX[row, other] = slope * P[row, other]
@@ -233,7 +233,7 @@ def _softmax_slopes(
     ],
 )
 def SoftmaxFocalLoss(
-    X: Spec, labels: Spec, normalizer: Spec, *, focus: Focus, num_classes: int = 81, order: Order = "NCHW"
+    X: Spec, labels: Spec, normalizer: Spec, *, focal: FocalArgs, num_classes: int = 81, order: Order = "NCHW"
 ) -> list[Spec]:
     """`scale` times the sum of -a (1 - p)^gamma log(p) over all anchors, over max(normalizer, 1).
 
@@ -251,23 +251,23 @@ def _(
     normalizer: Tensor,
     loss: Tensor,
     probabilities: Tensor,
-    focus: Focus,
+    focal: FocalArgs,
     num_classes: int,
 ) -> None:
     _check_labels(steps, labels, num_classes)
     scores, shares = anchor_rows(X, num_classes), anchor_rows(probabilities, num_classes)
     terms = steps.scratch((labels.size,), X.dtype)
     softmax_rows(steps, scores, shares)
-    steps.run(_softmax_terms, scores, shares, labels, terms, focus.alpha, focus.gamma, cost=8 * X.size)
-    add_up(steps, terms, normalizer, focus.scale, loss)
+    steps.run(_softmax_terms, scores, shares, labels, terms, focal.alpha, focal.gamma, cost=8 * X.size)
+    add_up(steps, terms, normalizer, focal.scale, loss)
 
 
 @SoftmaxFocalLoss.in_numpy
-def _(X: Array, labels: Array, normalizer: Array, focus: Focus, num_classes: int, order: Order) -> list[Array]:
+def _(X: Array, labels: Array, normalizer: Array, focal: FocalArgs, num_classes: int, order: Order) -> list[Array]:
     used = labels != _IGNORED
     scores, truths = anchors_in_numpy(X, num_classes, order)[used].astype(np.float64), labels[used]
     log_p = -np.logaddexp.reduce(scores - np.take_along_axis(scores, truths[:, None], axis=1), axis=1)
-    return [focus.in_numpy(log_p, truths > 0, normalizer), softmax_in_numpy(X, num_classes, order)]
+    return [focal.in_numpy(log_p, truths > 0, normalizer), softmax_in_numpy(X, num_classes, order)]
 
 
 def _lower_softmax_gradient(
@@ -278,13 +278,13 @@ def _lower_softmax_gradient(
     probabilities: Tensor,
     dloss: Tensor,
     dX: Tensor,
-    focus: Focus,
+    focal: FocalArgs,
     num_classes: int,
 ) -> None:
     _check_labels(steps, labels, num_classes)
-    dterm = term_gradient(steps, dloss, normalizer, focus.scale)
+    dterm = term_gradient(steps, dloss, normalizer, focal.scale)
     scores, shares, slopes = (anchor_rows(tensor, num_classes) for tensor in (X, probabilities, dX))
-    steps.run(_softmax_slopes, scores, shares, labels, dterm, slopes, focus.alpha, focus.gamma, cost=8 * X.size)
+    steps.run(_softmax_slopes, scores, shares, labels, dterm, slopes, focal.alpha, focal.gamma, cost=8 * X.size)
 
 
 gradient_operator(

@@ -37,8 +37,8 @@ _SIDES = 4  # the numbers that correct one box
 
 
 @dataclass(frozen=True)
-class Smoothing:
-    """An error e costs e² / (2 beta) below `beta`, and |e| - beta / 2 from there on. `scale` multiplies the loss."""
+class SmoothL1Args:
+    """A smooth L1 loss's arguments. An error e costs e² / (2 beta) below `beta`, and |e| - beta / 2 from there on."""
 
     beta: float = 1.0
     scale: float = 1.0
@@ -86,7 +86,7 @@ def _slopes(
         Refused(*[(2, 4)] * 4, beta=0.0, says="beta must be positive"),
     ],
 )
-def SmoothL1Loss(Y_hat: Spec, Y: Spec, alpha_in: Spec, alpha_out: Spec, *, smoothing: Smoothing) -> Spec:
+def SmoothL1Loss(Y_hat: Spec, Y: Spec, alpha_in: Spec, alpha_out: Spec, *, how: SmoothL1Args) -> Spec:
     """`scale` times the sum of alpha_out * f(alpha_in * (Y_hat - Y)), over the number of rows.
 
     f(e) is e² / (2 beta) where |e| < `beta`, and |e| - beta / 2 elsewhere. Only Y_hat has a gradient.
@@ -97,16 +97,16 @@ def SmoothL1Loss(Y_hat: Spec, Y: Spec, alpha_in: Spec, alpha_out: Spec, *, smoot
 
 @SmoothL1Loss.lowering
 def _(
-    steps: Steps, Y_hat: Tensor, Y: Tensor, alpha_in: Tensor, alpha_out: Tensor, loss: Tensor, smoothing: Smoothing
+    steps: Steps, Y_hat: Tensor, Y: Tensor, alpha_in: Tensor, alpha_out: Tensor, loss: Tensor, how: SmoothL1Args
 ) -> None:
     terms = steps.scratch((Y.size,), Y.dtype)
-    steps.run(_terms, Y_hat, Y, alpha_in, alpha_out, terms, smoothing.beta)
-    add_up(steps, terms, (Y.shape[0],), smoothing.scale, loss)
+    steps.run(_terms, Y_hat, Y, alpha_in, alpha_out, terms, how.beta)
+    add_up(steps, terms, (Y.shape[0],), how.scale, loss)
 
 
 @SmoothL1Loss.in_numpy
-def _(Y_hat: Array, Y: Array, alpha_in: Array, alpha_out: Array, smoothing: Smoothing) -> Array:
-    return np.asarray((alpha_out * smoothing.in_numpy(alpha_in * (Y_hat - Y))).sum() / max(len(Y), 1))
+def _(Y_hat: Array, Y: Array, alpha_in: Array, alpha_out: Array, how: SmoothL1Args) -> Array:
+    return np.asarray((alpha_out * how.in_numpy(alpha_in * (Y_hat - Y))).sum() / max(len(Y), 1))
 
 
 def _lower_gradient(
@@ -117,10 +117,10 @@ def _lower_gradient(
     alpha_out: Tensor,
     dloss: Tensor,
     dY_hat: Tensor,
-    smoothing: Smoothing,
+    how: SmoothL1Args,
 ) -> None:
-    dterm = term_gradient(steps, dloss, (Y.shape[0],), smoothing.scale)
-    steps.run(_slopes, Y_hat, Y, alpha_in, alpha_out, dterm, dY_hat.reshape(-1), smoothing.beta)
+    dterm = term_gradient(steps, dloss, (Y.shape[0],), how.scale)
+    steps.run(_slopes, Y_hat, Y, alpha_in, alpha_out, dterm, dY_hat.reshape(-1), how.beta)
 
 
 gradient_operator(SmoothL1Loss, reads="Y_hat Y alpha_in alpha_out dloss", writes="dY_hat", lower=_lower_gradient)
@@ -173,7 +173,7 @@ _LOCATIONS = np.array([[1, 4, 2, 1], [0, 0, 0, 0], [1, 2, 2, 1]], np.float32)  #
     ],
 )
 def SelectSmoothL1Loss(
-    Y_hat: Spec, Y: Spec, locations: Spec, normalizer: Spec, *, smoothing: Smoothing, order: Order = "NCHW"
+    Y_hat: Spec, Y: Spec, locations: Spec, normalizer: Spec, *, how: SmoothL1Args, order: Order = "NCHW"
 ) -> Spec:
     """`scale` times the sum of SmoothL1Loss's f(Y_hat - Y) at some locations, over max(normalizer, 1).
 
@@ -189,19 +189,19 @@ def SelectSmoothL1Loss(
 
 @SelectSmoothL1Loss.lowering
 def _(
-    steps: Steps, Y_hat: Tensor, Y: Tensor, locations: Tensor, normalizer: Tensor, loss: Tensor, smoothing: Smoothing
+    steps: Steps, Y_hat: Tensor, Y: Tensor, locations: Tensor, normalizer: Tensor, loss: Tensor, how: SmoothL1Args
 ) -> None:
     terms = steps.scratch(Y.shape, Y.dtype)
-    steps.run(_selected_terms, Y_hat, Y, _offsets(steps, Y_hat, locations), terms, smoothing.beta)
-    add_up(steps, terms.reshape(-1), normalizer, smoothing.scale, loss)
+    steps.run(_selected_terms, Y_hat, Y, _offsets(steps, Y_hat, locations), terms, how.beta)
+    add_up(steps, terms.reshape(-1), normalizer, how.scale, loss)
 
 
 @SelectSmoothL1Loss.in_numpy
-def _(Y_hat: Array, Y: Array, locations: Array, normalizer: Array, smoothing: Smoothing, order: Order) -> Array:
+def _(Y_hat: Array, Y: Array, locations: Array, normalizer: Array, how: SmoothL1Args, order: Order) -> Array:
     planes = Y_hat if order == "NCHW" else np.moveaxis(Y_hat, -1, 1)
     image, channel, y, x = locations.astype(np.int64).T[:, :, None]
     selected = planes[image, channel + np.arange(_SIDES), y, x]
-    return np.asarray(smoothing.in_numpy(selected - Y).sum() / max(normalizer.item(), 1))
+    return np.asarray(how.in_numpy(selected - Y).sum() / max(normalizer.item(), 1))
 
 
 def _lower_selected_gradient(
@@ -212,11 +212,11 @@ def _lower_selected_gradient(
     normalizer: Tensor,
     dloss: Tensor,
     dY_hat: Tensor,
-    smoothing: Smoothing,
+    how: SmoothL1Args,
 ) -> None:
-    offsets, dterm = _offsets(steps, Y_hat, locations), term_gradient(steps, dloss, normalizer, smoothing.scale)
+    offsets, dterm = _offsets(steps, Y_hat, locations), term_gradient(steps, dloss, normalizer, how.scale)
     moves.fill(steps, dY_hat, 0)
-    steps.run(_add_selected_slopes, Y_hat, Y, offsets, dterm, dY_hat, smoothing.beta)
+    steps.run(_add_selected_slopes, Y_hat, Y, offsets, dterm, dY_hat, how.beta)
 
 
 gradient_operator(

@@ -177,7 +177,7 @@ def _mix(
 
 @kernel
 def _count_seen(mask: Rows, bounds: Flat) -> None:
-    """Count the keys up to the last that any row sees. `bounds` gets that between two numbers that bound nothing."""
+    """Count the keys up to the last that any row sees, in `bounds[1]`. Its other two elements mean no limit."""
     rows, keys = mask.shape
     seen = 0
     for row in range(rows - 1, -1, -1):  # under a causal mask, the last row sees the most

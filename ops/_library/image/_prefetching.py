@@ -21,14 +21,14 @@ _MOST_SKIPPED = 64  # batches that others take between two of this operator's, a
 
 
 class Job(NamedTuple):
-    """All that a result depends on."""
+    """A record to prepare, and the seed of its augmentation. The result depends on nothing else."""
 
     record: Record
     seed: int
 
 
 class Prefetcher(Generic[Result]):
-    """Gives `prepare(job)` for each record of a batch. Its threads end when it is dropped."""
+    """A pool of threads that run `prepare(job)` for each record of a batch. They end when it is dropped."""
 
     def __init__(self, prepare: Callable[[Job], Result], threads: int) -> None:
         self._prepare = prepare
@@ -40,7 +40,7 @@ class Prefetcher(Generic[Result]):
 
     @property
     def is_usable(self) -> bool:
-        """Not once it is closed, nor in a forked child, which has none of its threads."""
+        """Whether its threads exist: not once it is closed, nor in a forked child."""
         return self.close.alive and self._process == os.getpid()
 
     def batch(self, reader: DBReader, size: int, seed: int, counter: int, again: bool) -> list[tuple[str, Result]]:

@@ -58,7 +58,7 @@ class RecordFormat:
         return self.output_sizes or (1,) * count
 
     def read(self, data: bytes, num_outputs: int) -> Contents:
-        """Raises DataError with a cause that speaks of the record as "it"."""
+        """Parse a record. The cause of a DataError speaks of the record as "it"."""
         try:
             return _read_datum(data) if self.use_caffe_datum else self._read_tensors(data, num_outputs)
         except (DecodeError, FormatError) as error:

@@ -65,8 +65,8 @@ class _Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    """From a record to its row of each output. The threads share one."""
+class _Preprocessing:
+    """The preprocessing that turns a record into its row of each output. The threads share one."""
 
     records: RecordFormat
     bounding: Bounding
@@ -157,8 +157,8 @@ def _(
     prefetcher: Prefetcher[_Example] | None = state.get("prefetcher")
     if prefetcher is None or not prefetcher.is_usable:
         _load_pillow()
-        recipe = _Recipe(records, bounding, cropping, colors, batching, is_test, len(op.output))
-        state["prefetcher"] = prefetcher = Prefetcher(recipe.prepare, batching.decode_threads)
+        preprocessing = _Preprocessing(records, bounding, cropping, colors, batching, is_test, len(op.output))
+        state["prefetcher"] = prefetcher = Prefetcher(preprocessing.prepare, batching.decode_threads)
     again = invocation.state is not None
     try:
         batch = prefetcher.batch(source, batching.batch_size, invocation.seed, invocation.rng_counter, again)
@@ -179,7 +179,7 @@ def _open(db: str, db_type: str) -> DBReader:
 
 
 def _load_pillow() -> None:
-    """Import it here and not on a thread, where a fork could cut the import short. Raw images don't need it."""
+    """Import Pillow, if it is there, before a thread does: a fork could cut that import short."""
     with contextlib.suppress(OperatorError):
         pillow()
 

@@ -68,7 +68,7 @@ class Rounding:
 
     @property
     def is_learning(self) -> bool:
-        """It moves its range."""
+        """Whether a run updates the range."""
         return not (self.is_test or self.symmetric)
 
 

@@ -210,7 +210,7 @@ def _composite_cosine(s: Schedule) -> list[Piece]:
 
 
 def _warmup_cosine(s: Schedule) -> list[Piece]:
-    """It starts at iteration 1, which is what an optimizer's first step reads."""
+    """A linear warm-up and then a cosine decay, from iteration 1, which an optimizer's first step reads."""
     rising, total = s.above("num_iter", -1), s.above("max_iter", s.num_iter)
     if not 0 <= s.end_multiplier <= 1:
         raise OperatorError(f'the policy "{s.policy}" needs an end_multiplier from 0 to 1, not {s.end_multiplier:g}')

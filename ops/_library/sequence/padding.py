@@ -239,7 +239,7 @@ def _(data: Array, lengths: Array, target_length: int, padding_value: float) -> 
 
 
 def _swapped(shape: Shape) -> Shape:
-    """With the first two axes exchanged. Of `range(rank)`, that is the transposition which does so."""
+    """The shape with its first two axes exchanged. For `range(rank)`, that is the transposition's order."""
     return shape[1], shape[0], *shape[2:]
 
 

@@ -23,7 +23,7 @@ _SAMPLES = [
 
 
 def _gradient(data: Spec, Y: Spec, dY: Spec, segment_ids: Spec) -> Spec:
-    """Y and dY may have any shape of the right size, since a recurrent net gives its states an axis for time."""
+    """The gradients' shape rule. Y and dY need only the right size, as a recurrent net adds an axis for time."""
     result = sorted_segments(data, segment_ids)
     for given in Y, dY:
         given.require_size(result.size, f"to match the segments of {data}")

@@ -197,7 +197,7 @@ def _(steps: Steps, segment_ids: Tensor, lengths: Tensor) -> None:
 
 @kernel
 def _clear_tail(ranges: Rows) -> None:
-    """As in Caffe2, the segments past the last id start at 0."""
+    """Start the segments past the last id at 0, as Caffe2 does."""
     for segment in range(len(ranges) - 1, -1, -1):
         if ranges[segment, 1]:
             return

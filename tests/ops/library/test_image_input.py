@@ -374,8 +374,8 @@ def eventually(condition):
 
 
 def before_each_image(monkeypatch, action):
-    prepare = image_input._Recipe.prepare
-    monkeypatch.setattr(image_input._Recipe, "prepare", lambda self, job: (action(job), prepare(self, job))[1])
+    prepare = image_input._Preprocessing.prepare
+    monkeypatch.setattr(image_input._Preprocessing, "prepare", lambda self, job: (action(job), prepare(self, job))[1])
 
 
 def test_a_seed_decides_the_batches_whatever_the_threads_do(monkeypatch):

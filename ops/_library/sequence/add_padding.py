@@ -37,7 +37,7 @@ _LENGTHS = np.array([2, 0, 3], np.int32)
 
 
 @dataclass(frozen=True)
-class Margins:
+class PaddingArgs:
     """The rows of padding before each sequence, and after it if that is another number."""
 
     padding_width: int = 1
@@ -96,13 +96,13 @@ def _place(offsets: Flat, is_padded: bool, own: Flat, starts: Rows, ends: Rows, 
 
 
 def _places(
-    steps: Steps, data: Tensor, lengths: Tensor | None, new_lengths: Tensor, margins: Margins, sign: int
+    steps: Steps, data: Tensor, lengths: Tensor | None, new_lengths: Tensor, how: PaddingArgs, sign: int
 ) -> _Places:
-    """Check the lengths, write the new ones, and find the rows. `sign` is as in `Margins.resized`."""
+    """Check the lengths, write the new ones, and find the rows. `sign` is as in `PaddingArgs.resized`."""
     if lengths is None:
         lengths = steps.scratch((1,), np.int64)
         moves.copy(steps, Spec.of_sizes(data.shape[:1]).sizes(), lengths)
-    before, after = margins.widths
+    before, after = how.widths
     offsets = offsets_of(steps, lengths, data.shape[0], f"rows of {data}")
     steps.run(_resize, offsets, sign * (before + after), new_lengths)
     own_rows = data.shape[0] - (lengths.size * (before + after) if sign < 0 else 0)
@@ -147,13 +147,13 @@ def AddPadding(
     start_padding: Spec | None = None,
     end_padding: Spec | None = None,
     *,
-    margins: Margins,
+    how: PaddingArgs,
 ) -> list[Spec]:
     """Puts `padding_width` rows before each sequence, and `end_padding_width` rows, or as many, after it.
 
     They are copies of `start_padding` and `end_padding`, of the first if only that is given, or else zeros.
     """
-    results = margins.resized(data, lengths, 1)
+    results = how.resized(data, lengths, 1)
     for row in filter(None, (start_padding, end_padding)):
         row.require_size(row_width(data), f"to be a row of {data}")
     return results
@@ -162,9 +162,9 @@ def AddPadding(
 @AddPadding.lowering
 def _(
     steps: Steps, data: Tensor, lengths: Tensor | None, start_padding: Tensor | None, end_padding: Tensor | None,
-    Y: Tensor, new_lengths: Tensor, margins: Margins,
+    Y: Tensor, new_lengths: Tensor, how: PaddingArgs,
 ) -> None:  # fmt: skip
-    places = _places(steps, data, lengths, new_lengths, margins, 1)
+    places = _places(steps, data, lengths, new_lengths, how, 1)
     if start_padding is None:
         moves.fill(steps, Y, 0)
     else:
@@ -188,11 +188,11 @@ def _(g: Backward, data: Ref, lengths: Ref, start_padding: Ref, end_padding: Ref
 
 @AddPadding.in_numpy
 def _(
-    data: Array, lengths: Array | None, start_padding: Array | None, end_padding: Array | None, margins: Margins
+    data: Array, lengths: Array | None, start_padding: Array | None, end_padding: Array | None, how: PaddingArgs
 ) -> list[Array]:
     start = np.zeros(data.shape[1:], data.dtype) if start_padding is None else start_padding
     rows = start, start if end_padding is None else end_padding
-    head, tail = (np.resize(row, (width, *data.shape[1:])) for row, width in zip(rows, margins.widths, strict=True))
+    head, tail = (np.resize(row, (width, *data.shape[1:])) for row, width in zip(rows, how.widths, strict=True))
     return _joined([np.concatenate([head, each, tail]) for each in _sequences(data, lengths)], data)
 
 
@@ -208,14 +208,14 @@ def _(
         Refused((1, 2), says="too few rows"),
     ],
 )
-def RemovePadding(data: Spec, lengths: Spec | None = None, *, margins: Margins) -> list[Spec]:
+def RemovePadding(data: Spec, lengths: Spec | None = None, *, how: PaddingArgs) -> list[Spec]:
     """The reverse of AddPadding: each sequence without its first and last rows, and the new lengths."""
-    return margins.resized(data, lengths, -1)
+    return how.resized(data, lengths, -1)
 
 
 @RemovePadding.lowering
-def _(steps: Steps, data: Tensor, lengths: Tensor | None, Y: Tensor, new_lengths: Tensor, margins: Margins) -> None:
-    take_rows(steps, data, _places(steps, data, lengths, new_lengths, margins, -1).own, Y)
+def _(steps: Steps, data: Tensor, lengths: Tensor | None, Y: Tensor, new_lengths: Tensor, how: PaddingArgs) -> None:
+    take_rows(steps, data, _places(steps, data, lengths, new_lengths, how, -1).own, Y)
 
 
 @RemovePadding.differentiate
@@ -224,8 +224,8 @@ def _(g: Backward, data: Ref, lengths: Ref, new_lengths: Ref, dY: Ref) -> Ref:
 
 
 @RemovePadding.in_numpy
-def _(data: Array, lengths: Array | None, margins: Margins) -> list[Array]:
-    before, after = margins.widths
+def _(data: Array, lengths: Array | None, how: PaddingArgs) -> list[Array]:
+    before, after = how.widths
     return _joined([each[before : len(each) - after] for each in _sequences(data, lengths)], data)
 
 
@@ -239,20 +239,20 @@ def _(data: Array, lengths: Array | None, margins: Margins) -> list[Array]:
         Refused((4, 2), outputs=3, says="1 or 2 outputs"),
     ],
 )
-def GatherPadding(data: Spec, lengths: Spec | None = None, *, margins: Margins, num_outputs: int) -> list[Spec]:
+def GatherPadding(data: Spec, lengths: Spec | None = None, *, how: PaddingArgs, num_outputs: int) -> list[Spec]:
     """The sum of the rows of padding at the sequences' starts, and that of those at their ends. One output has both."""
     if num_outputs > 2:
         raise OperatorError(f"takes 1 or 2 outputs, but has {num_outputs}")
-    margins.resized(data, lengths, -1)
+    how.resized(data, lengths, -1)
     return [data.like(data.shape[1:])] * num_outputs
 
 
 @GatherPadding.lowering
 def _(
-    steps: Steps, data: Tensor, lengths: Tensor | None, start_sum: Tensor, end_sum: list[Tensor], margins: Margins
+    steps: Steps, data: Tensor, lengths: Tensor | None, start_sum: Tensor, end_sum: list[Tensor], how: PaddingArgs
 ) -> None:
     new_lengths = steps.scratch((lengths.size if lengths else 1,), np.int32)
-    _, starts, ends = _places(steps, data, lengths, new_lengths, margins, -1)
+    _, starts, ends = _places(steps, data, lengths, new_lengths, how, -1)
     rows = steps.scratch((starts.size + ends.size, start_sum.size), data.dtype)
     head, tail = rows[: starts.size], rows[starts.size :]
     take_rows(steps, data, starts.reshape(starts.size), head)
@@ -270,8 +270,8 @@ def _(g: Backward, data: Ref, lengths: Ref, dstart_sum: Ref, dend_sum: list[Ref]
 
 
 @GatherPadding.in_numpy
-def _(data: Array, lengths: Array | None, margins: Margins, num_outputs: int) -> list[Array]:
-    (before, after), sequences = margins.widths, _sequences(data, lengths)
+def _(data: Array, lengths: Array | None, how: PaddingArgs, num_outputs: int) -> list[Array]:
+    (before, after), sequences = how.widths, _sequences(data, lengths)
     start = _joined([each[:before] for each in sequences], data)[0].sum(axis=0)
     end = _joined([each[len(each) - after :] for each in sequences], data)[0].sum(axis=0)
     return [start + end] if num_outputs == 1 else [start, end]
