@@ -109,6 +109,11 @@ _UPDATES = {
 }
 
 
+@rewrite(lambda op, x, w, b, conv: op.Conv(x, w, b, **conv))
+def _bias_apart(op, x, w, b, conv):
+    return op.Add(op.Conv(x, w, **conv), b, broadcast=1, axis=conv.get("order", "NCHW").index("C"))
+
+
 # Transforms that are set to change nothing. On a finished net the rules have the backward pass derived again.
 _HARMLESS = {
     "clip_gradients": passes.clip_gradients(limit=1e9),
@@ -117,9 +122,7 @@ _HARMLESS = {
         [
             rewrite(lambda op, x: op.Relu(x))(lambda op, x: op.Mul(x, op.Clip(op.Sign(x), min=0.0))),
             rewrite(lambda op, a, b: op.Sum(a, b))(lambda op, a, b: op.Sub(a, op.Negative(b))),
-            rewrite(lambda op, x, w, b, conv: op.Conv(x, w, b, **conv))(
-                lambda op, x, w, b, conv: op.Add(op.Conv(x, w, **conv), b, broadcast=1, axis=1)
-            ),
+            _bias_apart,
         ]
     ),
 }
