@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias, cast
 
 from netbrew.net._runtime.hoisting import Hoisted, Source
@@ -78,12 +79,6 @@ class Layout:
         complete = {value for piece in self.pieces[:failed] for value in piece.outputs}
         return [time for time, source in self._moves.items() if source in complete and failed <= time]
 
-    def must_finish(self, time: int) -> bool:
-        """Whether an interrupted piece has to run to its end, as it updates a blob in place or runs a wave."""
-        piece = self.pieces[time]
-        is_in_place = any(value.span.born < time for _, value in _in_blobs(piece))
-        return not piece.nested and (is_in_place or any(each.start == time for each in self._waves))
-
     def spoilable(self) -> Iterator[str]:
         """The blobs whose memory holds something other than a value of theirs between some two steps."""
         for time, piece in enumerate(self.pieces):
@@ -148,10 +143,17 @@ class Layout:
         return value.type.plain()
 
     def codes(self) -> list[Code]:
-        """Each piece's code. The first of a wave has the rows that run the wave."""
+        """Each piece's code. The first of a wave has the rows that run the wave.
+
+        Those rows are atomic, as is an update of a blob in place, so that Ctrl-C leaves no blob half written.
+        """
         codes = [piece.compiled.code for piece in self.pieces]
+        for time, piece in enumerate(self.pieces):
+            if not piece.nested and any(value.span.born < time for _, value in _in_blobs(piece)):
+                codes[time] = _atomic(codes[time])
         for each in self._waves:
-            codes[each.start] = joined(wave(codes[each.start : each.stop], self._threads), codes[each.start])
+            rows = _atomic(wave(codes[each.start : each.stop], self._threads))
+            codes[each.start] = joined(rows, codes[each.start])
         return codes
 
     def places(self) -> Iterator[dict[Buffer, tuple[Home, int]]]:
@@ -289,6 +291,10 @@ def _explain(program: Program, threads: int, piece: Piece, in_hoisted: bool, fai
         return program.explain(piece.nested.error(failure), piece.operation.index)
     compiled = piece.compiled if piece.is_copy else piece.operation.compile(piece.compiled.lowered.input_types, threads)
     return program.explain(failure.error(compiled.hoisted if in_hoisted else compiled.code), piece.operation.index)
+
+
+def _atomic(code: Code) -> Code:
+    return replace(code, atomic=[range(len(code.words))])
 
 
 def _in_blobs(piece: Piece) -> Iterator[tuple[str, Value]]:

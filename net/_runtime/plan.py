@@ -126,11 +126,10 @@ class Plan:
 
     def wind_up(self, failure: StepFailed | None) -> dict[str, TensorType | None]:
         """Settle a run that has stopped early. Returns what the blobs that it wrote hold: None if nothing of use."""
-        finished, is_under_way = self.executable.progress()
-        if failure is None and is_under_way and self.layout.must_finish(finished):
+        if failure is None:
             with contextlib.suppress(StepFailed, KeyboardInterrupt):  # the first cause is the one to raise
-                self.executable.finish_piece()
-            finished, is_under_way = self.executable.progress()
+                self.executable.finish_atomic()
+        finished, is_under_way = self.executable.progress()
         moves = self.layout.moves_due(finished)
         for piece in moves:
             self.executable.run_piece(piece)

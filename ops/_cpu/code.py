@@ -77,6 +77,7 @@ class Code:
     steps: list[Step] = field(default_factory=list)
     scratch: dict[Buffer, int] = field(default_factory=dict)
     counts: list[int] = field(default_factory=list)  # of its loops
+    atomic: list[range] = field(default_factory=list)  # words that an interrupted run must get past before it stops
 
     def put(self, *values: Any, base: Buffer | None = None) -> None:
         """Append numbers, which may be symbolic. With a `base`, they are offsets from its address."""
@@ -133,10 +134,11 @@ class Code:
         self.steps += [replace(step, position=shift + step.position) for step in other.steps]
         self.scratch |= other.scratch
         self.counts += other.counts
+        self.atomic += [range(shift + each.start, shift + each.stop) for each in other.atomic]
 
     def relocated(self, places: Mapping[Buffer, tuple[Buffer, int]]) -> Code:
         """The same steps, with each buffer at an offset in another. That goes for the scratch too."""
-        code = Code(self.words.copy(), [], self.steps)
+        code = Code(self.words.copy(), [], self.steps, atomic=self.atomic)
         for position, size, base in self.patches:
             base, offset = places[base] if base and base is not OWN_START else (base, 0)
             if isinstance(total := offset + (0 if size is None else size), SymInt):

@@ -130,15 +130,19 @@ class Executable:
 
     def run_piece(self, piece: int) -> None:
         """Run one piece alone."""
-        self._cells[executor.CURSOR] = self._begin + self._commands.starts[piece] * WORD
-        self._run_past(piece)
+        start, end, *_ = [*self._commands.starts[piece : piece + 2], len(self._words)]
+        self._cells[executor.CURSOR] = self._begin + start * WORD
+        self._run_to(end)
 
-    def finish_piece(self) -> None:
-        """Run the rest of the piece that is under way, without `on_pause`. Raises StepFailed."""
-        on_pause = self.on_pause
+    def finish_atomic(self) -> None:
+        """After an interruption inside atomic code, run the rest of that, without `on_pause`. Raises StepFailed."""
+        position, on_pause = (self._cells[executor.CURSOR] - self._begin) // WORD, self.on_pause
         try:
             self.on_pause = None
-            self._run_past(self.progress()[0])
+            for start, code in zip(self._commands.starts, self._commands.codes, strict=True):
+                for words in code.atomic:
+                    if words.start < position - start < words.stop:
+                        self._run_to(start + words.stop)
         finally:
             self.on_pause = on_pause
 
@@ -158,9 +162,8 @@ class Executable:
         finished = bisect.bisect_right(starts, position) - 1
         return finished, position > starts[finished]
 
-    def _run_past(self, piece: int) -> None:
-        """Run until the piece has ended, or has jumped to a later one."""
-        end, *_ = [*self._commands.starts[piece + 1 : piece + 2], len(self._words)]
+    def _run_to(self, end: int) -> None:
+        """Run until the cursor has reached this word, or has jumped past it."""
         try:
             self._cells[executor.END] = self._begin + end * WORD
             self.run()

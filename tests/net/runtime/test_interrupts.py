@@ -131,16 +131,22 @@ def run_interrupted(net, feeds, pause, monkeypatch):
     ],
     ids=["several steps in place", "a new type in a wave", "state in a wave"],
 )
-def test_a_blob_is_left_old_or_new(size, operators, monkeypatch):
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_blob_is_left_old_or_new(size, operators, is_nested, monkeypatch):
     ops.set_num_threads(16)
     monkeypatch.setattr(Steps, "part_cost", 1000)
     net = caffe2_pb2.NetDef(name="cut short", op=operators)
+    if is_nested:
+        flag = make("ConstantFill", "", "flag", shape=[], value=1, dtype=core.DataType.BOOL)
+        net = caffe2_pb2.NetDef(name="outer", op=[flag, make("If", "flag", "", then_net=net)])
     old = dict(zip("abcd", np.random.default_rng(0).uniform(1, 5, (4, 1, size)).astype(np.float32), strict=True))
     new = run(net, **old)
     spaces = (run_interrupted(net, old, pause, monkeypatch) for pause in itertools.count())
     stopped = list(itertools.takewhile(lambda space: space is not None, spaces))
     assert stopped
     for space, name in itertools.product(stopped, "abc"):
+        if is_nested and name != "a" and not space.blobs[name].type:  # an overwritten blob may be left with no value
+            continue
         found = space.fetch_blob(name)
         assert np.array_equal(found, old[name]) or np.array_equal(found, new.fetch_blob(name))
 
