@@ -8,11 +8,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from netbrew.ops._cpu.jit import TRIPLE, intrinsic
+from netbrew.ops._cpu.emit import I32, call
+from netbrew.ops._cpu.jit import intrinsic
+from netbrew.ops._cpu.target import TARGET
 from netbrew.proto import YIELD_FUNCTION
 
 WORD = 8
 I64 = ir.IntType(64)
+_FULL_SYSTEM = 15  # the only operand that isb has
 
 
 def word_pointer(builder: Any, address: Any, index: Any) -> Any:
@@ -73,12 +76,15 @@ def call_entry(typing: Any, entry: Any, words: Any, start: Any, stop: Any, threa
 
 @intrinsic
 def relax(typing: Any) -> Any:
-    """Tell the CPU that this is a spin loop."""
+    """Idle for some tens of nanoseconds in a spin loop."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        nothing = ir.FunctionType(ir.VoidType(), [])
-        if TRIPLE.startswith("x86"):
-            builder.call(cgutils.get_or_insert_function(builder.module, nothing, "llvm.x86.sse2.pause"), [])
+        if TARGET.family == "x86":
+            call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        elif TARGET.family == "arm":
+            # Most cores take `yield` for a no-op. An isb waits for the pipeline, about half as long as a pause does.
+            for _ in range(2):
+                call(builder, "llvm.aarch64.isb", ir.VoidType(), I32(_FULL_SYSTEM))
         return context.get_dummy_value()
 
     return types.void(), emit

@@ -10,9 +10,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from netbrew.ops._cpu.jit import FEATURES
+from netbrew.ops._cpu.target import TARGET
 
-LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx2" in FEATURES else 4
+LANES = TARGET.lanes
 LINE_BYTES = 64
 ROUNDER = 1.5 * 2**23  # added to a small float32, it leaves the nearest integer in the low bits
 I32 = ir.IntType(32)

@@ -1,8 +1,8 @@
 """Sums of products of quantized tensors, over the same nests of loops as a Contraction has.
 
-With VNNI the microkernel multiplies the bytes as they are, with 128 taken from the weights so that they fit int8.
-Terms for each row and each column then make up for the zero points. Elsewhere both operands become int16, less their
-zero points.
+Where the CPU has a dot product of bytes, the microkernel multiplies them as they are, with 128 taken from the weights
+if it wants those in int8. Terms for each row and each column then make up for the zero points. Elsewhere both operands
+become int16, less their zero points.
 """
 
 from __future__ import annotations
@@ -16,13 +16,14 @@ import numpy as np
 
 from netbrew.ops._cpu import integer_kernels as kernels
 from netbrew.ops._cpu.integer_kernels import Blocking, Shifts
-from netbrew.ops._cpu.integer_microkernel import HAS_VNNI, HEIGHT, PANEL
+from netbrew.ops._cpu.integer_microkernel import BYTE_SHIFT, HEIGHT, PANEL
 from netbrew.ops._cpu.nests import ROW_MULTIPLE, merge_loops, nest_table, offsets_in
+from netbrew.ops._cpu.target import TARGET
 from netbrew.ops._ir import Loop, Steps, Tensor, count_iterations
 from netbrew.ops._schema import Array, DType, Shape, at_least, gcd
 from netbrew.ops.vector.simd import LANES
 
-_ITEM: DType = np.dtype(np.uint8 if HAS_VNNI else np.int16)
+_ITEM: DType = np.dtype(np.uint8 if TARGET.byte_dot else np.int16)
 _CACHED = 160 * 1024  # bytes of one operand that stay in the second-level cache beside the others
 
 
@@ -91,7 +92,8 @@ class IntegerContraction:
         if not rows * columns:
             return
         A, per_word = self.A.tensor, 4 // self.A.tensor.dtype.itemsize
-        shifts = Shifts(self.A.zero_point, self.w_zero_point, self.A.shift, 128 if per_word == 4 else self.w_zero_point)
+        w_shift = BYTE_SHIFT if per_word == 4 else self.w_zero_point
+        shifts = Shifts(self.A.zero_point, self.w_zero_point, self.A.shift, w_shift)
         runs, items = self._runs(together, per_word)
         B, column_terms = self._packed(steps, items, together, shifts)
 

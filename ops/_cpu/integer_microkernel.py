@@ -1,7 +1,8 @@
 """The microkernel under quantized products, as LLVM instructions.
 
 It goes down K a word of four bytes at a time. A word of A meets a vector of B's words, and each lane adds the
-products of their items to its int32 sum. A word is four bytes (uint8 in A, int8 in B) or two int16. Both are exact.
+products of their items to its int32 sum. A word is four bytes or two int16, and both are exact. A's bytes are
+unsigned, and B's are as the CPU's instruction wants them.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ from netbrew.ops._cpu.emit import (
     rolled_loop,
     spread,
 )
-from netbrew.ops._cpu.jit import FEATURES, TRIPLE, intrinsic
+from netbrew.ops._cpu.jit import intrinsic
+from netbrew.ops._cpu.target import TARGET
 from netbrew.ops.vector.simd import REGISTERS
 
 HEIGHT, SHORT_HEIGHT = 6, 2  # the second is for the last rows, or a batch of one
@@ -33,8 +35,7 @@ VECTORS = 4 if REGISTERS == 32 else 2
 PANEL = VECTORS * LANES
 _SUMS, _BYTE = ir.VectorType(I32, LANES), ir.IntType(8)
 
-HAS_VNNI = {16: "+avx512vnni", 8: "+avxvnni"}.get(LANES) in FEATURES
-_HAS_PMADDWD = TRIPLE.startswith("x86") and (LANES < 16 or "+avx512bw" in FEATURES)
+BYTE_SHIFT = 0 if TARGET.byte_dot == "udot" else 128  # taken from uint8 weights, to give B's bytes
 _PMADDWD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[LANES]
 
 
@@ -183,14 +184,24 @@ def _joined(b: Any, vectors: list[Any]) -> Any:
 
 def _add_products(b: Any, item: Any, total: Any, x: Any, w: Any) -> Any:
     """Lane by lane, `total` plus the dot product of the items in the words `x` and `w`."""
-    if item.width == 8 and HAS_VNNI:
+    is_bytes, items = item.width == 8, ir.VectorType(item, 32 // item.width * LANES)
+    has_instruction = TARGET.byte_dot if is_bytes else TARGET.has_pmaddwd
+    if TARGET.is_simulated or not has_instruction:
+        return _add_products_portably(b, item.width, total, x, w)
+    if not is_bytes:
+        return b.add(total, call(b, _PMADDWD, _SUMS, b.bitcast(x, items), b.bitcast(w, items)))
+    if TARGET.byte_dot == "vpdpbusd":
         return call(b, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", _SUMS, total, x, w)
-    if item.width == 16 and _HAS_PMADDWD:
-        halves = ir.VectorType(item, 2 * LANES)
-        return b.add(total, call(b, _PMADDWD, _SUMS, b.bitcast(x, halves), b.bitcast(w, halves)))
-    down = _SUMS([32 - item.width] * LANES)
-    for bit in range(0, 32, item.width):
+    name = f"llvm.aarch64.neon.{TARGET.byte_dot}.v4i32.v16i8"
+    return call(b, name, _SUMS, total, b.bitcast(x, items), b.bitcast(w, items))
+
+
+def _add_products_portably(b: Any, bits: int, total: Any, x: Any, w: Any) -> Any:
+    """The same in plain instructions, an item at a time."""
+    extend_x = b.lshr if bits == 8 else b.ashr
+    extend_w = b.lshr if bits == 8 and not BYTE_SHIFT else b.ashr
+    down = _SUMS([32 - bits] * LANES)
+    for bit in range(0, 32, bits):
         up = _SUMS([bit] * LANES)
-        x_item = (b.lshr if item.width == 8 else b.ashr)(b.shl(x, up), down)
-        total = b.add(total, b.mul(x_item, b.ashr(b.shl(w, up), down)))
+        total = b.add(total, b.mul(extend_x(b.shl(x, up), down), extend_w(b.shl(w, up), down)))
     return total

@@ -14,24 +14,18 @@ from typing import Any, TypeVar, cast
 import llvmlite
 import numba
 import numpy as np
-from llvmlite import binding
 from numba import extending
 from numba.core import ccallback
+from numba.core.compiler_lock import global_compiler_lock
 
 from netbrew.ops._cpu import cache
 from netbrew.ops._cpu.digest import digest
+from netbrew.ops._cpu.target import TARGET
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # "contract" allows fused multiply-adds and keeps NaN and infinity. With no NRT, kernels can't allocate.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-
-FEATURES: frozenset[str] = frozenset(
-    (binding.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES)
-    .replace(" ", "")
-    .split(",")
-)
-TRIPLE: str = binding.get_process_triple()
 
 _implicit: list[object] = []
 _compiled: list[str] = []
@@ -80,7 +74,7 @@ def compile_native(function: FunctionType, words: int) -> Any:
     """A C function from `words` int64 values to one, out of the cache if it is there. Name it with `unique_name`."""
     native: Any = ccallback.CFunc(function, ((numba.int64,) * words, numba.int64), {}, _OPTIONS)
     native._cache = cache.Entry(function.__name__)
-    with _without_collections():
+    with _without_collections(), _jit_enabled():
         native.compile()
     if not native.cache_hits:
         if not _compiled:
@@ -101,6 +95,19 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Set NUMBA_DISABLE_JIT aside. It is for the user's own functions: kernels can't run as Python."""
+    with global_compiler_lock:
+        numba.config.reload_config()  # or the compiler would, and might bring the setting back
+        was_disabled = numba.config.DISABLE_JIT
+        try:
+            numba.config.DISABLE_JIT = False
+            yield
+        finally:
+            numba.config.DISABLE_JIT = was_disabled
+
+
 @functools.cache
 def native(function: Callable[..., int]) -> Any:
     """A function of words, compiled. Calling its `ctypes` releases the GIL."""
@@ -116,5 +123,4 @@ def compiled_kernels() -> list[str]:
 def _setting() -> str:
     config = numba.config
     versions = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
-    cpu = config.CPU_NAME or binding.get_host_cpu_name()
-    return digest(_OPTIONS, _implicit, FEATURES, TRIPLE, cpu, config.BOUNDSCHECK, int(config.OPT), versions)
+    return digest(_OPTIONS, _implicit, TARGET, config.BOUNDSCHECK, int(config.OPT), versions)

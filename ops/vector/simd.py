@@ -20,7 +20,8 @@ from numba import extending, types
 from numba.core import cgutils
 
 from netbrew.ops._cpu.emit import I32, LANES, call, freeze, llvm_type, load_lanes, prefetch_line, spread, store_lanes
-from netbrew.ops._cpu.jit import FEATURES, TRIPLE, implicit, inline, intrinsic
+from netbrew.ops._cpu.jit import implicit, inline, intrinsic
+from netbrew.ops._cpu.target import TARGET
 
 __all__ = [
     "LANES",
@@ -54,8 +55,7 @@ __all__ = [
     "zeros",
 ]
 
-_IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
-REGISTERS = 32 if "+avx512f" in FEATURES or _IS_ARM else 16
+REGISTERS = TARGET.registers
 _PAGE_BYTES = 4096
 Vec: TypeAlias = Any  # for annotations
 
@@ -207,9 +207,8 @@ def _round_to_half_by_bits(value: Vec) -> Vec:
 
 # Between float32 and the uint16 lanes that float16 travels in. Without instructions for that, LLVM would call a
 # library that isn't loaded.
-_HAS_HALF = "+f16c" in FEATURES or _IS_ARM
-from_half = _extend_half if _HAS_HALF else _extend_half_by_bits
-to_half = _round_to_half if _HAS_HALF else _round_to_half_by_bits
+from_half = _extend_half if TARGET.has_half else _extend_half_by_bits
+to_half = _round_to_half if TARGET.has_half else _round_to_half_by_bits
 
 
 @inline

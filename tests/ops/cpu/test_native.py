@@ -92,6 +92,12 @@ def test_an_unwritable_cache_gets_one_warning(plugin, cache, first, tmp_path):
     assert not list(tmp_path.glob("cache/*/*"))
 
 
+def test_kernels_are_compiled_though_the_users_functions_are_not(plugin, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    check = "import atexit, numba; atexit.register(lambda: print(type(numba.njit(lambda: 0)).__name__))"
+    assert plugin(first=check)[0] == [*COMPILED, "function"]
+
+
 def test_thread_count_from_the_environment_and_the_affinity():
     code = "from netbrew import ops; print(ops.get_num_threads())"
     assert python(code, OMP_NUM_THREADS="5")[0] == ["5"]

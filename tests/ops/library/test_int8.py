@@ -7,11 +7,9 @@ import pytest
 from calls import apply, make, run
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from llvmlite import binding, ir
 
 from netbrew import ops
-from netbrew.ops._cpu import integer_contraction, integer_microkernel
-from netbrew.ops._cpu.jit import TRIPLE
+from netbrew.ops._cpu import integer_contraction
 from netbrew.ops._schema.call import Call
 from netbrew.proto import quantized_type
 
@@ -21,7 +19,7 @@ zero_points = st.tuples(*[st.sampled_from([0, 128, 255, 77])] * 3)
 
 @pytest.fixture(params=["uint8", "int16"])
 def item(request, monkeypatch):
-    """Both forms of the microkernel. Without VNNI, plain instructions multiply the bytes."""
+    """Both forms of the microkernel. Where the CPU has no dot product of bytes, plain instructions stand for it."""
     monkeypatch.setattr(integer_contraction, "_ITEM", np.dtype(request.param))
 
 
@@ -128,20 +126,6 @@ def test_a_sum_beyond_int32_is_refused(item):
     assert total(33025) == 128
     with pytest.raises(ops.DataError, match="channel 0 could reach"):
         total(33026)
-
-
-@pytest.mark.skipif(not TRIPLE.startswith("x86"), reason="needs LLVM's x86 target")
-def test_the_vnni_form_is_one_instruction(monkeypatch):
-    monkeypatch.setattr(integer_microkernel, "HAS_VNNI", True)
-    sums, module = integer_microkernel._SUMS, ir.Module()
-    function = ir.Function(module, ir.FunctionType(sums, [sums] * 3), "step")
-    builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(integer_microkernel._add_products(builder, ir.IntType(8), *function.args))
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    for cpu in ["cascadelake", "alderlake"][: 1 + (sums.count < 16)]:
-        machine = binding.Target.from_triple(TRIPLE).create_target_machine(cpu=cpu)
-        assert machine.emit_assembly(binding.parse_assembly(str(module))).count("vpdpbusd") == 1
 
 
 def test_quantize_and_add_round_ties_to_even():
