@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test test-generic test-bounds bench bench-models lint format reference schema clean
+.PHONY: demo test test-generic test-simulated test-bounds test-arm bench bench-models lint format reference schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -12,12 +12,20 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist worksteal
 
-# The kernel tests again: with the 128-bit vectors of an unknown CPU, and with every index checked.
+# The kernel tests again: with the 128-bit vectors of an unknown CPU; with AVX-512's or NEON's vectors and int8 products
+# on any CPU; and with every index checked.
 test-generic: $(VENV)/.test
 	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest -q -n auto --dist worksteal tests/ops
 
+test-simulated: $(VENV)/.test
+	for cpu in avx512 neon; do PYTHONPATH=tests $(BIN)/pytest -q -n auto --dist worksteal -p targets --simulate=$$cpu tests/ops || exit; done
+
 test-bounds: $(VENV)/.test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --dist worksteal tests/ops
+
+# A slice of the tests on 64-bit ARM, under qemu.
+test-arm:
+	PYTHON=$(PYTHON) tests/platforms/arm64 -m pytest -q @tests/platforms/slice.txt
 
 # The peers are large, so they get a venv of their own. BENCH_FLAGS takes --threads, --rounds, --seconds, --caffe2-python.
 bench:
