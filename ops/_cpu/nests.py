@@ -48,7 +48,7 @@ def offsets_in(loops: Sequence[Loop], tensor: str) -> Array:
     """Where each iteration of the nest lies in the tensor "a", "b" or "c". Symbolic sizes are specialized."""
     offsets = np.zeros(1, np.int64)
     for loop in loops:
-        offsets = np.add.outer(offsets, np.arange(int(loop.size)) * int(getattr(loop, tensor))).ravel()
+        offsets = np.add.outer(offsets, np.arange(int(loop.size), dtype=np.int64) * int(getattr(loop, tensor))).ravel()
     return offsets
 
 

@@ -59,7 +59,7 @@ FIRST_PATCH, END_PATCH, BLOCK, FIRST_CHANNEL, FIRST_UNIT, JOB_WORDS = range(6)
 
 def row_table(rows: int, a_step: int, c_step: int) -> Array:
     """The rows of a product, for the microkernel. The last comes again, to fill any microkernel."""
-    return np.outer(np.minimum(np.arange(rows + ROW_MULTIPLE), rows - 1), [a_step, c_step])
+    return np.outer(np.minimum(np.arange(rows + ROW_MULTIPLE, dtype=np.int64), rows - 1), [a_step, c_step])
 
 
 @inline
