@@ -131,7 +131,7 @@ class IntegerContraction:
             return np.zeros(0, np.int64), np.zeros((0, 2), np.int64)
         *outer, run = merge_loops([Loop(loop.size, loop.a) for loop in loops])
         outer, length = (outer, run.size) if run.a == 1 else ([*outer, run], 1)
-        items = np.full((count_iterations(outer), -(-length // per_word) * per_word, 2), -1)
+        items = np.full((count_iterations(outer), -(-length // per_word) * per_word, 2), -1, np.int64)
         items[:, :length, 0] = self.start.b + offsets_in(loops, "b").reshape(-1, length)
         items[:, :length, 1] = offsets_in(loops, "c").reshape(-1, length)
         return offsets_in(outer, "a"), items.reshape(-1, 2)
