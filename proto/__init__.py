@@ -19,7 +19,20 @@ from netbrew.proto._pool import own_message, require_own
 from netbrew.proto._safetensors import METADATA as SAFETENSORS_METADATA
 from netbrew.proto._safetensors import LazyTensor, SafetensorsFile, fits_safetensors, safetensors_chunks
 from netbrew.proto._seals import sealed_records
-from netbrew.proto._system import YIELD_FUNCTION, memory_limit, register_at_fork, usable_cores, usable_cpus
+from netbrew.proto._system import (
+    YIELD_FUNCTION,
+    cache_folder,
+    file_name,
+    is_closed_pipe,
+    memory_limit,
+    open_to_read,
+    read_file,
+    real_path_within,
+    register_at_fork,
+    usable_cores,
+    usable_cpus,
+    yield_core,
+)
 from netbrew.proto.arguments import argument_floats, argument_value, make_argument
 from netbrew.proto.atomic import atomic_write
 from netbrew.proto.errors import FormatError
@@ -43,13 +56,16 @@ __all__ = [
     "argument_value",
     "atomic_write",
     "bridged",
+    "cache_folder",
     "caffe2_pb2",
     "caffe_blob_to_numpy",
     "data_type_of",
     "dequantize",
     "drafting",
     "drafting_weights",
+    "file_name",
     "fits_safetensors",
+    "is_closed_pipe",
     "is_minidb_at",
     "load_caffe_net",
     "load_net",
@@ -57,6 +73,7 @@ __all__ = [
     "memory_limit",
     "metanet_pb2",
     "numpy_to_tensor",
+    "open_to_read",
     "own_message",
     "parse_net",
     "plain_array",
@@ -64,7 +81,9 @@ __all__ = [
     "quantization_of",
     "quantize",
     "quantized_type",
+    "read_file",
     "read_net_file",
+    "real_path_within",
     "register_at_fork",
     "require_own",
     "require_utf8",
@@ -78,4 +97,5 @@ __all__ = [
     "usable_cores",
     "usable_cpus",
     "write_pair_files",
+    "yield_core",
 ]

@@ -9,6 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from netbrew.proto._system import open_to_read
 from netbrew.proto.caffe2_pb2 import NetDef
 
 BRIDGE_MARK = b"\x07netbrew 2, both nets\n"  # No field of a message starts with that byte.
@@ -42,7 +43,7 @@ def stray_file(data: bytes) -> str | None:
 
 def stray_file_at(path: str | os.PathLike[str]) -> str | None:
     """`stray_file` for a file that hasn't been read, and may be empty."""
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         return stray_file(head) if (head := file.read(_HEAD_SIZE)) else "is empty"
 
 
@@ -73,7 +74,7 @@ def is_minidb_at(path: str) -> bool:
     """Whether the file starts as a minidb does."""
     if not os.path.isfile(path):  # What is read from a pipe is gone.
         return False
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         return _MINIDB.match(head := file.read(_HEAD_SIZE)) is not None and not stray_file(head)
 
 

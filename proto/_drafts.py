@@ -7,16 +7,15 @@ import contextlib
 import errno
 import hashlib
 import os
-import re
 import secrets
-import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from netbrew.proto._hidden import HIDDEN_NAME, hidden_path
 from netbrew.proto._locks import locked, remove_unless_locked
+from netbrew.proto._system import copy_access, open_descriptor, remove, replace
 
-_HIDDEN_NAME = re.compile(r"\.netbrew-[0-9a-f]{16}\.tmp")
 _CROWDED = 500  # files
 _saves_until_listing: dict[str, int] = {}
 
@@ -38,7 +37,7 @@ class Draft:
 
     def publish(self) -> None:
         """Take the target's place."""
-        os.replace(self.path, self.target)
+        replace(self.path, self.target)
 
 
 @contextlib.contextmanager
@@ -53,10 +52,10 @@ def drafting(path: str | os.PathLike[str], *, folder: str | None = None, like: s
     _remove_leftovers(folder)
     with (
         _hidden_file(folder, secrets.token_hex(8), name) as hidden,
-        open(hidden, "r+b", buffering=0) as raw,
+        open(hidden, "r+b", buffering=0, opener=open_descriptor) as raw,
         open(raw.fileno(), "wb", closefd=False) as file,
     ):
-        _copy_access(like or target, raw.fileno())
+        copy_access(like or target, hidden, raw.fileno())
         yield Draft(target, hidden, file, raw.fileno())
 
 
@@ -87,14 +86,14 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _hidden_file(folder: str, token: str, name: str) -> Iterator[str]:
-    path = os.path.join(folder, f".netbrew-{token}.tmp")
+    path = hidden_path(folder, token)
     with naming(name), locked(path, name) as lock:
         try:
             yield path
         finally:
             if not lock.closed:  # or this is a forked child, and the file is its parent's
                 with contextlib.suppress(FileNotFoundError, PermissionError):
-                    os.unlink(path)
+                    remove(path)
 
 
 def _remove_leftovers(folder: str) -> None:
@@ -108,16 +107,5 @@ def _remove_leftovers(folder: str) -> None:
     with contextlib.suppress(OSError):  # A folder may be writable without being readable.
         if len(names := os.listdir(folder)) > _CROWDED:
             _saves_until_listing[folder] = len(names) // _CROWDED
-        for name in filter(_HIDDEN_NAME.fullmatch, names):
+        for name in filter(HIDDEN_NAME.fullmatch, names):
             remove_unless_locked(os.path.join(folder, name))
-
-
-def _copy_access(source: str, draft: int) -> None:
-    try:
-        old = os.stat(source)
-    except FileNotFoundError:
-        return
-    for owner, group in (-1, old.st_gid), (old.st_uid, -1):  # A member may keep the group, but only root the owner.
-        with contextlib.suppress(OSError):
-            os.chown(draft, owner, group)
-    os.chmod(draft, stat.S_IMODE(old.st_mode))

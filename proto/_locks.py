@@ -1,17 +1,17 @@
 """Locks on files, between processes and threads. The system frees them when their process dies.
 
-All that is particular to POSIX about locking is here. The lock packages lock a file of their own beside the data, and
-can't say whether a draft's writer is alive.
+The lock packages lock a file of their own beside the data, and can't say whether a draft's writer is alive.
 """
 
 import contextlib
 import errno
-import fcntl
 import io
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from netbrew.proto._system import lock, open_descriptor, register_at_fork, remove, unlock
 
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some network file systems
 _holders: weakref.WeakKeyDictionary[io.FileIO, int] = weakref.WeakKeyDictionary()  # each open file's thread
@@ -31,40 +31,40 @@ def locked(path: str, name: str) -> Iterator[io.FileIO]:
         with file:
             if _is_held_by_this_thread(file):  # as when a signal handler saves; waiting would never end
                 raise OSError(errno.EDEADLK, "This thread is already writing to the file", name)
-            _flock(file, fcntl.LOCK_EX)
+            _if_supported(lock, file)
             try:
                 if _is_at(file, path):  # or it was removed or replaced during the wait
                     yield file
                     return
             finally:
                 if not file.closed:  # Closing wouldn't be enough, if C code has forked.
-                    _flock(file, fcntl.LOCK_UN)
+                    _if_supported(unlock, file)
                 _holders.pop(file, None)
 
 
 def remove_unless_locked(path: str) -> None:
     """Remove the file if it is certain that nobody holds it."""
     with contextlib.suppress(OSError), _open(path, 0) as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock(file.fileno(), wait=False)
         if _is_at(file, path):
-            os.unlink(path)
+            remove(path)
 
 
 def _open(path: str, flags: int) -> io.FileIO:
     def opener(path: str, _: int) -> int:
         try:
-            return os.open(path, flags | os.O_NOFOLLOW | os.O_RDWR, 0o666)
+            return open_descriptor(path, flags | os.O_RDWR, follow_links=False)
         except PermissionError:  # Another user's. Only NFS needs a file to be writable to lock it.
-            return os.open(path, flags | os.O_NOFOLLOW | os.O_RDONLY, 0o666)
+            return open_descriptor(path, flags | os.O_RDONLY, follow_links=False)
 
     file = io.FileIO(path, "r+", opener=opener)
     _holders[file] = threading.get_ident()
     return file
 
 
-def _flock(file: io.FileIO, operation: int) -> None:
+def _if_supported(operation: Callable[[int], None], file: io.FileIO) -> None:
     try:
-        fcntl.flock(file, operation)
+        operation(file.fileno())
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
@@ -92,4 +92,4 @@ def _close_inherited() -> None:
         file.close()
 
 
-os.register_at_fork(after_in_child=_close_inherited)
+register_at_fork(after_in_child=_close_inherited)

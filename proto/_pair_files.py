@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from netbrew.proto._diagnosis import BRIDGE_MARK
 from netbrew.proto._drafts import Draft, drafting, require_writable
 from netbrew.proto._safetensors import LazyTensor, safetensors_chunks
+from netbrew.proto._system import REPLACES_MAPPED_FILES, open_to_read, remove
 from netbrew.proto.atomic import atomic_write, atomic_writes
 from netbrew.proto.errors import FormatError
 from netbrew.proto.limits import check_size
@@ -24,6 +25,7 @@ from netbrew.proto.limits import check_size
 INIT_FILE, PREDICT_FILE = "init_net.pb", "predict_net.pb"
 _FILES = (PREDICT_FILE, INIT_FILE)
 _SIZES = struct.Struct("<II")
+_BLOCK_BYTES = 1 << 20
 _WEIGHTS_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
 _NET_FILE = re.compile(r"(init|predict)_net\.\w+", re.IGNORECASE)
 
@@ -53,7 +55,7 @@ def write_pair_files(
     @contextlib.contextmanager
     def bridge() -> Iterator[None]:
         try:
-            if weights:
+            if weights and (REPLACES_MAPPED_FILES or not _is_in_place(weights)):
                 weights.publish()
             if has_old_pair():
                 with atomic_write(paths[0]) as file:
@@ -65,6 +67,17 @@ def write_pair_files(
     with atomic_writes(*paths, bridge=bridge) as files:
         for file, part in zip(files, parts, strict=True):
             file.write(part)
+
+
+def _is_in_place(weights: Draft) -> bool:
+    """Whether an earlier save has left the same bytes. The name is no proof of that, as the file may be damaged."""
+    if not os.path.isfile(weights.target):
+        return False
+    with open_to_read(weights.target) as old, open_to_read(weights.path) as new:
+        while (block := new.read(_BLOCK_BYTES)) == old.read(_BLOCK_BYTES):
+            if not block:
+                return True
+    return False
 
 
 def _remove_unused_weights(folder: str) -> None:
@@ -79,14 +92,14 @@ def _remove_unused_weights(folder: str) -> None:
         for name in unused if not bridged(folder) else ():
             with contextlib.suppress(OSError):
                 require_writable(path := os.path.join(folder, name))
-                os.unlink(path)
+                remove(path)
 
 
 def bridged(folder: str) -> dict[str, bytes]:
     """The contents of both files by name, if the folder has a bridge."""
     if not os.path.isfile(path := os.path.join(folder, PREDICT_FILE)):
         return {}
-    with contextlib.suppress(PermissionError, struct.error), open(path, "rb") as file:
+    with contextlib.suppress(PermissionError, struct.error), open_to_read(path) as file:
         if file.read(len(BRIDGE_MARK)) == BRIDGE_MARK:
             return dict(zip(_FILES, map(file.read, _SIZES.unpack(file.read(_SIZES.size))), strict=True))
     return {}
@@ -97,7 +110,7 @@ def read_net_file(path: str) -> bytes:
     folder, name = os.path.split(path)
     if name in _FILES and (contents := bridged(folder)):
         return contents[name]
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         check_size(os.fstat(file.fileno()).st_size, path)
         return file.read()
 

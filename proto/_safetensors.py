@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from netbrew.proto._diagnosis import stray_file
 from netbrew.proto._mapped import MappedFile, Pages
+from netbrew.proto._system import NO_WAITING, open_descriptor, read_at
 from netbrew.proto.errors import FormatError
 from netbrew.proto.limits import MAX_RANK
 from netbrew.proto.quantized import quantization_of
@@ -105,7 +106,7 @@ class SafetensorsFile(Mapping[str, LazyTensor]):
 
     def __init__(self, path: str) -> None:
         self.name = path
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a pipe would wait for its writer
+        self._descriptor = open_descriptor(path, os.O_RDONLY | NO_WAITING)
         weakref.finalize(self, os.close, self._descriptor)
         self._status = os.fstat(self._descriptor)
         self._mappings: list[weakref.ref[_Mapping]] = []
@@ -124,7 +125,8 @@ class SafetensorsFile(Mapping[str, LazyTensor]):
 
     def is_intact(self) -> bool:
         """Whether nobody has written into the file since it was opened."""
-        return _version(os.fstat(self._descriptor)) == _version(self._status)
+        now = os.fstat(self._descriptor)  # On Windows, the numbers that identify a file can change when it is renamed.
+        return (now.st_size, now.st_mtime_ns) == (self._status.st_size, self._status.st_mtime_ns)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
@@ -167,7 +169,7 @@ class SafetensorsFile(Mapping[str, LazyTensor]):
     def _read_header(self) -> tuple[int, dict[str, _Entry]]:
         if not stat.S_ISREG(self._status.st_mode):
             raise FormatError("is not a regular file")
-        size, head = self._status.st_size, os.pread(self._descriptor, 1024, 0)
+        size, head = self._status.st_size, read_at(self._descriptor, 1024, 0)
         if size <= _LENGTH.size:
             raise FormatError("is cut off" if size else "is empty")
         if head[_LENGTH.size] != ord("{"):
@@ -177,7 +179,7 @@ class SafetensorsFile(Mapping[str, LazyTensor]):
             raise FormatError(f"claims a header of {length:,} bytes, and the limit is {_MAX_HEADER:,}")
         if (start := _LENGTH.size + length) > size:
             raise FormatError(f"is cut off: it has {size:,} bytes, and its header alone has {start:,}")
-        entries, data_size = _parse(os.pread(self._descriptor, length, _LENGTH.size))
+        entries, data_size = _parse(read_at(self._descriptor, length, _LENGTH.size))
         if size < start + data_size:
             raise FormatError(f"is cut off: it has {size:,} of its {start + data_size:,} bytes")
         if size > start + data_size:

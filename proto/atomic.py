@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import BinaryIO, TypeVar
 
 from netbrew.proto._drafts import drafting, writers_lock
+from netbrew.proto._system import open_to_read
 
 __all__ = ["atomic_read", "atomic_write", "atomic_writes"]
 
@@ -76,7 +77,7 @@ def atomic_read(main: str | os.PathLike[str], read: Callable[[], _Result]) -> _R
     """
     while True:
         # While it is open, no new file can be given its number.
-        with open(main, "rb") if os.path.isfile(main) else nullcontext() as held:
+        with open_to_read(main) if os.path.isfile(main) else nullcontext() as held:
             before = _identity(held.fileno()) if held else None
             try:
                 result = read()

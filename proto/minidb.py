@@ -17,6 +17,7 @@ from netbrew.proto._diagnosis import stray_file_at
 from netbrew.proto._drafts import naming, require_writable
 from netbrew.proto._locks import locked
 from netbrew.proto._seals import MORE_FOLLOWS
+from netbrew.proto._system import open_descriptor, read_at
 from netbrew.proto.atomic import atomic_write
 from netbrew.proto.errors import FormatError
 from netbrew.proto.limits import MAX_BYTES
@@ -34,7 +35,7 @@ _checked: dict[str, int] = {}
 
 def read_minidb(path: str | os.PathLike[str]) -> Iterator[tuple[str, bytes]]:
     """Yield each key and value in the order written, with one record in memory at a time."""
-    with naming(path), FileIO(path) as file:
+    with naming(path), FileIO(path, opener=open_descriptor) as file:
         start = 0
         while (end := _committed_end(file)) > start:  # Records may have been added.
             span = _Span(file, end)
@@ -108,13 +109,16 @@ def _committed_end(file: FileIO) -> int:
     while True:
         before = os.fstat(file.fileno())
         place = max(before.st_size - _TRAILER.size, 0)
-        if len(tail := _read_at(file, place, _TRAILER.size)) == _TRAILER.size:
+        if len(tail := _read_fully(file, place, _TRAILER.size)) == _TRAILER.size:
             mark, end, own_place = _TRAILER.unpack(tail)
             if (mark, own_place) == (_TRAILER_MARK, place):
                 return int(end)
-        after = os.fstat(file.fileno())
-        if (after.st_size, after.st_ctime_ns) == (before.st_size, before.st_ctime_ns):  # No commit came between.
+        if _version(os.fstat(file.fileno())) == _version(before):  # No commit came between.
             return before.st_size
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_ctime_ns, status.st_mtime_ns  # On Windows, ctime is the time of creation.
 
 
 def _require_whole(file: FileIO, end: int) -> None:
@@ -138,7 +142,7 @@ class _Span:
     def read(self, offset: int, count: int) -> bytes:
         if not 0 <= offset - self._start <= len(self._block) - count:
             self._start = offset
-            self._block = _read_at(self._file, offset, min(max(count, _BLOCK_BYTES), self._end - offset))
+            self._block = _read_fully(self._file, offset, min(max(count, _BLOCK_BYTES), self._end - offset))
         return self._block[offset - self._start : offset - self._start + count]
 
     def headers(self, offset: int) -> Iterator[tuple[int, int, int]]:
@@ -158,10 +162,10 @@ class _Span:
             raise FormatError(f"{file.name} is cut off: the records after byte {end} are missing")
 
 
-def _read_at(file: FileIO, offset: int, count: int) -> bytes:
+def _read_fully(file: FileIO, offset: int, count: int) -> bytes:
     """Read without the file's position, which a forked child shares."""
-    data = os.pread(file.fileno(), count, offset)
-    while len(data) < count and (more := os.pread(file.fileno(), count - len(data), offset + len(data))):
+    data = read_at(file.fileno(), count, offset)
+    while len(data) < count and (more := read_at(file.fileno(), count - len(data), offset + len(data))):
         data += more  # One call reads less than 2 GB.
     return data
 

@@ -1,3 +1,6 @@
+import ctypes
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -11,6 +14,16 @@ settings.register_profile(
     "netbrew", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("netbrew")
+
+IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+collect_ignore = ["fuzz"] if sys.platform == "win32" else []  # its guard pages need mprotect
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs a POSIX system")
+    if IS_WINE and item.get_closest_marker("replaces_open_files"):
+        pytest.skip("Wine can't replace an open file")
 
 
 @pytest.fixture(autouse=True)

@@ -22,11 +22,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             status: int | None = importlib.import_module(f"{__name__}.{options.command}").main(options)
             sys.stdout.flush()
             return status or 0
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
-            return terminal.PIPE_CLOSED
         except KeyboardInterrupt:
             return terminal.INTERRUPTED
         except (OSError, ValueError, RuntimeError, ImportError, MemoryError) as error:
+            from netbrew.proto import is_closed_pipe
+
+            if is_closed_pipe(error):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+                return terminal.PIPE_CLOSED
             terminal.report(error)
             return terminal.FAILED

@@ -7,13 +7,12 @@ import glob
 import os
 import secrets
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import onnx
 from google.protobuf.message import Message
 
-from netbrew.proto import drafting
+from netbrew.proto import drafting, read_file
 from netbrew.proto.atomic import atomic_write, atomic_writes
 
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
@@ -59,7 +58,7 @@ def _remove_spares(path: str) -> None:
     """Remove the spare data files that the model at `path` doesn't name."""
     for spare in glob.glob(_SPARE.format(glob.escape(path), "[0-9a-f]" * 16)):
         with contextlib.suppress(OSError):
-            if os.fsencode(os.path.basename(spare)) not in Path(path).read_bytes():
+            if os.fsencode(os.path.basename(spare)) not in read_file(path):
                 os.unlink(spare)
 
 

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from netbrew.ops import OperatorError
 from netbrew.ops._library import weight_files
-from netbrew.proto import FormatError, SafetensorsFile
+from netbrew.proto import FormatError, SafetensorsFile, real_path_within
 from netbrew.proto.caffe2_pb2 import Argument, NetDef
 from netbrew.transforms._graph import Attachments, every_operator
 
@@ -62,7 +61,4 @@ def _path_arguments(net: NetDef) -> Iterator[Argument]:
 
 def _inside(folder: str, name: bytes) -> str | None:
     """The real path of the file, if that is in the folder."""
-    if b"\0" in name:
-        return None
-    path = os.path.realpath(os.path.join(folder, os.fsdecode(name)))
-    return path if Path(path).is_relative_to(os.path.realpath(folder)) else None
+    return real_path_within(os.fsdecode(name), folder, start=folder)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import pickle
 import warnings
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any
 import numba
 from numba.core import compiler, serialize
 
-from netbrew.proto import atomic_write
+from netbrew.proto import atomic_write, cache_folder
 
 _CHECKSUM_BYTES = 32
 _problems: list[OSError] = []
@@ -61,5 +60,7 @@ def _folders() -> list[Path]:
     """The cache's folders. All are read, and the first that takes a file is written."""
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "netbrew")]
-    users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [Path(__file__).with_name("__pycache__"), Path(users, "netbrew")]
+    folders = [Path(__file__).with_name("__pycache__")]
+    with contextlib.suppress(RuntimeError):  # the user has no home
+        folders.append(cache_folder())
+    return folders

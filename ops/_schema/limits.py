@@ -15,5 +15,10 @@ def require_fit(nbytes: int, what: object) -> None:
     A symbolic size is judged by its hint. Its later values are checked when their memory is allocated.
     """
     if (nbytes := hint_of(nbytes)) > PHYSICAL_BYTES:
-        have = PHYSICAL_BYTES / 2**30
-        raise ShapeError(f"{what} needs {nbytes / 2**30:,.0f} GiB, but this machine has {have:,.0f} GiB of memory")
+        have = _in_gib(PHYSICAL_BYTES)
+        raise ShapeError(f"{what} needs {_in_gib(nbytes)}, but this machine or container has {have} of memory")
+
+
+def _in_gib(nbytes: int) -> str:
+    gib = nbytes / 2**30
+    return f"{gib:,.0f} GiB" if gib >= 10 else f"{gib:.2f} GiB"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import threading
 import weakref
 from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
+
+from netbrew.proto import register_at_fork
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -36,6 +37,6 @@ def _free_all() -> None:
 
 
 # A fork waits for the compiler, since LLVM's state is of no use halfway through a kernel.
-os.register_at_fork(
+register_at_fork(
     before=global_compiler_lock.acquire, after_in_parent=global_compiler_lock.release, after_in_child=_free_all
 )

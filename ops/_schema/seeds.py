@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import random
 import re
 from collections import Counter
 from collections.abc import Hashable
 
-from netbrew.proto import caffe2_pb2
+from netbrew.proto import caffe2_pb2, register_at_fork
 
 
 class _Source:
@@ -28,7 +27,7 @@ class _Source:
 
 
 random_source = _Source()
-os.register_at_fork(after_in_child=random_source.after_fork)
+register_at_fork(after_in_child=random_source.after_fork)
 
 
 def set_seed(seed: int | None) -> None:

@@ -45,7 +45,7 @@ def run(op_type, inputs, outputs=(), **arguments):
 def test_a_pair_cut_anywhere(name):
     workspace.ResetWorkspace()
     for _ in cuts(f"model/{name}"):
-        with pytest.raises(FormatError, match=f"^model/{name} is (cut off|empty)"):
+        with pytest.raises(FormatError, match=f"^model.{name} is (cut off|empty)"):
             pair.load("model")
         with pytest.raises((FormatError, ops.NetError)):
             files = (Path(f"model/{role}_net.pb").read_bytes() for role in ("init", "predict"))
@@ -82,6 +82,7 @@ def test_a_checkpoint_cut_anywhere(op_type, loading):
             run("Load", [], dbs=["other", "saved"], **loading)
 
 
+@pytest.mark.posix  # elsewhere the file ends in unused room
 def test_an_lmdb_checkpoint_cut_at_any_page_or_within_one():
     run("Save", ["w", "b"], db="saved", db_type="lmdb")
     for _ in cuts("saved/data.mdb", 512):

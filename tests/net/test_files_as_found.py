@@ -54,8 +54,8 @@ def test_a_pair_of_text_files_from_windows(suffix):
 @pytest.mark.parametrize("cause", BAD_NETS)
 @pytest.mark.parametrize("role", ["init", "predict"])
 def test_every_door_names_the_bad_net_and_the_cause(capsys, role, cause):
-    Path(path := f"model/{role}_net.pb").write_bytes(BAD_NETS[cause])
-    with pytest.raises(FormatError, match=f"^{path} .*{cause}") as caught:
+    Path(f"model/{role}_net.pb").write_bytes(BAD_NETS[cause])
+    with pytest.raises(FormatError, match=f"^model.{role}_net.pb .*{cause}") as caught:
         pair.load("model")
     for line in "show", "run", "diff model", "draw -o a.dot", "convert -o out/", "transform --pass to_nhwc -o out/":
         assert _cli.main([*line.split(), "model"]) == 2
@@ -68,7 +68,7 @@ def test_every_door_names_the_bad_net_and_the_cause(capsys, role, cause):
 def test_swapped_nets(capsys):
     save_net(NET, "model/init_net.pb")
     save_net(INIT, "model/predict_net.pb")
-    with pytest.raises(ops.BlobError, match=r'^model/init_net.pb reads "w", which model/predict_net.pb .*swapped$'):
+    with pytest.raises(ops.BlobError, match=r'^model.init_net.pb reads "w", which model.predict_net.pb .*swapped$'):
         pair.load("model")
     for door in workspace.Predictor, pair.to_trainable:
         with pytest.raises(ops.BlobError, match="swapped"):
@@ -112,12 +112,13 @@ def test_an_lmdb_that_is_replaced_under_its_reader_gives_no_mix(monkeypatch):
     monkeypatch.setattr(lmdb_files, "_BLOCK_BYTES", 1)
     (database := Database("lmdb", "db")).write([("a", b"old"), ("b", b"old")])
     os.chmod("db/data.mdb", 0o600)
+    mode = os.stat("db/data.mdb").st_mode
     records = database.read()
     assert next(records) == ("a", b"old")
     database.write([("a", b"new"), ("b", b"new")])
     with pytest.raises(FormatError, match="replaced"):
         next(records)
-    assert os.listdir("db") == ["data.mdb"] and os.stat("db/data.mdb").st_mode & 0o777 == 0o600
+    assert os.listdir("db") == ["data.mdb"] and os.stat("db/data.mdb").st_mode == mode
 
 
 @pytest.mark.parametrize("length", [0, 512])

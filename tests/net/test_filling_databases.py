@@ -83,6 +83,7 @@ def records(db_type, path="db"):
     return list(Database(db_type, path).read())
 
 
+@pytest.mark.posix
 def test_how_a_script_ends_decides_what_is_kept(tmp_path):
     cases = [("minidb", name, "new", code) for name, (code, _) in ENDINGS.items()]
     expected = {name: found for name, (_, found) in ENDINGS.items()}
@@ -111,6 +112,7 @@ def filling(db_type):
 
 @each_db_type
 @pytest.mark.parametrize("old", [OLD, None], ids=["over an old one", "the first"])
+@pytest.mark.posix
 def test_a_kill_leaves_the_old_database_or_else_what_was_committed(db_type, old, tmp_path):
     if old:
         Database(db_type, "db").write(old)

@@ -188,6 +188,7 @@ for size, run in [
 """
 
 
+@pytest.mark.posix
 def test_ctrl_c_stops_any_run_and_leaves_the_workspace_usable():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
     assert done.stdout.split() == ["2.0"] * 5, done.stderr

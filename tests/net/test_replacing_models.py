@@ -171,6 +171,7 @@ def interrupt():
 
 
 @pytest.mark.parametrize("stop", [kill, interrupt])
+@pytest.mark.posix
 def test_a_stopped_save_leaves_a_whole_model_and_the_next_clears_up(kind, stop):
     seen = set()
     for step in itertools.count():
@@ -190,6 +191,7 @@ def test_a_stopped_save_leaves_a_whole_model_and_the_next_clears_up(kind, stop):
     assert seen == {1, 2}
 
 
+@pytest.mark.posix
 def test_ctrl_c_between_the_renames_leaves_a_pair_that_caffe2_reads():
     Pair().save(1)
     assert stopped_save(Pair(), 2, 1, interrupt)
@@ -198,6 +200,7 @@ def test_ctrl_c_between_the_renames_leaves_a_pair_that_caffe2_reads():
 
 @pytest.mark.parametrize("step", [None, 0, 1, 3, 5])
 @pytest.mark.parametrize("replaced", [0, 1], ids=Pair.files)
+@pytest.mark.posix
 def test_one_file_may_be_replaced_on_purpose_even_after_a_kill(replaced, step):
     Pair().save(1)
     stopped_save(Pair(), 2, step, kill)
@@ -219,24 +222,28 @@ def once_before(monkeypatch, module, name, action, calls=0):
 
 
 @pytest.mark.parametrize("kind", [Pair(), TextPair()], ids=["binary", "text"])
+@pytest.mark.replaces_open_files
 def test_a_pair_that_is_replaced_between_its_two_reads(kind, monkeypatch):
     kind.save_first()
     once_before(monkeypatch, pair_files, "read_net_file", lambda: kind.save(2), calls=1)
     assert pair.load(".") == nets(2)
 
 
+@pytest.mark.replaces_open_files
 def test_a_pair_that_is_replaced_before_its_weights_are_opened(monkeypatch):
     MappedPair().save(1)
     once_before(monkeypatch, pair_files, "refuse_swapped", lambda: MappedPair().save(2))
     assert read_with_fills() == nets(2)
 
 
+@pytest.mark.replaces_open_files
 def test_an_onnx_model_that_is_replaced_before_its_data_is_read(monkeypatch):
     (kind := Onnx()).save(1)
     once_before(monkeypatch, onnx_files, "_locate", lambda: kind.save(2))
     assert contents(*onnx_files.load_model("m.onnx")) == contents(kind.models[2])
 
 
+@pytest.mark.replaces_open_files
 def test_a_predictor_that_is_replaced_between_its_nets_and_its_parameters(monkeypatch):
     def export(version):
         with workspace.WorkspaceGuard("exporting"):
@@ -253,6 +260,7 @@ def test_a_predictor_that_is_replaced_between_its_nets_and_its_parameters(monkey
     assert workspace.FetchBlob("y")[0, 0] == 22
 
 
+@pytest.mark.posix
 def test_two_writers_and_a_reader(kind):
     def read():
         return contents(*onnx_files.load_model("m.onnx")) if isinstance(kind, Onnx) else read_with_fills()

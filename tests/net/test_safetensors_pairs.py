@@ -95,7 +95,8 @@ def test_it_is_cut_from_another_folder_and_saved_over_itself(weights, monkeypatc
     monkeypatch.chdir("plain")
     pair.save(folder, nets, ["data"], ["relu"], weights=weights)
     assert predict(pair.load(folder)).shape == (8, 4, 3, 3)
-    assert len(os.listdir(folder)) == 2 + (weights == "safetensors")
+    lingering = list(folder.glob(".netbrew-*")) if os.name == "nt" else []  # the old weights, which `nets` keep open
+    assert len(os.listdir(folder)) - len(lingering) == 2 + (weights == "safetensors")
 
 
 def test_every_kind_of_value_is_kept(monkeypatch):
@@ -234,6 +235,7 @@ def test_the_command_line(capsys):
 
 
 @pytest.mark.parametrize("way", ["relative", "absolute", "link", "dbs", "nested"])
+@pytest.mark.posix
 def test_a_pair_reads_nothing_outside_its_folder(way):
     path = weights_file()
     os.symlink(path.resolve(), "plain/link")
@@ -266,6 +268,7 @@ def test_a_missing_or_cut_file_is_refused_on_loading():
         pair.load("mapped")
 
 
+@pytest.mark.posix
 def test_a_save_keeps_permissions_and_the_users_files():
     shutil.copy(weights_file(), "plain/model.safetensors")
     os.chmod("plain/init_net.pb", 0o600)

@@ -160,6 +160,7 @@ def test_nothing_that_runs_a_model_lets_it_write_files(where, tmp_path):
 
 
 @pytest.mark.parametrize("path", ["secret", "model/../secret", "model/link", "model/own"])
+@pytest.mark.posix
 def test_an_export_reads_nothing_outside_the_models_folder(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model" / "link").symlink_to(tmp_path / "secret")

@@ -22,6 +22,7 @@ def test_a_failure_keeps_the_old_file_and_leaves_no_other(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.posix
 def test_links_and_permissions_are_kept(tmp_path):
     path, link = tmp_path / "file", tmp_path / "link"
     path.touch()
@@ -43,12 +44,13 @@ def test_a_new_file_gets_the_usual_permissions_and_may_be_wrapped(tmp_path):
 
 
 def test_errors_name_the_callers_path(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"absent/net\.pb"), atomic_write(tmp_path / "absent" / "net.pb"):
+    with pytest.raises(FileNotFoundError, match=r"absent.+net\.pb"), atomic_write(tmp_path / "absent" / "net.pb"):
         pass
-    with pytest.raises(IsADirectoryError), atomic_write(tmp_path):
+    with pytest.raises((IsADirectoryError, PermissionError), match=tmp_path.name), atomic_write(tmp_path):
         pass
 
 
+@pytest.mark.posix
 def test_a_pipe_is_written_to_rather_than_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
@@ -85,7 +87,7 @@ def test_a_read_only_file_is_refused(tmp_path):
     assert path.read_bytes() == b"old" and list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() != 0, reason="only root can act as other users")
 @pytest.mark.parametrize(
     ("user", "groups", "mode", "expected"),
     [
@@ -95,6 +97,7 @@ def test_a_read_only_file_is_refused(tmp_path):
         (77, [], 0o644, (b"old", 1234, 2345)),
     ],
 )
+@pytest.mark.posix
 def test_the_owner_and_the_group_are_kept_where_that_is_allowed(tmp_path, user, groups, mode, expected):
     write(path := tmp_path / "file", b"old")
     os.chown(path, 1234, 2345), path.chmod(mode), tmp_path.chmod(0o777)
@@ -109,6 +112,7 @@ def test_the_owner_and_the_group_are_kept_where_that_is_allowed(tmp_path, user, 
     assert stat.S_IMODE(path.stat().st_mode) == mode
 
 
+@pytest.mark.posix
 def test_a_dead_writers_draft_is_cleared_and_a_live_ones_is_not(tmp_path):
     def killed_while_writing():
         with atomic_write(tmp_path / "dead"):
@@ -125,6 +129,7 @@ def test_a_dead_writers_draft_is_cleared_and_a_live_ones_is_not(tmp_path):
     assert (tmp_path / "live").read_bytes() == b"live"
 
 
+@pytest.mark.posix
 def test_a_child_that_outlives_its_parent_holds_none_of_its_locks(tmp_path):
     (release, released), (started, starting) = os.pipe(), os.pipe()
 

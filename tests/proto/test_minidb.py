@@ -1,12 +1,11 @@
 import os
-import resource
 import signal
 import struct
 
 import pytest
 from processes import finished, forked, kill
 
-from netbrew.proto import FormatError
+from netbrew.proto import FormatError, minidb
 from netbrew.proto.minidb import append_minidb, read_minidb, write_minidb
 
 RECORDS = [("b", b"one"), ("aa", b"\0")]
@@ -74,6 +73,7 @@ def test_appending_gives_a_plain_minidb(path):
     assert path.read_bytes() == FIRST + SECOND
 
 
+@pytest.mark.posix
 def test_a_killed_append_is_not_read_and_the_next_one_removes_it(path):
     def killed_before_the_commit():
         os.fsync = kill
@@ -87,7 +87,10 @@ def test_a_killed_append_is_not_read_and_the_next_one_removes_it(path):
 
 
 @pytest.mark.parametrize("reaction", [signal.SIG_IGN, signal.SIG_DFL], ids=["error", "kill"])
+@pytest.mark.posix
 def test_an_append_that_runs_out_of_room_adds_all_or_nothing(path, reaction):
+    import resource
+
     def append():
         signal.signal(signal.SIGXFSZ, reaction)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -101,6 +104,7 @@ def test_an_append_that_runs_out_of_room_adds_all_or_nothing(path, reaction):
     assert status == 0
 
 
+@pytest.mark.posix
 def test_a_reader_sees_whole_appends_of_several_writers(path):
     def append(key):
         for _ in range(30):
@@ -118,8 +122,8 @@ def test_a_reader_sees_whole_appends_of_several_writers(path):
 def test_an_append_does_not_read_the_old_records_again(path, monkeypatch):
     path.write_bytes(FIRST * 1000)
     append_minidb(path, RECORDS)
-    reads, pread = [], os.pread
-    monkeypatch.setattr(os, "pread", lambda *arguments: reads.append(arguments) or pread(*arguments))
+    reads, read_at = [], minidb.read_at
+    monkeypatch.setattr(minidb, "read_at", lambda *arguments: reads.append(arguments) or read_at(*arguments))
     append_minidb(path, RECORDS)
     assert len(reads) < 5
 

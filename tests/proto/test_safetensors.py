@@ -87,6 +87,7 @@ def test_each_read_is_apart_from_the_others_and_from_the_file(path):
     assert_same(safetensors.numpy.load_file(path), ARRAYS)
 
 
+@pytest.mark.posix
 def test_many_tensors_take_few_descriptors_and_give_them_back(path):
     write(path, {str(number): np.ones(3, np.float32) for number in range(200)})
     before = len(os.listdir("/dev/fd"))
@@ -136,8 +137,9 @@ def test_a_damaged_file_is_refused(path, data, says):
         read(path)
 
 
-@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+@pytest.mark.parametrize("make", ["mkdir", "mkfifo"])
+@pytest.mark.posix
 def test_what_is_no_file_is_refused(path, make):
-    make(path)
+    getattr(os, make)(path)
     with pytest.raises(FormatError, match="not a regular file"):
         read(path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from netbrew.ops import OperatorError
 from netbrew.ops._library import weight_files
-from netbrew.proto import argument_value
+from netbrew.proto import argument_value, real_path_within
 from netbrew.proto.caffe2_pb2 import NetDef, OperatorDef
 from netbrew.transforms._graph import every_operator, nested_names
 
@@ -43,7 +43,7 @@ def refuse_reads_outside(net_def: NetDef, title: str, folder: str | os.PathLike[
         for path in (os.fsdecode(text) for argument in named for text in (argument.s, *argument.strings) if text):
             if weight_files.reads_safetensors(op) and weight_files.is_admitted(path):
                 continue  # it lies in the folder that its pair was loaded from
-            if "\0" in path or not Path(os.path.realpath(path)).is_relative_to(home):
+            if real_path_within(path, folder) is None:
                 cause = f"the {title} has a {op.type} that reads {path!r}, outside the model's folder {home}"
                 raise OperatorError(cause, "Move the file into that folder.")
 

@@ -17,7 +17,7 @@ from netbrew.net.onnx._errors import Refusal
 from netbrew.net.onnx._import.nodes import array_of
 from netbrew.net.onnx._types import element_code
 from netbrew.ops.kit import PLAIN, Array
-from netbrew.proto import FormatError, parse_net, stray_file
+from netbrew.proto import FormatError, open_to_read, parse_net, read_file, stray_file
 from netbrew.proto.atomic import atomic_read
 
 _POINTER_SIZE = 1024  # a Git LFS pointer is shorter
@@ -31,7 +31,8 @@ class _Extent(NamedTuple):
     length: int
 
     def read(self) -> Array:
-        return np.fromfile(self.path, np.uint8, self.length, offset=self.offset)
+        with open_to_read(self.path) as file:
+            return np.fromfile(file, np.uint8, self.length, offset=self.offset)
 
     def read_as(self, tensor: onnx.TensorProto) -> Array | None:
         """The data as the tensor's array, or None unless the bytes are simply its elements."""
@@ -64,7 +65,7 @@ def _read_model(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
 
 def parse_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     """Read a model's own file, without its external data."""
-    data = Path(path).read_bytes()
+    data = read_file(path)
     try:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
@@ -116,7 +117,7 @@ def _locate(tensor: onnx.TensorProto, model: Path) -> _Extent:
     offset, length = entries.get("offset", "0"), entries.get("length")
     if not offset.isdecimal() or not (length or "0").isdecimal():
         raise FormatError(f"{about} is given an offset or a length that is not a number of bytes")
-    if size < _POINTER_SIZE and (cause := stray_file(path.read_bytes())) and "LFS" in cause:
+    if size < _POINTER_SIZE and (cause := stray_file(read_file(path))) and "LFS" in cause:
         raise FormatError(f"{about} {cause}")
     if (end := int(offset) + int(length or 0)) > size:
         raise FormatError(f"{about} is cut off: it has {size} bytes, and needs {end}")

@@ -21,7 +21,7 @@ from netbrew.ops.kit import (
     operator,
     type_name,
 )
-from netbrew.proto import quantization_of
+from netbrew.proto import file_name, quantization_of
 from netbrew.proto.caffe2_pb2 import OperatorDef
 
 _DEFAULT_LIMIT = 1000
@@ -40,7 +40,7 @@ class Log:
     def append(self, line: str, blob: str, suffix: str, workspace: Any) -> None:
         """Add to the blob's file in the root folder. The first run starts it afresh."""
         folder = workspace.root_folder if workspace else "."
-        path = os.path.join(folder, blob.replace("/", "_").replace(os.sep, "_") + suffix)
+        path = os.path.join(folder, file_name(blob + suffix))
         with open(path, "a" if self.runs else "w", encoding="utf-8") as file:
             print(line, file=file)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from netbrew.ops._library.storage import lmdb_files
 from netbrew.ops._schema import new_lock
 from netbrew.ops.kit import DataError, OperatorError, require_fit
-from netbrew.proto import sealed_records
+from netbrew.proto import register_at_fork, sealed_records
 from netbrew.proto.minidb import append_minidb, minidb_writer, read_minidb
 
 Record: TypeAlias = tuple[str, bytes]
@@ -51,7 +51,7 @@ FORMATS = {
 }
 
 _replacements: dict[str, Replacement] = {}  # this process's unfinished ones, by the real path of their database
-os.register_at_fork(after_in_child=_replacements.clear)
+register_at_fork(after_in_child=_replacements.clear)
 
 
 def require_path(name: str) -> str:

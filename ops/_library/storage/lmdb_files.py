@@ -14,14 +14,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from netbrew.ops.kit import OperatorError
-from netbrew.proto import FormatError, drafting, require_writable, stray_file_at
+from netbrew.proto import FormatError, drafting, register_at_fork, require_writable, stray_file_at
 
 DATA_FILE = "data.mdb"
 _BLOCK_BYTES = 4 << 20  # read, or written in one transaction, at a time
 _LONGEST_KEY = 511
 _lock = threading.RLock()
 # A fork waits for the lock, so that the child inherits neither it nor an open database.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 _Block = list[tuple[bytes, bytes]]
 

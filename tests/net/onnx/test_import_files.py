@@ -36,6 +36,7 @@ def complaint(path):
     return str(caught.value)
 
 
+@pytest.mark.posix
 def test_external_data(path, tmp_path):
     check_file(path)
     for name in "model.onnx", "weights.bin":  # as in Hugging Face's cache
@@ -46,6 +47,7 @@ def test_external_data(path, tmp_path):
 
 
 @pytest.mark.parametrize("location", ["../weights.bin", "{folder}/weights.bin", "link.bin"])
+@pytest.mark.posix
 def test_external_data_stays_in_the_folder(path, tmp_path, location):
     path.with_name("weights.bin").rename(tmp_path / "weights.bin")
     os.symlink(tmp_path / "weights.bin", path.with_name("link.bin"))
@@ -59,6 +61,7 @@ def test_external_data_stays_in_the_folder(path, tmp_path, location):
         verify(model, core.Net("init"), core.Net("predict"))
 
 
+@pytest.mark.posix
 def test_a_linked_model_opens_only_its_real_neighbours(path, tmp_path):
     for folder in path.with_name("private"), tmp_path / "links":
         folder.mkdir()

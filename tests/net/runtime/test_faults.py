@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -59,7 +58,10 @@ def saved(request, tmp_path, monkeypatch):
     return lambda: space["save"](request.param, 100_000), lambda: old == {path: path.read_bytes() for path in old}
 
 
+@pytest.mark.posix
 def test_a_full_disk_leaves_the_old_file(saved, tmp_path):
+    import resource
+
     save, is_whole = saved
     before, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
@@ -71,6 +73,7 @@ def test_a_full_disk_leaves_the_old_file(saved, tmp_path):
     assert is_whole() and sorted(tmp_path.iterdir()) == before
 
 
+@pytest.mark.posix
 def test_a_kill_in_the_middle_of_a_save_leaves_the_old_file(saved, request, tmp_path):
     """Past its limit on a file's size, the process gets a signal that ends it on the spot."""
     kill = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)"
@@ -129,6 +132,7 @@ def test_workspaces_in_threads_do_not_meet():
     assert workspace.Blobs() == []
 
 
+@pytest.mark.posix
 def test_a_forked_child_goes_on_with_the_parents_predictor(tmp_path):
     model = classifier(0)
     workspace.RunNetOnce(model.param_init_net)
@@ -157,6 +161,7 @@ def resident_bytes():
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+@pytest.mark.posix
 def test_memory_is_flat_over_100_000_steps():
     net = core.Net("small")
     net.AddGradientOperators([net.AveragedLoss(net.Dropout(net.FC(["x", "w", "b"], "y"), 2, is_test=0)[0], "loss")])

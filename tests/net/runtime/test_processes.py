@@ -55,6 +55,7 @@ def in_child(function):
     return pickle.loads(result)
 
 
+@pytest.mark.posix
 def test_a_child_finds_every_lock_free():
     init = NetDef(op=[op("ConstantFill", [], "total", shape=[1])])
     predictor = workspace.Predictor(init, NetDef(op=[op("Add", ["x", "total"], "total")]))
@@ -77,6 +78,7 @@ def test_a_child_finds_every_lock_free():
         thread.join()
 
 
+@pytest.mark.posix
 def test_a_fork_waits_for_the_compiler():
     compiling, finished = threading.Event(), []
 
@@ -93,6 +95,7 @@ def test_a_fork_waits_for_the_compiler():
 
 
 @pytest.mark.parametrize("seed", [None, 3])
+@pytest.mark.posix
 def test_children_draw_their_own_numbers_unless_there_is_a_seed(seed):
     ops.set_seed(seed)
     noise = op("GaussianFill", [], "inner", shape=[2])

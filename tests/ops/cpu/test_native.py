@@ -72,6 +72,7 @@ COMPILED, LOADED = ["6.0", "1", "True"], ["6.0", "0", "False"]
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
 
 
+@pytest.mark.posix
 def test_first_runs_at_once_and_damaged_entries(plugin, tmp_path):
     with ThreadPoolExecutor(3) as threads:
         assert {output[0] for output, _ in threads.map(plugin, ["cache"] * 3)} == {"6.0"}
@@ -86,6 +87,7 @@ def test_first_runs_at_once_and_damaged_entries(plugin, tmp_path):
 
 
 @pytest.mark.parametrize(("cache", "first"), [("helpers.py/cache", ""), ("cache", FULL_DISK)])
+@pytest.mark.posix
 def test_an_unwritable_cache_gets_one_warning(plugin, cache, first, tmp_path):
     output, messages = plugin(cache, first)
     assert output == COMPILED and messages.count("can't store its kernels") == 1
@@ -135,6 +137,7 @@ def test_concurrent_callers_with_more_threads_than_cores_get_the_same_bits():
     assert len(results) == 40 and all((result == alone).all() for result in results)
 
 
+@pytest.mark.posix
 def test_the_pool_survives_fork():
     code = """
         import os, numpy as np

@@ -457,6 +457,7 @@ def test_the_threads_end_with_their_net_or_workspace():
     eventually(lambda: decoding_threads() <= others)
 
 
+@pytest.mark.posix
 def test_a_forked_child_goes_on_although_its_batch_was_being_prepared(monkeypatch):
     expected, parent = Reading().run(4)[0], os.getpid()
     before_each_image(monkeypatch, lambda job: time.sleep(0.05 * (os.getpid() == parent)))
@@ -471,6 +472,7 @@ def test_a_forked_child_goes_on_although_its_batch_was_being_prepared(monkeypatc
     np.testing.assert_array_equal(reading.run(3)[0], expected[3:])
 
 
+@pytest.mark.posix
 def test_ctrl_c_ends_the_wait_and_the_next_run_has_the_next_batch(monkeypatch):
     write([record(noise(8, 8), ints(number)) for number in range(9)])
     released, main = threading.Event(), threading.main_thread().ident

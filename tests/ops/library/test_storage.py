@@ -196,6 +196,7 @@ def test_checkpoint_saves_every_so_often():
 @each_db_type
 @settings(max_examples=20)
 @given(st.integers(3, 7), st.integers(1, 3), st.integers(0, 2), st.integers(1, 9))
+@pytest.mark.replaces_open_files
 def test_a_reader_wraps_shards_and_resumes(db_type, count, num_shards, shard_id, first):
     shard_id %= num_shards
     expected = list(range(shard_id, count, num_shards)) * 20
