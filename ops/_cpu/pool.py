@@ -101,7 +101,7 @@ class Workers:
 class _Pool:
     def __init__(self) -> None:
         self.asked: int | None = None  # by set_num_threads
-        self.processes = 1  # that share the usable CPUs
+        self.processes = 1, 1  # that share the usable CPUs, and the container's quota
         self.threads = _default_threads(self.processes)
         self.forget_workers()
 
@@ -133,11 +133,11 @@ class _Pool:
             workers.close()
 
 
-def _default_threads(processes: int) -> int:
+def _default_threads(processes: tuple[int, int]) -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return min(int(asked), executor.MAX_THREADS)
-    return min(usable_cores() // processes or 1, executor.MAX_THREADS)
+    return min(usable_cores(*processes), executor.MAX_THREADS)
 
 
 pool = _Pool()
@@ -151,14 +151,14 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(threads: int | None) -> None:
-    """Set the thread count for later runs. None restores the default: OMP_NUM_THREADS, or else the usable CPUs."""
+    """Set the thread count for later runs. None restores the default: OMP_NUM_THREADS, or else the usable cores."""
     if threads is not None and not 1 <= operator.index(threads) <= executor.MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {executor.MAX_THREADS}, not {threads}")
     pool.asked = threads
     pool.threads = _default_threads(pool.processes) if threads is None else int(threads)
 
 
-def share_cpus(processes: int) -> None:
+def share_cpus(on_its_cpus: int, on_its_machine: int) -> None:
     """Make the default this process's part of the usable CPUs. A count that the user chose stays."""
-    pool.processes = processes
+    pool.processes = on_its_cpus, on_its_machine
     set_num_threads(pool.asked)

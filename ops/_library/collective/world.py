@@ -26,7 +26,7 @@ import numpy as np
 from netbrew.ops._cpu import share_cpus
 from netbrew.ops._library.collective.messages import gather_objects
 from netbrew.ops._schema import NetError
-from netbrew.proto import usable_cpus
+from netbrew.proto import usable_cpus, yield_core
 
 Work: TypeAlias = Callable[[Any], Any]  # gets the communicator
 
@@ -97,7 +97,7 @@ class World:
     def _connect(self) -> None:
         self._comm = self._mpi.COMM_WORLD.Dup()  # so that the user's own messages never meet these
         machine, own = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED), usable_cpus()
-        share_cpus(sum(not own.isdisjoint(cpus) for cpus in gather_objects(machine, own)))
+        share_cpus(sum(not own.isdisjoint(cpus) for cpus in gather_objects(machine, own)), machine.size)
         machine.Free()
 
     def _agree(self, plan: Sequence[str]) -> None:
@@ -107,7 +107,7 @@ class World:
         while not request.Test():  # MPI's own wait would spin on a core that the backward pass needs
             waited = time.perf_counter() - started
             if self._is_awaited and waited < _SPIN_SECONDS:  # the core is idle, and waking it would take long
-                os.sched_yield()
+                yield_core()
             else:
                 time.sleep(min(waited / 16, 0.005))
         if (digests != digest).any():
