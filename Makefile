@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test test-generic test-simulated test-bounds test-arm bench bench-models lint format reference schema clean
+.PHONY: demo test test-generic test-simulated test-bounds test-arm test-windows bench bench-models lint format reference schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -26,6 +26,10 @@ test-bounds: $(VENV)/.test
 # A slice of the tests on 64-bit ARM, under qemu.
 test-arm:
 	PYTHON=$(PYTHON) tests/platforms/arm64 -m pytest -q @tests/platforms/slice.txt
+
+# A slice of the tests on a Windows Python. It needs wine and micromamba.
+test-windows:
+	PYTHON=$(PYTHON) tests/platforms/windows -m pytest -q @tests/platforms/slice.txt
 
 # The peers are large, so they get a venv of their own. BENCH_FLAGS takes --threads, --rounds, --seconds, --caffe2-python.
 bench:
