@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 FOLDERS := proto ops transforms net
 
-.PHONY: demo test test-generic test-simulated test-bounds test-arm test-windows bench bench-models lint format reference schema clean
+.PHONY: demo test test-generic test-simulated test-bounds test-arm test-windows
+.PHONY: bench bench-models bench-scaling lint format reference schema clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -44,6 +45,11 @@ bench-models:
 	for name in eager int8 minilm detection; do $(BENCH_VENV)/bin/python benchmarks/$$name.py $(BENCH_FLAGS) || exit; done
 	$(BENCH_VENV)/bin/python benchmarks/resnet18.py
 	for name in models perplexity; do $(BENCH_VENV)/bin/python benchmarks/$$name.py $(BENCH_FLAGS) || exit; done
+
+# For a machine with many cores. BENCH_FLAGS also takes workloads, and --engines.
+bench-scaling:
+	$(MAKE) VENV=$(BENCH_VENV) $(BENCH_VENV)/.bench
+	$(BENCH_VENV)/bin/python benchmarks/scaling.py $(BENCH_FLAGS)
 
 lint: $(VENV)/.lint build/src/netbrew
 	$(BIN)/ruff check .

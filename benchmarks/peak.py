@@ -8,16 +8,16 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, njit, types
+from llvmlite import ir
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from graph import Array
+from netbrew.ops.vector.simd import LANES, REGISTERS
 from timing import step_times
 
-FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES, ROWS, VECTORS = (16, 6, 4) if "+avx512f" in FEATURES else (8, 6, 2) if "+avx2" in FEATURES else (4, 6, 2)
+ROWS, VECTORS = 6, 4 if REGISTERS == 32 else 2
 COLUMNS = LANES * VECTORS
 F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(F32, LANES)
