@@ -10,7 +10,9 @@ FOLDERS := proto ops transforms net
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
 
+# The tests start hundreds of Pythons, which must find bytecode even where Python is told not to write any.
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q $(FOLDERS)
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 # The kernel tests again: with the 128-bit vectors of an unknown CPU; with AVX-512's or NEON's vectors and int8 products

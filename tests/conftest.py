@@ -1,5 +1,9 @@
 import ctypes
+import gc
+import os
 import sys
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's threads spin on the cores that other tests need
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +28,10 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a POSIX system")
     if IS_WINE and item.get_closest_marker("replaces_open_files"):
         pytest.skip("Wine can't replace an open file")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would go through all the tests and their parameters
 
 
 @pytest.fixture(autouse=True)

@@ -26,6 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # "contract" allows fused multiply-adds and keeps NaN and infinity. With no NRT, kernels can't allocate.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_INLINED = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
 
 _implicit: list[object] = []
 _compiled: list[str] = []
@@ -34,13 +35,13 @@ _compiled: list[str] = []
 def inline(function: F) -> F:
     """Let kernels call a plain function. It is compiled into each caller, for whatever types it gets there."""
     # Inlining also keeps the symbols of two cached kernels' helpers from being taken for each other.
-    extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+    extending.register_jitable(**_INLINED)(function)
     return function
 
 
 def generic(choose: Callable[..., Any]) -> Callable[..., Any]:
     """Like `inline`, for a function that gets its arguments' Numba types and returns the implementation for them."""
-    extending.overload(choose, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    extending.overload(choose, jit_options=_INLINED, strict=False)(choose)
     return choose
 
 
