@@ -13,7 +13,9 @@ AHEAD = 16  # how many rows in advance to ask memory for
 ROW_COST = 32  # of reaching a random row, beyond that of its elements
 BUCKETS = 2**14  # that rows are hashed into
 _DEAL_COST = 12  # for each index
+_FEW_THREADS = 4  # that lose less by each reading all the indices than by passing pairs between their caches
 _PADDING = 16  # int64s, which keep two threads off one cache line
+_OUT_OF_RANGE = "{indices} holds {0} at position {1}, which is out of range for the {limit} {note}"
 ONE = np.ones(1, np.float32)
 
 
@@ -42,13 +44,16 @@ def require_rows(table: Spec, indices: Spec, values: Spec) -> None:
 def deal(steps: Steps, indices: Tensor, table: Tensor) -> Shares:
     """Check the indices against the table's rows, and share them out among threads."""
     cost = indices.size * (2 * row_width(table) + ROW_COST)
-    shares, chunks = steps.parts(cost), steps.parts(_DEAL_COST * indices.size)
-    # It is a counting sort, in which each thread has a chunk of the indices, and a row of `places` to itself.
-    places = steps.scratch((chunks, shares + _PADDING), np.int64)
-    ends, pairs = steps.scratch((shares,), np.int64), steps.scratch((indices.size, 2), np.int64)
-    steps.run(_count, places, indices, table.shape[0], cost=_DEAL_COST * indices.size, note=f"rows of {table}")
-    steps.run(_accumulate, places, ends)
-    steps.run(_sort, places, indices, pairs, cost=_DEAL_COST * indices.size)
+    ends, pairs = steps.scratch((steps.parts(cost),), np.int64), steps.scratch((indices.size, 2), np.int64)
+    if steps.threads <= _FEW_THREADS:
+        steps.run(_pick, ends, pairs, indices, table.shape[0], cost=cost, note=f"rows of {table}")
+    else:
+        # A counting sort, in which each thread has a chunk of the indices, and a row of `places` to itself.
+        sorting = _DEAL_COST * indices.size
+        places = steps.scratch((steps.parts(sorting), ends.size + _PADDING), np.int64)
+        steps.run(_count, places, indices, table.shape[0], cost=sorting, note=f"rows of {table}")
+        steps.run(_accumulate, places, ends)
+        steps.run(_sort, places, indices, pairs, cost=sorting)
     return Shares(ends, pairs, cost)
 
 
@@ -87,8 +92,8 @@ def copy_row(source: Flat, read: int, target: Flat, write: int, width: int) -> N
 
 
 @inline
-def _share_of(row: Any, places: Rows) -> Any:
-    return bucket_of(row) * np.uint64(places.shape[1] - _PADDING) // np.uint64(BUCKETS)
+def _share_of(row: Any, shares: int) -> Any:
+    return bucket_of(row) * np.uint64(shares) // np.uint64(BUCKETS)
 
 
 @inline
@@ -96,7 +101,31 @@ def _chunk(indices: Flat, places: Rows, number: int) -> tuple[Any, Any]:
     return np.uint64(len(indices) * number // len(places)), np.uint64(len(indices) * (number + 1) // len(places))
 
 
-@kernel(split="places", fault="{indices} holds {0} at position {1}, which is out of range for the {limit} {note}")
+@kernel(split="ends", fault=_OUT_OF_RANGE)
+def _pick(ends: Flat, pairs: Rows, indices: Flat, limit: int, start: int, stop: int) -> Fault:
+    """Each share finds its own pairs among all the indices."""
+    for share in range(start, stop):
+        place, end, strays = np.uint64(0), np.uint64(0), 0
+        for position in range(len(indices)):
+            row = np.int64(indices[position])
+            strays += int(np.uint64(row) >= np.uint64(limit))
+            place += np.uint64(_share_of(row, len(ends)) < np.uint64(share))
+            end += np.uint64(_share_of(row, len(ends)) <= np.uint64(share))
+        for position in range(len(indices) if strays else 0):
+            if not 0 <= indices[position] < limit:
+                return int(np.int64(indices[position])), position
+        ends[share] = end
+        for position in range(len(indices)):
+            if place == end:
+                break
+            # Written for every index and kept for ours, because a branch here would be mispredicted half the time.
+            row = np.int64(indices[position])
+            pairs[place, 0], pairs[place, 1] = position, row
+            place += np.uint64(_share_of(row, len(ends)) == np.uint64(share))
+    return None
+
+
+@kernel(split="places", fault=_OUT_OF_RANGE)
 def _count(places: Rows, indices: Flat, limit: int, start: int, stop: int) -> Fault:
     for chunk in range(start, stop):
         counts = places[chunk]
@@ -107,7 +136,7 @@ def _count(places: Rows, indices: Flat, limit: int, start: int, stop: int) -> Fa
             row = np.int64(indices[position])
             if np.uint64(row) >= np.uint64(limit):
                 return int(row), int(np.int64(position))
-            counts[_share_of(row, places)] += 1
+            counts[_share_of(row, len(counts) - _PADDING)] += 1
     return None
 
 
@@ -128,7 +157,7 @@ def _sort(places: Rows, indices: Flat, pairs: Rows, start: int, stop: int) -> No
         first, end = _chunk(indices, places, chunk)
         for position in range(first, end):
             row = np.int64(indices[position])
-            share = _share_of(row, places)
+            share = _share_of(row, len(own) - _PADDING)
             place = np.uint64(own[share])
             own[share] += 1
             pairs[place, 0], pairs[place, 1] = position, row

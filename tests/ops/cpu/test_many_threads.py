@@ -194,9 +194,17 @@ def test_each_sparse_id_is_read_by_one_thread():
     assert sum(many.scratch.values()) <= 1.25 * sum(few.scratch.values())
     assert speedup(many) >= 0.8 * THREADS
 
-    ops.set_num_threads(THREADS)
+
+@pytest.mark.parametrize("threads", [1, 3, 5, THREADS])
+@pytest.mark.parametrize("distinct", [1, 2, 5000])
+def test_sparse_ids_are_dealt_to_any_number_of_threads(threads, distinct):
+    ids = np.random.default_rng(0).zipf(1.2, 200_000) % distinct
+    rows, one = np.random.default_rng(1).integers(-9, 9, (len(ids), 4)).astype(np.float32), np.ones(1, np.float32)
+    op_def = make("ScatterWeightedSum", "table one ids rows one", "table")
+    inputs = np.zeros((5000, 4), np.float32), one, ids, rows, one
+    ops.set_num_threads(threads)
     np.add.at(wanted := np.zeros((5000, 4), np.float32), ids, rows)
     np.testing.assert_array_equal(ops.evaluate(op_def, inputs)[0], wanted)
-    ids[[150_000, 70_000]] = 5000
-    with pytest.raises(ops.DataError, match="5000 at position 70000"):
+    ids[[150_000, 70_000]] = 5000, -1
+    with pytest.raises(ops.DataError, match="-1 at position 70000"):
         ops.evaluate(op_def, inputs)
