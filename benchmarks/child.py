@@ -21,8 +21,9 @@ class Child:
     ) -> None:
         self._call = f"{function.__name__}{args}"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+        module = Path(sys.argv[0]).stem if function.__module__ == "__main__" else function.__module__
         self._process = subprocess.Popen(
-            [python, __file__, function.__module__, function.__name__, json.dumps(args)],
+            [python, __file__, module, function.__name__, json.dumps(args)],
             env={**inherited, "OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads), **env},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import timing
-from child import Child
 from engines import ENGINES, family
 from workloads import WORKLOADS
 
@@ -85,14 +84,7 @@ def run_all(
 
 
 def _race(workload: str, options: argparse.Namespace) -> dict[str, timing.Run]:
-    own = {"netbrew": sys.executable, "caffe2": options.caffe2_python}
-
-    def start(engine: str) -> Child:
-        arguments = workload, engine, options.threads, options.seconds
-        python = own.get(family(engine), options.peers_python)
-        return Child(timing.measure, *arguments, threads=options.threads, python=python)
-
-    return timing.race(workload, options.engines, start, options.rounds)
+    return timing.race_on_net(workload, options.engines, options.threads, options, options.peers_python)
 
 
 def main() -> None:

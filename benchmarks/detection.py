@@ -119,12 +119,11 @@ def main() -> None:
     options = parser.parse_args()
     pythons = {"netbrew": sys.executable, "netbrew-all": sys.executable, "caffe2": options.caffe2_python}
 
-    function = import_module("detection").measure  # under a module name that the child can import
     arguments = options.threads, options.seconds, options.size, options.proposals
     runs: dict[str, list[dict[str, Any]]] = {engine: [] for engine, python in pythons.items() if python}
     for _ in range(options.rounds):
         for engine, rounds in runs.items():
-            rounds.append(Child(function, engine, *arguments, threads=options.threads, python=pythons[engine]).result())
+            rounds.append(Child(measure, engine, *arguments, threads=options.threads, python=pythons[engine]).result())
 
     best = {engine: min(rounds, key=lambda run: run["ms"]) for engine, rounds in runs.items()}
     print(f"{'engine':14}{'ms':>8}{'to netbrew':>12}{'peak MB':>10}  detections, on {options.threads} thread(s)")

@@ -11,7 +11,6 @@ import argparse
 import statistics
 import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -87,22 +86,22 @@ def main() -> None:
     parser.add_argument("--per-channel", action="store_true", help="a weight scale for each output channel")
     parser.add_argument("--folder", help="keep the quantized nets here, and use those that are there already")
     options = parser.parse_args()
-    module, threads = import_module("int8"), options.threads  # under a name that the child can import
+    threads = options.threads
     engines = list(dict.fromkeys(["netbrew", *options.engines]))
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(options.folder or scratch, options.workload + "_per_channel" * options.per_channel)
         folder.mkdir(parents=True, exist_ok=True)
         for engine, quantize, file in (
-            ("netbrew-int8", module.quantize_with_netbrew, "predict_net.pb"),
-            ("ort-int8", module.quantize_with_ort, "int8.onnx"),
+            ("netbrew-int8", quantize_with_netbrew, "predict_net.pb"),
+            ("ort-int8", quantize_with_ort, "int8.onnx"),
         ):
             if engine in engines and not (folder / file).exists():
                 Child(quantize, options.workload, str(folder), options.per_channel, threads=threads).result()
         runs: dict[str, list[dict[str, Any]]] = {engine: [] for engine in engines}
         for engine in engines * options.rounds:
             arguments = engine, options.workload, str(folder), threads, options.seconds
-            runs[engine].append(Child(module.measure, *arguments, threads=threads).result())
+            runs[engine].append(Child(measure, *arguments, threads=threads).result())
 
     vnni = sorted({"avx512_vnni", "avx_vnni"}.intersection(Path("/proc/cpuinfo").read_text().split()))
     print(f"{options.workload} on {threads} thread(s). The CPU has {' and '.join(vnni) or 'no VNNI'}.")

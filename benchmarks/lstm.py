@@ -106,11 +106,10 @@ def main() -> None:
     pythons = {"torch": options.torch_python, "caffe2": options.caffe2_python}
     pythons = {"netbrew": sys.executable, "netbrew-all": sys.executable} | {k: v for k, v in pythons.items() if v}
 
-    function = import_module("lstm").measure  # under a module name that the child can import
     runs: dict[str, list[dict[str, Any]]] = {engine: [] for engine in pythons}
     for _ in range(options.rounds):
         for engine, python in pythons.items():
-            child = Child(function, engine, options.threads, options.seconds, threads=options.threads, python=python)
+            child = Child(measure, engine, options.threads, options.seconds, threads=options.threads, python=python)
             runs[engine].append(child.result())
 
     best = {engine: min(run["ms"] for run in rounds) for engine, rounds in runs.items()}

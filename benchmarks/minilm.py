@@ -11,7 +11,6 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -137,10 +136,9 @@ def main() -> None:
     parser.add_argument("--only", choices=["checks", "times"])
     options = parser.parse_args()
     path, threads = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), options.threads
-    module = import_module("minilm")  # under a name that the child can import
 
     if options.only != "times":
-        found = Child(module.check, path, threads, threads=threads).result()
+        found = Child(check, path, threads, threads=threads).result()
         for way, error in found["errors"].items():
             print(f"{way:24} differs from ONNX Runtime by {error:.1e} at most")
         before, after = found["losses"]
@@ -155,7 +153,7 @@ def main() -> None:
         for shape in SHAPES:
             best = dict.fromkeys(ENGINES, np.inf)
             for engine in [*ENGINES] * options.rounds:
-                child = Child(module.measure, engine, path, shape, threads, options.seconds, threads=threads)
+                child = Child(measure, engine, path, shape, threads, options.seconds, threads=threads)
                 best[engine] = min(best[engine], child.result())
             for engine, ms in best.items():
                 print(f"{'x'.join(map(str, shape)):8}{engine:14}{ms:8.2f}{ms / best['netbrew']:11.2f}x")

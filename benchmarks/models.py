@@ -12,7 +12,6 @@ import argparse
 import sys
 import time
 from collections.abc import Callable
-from importlib import import_module
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -116,14 +115,13 @@ def _race(workload: str, options: argparse.Namespace) -> dict[str, timing.Run]:
     work, threads = WORKLOADS[workload], options.threads
     engines = [engine for engine in options.engines if engine in TRAINERS or not work.trains]
     path = export(work.model, options.peers_python, threads)
-    module = import_module("models")  # under a name that the child can import
     with TemporaryDirectory() as folder:
         if "netbrew" in engines:
             Child(save_pair, path, folder, threads=threads).result()
 
         def start(engine: str) -> Child:
             source, python = (folder, sys.executable) if engine == "netbrew" else (path, options.peers_python)
-            return Child(module.measure, workload, engine, source, threads, threads=threads, python=python)
+            return Child(measure, workload, engine, source, threads, threads=threads, python=python)
 
         tolerance = LOSS_TOLERANCE if work.trains else timing.TOLERANCE
         return timing.race(workload, engines, start, options.rounds, tolerance)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import statistics
 import sys
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -73,10 +72,10 @@ def _parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = _parse_options()
-    threads, module = options.threads, import_module("perplexity")  # under a name that the child can import
+    threads = options.threads
     formats = FORMATS | {f"int8, groups of {n}": {"dtype": "int8", "group_size": n} for n in options.group_sizes}
     path = export(SMOLLM, options.peers_python, threads)
-    ids = Child(module.tokenize, threads=threads, python=options.peers_python).result()
+    ids = Child(tokenize, threads=threads, python=options.peers_python).result()
 
     with TemporaryDirectory() as scratch:
         folders = {name: str(Path(scratch, name)) for name in formats}
@@ -87,13 +86,13 @@ def main() -> None:
             print(f"{'weights':22}{'MB':>5}{'perplexity':>12}{'rise':>9}  on {len(ids)} tokens")
             found = {}
             for name, folder in folders.items():
-                found[name] = Child(module.perplexity, folder, ids, threads, threads=threads).result()
+                found[name] = Child(perplexity, folder, ids, threads, threads=threads).result()
                 mb = sum(file.stat().st_size for file in Path(folder).iterdir()) / 1e6
                 print(f"{name:22}{mb:5.0f}{found[name]:12.3f}{found[name] / found['float32'] - 1:+9.2%}", flush=True)
         if options.only != "perplexities":
             best = dict.fromkeys(formats, np.inf)
             for name in [*formats] * options.rounds:
-                child = Child(module.token_ms, folders[name], ids, threads, threads=threads)
+                child = Child(token_ms, folders[name], ids, threads, threads=threads)
                 best[name] = min(best[name], child.result())
             print(f"{'weights':22}{'ms a token':>10}  on {threads} thread(s)")
             for name, ms in best.items():

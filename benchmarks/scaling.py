@@ -11,7 +11,7 @@ import sys
 
 import timing
 from child import Child
-from engines import ENGINES, family
+from engines import ENGINES
 from workloads import WORKLOADS, graph_of
 
 DEFAULT_WORKLOADS = "mlp_train", "resnet20_train", "recommender_train", "attention_train", "resnet50_infer"
@@ -32,11 +32,7 @@ def calls_per_second(callers: int, threads: int, seconds: float) -> float:
 
 
 def race(workload: str, threads: int, options: argparse.Namespace) -> dict[str, timing.Run]:
-    def start(engine: str) -> Child:
-        python = sys.executable if family(engine) == "netbrew" else options.peers_python
-        return Child(timing.measure, workload, engine, threads, options.seconds, threads=threads, python=python)
-
-    return timing.race(workload, options.engines.split(","), start, options.rounds)
+    return timing.race_on_net(workload, options.engines.split(","), threads, options, options.peers_python)
 
 
 def main() -> None:

@@ -69,6 +69,18 @@ def race(
     return best
 
 
+def race_on_net(
+    workload: str, engines: list[str], threads: int, options: argparse.Namespace, peers_python: str = sys.executable
+) -> dict[str, Run]:
+    """`race` on one of the nets of fixed shape."""
+
+    def start(engine: str) -> Child:
+        python = {"netbrew": sys.executable, "caffe2": options.caffe2_python}.get(family(engine), peers_python)
+        return Child(measure, workload, engine, threads, options.seconds, threads=threads, python=python)
+
+    return race(workload, engines, start, options.rounds)
+
+
 def measure(workload: str, engine: str, threads: int, seconds: float) -> Run | None:
     graph = graph_of(workload)
     started = time.perf_counter()
