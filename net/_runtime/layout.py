@@ -69,6 +69,9 @@ class Layout:
         own = (home for home in made if home in read)
         nested = (home for piece in self.pieces if piece.nested for home in piece.nested.homes.values())
         self.hoisted = [home for home in dict.fromkeys((*own, *nested)) if isinstance(home, Hoisted)]
+        # With no cycles, a plan is freed as soon as it is dropped. That of an init net holds a copy of every weight.
+        for value in (value for piece in pieces.list for value in piece.outputs):
+            value.piece = None
 
     def error(self, failure: StepFailed) -> NetError:
         """The user's error for a step that failed."""

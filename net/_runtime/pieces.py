@@ -43,7 +43,7 @@ class Value:
     name: str | None
     type: TensorType
     span: Span
-    piece: Piece | None = None  # that makes it; None for what a blob holds before the run
+    piece: Piece | None = None  # that makes it, until it is laid out; None for what a blob holds before the run
     offset: int = 0
     is_hoistable: bool = False  # it is a weight, or follows from weights alone
     has_memory: bool = True  # of its own

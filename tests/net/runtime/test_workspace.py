@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -290,6 +291,24 @@ def test_an_unread_output_that_is_written_again_after_a_host_step():
     feed(x=np.arange(400, dtype=np.float32))
     workspace.RunNetOnce(net)
     np.testing.assert_array_equal(workspace.FetchBlob("right"), np.arange(101, 201))
+
+
+def test_an_init_net_leaves_one_copy_of_its_values():
+    def fill(size):
+        net = core.Net("init")
+        net.GivenTensorFill([], "w", shape=[size], values=np.arange(size, dtype=np.float32))
+        return net
+
+    workspace.RunNetOnce(fill(1000))
+    net = fill(1 << 20)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        workspace.RunNetOnce(net)
+        assert tracemalloc.get_traced_memory()[0] < 1.5 * (4 << 20)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_reset_frees_the_memory_at_once():
