@@ -186,20 +186,19 @@ def seat(thread: int, callers: int) -> tuple[int, int]:
 
 
 def serve(roster: int, thread: int) -> int:
-    """A worker's loop. It returns when it has had no run to help with for a while."""
+    """A worker's loop. It returns when it has had no run to help with for a while, or has no seat."""
     watched = seen = spins = 0
     while not load_acquire(roster, CLOSED):
         caller, share = seat(thread, max(load_acquire(roster, CALLERS), 1))
         slot = load_acquire(roster, SLOTS + caller)
         ticket = load_acquire(slot, TICKET)
-        if share and (ticket != seen or slot != watched):
+        if not share:
+            break  # the callers need its core, and the first of them to leave wakes it
+        if ticket != seen or slot != watched:
             _take_parts(slot, ticket, share, thread)
             watched, seen, spins = slot, ticket, 0
-        elif spins >= IDLE_SPINS and not (share and load_acquire(slot, ACTIVE)):
+        elif spins >= IDLE_SPINS and not load_acquire(slot, ACTIVE):
             break
-        if share:
-            _wait(spins)
-        else:
-            give_way()
+        _wait(spins)
         spins += 1
     return 0
