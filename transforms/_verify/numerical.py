@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,10 +89,25 @@ class NumericalVerifier:
             raise VerificationError(f"{culprit} can't be verified: {reason}", "Pass shapes= or inputs=.")
         self._latest = after
         gradients = dict.fromkeys(name for _, outcome in before.outcomes for name in outcome.gradients)
+        at = _first_float_change(graph, before.net, after.net, unseen)
+        muted = set() if at is None else _affected(graph, [at]).intersection(known)
+        if at is not None and muted and not self._notices(after, at, kept):
+            unseen[at] = f"op {at} ({graph.nodes[at].type}), which has too little effect on the results"
+            known, gradients = [name for name in known if name not in muted], {}
         gaps = [*sorted(set(kept).difference(known)), *unseen.values()]
         gaps += [f"a nested {type}" for type, *_ in _nested_effects(before.net) ^ _nested_effects(after.net)]
         gaps += ["other inputs than the first"] * (len(before.outcomes) == 1)
         return known + [f"the gradient of {name}" for name in gradients], gaps
+
+    def _notices(self, baseline: Baseline, position: int, kept: list[str]) -> bool:
+        """Whether some trial would show a wrong output of this operator. Small weights after it may hide anything."""
+        net = baseline.net.spoilt(position)
+        try:
+            for trial, outcome in baseline.outcomes:
+                self._require_same("", set(kept), (baseline.net, outcome), (net, net.run(trial, kept)), trial)
+        except ops.NetError:
+            return True
+        return False
 
     def _first_trial(self, graph: Graph, net: Snapshot) -> tuple[InputStyle, tuple[Trial, Outcome]]:
         """A trial in the first style of random inputs that gives finite results."""
@@ -133,12 +148,13 @@ class NumericalVerifier:
     def _require_same(
         self, culprit: str, kept: set[str], old: tuple[Snapshot, Outcome], new: tuple[Snapshot, Outcome], trial: Trial
     ) -> None:
+        """Raise if the outcomes differ. Only with a `culprit` is the first blob that differs looked for."""
         written = set(old[0].written)  # the other names stand for what goes into operators that aren't run
         for number, (blobs, others) in enumerate(zip(old[1].runs, new[1].runs, strict=True)):
             for name in (name for name in blobs if name in kept or name not in written):
                 if how := difference(blobs[name], others.get(name), self._tolerance):
                     when = " of a second run" * number
-                    origin = "" if number else self._origin(name, old[0], new[0], trial)
+                    origin = "" if number or not culprit else self._origin(name, old[0], new[0], trial)
                     raise VerificationError(f'{culprit} changed the results{when}: "{name}" {how}.{origin}', _MEANT)
         starts = {name: trial.feeds[name] for name in old[0].parameters if name in trial.feeds}
         if moved := wrong_update(starts, old[1].runs[0], new[1].runs[0]):
@@ -183,6 +199,16 @@ def _changed(before: Snapshot, after: Snapshot) -> list[int]:
     """The positions of the operators that the net didn't have before."""
     known = {op_def.SerializeToString() for op_def in before.original.op}
     return [index for index, op_def in enumerate(after.original.op) if op_def.SerializeToString() not in known]
+
+
+def _first_float_change(graph: Graph, before: Snapshot, after: Snapshot, unseen: Container[int]) -> int | None:
+    """The position of the first new operator that computes floats, which is the furthest from the results."""
+    nodes = graph.nodes
+    for at in _changed(before, after):
+        output = nodes[at].outputs[0] if nodes[at].inputs and nodes[at].outputs else None
+        if at not in unseen and output and output.is_used and output.spec and output.dtype == np.float32:
+            return at
+    return None
 
 
 def _unseen_changes(before: Baseline, after: Baseline) -> dict[int, str]:

@@ -92,6 +92,12 @@ def _like_given(value: Value | None, array: Any, style: InputStyle) -> Any:
     if not style.draw or value is None:
         return array
     rng = _generator(value.name, style.draw)
+    is_uniform = array.size > 1 and array.dtype.kind in "fiub" and (array == array.flat[0]).all()
+    if is_uniform and style.draw % 3 == 2 and style.index_limit > 1:  # shuffling it would change nothing
+        if not is_float(array.dtype):
+            return np.where(rng.random(array.shape) < 0.5, array, not array.flat[0]).astype(array.dtype)
+        if not array.flat[0]:
+            return random_input(value, spec_of(array), style)
     if style.draw % 2 or not is_float(array.dtype):
         return _shuffled(array, rng)
     is_signed = value.role == "input" and (not style.positive or value.name in style.unrestricted)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.proto.caffe2_pb2 import Argument, NetDef, OperatorDef
 from netbrew.transforms._analysis import Graph, Interface
 from netbrew.transforms._graph import GradientSlice, parts_of, sites, written_blobs
 from netbrew.transforms._verify.runnable import NetPath, Runnable, SeedMap, is_run
@@ -69,6 +69,15 @@ class Snapshot:
         again = {name: given[name] for name in self.inputs if name in given}
         runs, entered = runnable.run([given, again], [*self.kept, *also, *runnable.handed_over], trial.keeps_all)
         return Outcome(runs, self._gradients(trial) if self._losses else {}, entered, runnable.left_out)
+
+    def spoilt(self, position: int) -> Snapshot:
+        """The same net, but that the first output of this operator is wrong."""
+        other = copy.copy(self)
+        vars(other).pop("_backward", None)
+        other.net_def, name = copy.deepcopy(self.net_def), self.net_def.op[position].output[0]
+        scale = OperatorDef(type="Scale", input=[name], output=[name], arg=[Argument(name="scale", f=-2)])
+        other.net_def.op.insert(position + 1, scale)
+        return other
 
     def all_blobs(self, trial: Trial) -> dict[str, Any]:
         runnable, given = self._runnable(self.net_def, trial)

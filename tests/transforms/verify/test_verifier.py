@@ -326,3 +326,22 @@ def test_an_input_that_is_pushed_back_is_seen():
     net = NetDef(op=[op("Relu", "x", "y")], external_input=["x"])
     with pytest.raises(VerificationError, match="order of the inputs"):
         Pipeline([lambda net: net.external_input.insert(0, "other")]).apply(net, X, verify=True)
+
+
+@pytest.mark.parametrize("gain", [1, 1e-9])
+def test_a_change_that_barely_reaches_the_results_is_not_called_verified(gain):
+    net = core.Net("faint")
+    net.Add([net.Scale(net.Sqr("x"), scale=float(gain)), "z"], "y")
+    net.Sin("z", "other")
+    report = right.apply(net, X | {"z": X["x"]}, verify=True)
+    assert report.verified == (["y", "other"] if gain == 1 else ["other"])
+    assert report.unverified == ([] if gain == 1 else ["y", "op 0 (Mul), which has too little effect on the results"])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+def test_a_given_input_of_zeros_gets_other_values(dtype):
+    net = core.Net("zeros")
+    net.Negative("x", "y")
+    forgetful = rewrite(lambda op, x: op.Negative(x), name="forgetful")(lambda op, x: op.Copy(x))
+    with pytest.raises(VerificationError, match="forgetful changed the results"):
+        forgetful.apply(net, inputs={"x": np.zeros((4, 6), dtype)})
