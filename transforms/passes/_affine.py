@@ -9,9 +9,9 @@ import numpy as np
 
 from netbrew.proto.limits import MAX_RANK
 from netbrew.transforms import Builder, Graph, Node, Skip, UnknownShape, Value, graph_pass
-from netbrew.transforms._analysis import ROUNDED, is_rounded, question_about, tidy_weights
+from netbrew.transforms._analysis import CONVOLUTIONS, ROUNDED, is_rounded, question_about, tidy_weights
 
-_LAYERS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "FC", "FCTransposed")
+_LAYERS = (*CONVOLUTIONS, "ConvTranspose", "FC", "FCTransposed")
 # The operators that are `y * factor + shift`, each with the positions of the inputs that only shift.
 SHIFTS = {
     "SpatialBN": (2, 3),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from netbrew.transforms._analysis import (
     tidy_weights,
     units_are_columns,
 )
-from netbrew.transforms._graph import NewWeight
+from netbrew.transforms._graph import NewWeight, names_of
 from netbrew.transforms.passes._layers import untransposed
+from netbrew.transforms.passes._training import parameters_named
 
 _DTYPES = {"bfloat16": BFLOAT16, "float16": np.dtype(np.float16), "int8": np.dtype(np.int8)}
 _CONVOLUTIONS = (*CONVOLUTIONS, "ConvRelu", "ConvTranspose")
@@ -26,18 +28,23 @@ _CONVOLUTIONS = (*CONVOLUTIONS, "ConvRelu", "ConvTranspose")
 
 @graph_pass(preserves=False)
 def compress_weights(
-    graph: Graph, dtype: Literal["bfloat16", "float16", "int8"] = "bfloat16", group_size: int | None = None
+    graph: Graph,
+    dtype: Literal["bfloat16", "float16", "int8"] = "bfloat16",
+    group_size: int | None = None,
+    leave: Iterable[Any] = (),
 ) -> int | Skip:
     """Store the weights of dense layers, embeddings and convolutions as bfloat16, float16 or int8.
 
     int8 has a scale for each row, or for each group of at most `group_size` weights in a row. A row that only much
-    smaller groups would divide stays whole.
+    smaller groups would divide stays whole. `leave` names the layers or weights that stay in float32, as in `freeze`.
     """
     if dtype not in _DTYPES:
         raise TransformError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
     if group_size is not None and (dtype != "int8" or not isinstance(group_size, int) or group_size < 1):
         raise TransformError(f"group_size is a positive number, for int8 only; got {group_size!r} with {dtype}")
     weights, count, miss = _Weights(dtype, group_size), 0, "no layer has a constant or frozen float32 weight"
+    stored = {name for name, value in graph.inputs.items() if value.role != "input"}
+    left = parameters_named(graph, names_of(leave), stored, "compress_weights")
     with tidy_weights(graph):
         for node in graph.find("Gather", *PRODUCTS, *_CONVOLUTIONS):
             weight, is_transposed = untransposed(node.inputs[_weight_slot(node)])
@@ -45,7 +52,7 @@ def compress_weights(
                 miss = question_about(graph, weight) or miss
             elif any(reader.is_gradient for reader in weight.readers):
                 miss = f"{weight} has its gradient operators already, so compress it in the first hook"
-            elif _is_weight(weight) and not _gathers_scales(node):
+            elif _is_weight(weight) and weight.name not in left and not _gathers_scales(node):
                 feeders = [value.producer for value in node.inputs if value.producer]
                 graph.replace(node, _compressed(graph.before(node), node, weights, weight, is_transposed))
                 graph.prune(*feeders)
@@ -92,7 +99,8 @@ class _Weights:
     def get(self, op: Builder, weight: Value, is_transposed: bool) -> list[Value]:
         """The narrow tensor, and its scales if it has any."""
         if (weight, is_transposed) not in self._made:
-            names = f"{weight.name}_{self._dtype}", f"{weight.name}_scales"
+            stem = weight.name + "_transposed" * is_transposed
+            names = f"{stem}_{self._dtype}", f"{stem}_scales"
             # A test model reads what its training model made, which has dropped the float weight.
             is_found = not weight.is_constant and op.graph.finds_weight(names[0])
             array = np.zeros(weight.shape, np.float32) if is_found else weight.current_array()

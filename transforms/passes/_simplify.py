@@ -43,14 +43,14 @@ def _meaning(node: Node) -> object:
 
 @graph_pass
 def fold_constants(graph: Graph) -> int | Skip:
-    """Move whatever depends on constant weights alone into the init net."""
+    """Move whatever depends on constant weights alone into the init net. Compressed weights stay compressed."""
     if graph.init_net is None:
         return Skip("there is no init net to fold into")
     count = 0
     with tidy_weights(graph):
         for node in graph:
-            is_needed_copy = node.type == "Copy" and node.output.is_kept
-            if node.is_pure and not is_needed_copy and all(value.is_constant for value in node.inputs):
+            stays = node.type == "Decompress" or (node.type == "Copy" and node.output.is_kept)
+            if node.is_pure and not stays and all(value.is_constant for value in node.inputs):
                 graph.replace(node, graph.before(node).init.like(node))
                 count += 1
     question = next(filter(None, (question_about(graph, value) for value in graph.inputs.values())), None)

@@ -4,7 +4,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from netbrew.net import core, onnx, optimizer, pair, workspace
+from netbrew.net import brew, core, onnx, optimizer, pair, workspace
+from netbrew.net.model_helper import ModelHelper
+from netbrew.ops import BlobError
 from netbrew.ops.kit import BFLOAT16
 from netbrew.transforms import TransformError, declare_roles, passes
 
@@ -106,3 +108,37 @@ def test_refusals_change_nothing(options, value, message):
     with pytest.raises(TransformError, match=message):
         passes.compress_weights(**options).apply(net, init_net=init)
     assert (init.SerializeToString(), net.SerializeToString()) == before
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_a_test_model_finds_a_tied_weight_in_its_own_orientation(options):
+    w, z = np.random.default_rng(0).standard_normal((2, 16, 16), np.float32)
+
+    def decoder(model, x):
+        hidden = brew.fc(model, x, "a", 16, 16, weight_init=("GivenTensorFill", {"values": w}))
+        return brew.fc(model, hidden, "y", 16, 16)
+
+    model, narrow = ModelHelper("train"), passes.freeze(names=["a"]) + passes.compress_weights(**options)
+    loss = model.net.SumSqrElements(decoder(model, model.net.MatMul(["x", "a_w"], "code")))
+    model.AddGradientOperators([loss], pre_grad_net_transformer_fun=narrow)
+    decoder(test := ModelHelper("test", param_model=model), "z")
+    narrow.apply(test)
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.FeedBlob("z", z)
+    workspace.RunNetOnce(test.net)
+    np.testing.assert_allclose(workspace.FetchBlob("a"), z @ rounded(w, **options).T, atol=1e-4)
+
+
+def test_folding_leaves_a_convolution_compressed():
+    (init, net), _ = both({})
+    passes.fold_constants.apply(net, init_net=init)
+    (conv,) = (op for op in net.op if op.type == "Conv")
+    assert [op.type for op in net.op if conv.input[1] in op.output] == ["Decompress"]
+
+
+def test_named_weights_stay_in_float():
+    (init, net), _ = language_model()
+    assert passes.compress_weights(leave=["table", "image"]).apply(net, init_net=init).applied == 3
+    assert {name for op in init.op for name in op.output} & SHAPES.keys() == {"table", "b", "filter"}
+    with pytest.raises(BlobError, match='"tabel" matches no layer'):
+        passes.compress_weights(leave=["tabel"]).apply(net, init_net=init)
