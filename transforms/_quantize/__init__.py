@@ -8,7 +8,7 @@ from netbrew.transforms._quantize.planning import Plan, Step
 from netbrew.transforms._quantize.ranges import METHODS
 from netbrew.transforms._quantize.report import LayerReport, QuantizationReport
 from netbrew.transforms._quantize.running import BatchRunner
-from netbrew.transforms._quantize.samples import Batch, batch_parts, checked, peek
+from netbrew.transforms._quantize.samples import Batch, batch_parts, checked, first_and_all
 from netbrew.transforms._quantize.trained import TrainedRanges, record_examples, take_examples
 from netbrew.transforms._quantize.trials import MAX_ERROR, Trials
 
@@ -31,7 +31,7 @@ __all__ = [
     "Trials",
     "batch_parts",
     "checked",
-    "peek",
+    "first_and_all",
     "record_examples",
     "take_examples",
     "with_last_axis",

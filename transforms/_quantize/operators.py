@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from netbrew.transforms._analysis import CONVOLUTIONS
 from netbrew.transforms._graph import Node, Value
 
 LAYOUT_CHANGES = "NCHW2NHWC", "NHWC2NCHW"
@@ -148,7 +149,7 @@ def _table(node: Node) -> str | None:
 _of_images = functools.partial(Int8Operator, is_for_images=True)
 
 INT8_OPERATORS = {
-    **dict.fromkeys(("Conv", "Conv1D", "Conv2D", "Conv3D"), _of_images("Int8Conv", Category.LAYER, _convolution)),
+    **dict.fromkeys(CONVOLUTIONS, _of_images("Int8Conv", Category.LAYER, _convolution)),
     "ConvTranspose": _of_images("Int8ConvTranspose", Category.LAYER, _transposed),
     "FC": Int8Operator("Int8FC", Category.LAYER),
     "Add": Int8Operator("Int8Add", Category.ARITHMETIC, _add, is_joining=True),

@@ -15,7 +15,7 @@ from netbrew.ops.kit import Array, is_float
 Batch = dict[str, Array]
 
 
-def peek(samples: Any) -> tuple[Any, Iterator[Any]]:
+def first_and_all(samples: Any) -> tuple[Any, Iterator[Any]]:
     """The first batch, and all of them. An array, a tuple or a dict is one batch, and other iterables hold several."""
     is_one = isinstance(samples, tuple | Mapping) or hasattr(samples, "__array__")
     if not is_one and (isinstance(samples, str | bytes) or not hasattr(samples, "__iter__")):

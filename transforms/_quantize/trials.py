@@ -7,6 +7,8 @@ numbers are rounded away, and only a later operator shows that those mattered.
 from __future__ import annotations
 
 import math
+import random
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +26,8 @@ from netbrew.transforms._verify import is_run
 
 MAX_ERROR = 0.1  # by default, as a share of the results
 _ENOUGH = 64  # numbers to judge by, since a lone score near zero has a large error however good the net is
-_MOST_BATCHES = 32
+_MOST_BATCHES = 32  # in a set
+_SETS = 3  # of batches. The middle one of their errors counts, so that an unusual batch decides nothing
 _GIVING_SIZES = "Concat", "Reshape", "Shape", "Size"
 
 
@@ -55,12 +58,20 @@ class Trials:
     def __init__(self, runner: BatchRunner) -> None:
         self._runner = runner
         self._runs: list[_FloatRun] = []
+        self._seen, self._set_size, self._random = 0, 1, random.Random(0)
 
     def observe(self, batch: Batch) -> None:
-        """Keep the first batches, with what the float net makes of them."""
-        seen = sum(array.size for run in self._runs for array in run.results.values())
-        if seen >= _ENOUGH or len(self._runs) == _MOST_BATCHES:
-            return
+        """Keep a reservoir sample of the batches, with what the float net makes of them."""
+        self._seen += 1
+        if len(self._runs) < _SETS * self._set_size:
+            self._runs.append(self._float_run(batch))
+        elif (place := self._random.randrange(self._seen)) < len(self._runs):
+            self._runs[place] = self._float_run(batch)
+        if self._seen == 1:
+            size = sum(array.size for array in self._runs[0].results.values())
+            self._set_size = min(_MOST_BATCHES, math.ceil(_ENOUGH / max(size, 1)))
+
+    def _float_run(self, batch: Batch) -> _FloatRun:
         run = _FloatRun({name: array.copy() for name, array in batch.items()}, {}, {})
 
         def compute(node: Node, inputs: list[Any]) -> Sequence[Any]:
@@ -73,7 +84,7 @@ class Trials:
             is_result = value.is_kept or any(node in run.choices or not is_run(node.op) for node in value.readers)
             if is_result and value.producer and _is_float(array):
                 run.results[value] = array
-        self._runs.append(run)
+        return run
 
     def most_sensitive(self, candidates: Mapping[Node, Candidate], max_error: float) -> Iterator[tuple[Node, float]]:
         """The operators to leave out, worst first and each with its error, until the rest are within `max_error`."""
@@ -88,10 +99,16 @@ class Trials:
                 return
 
     def _error(self, candidates: Mapping[Node, Candidate], chosen: Mapping[Node, Candidate]) -> float:
-        """The error of the worst result, if only the chosen candidates take over."""
+        """The error of the worst result on a typical set of batches, if only the chosen candidates take over."""
+        sets = max(1, len(self._runs) // self._set_size)
+        return statistics.median_high(self._error_on(self._runs[at::sets], candidates, chosen) for at in range(sets))
+
+    def _error_on(
+        self, runs: list[_FloatRun], candidates: Mapping[Node, Candidate], chosen: Mapping[Node, Candidate]
+    ) -> float:
         idle = {each.node for node, each in candidates.items() if node not in chosen}
         pairs: dict[Value, list[Array]] = {}
-        for run in self._runs:
+        for run in runs:
             for value, found in self._try(run, idle, {each.result: each.original for each in chosen.values()}):
                 if value in run.results and found.shape == (expected := run.results[value]).shape:
                     pairs.setdefault(value, []).append(np.stack([found, expected])[:, np.isfinite(expected)])

@@ -28,7 +28,7 @@ from netbrew.transforms._quantize import (
     TrainedRanges,
     Trials,
     checked,
-    peek,
+    first_and_all,
     take_examples,
 )
 from netbrew.transforms.passes._affine import SHIFTS
@@ -67,7 +67,7 @@ def quantize(
         _do_without_samples(graph, examples, ranges, max_error)
         first, batches, inputs = None, iter(()), []
     else:
-        example, batches = peek(samples)
+        example, batches = first_and_all(samples)
         inputs = _input_names(graph, example)
         first = checked(example, inputs)
         graph.analysis.feed({name: Spec(array.shape, array.dtype) for name, array in first.items()})
@@ -78,6 +78,8 @@ def quantize(
     prepare(graph)
     trained.collect()
     left = trained.obstacles(first is not None) | dict.fromkeys(exclusions.nodes(), "it is named in leave")
+    if first is not None:
+        left = _following_state(graph, first) | left
     plan, runner = Plan(graph, left, trained.rounded), BatchRunner(graph)
     if first is None:
         _require_ranges(plan, trained)
@@ -151,6 +153,17 @@ def _require_ranges(plan: Plan, trained: TrainedRanges) -> None:
     if untrained:
         cause = f"quantize needs samples for {names_text(untrained, 8)}, whose input or output has no trained range"
         raise TransformError(cause, "Pass samples=, name such layers in leave=, or train them under fake_quantize.")
+
+
+def _following_state(graph: Graph, batch: Batch) -> dict[Node, str]:
+    """The operators whose inputs change from run to run in a way that the samples don't show, each with the reason."""
+    states = {value: name for name, value in graph.inputs.items() if name not in batch and graph[name] is not value}
+    left = {}
+    for node in graph:
+        if name := next((states[value] for value in node.reads if value in states), None):
+            left[node] = f'it depends on the state "{name}", for which there are no samples'
+            states |= dict.fromkeys(node.writes, name)
+    return left
 
 
 def _require_fit(graph: Graph, batch: Batch) -> None:

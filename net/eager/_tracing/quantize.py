@@ -11,7 +11,7 @@ from netbrew.net.eager._modules import NetModule, accept_shapes
 from netbrew.net.eager._tracing.original import Container, Original
 from netbrew.net.eager._tracing.trace import Function
 from netbrew.transforms import passes
-from netbrew.transforms._quantize import MAX_ERROR, QuantizationReport, peek
+from netbrew.transforms._quantize import MAX_ERROR, QuantizationReport, first_and_all
 
 
 class QuantizedModule(NetModule):
@@ -50,7 +50,7 @@ def quantize(
     a dict of them by name. The options are those of `netbrew.transforms.passes.quantize`, and `leave` takes the names
     of the modules inside this one.
     """
-    example, batches = peek(samples)
+    example, batches = first_and_all(samples)
     original = Original(module, example)
     net, named = original.net, original.batches(batches)
     blobs, paths = [name for op_def in net.op for name in op_def.output[:1]], {path for path, _ in original.inner}

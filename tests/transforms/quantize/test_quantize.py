@@ -284,7 +284,7 @@ def test_ranges_cope_with_outliers():
 
 def test_memory_does_not_grow_with_the_batches():
     peaks = []
-    for count in 1, 3, 40:
+    for count in 1, 6, 60:  # the trials keep six
         m = Model(x=(4096,))
         m.fc("x", 4096, 2)
         tracemalloc.start()

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from quantizing import Model
 
-from netbrew.net import workspace
-from netbrew.transforms import TransformError
+from netbrew.net import core, workspace
+from netbrew.transforms import TransformError, declare_roles, passes
 
 
 def outlying_activation(m, x):
@@ -49,8 +49,9 @@ def test_only_the_layer_that_spoils_the_results_stays_in_float(middle):
 
 def test_the_reason_gives_the_error_of_a_net_with_only_that_layer_in_int8():
     m, alone = around(outlying_activation), around(outlying_activation)
-    alone.quantize(leave=["first", "last"], max_error=math.inf)
-    assert reasons(m.quantize())["culprit"].endswith(f" {alone.error(alone.seen[0]):.1%}")
+    batches = [m.batch(16) for _ in range(3)]
+    alone.quantize(batches, leave=["first", "last"], max_error=math.inf)
+    assert reasons(m.quantize(batches))["culprit"].endswith(f" {np.median([*map(alone.error, batches)]):.1%}")
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -93,3 +94,33 @@ def test_a_first_score_near_zero_is_no_reason_either():
 def test_a_limit_must_be_a_positive_number(limit):
     with pytest.raises(TransformError, match="max_error must be"):
         around(outlying_weight).quantize(max_error=limit)
+
+
+def two_layers(between):
+    rng, init, net = np.random.default_rng(0), core.Net("init"), core.Net("net")
+    weights = {"w": rng.standard_normal((8, 8), np.float32), "b": np.zeros(8, np.float32)}
+    for name, array in (weights | {"h": np.zeros((16, 8), np.float32)}).items():
+        init.GivenTensorFill([], name, shape=array.shape, values=array)
+    net.AddExternalOutput(net.FC([between(net, net.FC(["x", "w", "b"])), "w", "b"], "y"))
+    declare_roles(net, inputs=["x"], parameters=list(weights), state=["h"] * net.UsesBlob("h"))
+    return init.Proto(), net.Proto()
+
+
+def errors_of_quantized(between, samples, batches):
+    init, net = two_layers(between)
+    passes.quantize(samples=samples).apply(net, init_net=init)
+    exact, rounded = workspace.Predictor(*two_layers(between)), workspace.Predictor(init, net)
+    pairs = [(exact.run([x])[0], rounded.run([x])[0]) for x in batches]
+    return [np.linalg.norm(found - wanted) / np.linalg.norm(wanted) for wanted, found in pairs]
+
+
+@pytest.mark.parametrize("place", [0, 1, 30])
+def test_one_unusual_batch_does_not_decide_the_trials(place):
+    usual = list(np.random.default_rng(1).standard_normal((30, 16, 8), np.float32))
+    samples = [*usual[:place], 30 * usual[0], *usual[place:]]
+    assert np.median(errors_of_quantized(lambda net, x: net.Relu(x), samples, usual)) < 0.1
+
+
+def test_what_follows_state_is_not_clipped_to_its_first_value():
+    batches = [np.random.default_rng(1).standard_normal((16, 8), np.float32)] * 5
+    assert max(errors_of_quantized(lambda net, x: net.Add([x, "h"], "h"), batches, batches)) < 0.03
