@@ -263,10 +263,11 @@ def _hoist(pieces: list[Piece], explain: Callable[[Piece, bool, StepFailed], Net
     prepacked = {}
     for piece in pieces:
         compiled, lowered = piece.compiled, piece.compiled.lowered
+        bare = replace(piece, inputs=[], outputs=[])  # its values lead to the recipes, which would make a cycle
         if compiled.hoisted.scratch:
             sources = _sources(piece, compiled.hoisted_reads)
             prepacked[piece] = Hoisted(
-                compiled.hoisted, sources, compiled.hoisted.scratch, functools.partial(explain, piece, True)
+                compiled.hoisted, sources, compiled.hoisted.scratch, functools.partial(explain, bare, True)
             )
         if piece.is_hoisted:
             sources = _sources(piece, compiled.reads)
@@ -274,7 +275,7 @@ def _hoist(pieces: list[Piece], explain: Callable[[Piece, bool, StepFailed], Net
                 sources |= {buffer: (own, offset) for buffer, offset in own.offsets.items()}
             made = list(itertools.compress(zip(lowered.outputs, piece.outputs, strict=True), compiled.has_memory))
             results = {tensor.buffer: tensor.nbytes for tensor, _ in made}
-            recipe = Hoisted(compiled.code, sources, results, functools.partial(explain, piece, False))
+            recipe = Hoisted(compiled.code, sources, results, functools.partial(explain, bare, False))
             for tensor, value in made:
                 value.span.home, value.span.offset = recipe, recipe.offsets[tensor.buffer]
     return prepacked

@@ -7,6 +7,7 @@ import operator
 import os
 import sys
 import threading
+import warnings
 
 import numpy as np
 
@@ -39,12 +40,15 @@ class Workers:
         self._words = words.data
         self._serve = jit.native(executor.serve).ctypes
         self._alarms = [threading.Lock() for _ in range(threads - 1)]
-        self._workers = [
-            threading.Thread(target=self._work, args=(own, alarm), name=f"netbrew-{own}", daemon=True)
-            for own, alarm in enumerate(self._alarms, 1)
-        ]
-        for worker in self._workers:
-            worker.start()
+        self._workers: list[threading.Thread] = []
+        try:
+            for own, alarm in enumerate(self._alarms, 1):
+                worker = threading.Thread(target=self._work, args=(own, alarm), name=f"netbrew-{own}", daemon=True)
+                worker.start()
+                self._workers.append(worker)
+        except RuntimeError as error:  # the threads that there are take the others' parts
+            message = f"netbrew runs on {len(self._workers) + 1} threads, and not {threads}: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def enter(self) -> int:
         """Give the calling thread its part of the workers, and return its job slot: ALONE if there is none left."""

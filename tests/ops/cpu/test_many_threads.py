@@ -208,3 +208,18 @@ def test_sparse_ids_are_dealt_to_any_number_of_threads(threads, distinct):
     ids[[150_000, 70_000]] = 5000, -1
     with pytest.raises(ops.DataError, match="-1 at position 70000"):
         ops.evaluate(op_def, inputs)
+
+
+def test_threads_that_cannot_start_are_done_without(monkeypatch):
+    start, x = threading.Thread.start, np.random.default_rng(0).standard_normal(1 << 20, np.float32)
+
+    def limited(thread):
+        if thread.name == "netbrew-3":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", limited)
+    ops.set_num_threads(11)
+    with pytest.warns(RuntimeWarning, match="runs on 3 threads, and not 11"):
+        (y,) = ops.evaluate(make("Negative", "x", "y"), [x])
+    np.testing.assert_array_equal(y, -x)
