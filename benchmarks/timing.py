@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
 import sys
 import time
@@ -23,7 +22,9 @@ TOLERANCE = 2e-3  # of the largest result
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: every core")
+    from netbrew.ops import get_num_threads  # here, since the peers' Pythons import this file too
+
+    parser.add_argument("--threads", type=int, default=get_num_threads(), help="default: every usable core")
     parser.add_argument("--seconds", type=float, default=1.5, help="timed in each round")
     parser.add_argument("--rounds", type=int, default=3, help="on a noisy machine one round can be off by 2x")
     parser.add_argument("--caffe2-python", help="a Python 3.9 with torch 1.10, which holds the real Caffe2")
