@@ -187,16 +187,16 @@ def seat(thread: int, callers: int) -> tuple[int, int]:
 
 def serve(roster: int, thread: int) -> int:
     """A worker's loop. It returns when it has had no run to help with for a while, or has no seat."""
-    watched = seen = spins = 0
+    watched, seen, seated, spins = 0, 0, 0, 0
     while not load_acquire(roster, CLOSED):
         caller, share = seat(thread, max(load_acquire(roster, CALLERS), 1))
         slot = load_acquire(roster, SLOTS + caller)
         ticket = load_acquire(slot, TICKET)
         if not share:
             break  # the callers need its core, and the first of them to leave wakes it
-        if ticket != seen or slot != watched:
+        if ticket != seen or slot != watched or share != seated:
             _take_parts(slot, ticket, share, thread)
-            watched, seen, spins = slot, ticket, 0
+            watched, seen, seated, spins = slot, ticket, share, 0
         elif spins >= IDLE_SPINS and not load_acquire(slot, ACTIVE):
             break
         _wait(spins)
