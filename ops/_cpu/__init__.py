@@ -15,6 +15,7 @@ from netbrew.ops._cpu.jit import compiled_kernels, generic, inline, intrinsic
 from netbrew.ops._cpu.jumps import if_else, joined, while_loop
 from netbrew.ops._cpu.maps import Broadcast, Function, Lanewise
 from netbrew.ops._cpu.memory import Memory, aligned
+from netbrew.ops._cpu.microkernel import PANEL
 from netbrew.ops._cpu.narrow import widen
 from netbrew.ops._cpu.nests import cut, table
 from netbrew.ops._cpu.philox import COUNTERS, below, blocks, first_element, normals, unit, words
@@ -30,6 +31,7 @@ from netbrew.ops._cpu.winograd.patches import Taps
 __all__ = [
     "COUNTERS",
     "K_BLOCK",
+    "PANEL",
     "ROW_CHUNK",
     "SUM_OF_SQUARES",
     "Broadcast",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netbrew.ops._cpu import K_BLOCK, run_epilogue, sum_to
+from netbrew.ops._cpu import K_BLOCK, PANEL, run_epilogue, sum_to
 from netbrew.ops._ir import Contraction, Epilogue, Loop
 from netbrew.ops._library._bilinear import second_order
 from netbrew.ops._schema import at_least, equal, greatest, least
@@ -26,7 +26,7 @@ from netbrew.ops.kit import (
 )
 from netbrew.ops.vector.simd import LANES
 
-_LEAST_SLICE, _ENOUGH_SUMS = 8 * K_BLOCK, 1024
+_LEAST_SLICE, _ENOUGH_SUMS = 8 * K_BLOCK, 64 * PANEL
 
 
 class Layer(NamedTuple):
@@ -57,7 +57,7 @@ class Layer(NamedTuple):
             features = Loop(self.features, a=1, b=self.feature_step)
             units = Loop(self.units, b=self.unit_step, c=1)
             # One row of a few long sums would leave most threads idle. All batches are cut alike, to round alike.
-            k_slices = greatest(1, least(self.features // _LEAST_SLICE, _ENOUGH_SUMS // greatest(self.units, 16)))
+            k_slices = greatest(1, least(self.features // _LEAST_SLICE, _ENOUGH_SUMS // greatest(self.units, PANEL)))
             steps.add(Contraction(X, W, Y, [rows], [features], units, epilogue=epilogue, k_slices=k_slices))
 
         def by_units() -> None:

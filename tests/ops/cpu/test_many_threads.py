@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from netbrew import ops
 from netbrew.net import core, workspace
+from netbrew.ops._cpu import PANEL, executor, run_kernel, schedule
 from netbrew.ops._cpu import contraction_kernel as job
-from netbrew.ops._cpu import executor, run_kernel, schedule
 from netbrew.ops._cpu.atomics import fetch_add, give_way, load_acquire
 from netbrew.ops._ir import Steps, TensorType, lower
 from netbrew.ops._schema import Call
@@ -126,6 +126,7 @@ def test_a_predictor_gives_the_same_bits_however_many_call_it(monkeypatch):
     ("units", "K"), [(1024, 1024), (4096, 1000), (50257, 768), (1000, 2048), (128, 100_352), (10, 600_000)]
 )
 def test_one_row_of_fc_is_shared_by_all_threads(units, K):
+    units *= max(1, PANEL // 16)  # a thread takes whole panels, which are wider with AVX-512
     code = code_of(make("FC", "x weight b"), (1, K), (units, K), (units,))
     (step,) = (step for step in code.steps if step.kernel is job.multiply)
     jobs = step.arguments["jobs"]
