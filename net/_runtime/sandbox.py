@@ -11,6 +11,7 @@ from netbrew.net._runtime.workspace import Workspace
 from netbrew.ops import DataError
 from netbrew.ops._schema import Cancelled, cancellation
 from netbrew.proto.caffe2_pb2 import NetDef
+from netbrew.transforms._graph import written_blobs
 from netbrew.transforms._verify import NetPath, Runs
 
 MOST_NESTED_RUNS = 20_000
@@ -29,7 +30,9 @@ class _Budget:
 def run(net_def: NetDef, feeds: Sequence[Mapping[str, Any]], wanted: Collection[str], keeps_all: bool) -> Runs:
     """Run the net once for each of `feeds`, and fetch `wanted`. Implements `transforms._verify.runnable.Sandbox`."""
     workspace = Workspace()
-    program = Program(net_def, None if keeps_all else [name for name in wanted if name not in feeds[0]])
+    written = written_blobs(net_def)
+    kept = [name for name in wanted if name in written or name not in feeds[0]]
+    program = Program(net_def, None if keeps_all else kept)
     runner, results = Runner(program, workspace._store, workspace), []
     token = cancellation.set(_Budget())
     try:

@@ -345,3 +345,11 @@ def test_a_given_input_of_zeros_gets_other_values(dtype):
     forgetful = rewrite(lambda op, x: op.Negative(x), name="forgetful")(lambda op, x: op.Copy(x))
     with pytest.raises(VerificationError, match="forgetful changed the results"):
         forgetful.apply(net, inputs={"x": np.zeros((4, 6), dtype)})
+
+
+def test_a_blob_that_stops_being_state_is_still_compared():
+    net = core.Net("overwritten")
+    net.Tanh("b", "b")
+    net.Sum([net.Sin("x", "b"), "x"], "y")
+    report = passes.remove_dead_code.apply(net, X | {"b": X["x"]}, keep=["y"], verify=True)
+    assert report.applied == 1 and "y" in report.verified
