@@ -125,15 +125,16 @@ class Planner:
             constant = not (program.once or is_written or name in self._volatile or name in shapes or type.outer_axis)
             return type.but(shape=shapes.get(name, type.shape), constant=constant, may_be_constant=not is_written)
 
-        def gather() -> tuple[Pieces, int]:
+        def gather(end: int) -> tuple[Pieces, int]:
             compiler = Compiler(pool.threads, program.compiled)
             pieces = Pieces(compiler, lambda name: self.known_values.with_value(name, type_of(name)), program.weights)
-            return pieces, self._add_all(pieces)
+            stop, is_whole = self._add_all(pieces, end)
+            return (pieces, stop) if is_whole else gather(stop)
 
-        pieces, stop = gather()
+        pieces, stop = gather(self.stop)
         if stop < self.stop and may_be_native(program, program.operations[stop]) and not self.known_values.are_wanted:
             self.known_values.are_wanted = True
-            pieces, stop = gather()
+            pieces, stop = gather(self.stop)
         if stop != self.stop:
             self.stop, self.plans = stop, []
 
@@ -145,14 +146,17 @@ class Planner:
             self._latest = plan.inputs
         return plan
 
-    def _add_all(self, pieces: Pieces) -> int:
-        """Add the operators before the first that has to be a host step, and return that one's position."""
-        operations, stop = self._program.operations, self._start
+    def _add_all(self, pieces: Pieces, end: int) -> tuple[int, bool]:
+        """Add the operators before `end`, or before the first that has to be a host step, and return that position.
+
+        With it comes False if that one is a group, some of whose parts have been added: they would run twice.
+        """
+        operations, stop, whole = self._program.operations, self._start, 0
         with contextlib.suppress(ValuesNeeded):
-            while stop < self.stop and may_be_native(self._program, operations[stop]):
+            while stop < end and may_be_native(self._program, operations[stop]):
                 self._add(pieces, operations[stop])
-                stop += 1
-        return stop
+                stop, whole = stop + 1, len(pieces.list)
+        return stop, whole == len(pieces.list)
 
     def _add(self, pieces: Pieces, operation: Operation) -> None:
         deferral = self._program.deferrals.get(operation)

@@ -6,12 +6,13 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 import numpy as np
 
 from netbrew.net._runtime.blob import EMPTIED, Blob, Watcher
 from netbrew.net._runtime.control import may_be_native
+from netbrew.net._runtime.operation import Operation
 from netbrew.net._runtime.program import Program
 from netbrew.net._runtime.scope import RunScope
 from netbrew.net._runtime.segment import Segment
@@ -189,10 +190,16 @@ class _HostStep:
         self._scope = runner.scope_for(runner.program.operations[at].index)
 
     def run(self) -> int:
-        runner = self._runner
-        operation, started = runner.program.operations[self._at], time.perf_counter()
+        self._run(self._runner.program.operations[self._at])
+        return self._at + 1
+
+    def _run(self, operation: Operation) -> None:
+        runner, call, started = self._runner, operation.call, time.perf_counter()
+        if not isinstance(call, Call):  # a fused group, one of whose operators can't be native
+            for part in operation.parts:
+                self._run(part)
+            return
         try:
-            call = cast("Call", operation.call)  # a fused call is always native
             if self._scope and call.operator.host:
                 results = call.apply(call.operator.host, (), scope=self._scope)
             else:
@@ -216,4 +223,3 @@ class _HostStep:
                 runner.write(name).set(result)
         if runner.timings is not None:
             runner.timings[operation.index] += time.perf_counter() - started
-        return self._at + 1

@@ -359,3 +359,19 @@ def test_an_interrupt_within_an_operator_leaves_its_outputs_without_a_value(monk
         workspace.FetchBlob("loss")
     workspace.RunNet(net)
     assert workspace.FetchBlob("loss") == pytest.approx(np.log(5))
+
+
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize("text", ["q", "k", "v"])
+def test_strings_in_a_fused_group_are_refused_by_the_operator_that_cannot_take_them(text, before):
+    net = core.Net("attention")
+    if before:
+        net.Sin("other", "wave")
+    q, v = (net.Transpose(name, axes=[0, 2, 1, 3]) for name in "qv")
+    scores = net.BatchMatMul([q, net.Transpose("k", axes=[0, 2, 3, 1])])
+    net.Transpose(net.BatchMatMul([net.Softmax(scores, axis=3), v]), "y", axes=[0, 2, 1, 3])
+    feed(**dict.fromkeys(["q", "k", "v", "other"], np.ones((2, 3, 4, 5), np.float32)))
+    workspace.FeedBlob(text, np.full((2, 3, 4, 5), b"text", object))
+    workspace.CreateNet(net, keep=["y", "wave"][: 1 + before])
+    with pytest.raises(ops.NetError, match=r"^BatchMatMul .*string"):
+        workspace.RunNet(net)
