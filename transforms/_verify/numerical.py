@@ -43,7 +43,10 @@ class NumericalVerifier:
     def run_before(self, graph: Graph) -> Baseline:
         """What the net computes before a step."""
         if self._latest and self._latest.net.version == version_of(graph):
-            return self._latest
+            # A step can show a blob to be a constant, which the next may fold. No trial may vary it then.
+            varied = {name for trial, _ in self._latest.outcomes for name in trial.feeds}.difference(self._given)
+            if not any(value.is_constant for name, value in graph.inputs.items() if name in varied):
+                return self._latest
         net = Snapshot(graph, *self._seeds)
         if self._latest is None and (unknown := [name for name in self._given if name not in graph]):
             raise VerificationError(f'the net has no input "{unknown[0]}"', did_you_mean(unknown[0], graph.inputs))

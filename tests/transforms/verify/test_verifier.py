@@ -353,3 +353,12 @@ def test_a_blob_that_stops_being_state_is_still_compared():
     net.Sum([net.Sin("x", "b"), "x"], "y")
     report = passes.remove_dead_code.apply(net, X | {"b": X["x"]}, keep=["y"], verify=True)
     assert report.applied == 1 and "y" in report.verified
+
+
+def test_a_blob_that_one_step_shows_to_be_constant_may_be_folded_by_the_next():
+    model = ModelHelper("masked")
+    mask = model.param_init_net.GivenTensorFill([], "mask", shape=[6], values=np.linspace(0.1, 1, 6))
+    loss = model.SumSqrElements(model.Mul([brew.fc(model, "x", "h", 6, 6), model.Sqrt(mask)]), "loss")
+    tidy = Pipeline([passes.remove_dead_code, passes.fold_constants], shapes=X, verify=True)
+    model.AddGradientOperators([loss], net_transformer_fun=tidy)
+    assert "Sqrt" not in [each.type for each in model.Proto().op]
