@@ -111,7 +111,7 @@ class _StringCodes:
     def encode(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray) or value.dtype != STRING:
             return value
-        codes = [self._codes.setdefault(item, len(self._codes)) for item in value.flat]
+        codes = [self._codes.setdefault(item, len(self._codes)) for item in value.ravel()]
         return np.array(codes, np.int64).reshape(value.shape)
 
     def encode_spec(self, spec: Spec) -> Spec:

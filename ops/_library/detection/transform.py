@@ -202,7 +202,8 @@ def _(
         angles += np.select([angles < lowest, angles > highest], [highest - lowest, lowest - highest])
         centres = old[..., :2] + change[..., :2] * old[..., 2:]
         lengths = old[..., 2:] * np.exp(np.minimum(change[..., 2:], MAX_GROWTH))
-        low, high = ((centres + s * (lengths - legacy_plus_one)).clip(0, sizes - legacy_plus_one) for s in (-0.5, 0.5))
+        most = np.maximum(sizes - legacy_plus_one, 0)
+        low, high = ((centres + s * (lengths - legacy_plus_one)).clip(0, most) for s in (-0.5, 0.5))
         inside = np.concatenate([(low + high) / 2, high - low + legacy_plus_one], axis=-1)
         new = np.where(abs(angles) <= rotation.clip_angle_thresh, inside, np.concatenate([centres, lengths], axis=-1))
         boxes = np.concatenate([new * factor, angles], axis=-1)

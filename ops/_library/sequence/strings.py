@@ -15,7 +15,7 @@ _on_strings = partial(operator, types=(STRING,), gradient=no_gradient)
 
 
 def _each(X: Array, function: Callable[[bytes], object], dtype: DTypeLike) -> Array:
-    return np.array([function(item) for item in X.flat], dtype).reshape(X.shape)
+    return np.array([function(item) for item in X.ravel()], dtype).reshape(X.shape)
 
 
 def _cut(X: Array, length: int, from_end: bool) -> Array:

@@ -126,16 +126,20 @@ def _(data: Array, ranges: Array) -> list[Array]:
     return [np.concatenate([data[:0], *runs]), ranges[..., 1].sum(axis=1)]
 
 
-def _remaining(data: Spec, indices: Spec) -> Array:
+def _removed(data: Spec, indices: Spec) -> Array:
     data.require_rank(1)
     indices.require_rank(1, 1)
-    removed = _within(indices, data.shape[0], f"rows of {data}")
-    return np.setdiff1d(np.arange(int(data.shape[0])), removed)
+    return np.unique(_within(indices, data.shape[0], f"rows of {data}"))
+
+
+def _remove_rows(steps: Steps, data: Tensor, indices: Tensor, Y: Tensor) -> None:
+    if Y.size:  # an empty tensor may have more rows than could be listed
+        _take(steps, data, np.delete(np.arange(int(data.shape[0])), _removed(data, indices)), Y)
 
 
 @operator(
     types={"data": ANY, "indices": INDICES},
-    lower=lambda steps, data, indices, Y: _take(steps, data, _remaining(data, indices), Y),
+    lower=_remove_rows,
     reference=lambda data, indices: np.delete(data, indices, axis=0),
     samples=[
         Sample((5, 19), np.array([3, 0, 3])),
@@ -145,7 +149,7 @@ def _remaining(data: Spec, indices: Spec) -> Array:
 )
 def RemoveDataBlocks(data: Spec, indices: Spec) -> Spec:
     """`data` without the rows `indices`, which may repeat."""
-    return data.like((len(_remaining(data, indices)), *data.shape[1:]))
+    return data.like((data.shape[0] - len(_removed(data, indices)), *data.shape[1:]))
 
 
 def _sources(masks: list[Spec], values: list[Spec]) -> Array:

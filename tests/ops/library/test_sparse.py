@@ -134,3 +134,8 @@ def test_an_inner_operator_blames_the_users_blobs():
     op = make("SparseUnsortedSegmentSum", "table words bags")
     with pytest.raises(ops.NetError, match=r'SparseUnsortedSegmentSum.*"words" .* holds 5 .* "table"'):
         ops.evaluate(op, [np.ones((2, 3), np.float32), np.int32([5]), np.int32([0])])
+
+
+def test_removing_rows_of_an_empty_tensor_does_not_list_them():
+    y = apply("RemoveDataBlocks", np.empty((2**40, 0), np.float32), np.array([3, 0, 3]))
+    assert y.shape == (2**40 - 2, 0)
