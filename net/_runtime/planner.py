@@ -125,16 +125,20 @@ class Planner:
             constant = not (program.once or is_written or name in self._volatile or name in shapes or type.outer_axis)
             return type.but(shape=shapes.get(name, type.shape), constant=constant, may_be_constant=not is_written)
 
-        def gather(end: int) -> tuple[Pieces, int]:
-            compiler = Compiler(pool.threads, program.compiled)
-            pieces = Pieces(compiler, lambda name: self.known_values.with_value(name, type_of(name)), program.weights)
-            stop, is_whole = self._add_all(pieces, end)
-            return (pieces, stop) if is_whole else gather(stop)
+        def known_type_of(name: str) -> TensorType:
+            return self.known_values.with_value(name, type_of(name))
 
-        pieces, stop = gather(self.stop)
+        def gather() -> tuple[Pieces, int]:
+            stop, is_whole = self.stop, False
+            while not is_whole:
+                pieces = Pieces(Compiler(pool.threads, program.compiled), known_type_of, program.weights)
+                stop, is_whole = self._add_all(pieces, stop)
+            return pieces, stop
+
+        pieces, stop = gather()
         if stop < self.stop and may_be_native(program, program.operations[stop]) and not self.known_values.are_wanted:
             self.known_values.are_wanted = True
-            pieces, stop = gather(self.stop)
+            pieces, stop = gather()
         if stop != self.stop:
             self.stop, self.plans = stop, []
 
