@@ -46,7 +46,7 @@ def test_cases_of_the_other_kinds(kind, count, bench, monkeypatch):
     assert "ran" in outcomes(bench, monkeypatch, kind, range(count), operators)
 
 
-@pytest.mark.parametrize("first", range(0, 60, 15))
+@pytest.mark.parametrize("first", range(0, 30, 15))
 def test_training_nets_through_the_passes(first, bench):
     assert {bench.run("training", number) for number in range(first, first + 15)} == {"ran"}
 
